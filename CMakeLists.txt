@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(mvd VERSION 0.1.0 DESCRIPTION "A shared-memory parameter server" LANGUAGES C CXX)
+
+option(MVD_BUILD_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
+option(MVD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(MVD_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(MVD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+include(cmake/Settings.cmake)
+
+add_subdirectory(src)
+add_subdirectory(daemon)
+add_subdirectory(client)
+if(MVD_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(MVD_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()

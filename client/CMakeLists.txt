@@ -1,0 +1,20 @@
+add_library(mvd SHARED c_api.cpp group.cpp request.cpp request_queue.cpp session.cpp table.cpp)
+add_library(mvd::mvd ALIAS mvd)
+target_include_directories(mvd PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(mvd INTERFACE cxx_std_20)
+target_link_libraries(mvd PRIVATE mvd_core)
+# Its helper threads run until the process ends, so dlclose must leave their code in place.
+target_link_options(mvd PRIVATE LINKER:-z,nodelete)
+set_target_properties(mvd PROPERTIES SOVERSION 0)
+mvd_export_only(mvd "mvd_*")
+add_dependencies(mvd mvd_program)  # connect() may have to start it
+
+add_library(multiverso SHARED compat/multiverso/c_api.cpp)
+add_library(mvd::multiverso ALIAS multiverso)
+target_include_directories(multiverso PUBLIC compat/multiverso/include)
+target_link_libraries(multiverso PRIVATE mvd::mvd)
+mvd_export_only(multiverso "MV_*")
+
+if(MVD_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,246 @@
+// The exported functions: they check pointers, and turn exceptions into statuses.
+#include <mvd/mvd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "group.h"
+#include "request.h"
+#include "session.h"
+#include "table.h"
+
+struct mvd_session {
+  std::shared_ptr<mvd::client::Session> session;
+};
+struct mvd_table {
+  std::shared_ptr<const mvd::client::Table> table;
+};
+struct mvd_view {
+  std::shared_ptr<const mvd::core::Shard> shard;
+};
+struct mvd_group : mvd::client::Group {
+  using Group::Group;
+};
+struct mvd_request : mvd::client::Request {
+  using Request::Request;
+};
+
+namespace {
+
+using mvd::client::Session;
+using mvd::client::Table;
+using mvd::core::Call;
+using mvd::core::fail;
+using mvd::core::Verb;
+
+// Not a string, so that reporting "out of memory" needs none.
+thread_local std::array<char, 1024> last_error;
+
+[[gnu::cold]] mvd_status record(const std::exception& error) {
+  std::strncpy(last_error.data(), error.what(), last_error.size() - 1);
+  return mvd::core::status_of(error);
+}
+
+template <class Action>
+mvd_status guarded(const Action& action) {
+  try {
+    action();
+    return MVD_OK;
+  } catch (const std::exception& error) {
+    return record(error);
+  }
+}
+
+template <class T>
+T& required(T* pointer, const char* what) {
+  if (pointer == nullptr) fail(MVD_INVALID, "the {} is NULL", what);
+  return *pointer;
+}
+
+// Stores what `make` returns in *out, which is checked first so that a bad call does nothing.
+template <class Handle, class Make>
+mvd_status create(Handle** out, const Make& make) {
+  return guarded([&] {
+    Handle*& place = required(out, "place for the new handle");
+    place = make();
+  });
+}
+
+// A struct from a newer header is fine as long as it asks for nothing that we do not know.
+template <class Struct>
+Struct read_struct(const Struct* given, const char* what) {
+  if (given == nullptr) return {};
+  constexpr std::size_t kLargest = 4096;
+  if (given->size < sizeof(Struct) || given->size > kLargest) {
+    fail(MVD_INVALID, "the size field of {} is {}; set it to sizeof({})", what, given->size, what);
+  }
+  const auto* bytes = reinterpret_cast<const char*>(given);
+  if (std::any_of(bytes + sizeof(Struct), bytes + given->size,
+                  [](char byte) { return byte != 0; })) {
+    fail(MVD_INVALID, "{} has a field set that libmvd {} does not know", what, MVD_VERSION);
+  }
+  return *given;
+}
+
+std::string table_name(const char* name) {
+  const std::string_view text = &required(name, "table name");
+  mvd::core::check_name("table name", text);
+  return std::string(text);
+}
+
+bool is_writable(mvd_access access) {
+  if (access != MVD_ACCESS_WRITE && access != MVD_ACCESS_READ) {
+    fail(MVD_INVALID, "access {} is neither MVD_ACCESS_WRITE nor MVD_ACCESS_READ", access);
+  }
+  return access == MVD_ACCESS_WRITE;
+}
+
+double checked_timeout(double seconds) {
+  if (std::isnan(seconds)) fail(MVD_INVALID, "the timeout is not a number");
+  return seconds;
+}
+
+std::byte* bytes(const void* values) { return static_cast<std::byte*>(const_cast<void*>(values)); }
+
+[[gnu::always_inline]] inline mvd_status run(mvd_table* handle, const Call& call) {
+  return guarded([&] {
+    const Table& table = *required(handle, "table").table;
+    table.check(call);
+    table.run(call);
+  });
+}
+
+mvd_status start(mvd_table* handle, const Call& call, mvd_request** request) {
+  return create(request, [&] { return new mvd_request(required(handle, "table").table, call); });
+}
+
+}  // namespace
+
+const char* mvd_last_error() { return last_error.data(); }
+const char* mvd_version() { return MVD_VERSION; }
+
+mvd_status mvd_connect(const mvd_connect_options* options, mvd_session** session) {
+  return create(session, [&] {
+    return new mvd_session{std::make_shared<Session>(read_struct(options, "mvd_connect_options"))};
+  });
+}
+
+void mvd_session_close(mvd_session* session) { delete session; }
+
+void mvd_session_cancel(mvd_session* session) {
+  if (session != nullptr) session->session->set_cancelled(true);
+}
+
+void mvd_session_resume(mvd_session* session) {
+  if (session != nullptr) session->session->set_cancelled(false);
+}
+
+mvd_status mvd_join(mvd_session* session, const mvd_join_options* options, mvd_group** group) {
+  return create(group, [&] {
+    const mvd_join_options chosen = read_struct(options, "mvd_join_options");
+    return new mvd_group(required(session, "session").session, chosen.rank, chosen.ranks);
+  });
+}
+
+void mvd_group_close(mvd_group* group) { delete group; }
+
+int32_t mvd_group_rank(const mvd_group* group) {
+  return group != nullptr ? group->member().rank() : -1;
+}
+
+int32_t mvd_group_size(const mvd_group* group) {
+  return group != nullptr ? group->member().ranks() : 0;
+}
+
+mvd_status mvd_barrier(mvd_group* group, double timeout) {
+  return guarded([&] { required(group, "group").barrier(checked_timeout(timeout)); });
+}
+
+mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_table_spec* spec,
+                      mvd_table** table) {
+  return create(table, [&] {
+    return new mvd_table{Table::ensure(required(session, "session").session, table_name(name),
+                                       read_struct(&required(spec, "spec"), "mvd_table_spec"))};
+  });
+}
+
+mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access, mvd_table** table) {
+  return create(table, [&] {
+    return new mvd_table{
+        Table::open(required(session, "session").session, table_name(name), is_writable(access))};
+  });
+}
+
+mvd_status mvd_remove(mvd_session* session, const char* name) {
+  return guarded([&] {
+    required(session, "session").session->ask({{"op", "remove"}, {"name", table_name(name)}});
+  });
+}
+
+void mvd_table_close(mvd_table* table) { delete table; }
+
+const mvd_table_spec* mvd_table_describe(const mvd_table* table) {
+  return table != nullptr ? &table->table->spec() : nullptr;
+}
+
+mvd_status mvd_get(mvd_table* table, mvd_rows rows, mvd_type type, void* values, size_t count) {
+  return run(table, {Verb::kGet, rows, type, bytes(values), count});
+}
+
+mvd_status mvd_set(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
+                   size_t count) {
+  return run(table, {Verb::kSet, rows, type, bytes(values), count});
+}
+
+mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
+                   size_t count) {
+  return run(table, {Verb::kAdd, rows, type, bytes(values), count});
+}
+
+mvd_status mvd_get_async(mvd_table* table, mvd_rows rows, mvd_type type, void* values, size_t count,
+                         mvd_request** request) {
+  return start(table, {Verb::kGet, rows, type, bytes(values), count}, request);
+}
+
+mvd_status mvd_set_async(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
+                         size_t count, mvd_request** request) {
+  return start(table, {Verb::kSet, rows, type, bytes(values), count}, request);
+}
+
+mvd_status mvd_add_async(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
+                         size_t count, mvd_request** request) {
+  return start(table, {Verb::kAdd, rows, type, bytes(values), count}, request);
+}
+
+mvd_status mvd_request_wait(mvd_request* request, double timeout, int* finished) {
+  return guarded([&] {
+    int ignored = 0;
+    int& done = checked_timeout(timeout) < 0 && finished == nullptr
+                    ? ignored
+                    : required(finished, "place for `finished`");
+    done = 1;  // also when the call has failed
+    done = required(request, "request").wait(timeout) ? 1 : 0;
+  });
+}
+
+void mvd_request_close(mvd_request* request) { delete request; }
+
+mvd_status mvd_view_open(mvd_table* table, mvd_access access, mvd_view** view) {
+  return create(view, [&] {
+    return new mvd_view{required(table, "table").table->view(is_writable(access))};
+  });
+}
+
+void mvd_view_close(mvd_view* view) { delete view; }
+
+void* mvd_view_data(const mvd_view* view) {
+  return view != nullptr ? view->shard->stripes().data : nullptr;
+}
+
+size_t mvd_view_stride(const mvd_view* view) {
+  return view != nullptr ? view->shard->spec().cols : 0;
+}

@@ -1,0 +1,47 @@
+#include "group.h"
+
+#include "base/error.h"
+
+namespace mvd::client {
+
+Group::Group(std::shared_ptr<Session> session, int rank, int ranks)
+    : session_(std::move(session)), client_(session_->client()), member_(claim_seat(rank, ranks)) {
+  member_.await_group(session_->limit());
+}
+
+Group::~Group() {
+  if (joined_in_this_process()) member_.leave();
+}
+
+core::Member Group::claim_seat(int rank, int ranks) {
+  const core::Launch& launch = session_->launch();
+  if (ranks == 0) {
+    if (rank != 0) core::fail(MVD_INVALID, "rank {} was given without the number of ranks", rank);
+    rank = launch.rank;
+    ranks = launch.ranks;
+  }
+  // Not cancellable: a seat granted after we stopped listening would be held until we exit.
+  const core::Message lent =
+      session_->ask({{"op", "join"}, {"client", client_}, {"rank", rank}, {"ranks", ranks}},
+                    {.seconds = session_->limit().seconds});
+  core::Mapping mapping(lent.descriptors.at(0).get(), core::Roster::segment_bytes(ranks), true);
+  return {core::Roster(std::move(mapping), ranks), rank, session_->control(),
+          fmt::format("job '{}' at {}", launch.job, session_->address())};
+}
+
+bool Group::joined_in_this_process() const { return session_->client_if_enrolled() == client_; }
+
+void Group::barrier(double seconds) {
+  if (!joined_in_this_process()) {
+    core::fail(MVD_INVALID, "rank {} belongs to the process that this one was forked from",
+               member_.rank());
+  }
+  const std::unique_lock alone(one_barrier_at_a_time_, std::try_to_lock);
+  if (!alone) {
+    core::fail(MVD_CONFLICT, "another thread is at a barrier as rank {}; each must join for itself",
+               member_.rank());
+  }
+  member_.barrier(session_->limit(seconds));
+}
+
+}  // namespace mvd::client

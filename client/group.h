@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "group/member.h"
+#include "session.h"
+
+namespace mvd::client {
+
+// A rank's membership, from joining until it is destroyed. Any thread may call it.
+class Group {
+ public:
+  // With `ranks` zero, both numbers are the launcher's.
+  Group(std::shared_ptr<Session> session, int rank, int ranks);
+  ~Group();
+
+  void barrier(double seconds);
+  [[nodiscard]] const core::Member& member() const { return member_; }
+
+ private:
+  core::Member claim_seat(int rank, int ranks);
+  [[nodiscard]] bool joined_in_this_process() const;
+
+  const std::shared_ptr<Session> session_;
+  const core::ClientId client_;
+  std::mutex one_barrier_at_a_time_;
+  core::Member member_;
+};
+
+}  // namespace mvd::client

@@ -1,0 +1,47 @@
+#include "request.h"
+
+#include <vector>
+
+#include "base/error.h"
+
+namespace mvd::client {
+
+Request::Request(std::shared_ptr<const Table> table, core::Call call)
+    : table_(std::move(table)), queue_(table_->session()->requests().get()) {
+  table_->check(call);
+  const core::Ids given = core::ids_of(call.rows);
+  std::vector<std::uint64_t> ids(given.count);
+  for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = given[i];
+
+  RequestQueue::Task task([&table = *table_, call, ids = std::move(ids)]() mutable {
+    if (!ids.empty()) call.rows = {MVD_ROWS_U64, ids.size(), 0, ids.data()};
+    table.check(call);  // it may have gone stale in the queue
+    table.run(call);
+  });
+  outcome_ = task.get_future();
+  queue_.push(std::move(task));
+}
+
+Request::~Request() {
+  if (made_in_this_process()) outcome_.wait();
+}
+
+bool Request::made_in_this_process() const {
+  return table_->session()->requests().find() == &queue_;
+}
+
+bool Request::wait(double seconds) const {
+  if (!made_in_this_process()) {
+    core::fail(MVD_INVALID, "the request belongs to the process that this one was forked from");
+  }
+  // Cancelling ends the call's own waits. This one goes on, since the call still has the buffer.
+  constexpr double kAsGoodAsForever = 1e9;
+  if (seconds >= 0 && seconds < kAsGoodAsForever &&
+      outcome_.wait_for(std::chrono::duration<double>(seconds)) != std::future_status::ready) {
+    return false;
+  }
+  outcome_.get();
+  return true;
+}
+
+}  // namespace mvd::client

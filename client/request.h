@@ -1,0 +1,30 @@
+#pragma once
+
+#include <future>
+#include <memory>
+
+#include "table.h"
+
+namespace mvd::client {
+
+// An asynchronous call. Destroying it waits for the call to finish.
+class Request {
+ public:
+  Request(std::shared_ptr<const Table> table, core::Call call);
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  ~Request();
+
+  // False if the call is still running at the deadline; throws what the call threw.
+  [[nodiscard]] bool wait(double seconds) const;
+
+ private:
+  [[nodiscard]] bool made_in_this_process() const;
+
+  // Held here and not by the task, so that the queue's thread never ends its own session.
+  const std::shared_ptr<const Table> table_;
+  RequestQueue& queue_;
+  std::shared_future<void> outcome_;
+};
+
+}  // namespace mvd::client

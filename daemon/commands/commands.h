@@ -1,0 +1,41 @@
+// The subcommands of the mvd program. Each returns its exit code, or throws.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mvd::daemon {
+
+struct ServeOptions {
+  std::string socket;
+  std::optional<std::uint64_t> memory;
+  std::string backing = "shm";
+  bool on_demand = false;
+};
+
+// For the commands that ask a running daemon.
+struct QueryOptions {
+  std::string socket;
+  std::optional<std::string> name;
+  std::string job;
+  bool json = false;
+};
+
+struct RunOptions {
+  std::string socket;
+  std::string job;
+  int ranks = 1;
+  double grace_seconds = 5;
+  std::vector<std::string> command;
+};
+
+int serve(const ServeOptions& options);
+int stop(const QueryOptions& options);
+int list(const QueryOptions& options);
+int show(const QueryOptions& options);
+int remove(const QueryOptions& options);
+int run(const RunOptions& options);
+
+}  // namespace mvd::daemon

@@ -1,0 +1,46 @@
+#include "base/text.h"
+#include "commands/commands.h"
+#include "launcher/ranks.h"
+#include "wire/autostart.h"
+
+namespace mvd::daemon {
+namespace {
+
+// Gives a daemon that was only here for this job time to leave, so that nothing outlives us.
+// If other jobs use it, it stays.
+void let_daemon_leave(const core::Control& control) {
+  if (!control.on_demand()) return;
+  for (core::Wait wait({.seconds = 0.5}); control.daemon_lives() && !wait.expired();) {
+    wait.back_off();
+  }
+}
+
+}  // namespace
+
+int run(const RunOptions& options) {
+  const core::Address address = core::resolve_address(options.socket);
+  const std::string job = options.job.empty() ? "run-" + core::random_token() : options.job;
+  core::check_name("job id", job);
+
+  // Being a client ourselves keeps the daemon and the job's tables between the ranks' connections.
+  std::optional enrolment = core::enrol_or_start(address, {{"job", job}, {"worker", false}},
+                                                 {.seconds = core::default_timeout()});
+  const core::Control control(std::move(enrolment->control));
+
+  Ranks ranks(options.grace_seconds);
+  for (int rank = 0; rank < options.ranks; ++rank) {
+    const bool started =
+        ranks.start(options.command, {{"MVD_ADDRESS", address.path},
+                                      {"MVD_JOB", job},
+                                      {"MVD_RANK", std::to_string(rank)},
+                                      {"MVD_RANKS", std::to_string(options.ranks)}});
+    if (!started) break;
+  }
+  const int exit_code = ranks.supervise();
+
+  enrolment.reset();
+  let_daemon_leave(control);
+  return exit_code;
+}
+
+}  // namespace mvd::daemon

@@ -1,0 +1,88 @@
+#include <fcntl.h>
+#include <sched.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "base/error.h"
+#include "commands/commands.h"
+#include "service/server.h"
+#include "wire/address.h"
+
+namespace mvd::daemon {
+namespace {
+
+using core::checked;
+
+// Leaves the session, folder and CPUs of the worker that started us. False in the parent.
+bool detach() {
+  if (checked(fork(), "fork") != 0) return false;
+  setsid();
+  checked(chdir("/"), "change to /");
+  std::array<cpu_set_t, 8> every_cpu{};
+  std::memset(every_cpu.data(), 0xff, sizeof every_cpu);
+  sched_setaffinity(0, sizeof every_cpu, every_cpu.data());
+  return true;
+}
+
+// Whoever started us reads standard error to its end, to learn that we listen or why not.
+void report_ready() {
+  const core::Descriptor nowhere(
+      checked(open("/dev/null", O_WRONLY | O_CLOEXEC), "open /dev/null"));
+  dup2(nowhere.get(), STDERR_FILENO);
+}
+
+// Must come before any thread starts, since threads inherit the mask.
+core::Descriptor catch_stop_signals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaddset(&signals, SIGHUP);  // unless under nohup
+  sigprocmask(SIG_SETMASK, &signals, nullptr);
+  return core::Descriptor(checked(signalfd(-1, &signals, SFD_CLOEXEC), "create a signalfd"));
+}
+
+// Every client and every table costs a descriptor.
+void raise_file_limit() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+}  // namespace
+
+int serve(const ServeOptions& options) {
+  const std::string path = core::resolve_address(options.socket).path;
+  if (options.on_demand && !detach()) return 0;
+  const core::Descriptor stop_signal = catch_stop_signals();
+  raise_file_limit();
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("mvd"));
+  spdlog::set_pattern("%Y-%m-%d %T mvd: %v");
+
+  try {
+    const PathClaim claim(path);
+    const core::Backing backing =
+        options.backing == "memfd" ? core::Backing::kMemfd : core::Backing::kShm;
+    const Settings settings{path, backing, options.memory, options.on_demand};
+    Service service(settings);
+    Server server(service, settings);
+    if (options.on_demand) report_ready();
+    spdlog::info("serving {}", path);
+    server.run(stop_signal.get());
+  } catch (const core::Error& error) {
+    if (options.on_demand && error.status() == MVD_CONFLICT) return 0;  // that daemon will do
+    throw;
+  }
+  spdlog::info("stopped");
+  return 0;
+}
+
+}  // namespace mvd::daemon

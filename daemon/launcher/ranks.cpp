@@ -1,0 +1,149 @@
+#include "launcher/ranks.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+
+namespace mvd::daemon {
+namespace {
+
+// As a shell reports them.
+constexpr int kCannotExecute = 126;
+constexpr int kNotFound = 127;
+constexpr int kSignalBase = 128;
+
+// With fputs, which unlike fmt::print does not throw when nobody reads our output any more.
+void say(const std::string& text) { std::fputs(("mvd run: " + text + "\n").c_str(), stderr); }
+
+std::string describe_end(const siginfo_t& end) {
+  if (end.si_code == CLD_EXITED) return fmt::format("exited with status {}", end.si_status);
+  return fmt::format("was killed by signal {} ({})", end.si_status, strsignal(end.si_status));
+}
+
+}  // namespace
+
+Ranks::Ranks(double grace_seconds) : grace_(grace_seconds) {
+  std::signal(SIGCHLD, SIG_DFL);  // were it ignored, there would be no statuses to collect
+  sigemptyset(&watched_);
+  for (const int signal :
+       {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH, SIGPIPE}) {
+    sigaddset(&watched_, signal);
+  }
+  struct sigaction hangup {};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler == SIG_IGN) sigdelset(&watched_, SIGHUP);  // under nohup
+  sigprocmask(SIG_BLOCK, &watched_, &original_mask_);
+}
+
+// Ranks stay unreaped until now, so that their ids cannot pass to processes that are not ours.
+Ranks::~Ranks() {
+  if (exit_code_ != 0) signal_all(SIGKILL);  // whatever a failed job's ranks had started
+  for (const Rank& rank : ranks_) {
+    if (rank.running) kill(-rank.pid, SIGKILL);
+    waitpid(rank.pid, nullptr, 0);
+  }
+}
+
+void Ranks::become_rank(const std::vector<std::string>& command,
+                        const std::map<std::string, std::string>& variables, pid_t launcher) const {
+  setsid();
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != launcher) _exit(kCannotExecute);
+  sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
+  if (!ranks_.empty()) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const int error = errno;
+  say(fmt::format("cannot run '{}': {}", command[0], std::strerror(error)));
+  _exit(error == ENOENT ? kNotFound : kCannotExecute);
+}
+
+bool Ranks::start(const std::vector<std::string>& command,
+                  const std::map<std::string, std::string>& variables) {
+  std::array<int, 2> ends{};
+  core::checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
+  const core::Descriptor until_exec(ends[0]);
+  {
+    const core::Descriptor held_by_child(ends[1]);
+    const pid_t launcher = getpid();
+    const pid_t pid = core::checked(fork(), "start a rank");
+    if (pid == 0) become_rank(command, variables, launcher);
+    ranks_.push_back({pid});
+  }
+  // After the exec its process group exists, and signals can be sent to it.
+  char nothing = 0;
+  while (read(until_exec.get(), &nothing, 1) < 0 && errno == EINTR) {
+  }
+  note_exits();
+  return exit_code_ == 0;
+}
+
+void Ranks::signal_all(int signal) const {
+  for (const Rank& rank : ranks_) kill(-rank.pid, signal);
+}
+
+void Ranks::note_exits() {
+  bool failed = false;
+  for (std::size_t number = 0; number < ranks_.size(); ++number) {
+    Rank& rank = ranks_[number];
+    siginfo_t end{};
+    if (!rank.running) continue;
+    waitid(P_PID, static_cast<id_t>(rank.pid), &end, WEXITED | WNOHANG | WNOWAIT);
+    if (end.si_pid == 0) continue;
+    rank.running = false;
+    if (kill_at_ || (end.si_code == CLD_EXITED && end.si_status == 0)) continue;
+    failed = true;
+    if (exit_code_ == 0) exit_code_ = end.si_status + (end.si_code == CLD_EXITED ? 0 : kSignalBase);
+    say(fmt::format("rank {} (process {}) {}", number, rank.pid, describe_end(end)));
+  }
+  if (!failed) return;
+  kill_at_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(grace_);
+  if (interrupted_) return;  // they have been told, and may be saving their work
+  if (std::ranges::any_of(ranks_, &Rank::running)) say("stopping the other ranks");
+  signal_all(SIGTERM);
+  signal_all(SIGCONT);
+}
+
+void Ranks::on_signal(int signal) {
+  if (signal == SIGCHLD) return note_exits();
+  if (signal == SIGPIPE) return;
+  if (signal == SIGTSTP) {
+    signal_all(SIGSTOP);
+    raise(SIGSTOP);
+    return signal_all(SIGCONT);
+  }
+  if (signal == SIGINT && interrupted_) {
+    say("interrupted again; killing the ranks");
+    return signal_all(SIGKILL);
+  }
+  signal_all(signal);
+  if (signal == SIGINT || signal == SIGTERM || signal == SIGQUIT) {
+    interrupted_ = true;
+    signal_all(SIGCONT);
+  }
+}
+
+int Ranks::supervise() {
+  while (std::ranges::any_of(ranks_, &Rank::running)) {
+    const timespec tick{0, 20'000'000};
+    const int signal = sigtimedwait(&watched_, nullptr, kill_at_ ? &tick : nullptr);
+    if (signal > 0) on_signal(signal);
+    if (kill_at_ && Clock::now() >= *kill_at_) signal_all(SIGKILL);
+  }
+  return exit_code_;
+}
+
+}  // namespace mvd::daemon

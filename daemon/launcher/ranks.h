@@ -1,0 +1,52 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <csignal>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mvd::daemon {
+
+// The processes of one job. Each rank leads a session of its own, so that a signal reaches whatever
+// it has started, and Ctrl-C reaches it once, through us. For a single-threaded program only.
+class Ranks {
+ public:
+  // Ranks that are told to stop get `grace_seconds` before SIGKILL.
+  explicit Ranks(double grace_seconds);
+  ~Ranks();
+
+  // Starts the next rank. False if some rank has already failed, and so no more should start.
+  bool start(const std::vector<std::string>& command,
+             const std::map<std::string, std::string>& variables);
+
+  // Passes signals on until every rank has ended, and returns our exit code.
+  int supervise();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Rank {
+    pid_t pid;
+    bool running = true;
+  };
+
+  [[noreturn]] void become_rank(const std::vector<std::string>& command,
+                                const std::map<std::string, std::string>& variables,
+                                pid_t launcher) const;
+  void note_exits();
+  void on_signal(int signal);
+  void signal_all(int signal) const;
+
+  const std::chrono::duration<double> grace_;
+  sigset_t watched_{};
+  sigset_t original_mask_{};
+  std::vector<Rank> ranks_;
+  int exit_code_ = 0;
+  bool interrupted_ = false;                  // the user asked the ranks to stop
+  std::optional<Clock::time_point> kill_at_;  // set once we ourselves stop them
+};
+
+}  // namespace mvd::daemon

@@ -1,0 +1,137 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <functional>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "commands/commands.h"
+
+namespace mvd::daemon {
+namespace {
+
+enum ExitCode { kFailed = 1, kBadUsage = 2, kNoDaemon = 3, kNoSuchTable = 4, kAddressInUse = 5 };
+
+int exit_code_for(mvd_status status) {
+  switch (status) {
+    case MVD_INVALID: return kBadUsage;
+    case MVD_UNAVAILABLE: return kNoDaemon;
+    case MVD_NOT_FOUND: return kNoSuchTable;
+    case MVD_CONFLICT: return kAddressInUse;
+    default: return kFailed;
+  }
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "mvd " MVD_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer(
+        "Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no such table, 5 socket in "
+        "use.\n"
+        "mvd run exits as its first failed rank did.");
+    app_.failure_message([](const CLI::App*, const CLI::Error& error) {
+      return fmt::format("mvd: {}\nRun with --help for more information.\n", error.what());
+    });
+    add_serve();
+    add_run();
+    add_queries();
+  }
+
+  int execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kBadUsage;
+    }
+    if (chosen_) return chosen_();
+    fmt::print(stderr, "{}", app_.help());
+    return kBadUsage;
+  }
+
+ private:
+  template <class Options>
+  CLI::App& add(const char* name, const char* purpose, int (*command)(const Options&),
+                Options& options) {
+    CLI::App& added = *app_.add_subcommand(name, purpose);
+    added.footer("");
+    added.callback([this, command, &options] { chosen_ = std::bind(command, std::cref(options)); });
+    added
+        .add_option("--socket", options.socket,
+                    "The daemon's socket (default: MVD_ADDRESS, else /tmp/mvd-UID/socket)")
+        ->type_name("PATH");
+    return added;
+  }
+
+  void add_serve() {
+    CLI::App& command = add("serve", "Run the daemon in the foreground", serve, serve_);
+    const CLI::Validator above_zero(
+        [](const std::string& size) {
+          return size.starts_with('-') || size == "0" ? "the size must be above zero" : "";
+        },
+        "");
+    command.add_option("--memory", serve_.memory, "Most memory for tables, such as 512M or 8G")
+        ->envname("MVD_MEMORY")
+        ->transform(above_zero)
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->type_name("SIZE");
+    command.add_option("--backing", serve_.backing, "Use memfd where /dev/shm is small")
+        ->envname("MVD_BACKING")
+        ->check(CLI::IsMember({"shm", "memfd"}))
+        ->capture_default_str();
+    // How the library starts a daemon: detached, and leaving with its last client.
+    command.add_flag("--on-demand", serve_.on_demand)->group("");
+  }
+
+  void add_run() {
+    CLI::App& command =
+        add("run", "Start the ranks of a job, and a daemon if none runs", run, run_);
+    command.add_option("-n,--ranks", run_.ranks, "How many ranks")
+        ->check(CLI::Range(1, core::kMaxRanks))
+        ->capture_default_str();
+    command.add_option("--job", run_.job, "The job's id (default: a new one)")->envname("MVD_JOB");
+    command
+        .add_option("--grace", run_.grace_seconds,
+                    "Seconds between SIGTERM and SIGKILL for the others when a rank fails")
+        ->check(CLI::Range(0, 86400))
+        ->capture_default_str();
+    command.add_option("PROGRAM", run_.command, "The program and its arguments, after --")
+        ->required();
+    command.positionals_at_end();
+  }
+
+  void add_queries() {
+    add("stop", "Stop the daemon; its tables are lost", stop, query_);
+    CLI::App& ls = add("ls", "List the tables", list, query_);
+    CLI::App& stat = add("stat", "Describe a table, or with no name the daemon", show, query_);
+    CLI::App& rm = add("rm", "Remove a table", remove, query_);
+    for (CLI::App* command : {&ls, &stat}) command->add_flag("--json", query_.json, "Print JSON");
+    for (CLI::App* command : {&stat, &rm}) {
+      command->add_option("NAME", query_.name, "The table")->required(command == &rm);
+      command->add_option("--job", query_.job, "The job that owns the table");
+    }
+  }
+
+  CLI::App app_{"mvd: a shared-memory parameter server", "mvd"};
+  ServeOptions serve_;
+  RunOptions run_;
+  QueryOptions query_;
+  std::function<int()> chosen_;
+};
+
+}  // namespace
+}  // namespace mvd::daemon
+
+int main(int argc, char** argv) {
+  try {
+    const int exit_code = mvd::daemon::CommandLine().execute(argc, argv);
+    mvd::core::checked(std::fflush(stdout), "write the output");
+    return exit_code;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "mvd: %s\n", error.what());
+    return mvd::daemon::exit_code_for(mvd::core::status_of(error));
+  }
+}

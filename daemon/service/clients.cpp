@@ -1,0 +1,114 @@
+#include "service/clients.h"
+
+#include <poll.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "memory/file_lock.h"
+
+namespace mvd::daemon {
+
+core::ClientId Clients::admit(core::Descriptor socket, const core::Descriptor& life, pid_t pid,
+                              const std::string& job, bool worker) {
+  const std::lock_guard lock(mutex_);
+  if (clients_.size() >= core::kMaxClients) {
+    core::fail(MVD_LIMIT, "the daemon has {} clients, which is its limit", clients_.size());
+  }
+  const core::ClientId id = core::make_client_id(++serial_, pid);
+  // Locked here, so that the client counts as alive while the descriptor is on its way.
+  core::lock_byte(life.get(), id);
+  const JobPtr known = job_locked(job);
+  clients_.emplace(id,
+                   Client{std::move(socket), known ? known : std::make_shared<Job>(job), worker});
+  if (worker) presence_.publish_workers(++workers_);
+  return id;
+}
+
+void Clients::note_hangups() {
+  std::vector<pollfd> sockets;
+  sockets.reserve(clients_.size());
+  for (const auto& [id, client] : clients_) sockets.push_back({client.socket.get(), 0, 0});
+  poll(sockets.data(), sockets.size(), 0);
+  auto polled = sockets.begin();
+  for (auto& [id, client] : clients_) {
+    if (polled++->revents != 0 && !client.hung_up) client.hung_up = Clock::now();
+  }
+}
+
+std::vector<Clients::Death> Clients::find_deaths(bool everyone) {
+  std::vector<Death> deaths;
+  std::vector<JobPtr> released;  // outlives the lock, because a job's end unmaps its tables
+  const std::lock_guard lock(mutex_);
+  note_hangups();
+  for (auto entry = clients_.begin(); entry != clients_.end();) {
+    auto& [id, client] = *entry;
+    if (!client.dead && (everyone || client.hung_up) && !presence_.control().lives(id)) {
+      client.dead = true;
+      deaths.push_back({id, client.job});
+      if (client.worker) presence_.publish_workers(--workers_);
+    }
+    if (client.dead && client.hung_up) {
+      released.push_back(std::move(client.job));
+      entry = clients_.erase(entry);
+    } else {
+      ++entry;
+    }
+  }
+  return deaths;
+}
+
+std::vector<int> Clients::sockets() const {
+  std::vector<int> open;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, client] : clients_) {
+    if (!client.hung_up) open.push_back(client.socket.get());
+  }
+  return open;
+}
+
+bool Clients::expects_death() const {
+  const Clock::time_point recently = Clock::now() - std::chrono::seconds(1);
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(clients_,
+                             [&](const auto& entry) { return entry.second.hung_up > recently; });
+}
+
+bool Clients::empty() const {
+  const std::lock_guard lock(mutex_);
+  return clients_.empty();
+}
+
+JobPtr Clients::job_locked(const std::string& id) const {
+  for (const auto& [ignored, client] : clients_) {
+    if (client.job->id == id) return client.job;
+  }
+  return nullptr;
+}
+
+JobPtr Clients::job(const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  return job_locked(id);
+}
+
+std::vector<JobPtr> Clients::jobs() const {
+  std::map<std::string, JobPtr> by_id;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, client] : clients_) by_id.emplace(client.job->id, client.job);
+  std::vector<JobPtr> all;
+  all.reserve(by_id.size());
+  for (const auto& [id, job] : by_id) all.push_back(job);
+  return all;
+}
+
+std::vector<Clients::Facts> Clients::workers() const {
+  std::vector<Facts> living;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, client] : clients_) {
+    if (client.worker && !client.dead) living.push_back({core::pid_of(id), client.job->id});
+  }
+  return living;
+}
+
+}  // namespace mvd::daemon

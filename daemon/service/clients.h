@@ -1,0 +1,78 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "service/catalog.h"
+#include "service/groups.h"
+#include "service/presence.h"
+
+namespace mvd::daemon {
+
+// What belongs to a job goes when its last client has.
+struct Job {
+  explicit Job(std::string job_id) : id(std::move(job_id)) {}
+  const std::string id;
+  Catalog tables;
+  Groups groups;
+};
+using JobPtr = std::shared_ptr<Job>;
+
+// Who is connected, and to which job. Any thread may call it.
+class Clients {
+ public:
+  struct Facts {
+    pid_t pid;
+    std::string job;
+  };
+  struct Death {
+    core::ClientId client;
+    JobPtr job;
+  };
+
+  explicit Clients(const Presence& presence) : presence_(presence) {}
+
+  // `socket` is watched for a hang-up. `life` becomes the client's proof of life.
+  core::ClientId admit(core::Descriptor socket, const core::Descriptor& life, pid_t pid,
+                       const std::string& job, bool worker);
+
+  // Reports each death once. A hang-up is only a hint to ask the kernel now; `everyone` asks about
+  // the others too, whose sockets a forked child may be holding open.
+  std::vector<Death> find_deaths(bool everyone);
+
+  // The sockets that have yet to hang up, to poll.
+  [[nodiscard]] std::vector<int> sockets() const;
+  // Whether some client hung up just now and will probably be dead in a moment.
+  [[nodiscard]] bool expects_death() const;
+
+  [[nodiscard]] bool empty() const;
+  [[nodiscard]] JobPtr job(const std::string& id) const;  // null if it has no client
+  [[nodiscard]] std::vector<JobPtr> jobs() const;
+  [[nodiscard]] std::vector<Facts> workers() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  struct Client {
+    core::Descriptor socket;
+    JobPtr job;
+    bool worker;
+    bool dead = false;
+    std::optional<Clock::time_point> hung_up = std::nullopt;
+  };
+
+  void note_hangups();
+  [[nodiscard]] JobPtr job_locked(const std::string& id) const;
+
+  const Presence& presence_;
+  mutable std::mutex mutex_;  // guards the rest
+  std::map<core::ClientId, Client> clients_;
+  std::uint64_t serial_ = 1;  // the daemon's own is 1
+  unsigned workers_ = 0;
+};
+
+}  // namespace mvd::daemon

@@ -1,0 +1,92 @@
+#include "service/groups.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/limits.h"
+
+namespace mvd::daemon {
+namespace {
+
+using core::fail;
+using core::Seat;
+using core::SeatState;
+
+bool taken(const Seat& seat) { return seat.state == SeatState::kTaken; }
+
+}  // namespace
+
+core::Descriptor Groups::join(const Claim& claim, const core::Control& control, Store& store) {
+  if (claim.rank < 0 || claim.rank >= claim.ranks) {
+    fail(MVD_INVALID, "there is no rank {} in a group of {}", claim.rank, claim.ranks);
+  }
+  if (claim.ranks > core::kMaxRanks) {
+    fail(MVD_LIMIT, "a group of {} ranks is past the limit of {}", claim.ranks, core::kMaxRanks);
+  }
+  const std::lock_guard lock(mutex_);
+  refuse_if_held(claim, control);
+  drop_deserted();
+  if (groups_.empty() || groups_.back().formed) {
+    Store::Allocation memory =
+        store.allocate_bookkeeping("a group", core::Roster::segment_bytes(claim.ranks));
+    new (memory.mapping.data()) core::GroupHeader;
+    groups_.push_back({memory.segment, core::Roster(std::move(memory.mapping), claim.ranks)});
+  }
+
+  Group& group = groups_.back();
+  const std::span<Seat> seats = group.roster.seats();
+  if (std::ssize(seats) != claim.ranks) {
+    fail(MVD_MISMATCH, "rank {} of job '{}' expects {} ranks, but those who joined first expect {}",
+         claim.rank, claim.job, claim.ranks, seats.size());
+  }
+  core::Descriptor lent = group.segment->lend(true);
+  Seat& seat = seats[static_cast<std::size_t>(claim.rank)];
+  seat.client = claim.client;
+  seat.state = SeatState::kTaken;
+  if (std::ranges::all_of(seats, taken)) {
+    group.formed = true;
+    group.roster.header().formed = 1;
+    group.roster.announce();
+  }
+  return lent;
+}
+
+// A group of one meets nobody, so any number of them may exist side by side.
+void Groups::refuse_if_held(const Claim& claim, const core::Control& control) {
+  const auto rank = static_cast<std::size_t>(claim.rank);
+  for (const Group& group : groups_) {
+    const std::span<Seat> seats = group.roster.seats();
+    if (claim.ranks == 1 || seats.size() == 1 || rank >= seats.size() || !taken(seats[rank])) {
+      continue;
+    }
+    const core::ClientId holder = seats[rank].client;
+    if (control.lives(holder)) {
+      fail(MVD_CONFLICT, "rank {} of job '{}' is held by process {}; give each job its own MVD_JOB",
+           rank, claim.job, core::pid_of(holder));
+    }
+    bury_locked(holder);
+  }
+}
+
+void Groups::bury(core::ClientId client) {
+  const std::lock_guard lock(mutex_);
+  bury_locked(client);
+  drop_deserted();
+}
+
+void Groups::bury_locked(core::ClientId client) {
+  for (const Group& group : groups_) {
+    for (Seat& seat : group.roster.seats()) {
+      if (seat.client != client || !taken(seat)) continue;
+      seat.state = SeatState::kDied;
+      group.roster.announce();
+    }
+  }
+}
+
+void Groups::drop_deserted() {
+  groups_.remove_if(
+      [](const Group& group) { return std::ranges::none_of(group.roster.seats(), taken); });
+}
+
+}  // namespace mvd::daemon

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "group/roster.h"
+#include "service/store.h"
+
+namespace mvd::daemon {
+
+// One job's groups: at most one that is forming, and older ones that some rank has yet to leave.
+// Any thread may call it.
+class Groups {
+ public:
+  struct Claim {
+    std::string job;
+    core::ClientId client;
+    int rank;
+    int ranks;
+  };
+
+  // Seats the client in the forming group, and returns a descriptor for that group's segment.
+  core::Descriptor join(const Claim& claim, const core::Control& control, Store& store);
+
+  // Tells the other ranks about every seat that `client` had not left.
+  void bury(core::ClientId client);
+
+ private:
+  struct Group {
+    std::shared_ptr<const core::Segment> segment;
+    core::Roster roster;
+    bool formed = false;
+  };
+
+  void bury_locked(core::ClientId client);
+  void refuse_if_held(const Claim& claim, const core::Control& control);
+  void drop_deserted();
+
+  std::mutex mutex_;
+  std::list<Group> groups_;
+};
+
+}  // namespace mvd::daemon

@@ -1,0 +1,139 @@
+#include "service/server.h"
+
+#include <poll.h>
+#include <spdlog/spdlog.h>
+#include <sys/eventfd.h>
+
+#include <cerrno>
+
+#include "base/error.h"
+#include "base/limits.h"
+
+namespace mvd::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+// For a request to arrive whole, and for its reply to be taken.
+constexpr double kPatienceSeconds = 30;
+// How late a death is seen when the socket gives no hint of it.
+constexpr std::chrono::milliseconds kSweepPeriod = 200ms;
+// How long a daemon started on demand waits for whoever started it.
+constexpr auto kFirstClientGrace = 10s;
+
+core::Descriptor new_event() {
+  return core::Descriptor(
+      core::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"));
+}
+
+void send_error(const core::Channel& channel, mvd_status status, const std::string& message) {
+  try {
+    channel.send({.body = {{"status", status}, {"error", message}}}, core::Wait({.seconds = 0}));
+  } catch (const core::Error&) {
+    // It is not listening.
+  }
+}
+
+}  // namespace
+
+Server::Server(Service& service, const Settings& settings)
+    : service_(service),
+      on_demand_(settings.on_demand),
+      wakeups_(new_event()),
+      spare_(new_event()),
+      listener_(settings.socket_path) {}
+
+Server::~Server() { stopping_ = true; }
+
+void Server::wake() const { eventfd_write(wakeups_.get(), 1); }
+
+void Server::handle(core::Channel& channel) {
+  const core::WaitLimit limit{kPatienceSeconds, &stopping_};
+  try {
+    const core::Message request = channel.receive(core::kMaxRequestBytes, core::Wait(limit));
+    if (request.body.at("op") == "stop") {
+      channel.send({}, core::Wait(limit));
+      channel.release().release();  // left open, so that the asker sees this process end
+      stopping_ = true;
+      return;
+    }
+    channel.send(service_.answer(request.body, channel), core::Wait(limit));
+    if (request.body.at("op") == "hello") had_client_ = true;
+  } catch (const core::Json::exception& error) {
+    send_error(channel, MVD_INVALID, std::string("the request is malformed: ") + error.what());
+  } catch (const std::exception& error) {
+    // When we are stopping, hanging up says it all.
+    if (!stopping_) send_error(channel, core::status_of(error), error.what());
+  }
+}
+
+void Server::accept_all() {
+  const auto accept = [&] {
+    return core::Descriptor(
+        accept4(listener_.fd(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  };
+  for (int batch = 0; batch < 64; ++batch) {  // bounded, so that a flood cannot stop the sweeps
+    core::Descriptor socket = accept();
+    const bool starved = !socket && (errno == EMFILE || errno == ENFILE);
+    if (starved) {
+      spare_ = core::Descriptor();
+      socket = accept();
+    }
+    if (!socket) break;
+    auto channel = std::make_shared<core::Channel>(std::move(socket), "the client");
+    try {
+      if (channel->peer_credentials().uid != geteuid()) {
+        core::fail(MVD_SYSTEM, "the daemon serves only user {}", geteuid());
+      }
+      if (starved) core::fail(MVD_LIMIT, "the daemon has too many open files; raise ulimit -n");
+      if (handlers_.size() >= core::kMaxOpenRequests) {
+        core::fail(MVD_LIMIT, "the daemon has {} requests open, which is its limit",
+                   handlers_.size());
+      }
+      std::list<Handler> started(1);
+      started.front().thread = std::jthread([this, channel, &done = started.front().done] {
+        handle(*channel);
+        done = true;
+        wake();
+      });
+      handlers_.splice(handlers_.end(), started);
+    } catch (const std::exception& error) {
+      spdlog::warn("refused a connection: {}", error.what());
+      send_error(*channel, core::status_of(error), error.what());
+    }
+  }
+  if (!spare_) spare_ = core::Descriptor(eventfd(0, EFD_CLOEXEC));
+}
+
+// False when the stop signal came.
+bool Server::wait_for_events(int stop_signal) const {
+  std::vector<pollfd> watched = {
+      {stop_signal, POLLIN, 0}, {listener_.fd(), POLLIN, 0}, {wakeups_.get(), POLLIN, 0}};
+  for (const int socket : service_.clients().sockets()) watched.push_back({socket, 0, 0});
+  const std::chrono::milliseconds timeout = service_.clients().expects_death() ? 1ms : kSweepPeriod;
+  poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
+  eventfd_t ignored = 0;
+  eventfd_read(wakeups_.get(), &ignored);
+  return watched.front().revents == 0;
+}
+
+void Server::run(int stop_signal) {
+  const Clock::time_point started = Clock::now();
+  Clock::time_point swept = started;
+  while (wait_for_events(stop_signal) && !stopping_) {
+    handlers_.remove_if([](const Handler& handler) { return handler.done.load(); });
+    accept_all();
+    const Clock::time_point now = Clock::now();
+    const bool due = now - swept >= kSweepPeriod;
+    service_.sweep(due);
+    if (due) {
+      service_.free_unused_memory();
+      swept = now;
+    }
+    const bool expected_more = !had_client_ && now - started < kFirstClientGrace;
+    if (on_demand_ && !expected_more && handlers_.empty() && service_.clients().empty()) return;
+  }
+}
+
+}  // namespace mvd::daemon

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <thread>
+
+#include "service/endpoint.h"
+#include "service/service.h"
+
+namespace mvd::daemon {
+
+// Accepts connections, answers each on a thread of its own so that none can hold up another, and
+// sweeps between them.
+class Server {
+ public:
+  Server(Service& service, const Settings& settings);
+  ~Server();
+
+  // Returns after a stop request, or when the descriptor `stop_signal` becomes readable, or,
+  // if started on demand, when the last client has gone.
+  void run(int stop_signal);
+
+ private:
+  struct Handler {
+    std::atomic<bool> done = false;
+    std::jthread thread;
+  };
+
+  void accept_all();
+  void handle(core::Channel& channel);
+  void wake() const;
+  [[nodiscard]] bool wait_for_events(int stop_signal) const;
+
+  Service& service_;
+  const bool on_demand_;
+  const core::Descriptor wakeups_;
+  core::Descriptor spare_;  // given up to accept a connection when none is left
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> had_client_ = false;
+  std::list<Handler> handlers_;
+  const Listener listener_;  // last, so that the socket goes before we wait for handlers
+};
+
+}  // namespace mvd::daemon

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+
+#include "service/catalog.h"
+#include "service/clients.h"
+#include "service/presence.h"
+#include "service/store.h"
+#include "wire/channel.h"
+
+namespace mvd::daemon {
+
+struct Settings {
+  std::string socket_path;
+  core::Backing backing;
+  std::optional<std::uint64_t> budget;
+  bool on_demand;  // leave with the last client
+};
+
+// What the daemon knows, and its answer to each request. Any thread may call it.
+class Service {
+ public:
+  explicit Service(const Settings& settings);
+
+  // Throws what should go back as an error.
+  core::Message answer(const core::Json& request, const core::Channel& channel);
+
+  // Repairs after clients that died, tells their groups, and ends jobs that have no client left.
+  void sweep(bool everyone);
+  void free_unused_memory() { store_.collect(); }
+
+  [[nodiscard]] const Clients& clients() const { return clients_; }
+
+ private:
+  core::Message hello(const core::Json& request, const core::Channel& channel);
+  core::Message ensure(const core::Json& request);
+  core::Message open(const core::Json& request);
+  core::Message remove(const core::Json& request);
+  core::Message join(const core::Json& request);
+  core::Message report();
+
+  [[nodiscard]] JobPtr running_job(const core::Json& request) const;
+
+  const std::string socket_path_;
+  const std::string instance_;
+  Store store_;
+  Presence presence_;
+  Catalog tables_;
+  Clients clients_;
+};
+
+}  // namespace mvd::daemon

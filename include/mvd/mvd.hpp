@@ -1,0 +1,8 @@
+// The C++20 interface of mvd: inline wrappers over <mvd/mvd.h>, which states each call's contract.
+// Handles are cheap to copy; what they refer to is closed with the last copy.
+#pragma once
+
+#include <mvd/error.hpp>
+#include <mvd/group.hpp>
+#include <mvd/session.hpp>
+#include <mvd/table.hpp>

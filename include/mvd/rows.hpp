@@ -1,0 +1,60 @@
+// The arguments of a table's verbs: which rows, and the buffer that holds their values.
+#pragma once
+
+#include <mvd/mvd.h>
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <ranges>
+#include <type_traits>
+
+namespace mvd {
+
+enum class Type : mvd_type { f32 = MVD_F32, f64 = MVD_F64, i32 = MVD_I32, i64 = MVD_I64 };
+
+template <class T>
+concept Element = (sizeof(T) == 4 || sizeof(T) == 8) &&
+                  (std::floating_point<T> || std::signed_integral<T>);
+
+template <Element T>
+inline constexpr Type kTypeOf = std::floating_point<T> ? (sizeof(T) == 4 ? Type::f32 : Type::f64)
+                                                       : (sizeof(T) == 4 ? Type::i32 : Type::i64);
+
+/// A vector, array, span or the like, of elements.
+template <class R>
+concept Buffer = std::ranges::contiguous_range<R> && std::ranges::sized_range<R> &&
+    Element<std::ranges::range_value_t<R>>;
+
+/// A buffer that outlives the call it is passed to: not a temporary vector.
+template <class R>
+concept BorrowedBuffer = Buffer<R> && std::ranges::borrowed_range<R>;
+
+/// Which rows a call is about. Like a span, it refers to ids and does not own them.
+class Rows {
+ public:
+  static Rows all() { return Rows(mvd_all_rows()); }
+  static Rows range(std::uint64_t first, std::uint64_t count) {
+    return Rows(mvd_range(first, count));
+  }
+
+  /// 32- or 64-bit ids, signed or not, in any order and with any repeats.
+  template <std::ranges::contiguous_range R, std::integral Id = std::ranges::range_value_t<R>>
+  Rows(const R& ids) : rows_{form_of<Id>(), std::ranges::size(ids), 0, std::ranges::data(ids)} {}
+  Rows(std::initializer_list<std::int64_t> ids) : rows_(mvd_ids64(ids.begin(), ids.size())) {}
+
+  explicit Rows(const mvd_rows& rows) : rows_(rows) {}
+  [[nodiscard]] const mvd_rows& handle() const { return rows_; }
+
+ private:
+  template <class Id>
+  static constexpr std::int32_t form_of() {
+    static_assert(sizeof(Id) == 4 || sizeof(Id) == 8, "ids are 32- or 64-bit integers");
+    if (std::is_signed_v<Id>) return sizeof(Id) == 4 ? MVD_ROWS_I32 : MVD_ROWS_I64;
+    return sizeof(Id) == 4 ? MVD_ROWS_U32 : MVD_ROWS_U64;
+  }
+
+  mvd_rows rows_;
+};
+
+}  // namespace mvd

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <mvd/mvd.h>
+#include <mvd/error.hpp>
+#include <mvd/group.hpp>
+#include <mvd/spec.hpp>
+#include <mvd/table.hpp>
+
+#include <memory>
+#include <string>
+
+namespace mvd {
+
+/// What is left empty or zero comes from the environment; see mvd_connect_options.
+struct ConnectOptions {
+  std::string address = {};
+  std::string job = {};
+  Timeout timeout = {};
+  unsigned threads = 0;
+};
+
+/// With `ranks` zero, both numbers come from the launcher.
+struct JoinOptions {
+  int rank = 0;
+  int ranks = 0;
+};
+
+/// A connection to a daemon. Tables and groups keep it open for as long as they need it.
+class Session {
+ public:
+  /// Takes ownership of a C handle.
+  explicit Session(mvd_session* handle) : handle_(handle, mvd_session_close) {}
+
+  /// Creates the table, or opens it and checks that it matches.
+  Table ensure(const std::string& name, const TableSpec& spec) const {
+    mvd_table_spec c = {};
+    c.size = sizeof c;
+    c.kind = static_cast<mvd_kind>(spec.kind);
+    c.rows = spec.rows;
+    c.cols = spec.cols;
+    c.type = static_cast<mvd_type>(spec.type);
+    c.locking = static_cast<mvd_locking>(spec.locking);
+    c.lifetime = static_cast<mvd_lifetime>(spec.lifetime);
+    c.init = spec.init.form;
+    c.init_a = spec.init.a;
+    c.init_b = spec.init.b;
+    c.seed = spec.init.seed;
+    mvd_table* table = nullptr;
+    detail::check(mvd_ensure(handle(), whole(name), &c, &table));
+    return Table(table);
+  }
+
+  [[nodiscard]] Table open(const std::string& name, Access access = Access::write) const {
+    mvd_table* table = nullptr;
+    detail::check(mvd_open(handle(), whole(name), static_cast<mvd_access>(access), &table));
+    return Table(table);
+  }
+
+  void remove(const std::string& name) const { detail::check(mvd_remove(handle(), whole(name))); }
+
+  /// Claims a rank in this session's job and waits until all ranks have.
+  [[nodiscard]] Group join(const JoinOptions& options = {}) const {
+    mvd_join_options c = {};
+    c.size = sizeof c;
+    c.rank = options.rank;
+    c.ranks = options.ranks;
+    mvd_group* group = nullptr;
+    detail::check(mvd_join(handle(), &c, &group));
+    return Group(group);
+  }
+
+  /// Ends every wait with MVD_CANCELLED until resume(). Safe in a signal handler.
+  void cancel() const noexcept { mvd_session_cancel(handle()); }
+  void resume() const noexcept { mvd_session_resume(handle()); }
+
+  [[nodiscard]] mvd_session* handle() const noexcept { return handle_.get(); }
+
+ private:
+  // C would see only the part before a NUL, which may name another table.
+  static const char* whole(const std::string& name) {
+    if (name.find('\0') != std::string::npos) {
+      throw Error(MVD_INVALID, "the table name holds a NUL character");
+    }
+    return name.c_str();
+  }
+
+  std::shared_ptr<mvd_session> handle_;
+};
+
+inline Session connect(const ConnectOptions& options = {}) {
+  mvd_connect_options c = {};
+  c.size = sizeof c;
+  c.threads = options.threads;
+  c.address = options.address.c_str();
+  c.job = options.job.c_str();
+  c.timeout = options.timeout.count();
+  mvd_session* session = nullptr;
+  detail::check(mvd_connect(&c, &session));
+  return Session(session);
+}
+
+}  // namespace mvd

@@ -1,0 +1,44 @@
+// How a table is to be created.
+#pragma once
+
+#include <mvd/mvd.h>
+#include <mvd/rows.hpp>
+
+#include <cstdint>
+
+namespace mvd {
+
+enum class Kind : mvd_kind { matrix = MVD_MATRIX, array = MVD_ARRAY };
+enum class Locking : mvd_locking { locked = MVD_LOCKED, hogwild = MVD_HOGWILD };
+enum class Lifetime : mvd_lifetime { daemon = MVD_LIFETIME_DAEMON, job = MVD_LIFETIME_JOB };
+enum class Access : mvd_access { write = MVD_ACCESS_WRITE, read = MVD_ACCESS_READ };
+
+/// Initial values: zeros unless made by one of the functions.
+struct Init {
+  mvd_init form = MVD_INIT_CONSTANT;
+  double a = 0;
+  double b = 0;
+  std::uint64_t seed = 0;
+
+  static Init constant(double value) { return {MVD_INIT_CONSTANT, value, 0, 0}; }
+  static Init uniform(double low, double high, std::uint64_t seed = 0) {
+    return {MVD_INIT_UNIFORM, low, high, seed};
+  }
+  static Init normal(double mean, double deviation, std::uint64_t seed = 0) {
+    return {MVD_INIT_NORMAL, mean, deviation, seed};
+  }
+};
+
+/// Written with designated initializers: {.rows = 1000, .cols = 64}, or for an array
+/// {.kind = Kind::array, .rows = 1000}.
+struct TableSpec {
+  Kind kind = Kind::matrix;
+  std::uint64_t rows = 0;
+  std::uint64_t cols = 0;
+  Type type = Type::f32;
+  Init init = {};
+  Locking locking = Locking::locked;
+  Lifetime lifetime = Lifetime::daemon;
+};
+
+}  // namespace mvd

@@ -1,0 +1,21 @@
+// The limits that docs/guarantees.md publishes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace mvd::core {
+
+inline constexpr std::size_t kMaxNameBytes = 255;
+inline constexpr std::uint64_t kMaxTableBytes = std::uint64_t{1} << 46;
+inline constexpr std::size_t kMaxRecordBytes = 64 << 10;  // a wider row is atomic by chunk
+inline constexpr std::size_t kChunkBytes = 4096;
+inline constexpr int kMaxRanks = 4096;
+inline constexpr std::size_t kMaxClients = 8192;
+inline constexpr std::size_t kMaxSegments = 16384;
+inline constexpr std::size_t kMaxOpenRequests = 4096;
+inline constexpr std::size_t kMaxRequestBytes = 64 << 10;
+inline constexpr std::size_t kMaxReplyBytes = 64 << 20;
+inline constexpr unsigned kMaxThreads = 1024;
+
+}  // namespace mvd::core

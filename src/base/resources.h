@@ -1,0 +1,24 @@
+// How much CPU and memory this process may use, with cgroups of either version counted in.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace mvd::core {
+
+// Both functions read /proc and /sys/fs/cgroup below `root`.
+
+// `affinity` CPUs, or fewer if a quota says so; at least one.
+unsigned usable_cpus(unsigned affinity, const std::filesystem::path& root = "/");
+unsigned affinity_cpus();
+
+struct Headroom {
+  std::uint64_t bytes;
+  std::string set_by;  // "the machine", or a cgroup
+};
+
+// What can be allocated without swapping or drawing the OOM killer.
+Headroom memory_headroom(const std::filesystem::path& root = "/");
+
+}  // namespace mvd::core

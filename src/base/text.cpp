@@ -1,0 +1,93 @@
+#include "base/text.h"
+
+#include <boost/locale/utf.hpp>
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <random>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/wait.h"
+
+namespace mvd::core {
+namespace {
+
+template <class Number>
+std::optional<Number> parse(const std::string& text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+void check_name(std::string_view what, std::string_view name) {
+  namespace utf = boost::locale::utf;
+  if (name.empty()) fail(MVD_INVALID, "the {} is empty", what);
+  if (name.size() > kMaxNameBytes) {
+    fail(MVD_LIMIT, "the {} is {} bytes long; the limit is {}", what, name.size(), kMaxNameBytes);
+  }
+  for (const auto* next = name.begin(); next != name.end();) {
+    const auto at = next - name.begin();
+    const utf::code_point code = utf::utf_traits<char>::decode(next, name.end());
+    if (code == utf::illegal || code == utf::incomplete) {
+      fail(MVD_INVALID, "the {} is not UTF-8 at byte {}", what, at);
+    }
+    if (code < 0x20 || (code >= 0x7f && code < 0xa0)) {
+      fail(MVD_INVALID, "the {} holds the control character U+{:04X} at byte {}", what, code, at);
+    }
+  }
+}
+
+std::string environment(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : "";
+}
+
+std::optional<int> environment_integer(const char* variable, int least, int most) {
+  const std::string text = environment(variable);
+  if (text.empty()) return std::nullopt;
+  const std::optional<int> value = parse<int>(text);
+  if (!value || *value < least || *value > most) {
+    fail(MVD_INVALID, "{} is '{}'; it must be a whole number from {} to {}", variable, text, least,
+         most);
+  }
+  return value;
+}
+
+double default_timeout() {
+  const std::string text = environment("MVD_TIMEOUT");
+  if (text.empty()) return kDefaultTimeout;
+  const std::optional<double> value = parse<double>(text);
+  if (!value || std::isnan(*value) || *value == 0) {
+    fail(MVD_INVALID, "MVD_TIMEOUT is '{}'; it must be a number of seconds, or -1 for no deadline",
+         text);
+  }
+  return *value;
+}
+
+std::string rounded_size(std::uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double amount = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; amount >= 1024; ++unit) amount /= 1024;
+  return fmt::format("{:.1f} {}", amount, kUnits.at(unit));
+}
+
+std::string exact_size(std::uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} bytes", bytes);
+  return fmt::format("{} ({} bytes)", rounded_size(bytes), bytes);
+}
+
+std::string random_token() {
+  std::random_device device;
+  return fmt::format("{:08x}{:08x}", device(), device());
+}
+
+}  // namespace mvd::core

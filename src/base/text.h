@@ -1,0 +1,31 @@
+// Text that users supply or read: names, environment variables, sizes.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace mvd::core {
+
+// Throws unless `name` is short UTF-8 with no control character, and so safe to print.
+// `what` says what it names.
+void check_name(std::string_view what, std::string_view name);
+
+// Empty when the variable is not set.
+std::string environment(const char* variable);
+
+// Nothing when the variable is unset or empty; throws when it is not such a number.
+std::optional<int> environment_integer(const char* variable, int least, int most);
+
+// MVD_TIMEOUT, or kDefaultTimeout.
+double default_timeout();
+
+// "1.5 MiB", and "1.5 MiB (1572864 bytes)".
+std::string rounded_size(std::uint64_t bytes);
+std::string exact_size(std::uint64_t bytes);
+
+// 16 random hexadecimal digits.
+std::string random_token();
+
+}  // namespace mvd::core

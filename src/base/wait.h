@@ -1,0 +1,65 @@
+// Waiting with a deadline: by spinning, by sleeping, on a futex or on a descriptor.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+namespace mvd::core {
+
+inline constexpr double kDefaultTimeout = 60;
+
+struct WaitLimit {
+  double seconds = kDefaultTimeout;  // negative: no deadline
+  const std::atomic<bool>* cancelled = nullptr;
+};
+
+// One wait. Every sleep is short, so that callers notice cancellation and a dead peer.
+class Wait {
+ public:
+  explicit Wait(const WaitLimit& limit) : limit_(limit), start_(Clock::now()) {}
+
+  // Throws MVD_CANCELLED if the wait was cancelled.
+  [[nodiscard]] bool expired() const;
+  [[nodiscard]] double seconds() const { return limit_.seconds; }
+
+  // Sleeps 20 us at first and 1 ms in the end.
+  void back_off();
+
+  // Sleeps for a while, unless `word` differs from `seen` or is woken.
+  void sleep_on(const std::atomic<std::uint32_t>& word, std::uint32_t seen) const;
+
+  // False if the deadline came before one of the poll events.
+  [[nodiscard]] bool until_ready(int fd, short events) const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  [[nodiscard]] double remaining() const;
+  [[nodiscard]] timespec next_slice() const;
+
+  WaitLimit limit_;
+  Clock::time_point start_;
+  std::chrono::microseconds pause_{20};
+};
+
+// Sleeps with no deadline, unless `word` differs from `seen`. Only for a thread of this process.
+void sleep_until_woken(const std::atomic<std::uint32_t>& word, std::uint32_t seen);
+
+// Wakes every thread, of any process, that sleeps on `word`.
+void wake_all(const std::atomic<std::uint32_t>& word);
+
+// Polls `done` for about 5 us, which is less than a sleep costs.
+template <class Done>
+bool spin_until(const Done& done) {
+  for (int spins = 0; spins < 200; ++spins) {
+    if (done()) return true;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+  return false;
+}
+
+}  // namespace mvd::core

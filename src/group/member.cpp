@@ -1,0 +1,122 @@
+#include "group/member.h"
+
+#include <fmt/format.h>
+
+#include <vector>
+
+#include "base/error.h"
+#include "base/scope_exit.h"
+
+namespace mvd::core {
+
+Member::Member(Roster roster, int rank, const Control& control, std::string where)
+    : roster_(std::move(roster)),
+      rank_(rank),
+      seat_(roster_.seats()[static_cast<std::size_t>(rank)]),
+      control_(control),
+      where_(std::move(where)) {
+  roster_.header().segment.check(SegmentKind::kGroup);
+}
+
+// False at the deadline.
+template <class Done>
+bool Member::await(const WaitLimit& limit, const Done& done) {
+  if (spin_until(done)) return true;
+  GroupHeader& header = roster_.header();
+  ++header.sleepers;
+  const ScopeExit awake([&] { --header.sleepers; });
+  for (const Wait wait(limit);;) {
+    const std::uint32_t news = header.news;
+    if (done()) return true;
+    if (!control_.daemon_lives()) fail(MVD_STALE, "the daemon of {} is gone", where_);
+    if (wait.expired()) return false;
+    wait.sleep_on(header.news, news);
+  }
+}
+
+// "rank 2", "ranks 2, 5", or empty.
+template <class Which>
+std::string Member::name_ranks(const Which& which) const {
+  constexpr std::size_t kMostNamed = 16;
+  std::vector<std::size_t> found;
+  for (std::size_t rank = 0; rank < roster_.seats().size(); ++rank) {
+    if (which(roster_.seats()[rank])) found.push_back(rank);
+  }
+  if (found.empty()) return "";
+  const std::size_t total = found.size();
+  found.resize(std::min(total, kMostNamed));
+  return fmt::format("rank{} {}{}", total > 1 ? "s" : "", fmt::join(found, ", "),
+                     total > kMostNamed ? fmt::format(" and {} more", total - kMostNamed) : "");
+}
+
+void Member::report_death(std::size_t rank) const {
+  const Seat& seat = roster_.seats()[rank];
+  fail(MVD_PEER_DIED, "rank {} (process {}) of {} {}", rank, pid_of(seat.client), where_,
+       seat.state == SeatState::kDied ? "died, or ended without leaving the group"
+                                      : "gave up waiting for the others to join");
+}
+
+void Member::set_state(SeatState state) {
+  seat_.state = state;
+  roster_.announce();
+}
+
+void Member::await_group(const WaitLimit& limit) {
+  const auto formed = [&] {
+    for (std::size_t rank = 0; rank < roster_.seats().size(); ++rank) {
+      const bool died = roster_.seats()[rank].state == SeatState::kDied;
+      if (roster_.header().formed != 0) return true;  // a later death is the barrier's to report
+      if (died) report_death(rank);
+    }
+    return false;
+  };
+  try {
+    if (await(limit, formed)) return;
+    const auto in_state = [&](SeatState state, const char* what) {
+      const std::string names = name_ranks([&](const Seat& seat) { return seat.state == state; });
+      return names.empty() ? names : fmt::format("; {} {}", names, what);
+    };
+    fail(MVD_TIMEOUT, "waited {} s for the {} ranks of {}{}{} (MVD_TIMEOUT sets the deadline)",
+         limit.seconds, ranks(), where_, in_state(SeatState::kEmpty, "did not join"),
+         in_state(SeatState::kGaveUp, "gave up earlier"));
+  } catch (const Error&) {
+    set_state(SeatState::kGaveUp);
+    throw;
+  }
+}
+
+// A rank that died inside the barrier fails it, unless some rank has already passed it: one that
+// passes and then exits must not fail those who are slower to wake.
+bool Member::barrier_is_open() const {
+  const std::span<Seat> seats = roster_.seats();
+  bool all_here = true;
+  std::size_t dead = seats.size();
+  for (std::size_t rank = 0; rank < seats.size(); ++rank) {
+    const SeatState state = seats[rank].state;
+    const std::uint64_t step = seats[rank].step;
+    if (step > step_) return true;
+    if (state == SeatState::kDied || state == SeatState::kGaveUp) dead = std::min(dead, rank);
+    if (state == SeatState::kTaken && step < step_) all_here = false;
+  }
+  if (dead < seats.size()) report_death(dead);
+  return all_here;
+}
+
+void Member::barrier(const WaitLimit& limit) {
+  if (step_ % 2 == 0) seat_.step = ++step_;
+  const bool last = barrier_is_open();
+  if (!last && !await(limit, [&] { return barrier_is_open(); })) {
+    const auto late = [&](const Seat& seat) {
+      return seat.state == SeatState::kTaken && seat.step < step_;
+    };
+    if (const std::string names = name_ranks(late); !names.empty()) {
+      fail(MVD_TIMEOUT, "waited {} s at a barrier for {} of {}", limit.seconds, names, where_);
+    }
+  }
+  seat_.step = ++step_;
+  if (last) roster_.announce();
+}
+
+void Member::leave() { set_state(SeatState::kLeft); }
+
+}  // namespace mvd::core

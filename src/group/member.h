@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+
+#include "base/wait.h"
+#include "group/roster.h"
+#include "memory/control.h"
+
+namespace mvd::core {
+
+// One rank's side of a group. One thread at a time may use it.
+class Member {
+ public:
+  // The daemon has already given `rank` its seat. `where` names the job and the address in errors.
+  Member(Roster roster, int rank, const Control& control, std::string where);
+
+  // Waits for the other ranks to join. On failure, this rank gives up its seat.
+  void await_group(const WaitLimit& limit);
+
+  void barrier(const WaitLimit& limit);
+  void leave();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int ranks() const { return static_cast<int>(roster_.seats().size()); }
+
+ private:
+  template <class Done>
+  bool await(const WaitLimit& limit, const Done& done);
+  template <class Which>
+  [[nodiscard]] std::string name_ranks(const Which& which) const;
+  [[noreturn]] void report_death(std::size_t rank) const;
+  [[nodiscard]] bool barrier_is_open() const;
+  void set_state(SeatState state);
+
+  Roster roster_;
+  int rank_;
+  Seat& seat_;
+  const Control& control_;
+  std::string where_;
+  std::uint64_t step_ = 0;  // our own copy of seat_.step
+};
+
+}  // namespace mvd::core

@@ -1,0 +1,152 @@
+// Copies and sums of spans, compiled once for each SIMD target.
+//
+// No kernel touches a byte outside its spans, whose neighbours belong to other writers. A length
+// that is not a whole number of vectors ends with a vector that overlaps the one before.
+//
+// The span classes have the same three operations, on spans of the length they were made with:
+//   copy(from, to);  sum(a, b, to), where `to` may be `a`;
+//   repeat(last, to), which stores the latest result once more; `last` is where it went before.
+
+#if defined(MVD_KERNELS_SPANS_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef MVD_KERNELS_SPANS_INL_H_
+#undef MVD_KERNELS_SPANS_INL_H_
+#else
+#define MVD_KERNELS_SPANS_INL_H_
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace mvd::core::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+inline constexpr std::size_t kFullLanes = hn::MaxLanes(hn::ScalableTag<T>());
+
+// From kLanes to kLanes * kVectors elements, held in registers.
+template <class T, std::size_t kLanes, std::size_t kVectors>
+class ShortSpan {
+ public:
+  using Lane = T;
+  static constexpr std::size_t kMaxBytes = kLanes * kVectors * sizeof(T);
+
+  HWY_INLINE explicit ShortSpan(std::size_t length) : last_(length - kLanes) {}
+
+  HWY_INLINE void copy(const T* from, T* to) {
+    HWY_UNROLL(16)
+    for (std::size_t i = 0; i < kVectors; ++i) held_[i] = hn::LoadU(Tag(), from + offset(i));
+    repeat(nullptr, to);
+  }
+
+  HWY_INLINE void sum(const T* a, const T* b, T* to) {
+    HWY_UNROLL(16)
+    for (std::size_t i = 0; i < kVectors; ++i) {
+      held_[i] = hn::Add(hn::LoadU(Tag(), a + offset(i)), hn::LoadU(Tag(), b + offset(i)));
+    }
+    repeat(nullptr, to);
+  }
+
+  HWY_INLINE void repeat(const T* /*last*/, T* to) const {
+    HWY_UNROLL(16)
+    for (std::size_t i = 0; i < kVectors; ++i) hn::StoreU(held_[i], Tag(), to + offset(i));
+  }
+
+ private:
+  using Tag = hn::CappedTag<T, kLanes>;
+
+  // for_length() never picks a span that is half empty, so the first half has constant offsets.
+  [[nodiscard]] HWY_INLINE std::size_t offset(std::size_t i) const {
+    return 2 * i < kVectors ? i * kLanes : std::min(i * kLanes, last_);
+  }
+
+  std::size_t last_;
+  hn::Vec<Tag> held_[kVectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops the target
+};
+
+// Any number of elements.
+template <class T>
+class LongSpan {
+ public:
+  using Lane = T;
+  static constexpr std::size_t kMaxBytes = SIZE_MAX;
+
+  HWY_INLINE explicit LongSpan(std::size_t length) : length_(length) {}
+
+  HWY_INLINE void copy(const T* from, T* to) const { apply<false>(from, from, to); }
+  HWY_INLINE void sum(const T* a, const T* b, T* to) const { apply<true>(a, b, to); }
+  HWY_INLINE void repeat(const T* last, T* to) const { copy(last, to); }
+
+ private:
+  template <bool kAdd, class Tag>
+  HWY_INLINE static hn::Vec<Tag> value(Tag tag, const T* a, const T* b, std::size_t at) {
+    if constexpr (kAdd) return hn::Add(hn::LoadU(tag, a + at), hn::LoadU(tag, b + at));
+    return hn::LoadU(tag, a + at);
+  }
+
+  template <bool kAdd, std::size_t kLanes = kFullLanes<T>>
+  HWY_INLINE void apply(const T* a, const T* b, T* to) const {
+    if (length_ < kLanes) {
+      if constexpr (kLanes > 1) apply<kAdd, kLanes / 2>(a, b, to);
+      return;
+    }
+    const hn::CappedTag<T, kLanes> tag;
+    const std::size_t last = length_ - kLanes;
+    // Loaded first: in place, the loop changes the elements that it overlaps.
+    const auto tail = value<kAdd>(tag, a, b, last);
+    for (std::size_t at = 0; at < last; at += kLanes) {
+      hn::StoreU(value<kAdd>(tag, a, b, at), tag, to + at);
+      if constexpr (kLanes < kFullLanes<T>) break;  // it is shorter than two of these vectors
+    }
+    hn::StoreU(tail, tag, to + last);
+  }
+
+  std::size_t length_;
+};
+
+// Returns Use<Span>::kValue, for the span class that suits `length` best.
+template <class T, template <class> class Use, std::size_t kLanes = 1, std::size_t kVectors = 1>
+auto for_length(std::size_t length) {
+  constexpr std::size_t kMostVectors = 8;  // leaves registers free on AVX2, which has 16
+  if (length <= kLanes * kVectors) return Use<ShortSpan<T, kLanes, kVectors>>::kValue;
+  if constexpr (kLanes < kFullLanes<T> && (kVectors == 2 || kLanes == 1)) {
+    return for_length < T, Use, kLanes * 2, kLanes * 2 == kFullLanes<T> ? 1 : 2 > (length);
+  } else if constexpr (kVectors < kMostVectors) {
+    return for_length<T, Use, kLanes, kVectors * 2>(length);
+  } else {
+    return Use<LongSpan<T>>::kValue;
+  }
+}
+
+// A copy that goes around the cache, for results too large to stay in it. End with
+// hwy::FlushStream() before anything else stores to the same place.
+HWY_INLINE void copy_streaming(const std::uint32_t* from, std::uint32_t* to, std::size_t length) {
+  constexpr std::size_t kLanes = kFullLanes<std::uint32_t>;
+  constexpr std::size_t kLine = 64 / sizeof(std::uint32_t);
+  const hn::ScalableTag<std::uint32_t> tag;
+  const std::size_t misalignment = reinterpret_cast<std::uintptr_t>(to) / sizeof *to % kLine;
+  std::size_t at = std::min(length, (kLine - misalignment) % kLine);
+  LongSpan<std::uint32_t>(at).copy(from, to);
+  for (const std::size_t end = at + (length - at) / kLine * kLine; at < end; at += kLanes) {
+    hn::Stream(hn::LoadU(tag, from + at), tag, to + at);
+  }
+  LongSpan<std::uint32_t>(length - at).copy(from + at, to + at);
+}
+
+// The largest of unsigned values, or 0. The compiler vectorises it for the target.
+template <class T>
+HWY_INLINE T largest(const T* values, std::size_t count) {
+  T most = 0;
+  for (std::size_t i = 0; i < count; ++i) most = std::max(most, values[i]);
+  return most;
+}
+
+}  // namespace mvd::core::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

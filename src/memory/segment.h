@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "base/descriptor.h"
+#include "memory/mapping.h"
+
+namespace mvd::core {
+
+enum class Backing { kShm, kMemfd };
+
+// A piece of shared memory, as its creator the daemon holds it. Clients get descriptors and never
+// use its name, so the name may be unlinked behind our back.
+class Segment {
+ public:
+  Segment(Backing backing, std::string name, std::size_t bytes);
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+  ~Segment() { unlink(); }
+
+  // Allocates every page, so that a shortage shows now and never as SIGBUS later.
+  [[nodiscard]] Mapping allocate() const;
+
+  // A descriptor of its own, with no lock on it.
+  [[nodiscard]] Descriptor reopen(bool writable) const;
+
+  // A descriptor for a client. The segment is in_use() until every copy of such a descriptor is
+  // closed and every mapping made from one is gone, in forked children too.
+  [[nodiscard]] Descriptor lend(bool writable) const;
+  [[nodiscard]] bool in_use() const;
+
+  void unlink();
+  [[nodiscard]] std::size_t size() const { return bytes_; }
+
+ private:
+  std::string shm_name_;  // empty when there is none
+  Descriptor file_;
+  std::size_t bytes_;
+};
+
+}  // namespace mvd::core

@@ -1,0 +1,141 @@
+#include "memory/stripes.h"
+
+#include <cstring>
+
+#include "base/error.h"
+
+namespace mvd::core {
+namespace {
+
+constexpr int kOptimisticTries = 16;
+
+// Whole elements at a time, because one-element rows are read without looking at their stripe.
+template <class Word>
+void copy_words(const std::byte* from, std::byte* to, std::size_t bytes) {
+  for (std::size_t i = 0; i < bytes / sizeof(Word); ++i) {
+    std::atomic_ref(reinterpret_cast<Word*>(to)[i])
+        .store(reinterpret_cast<const Word*>(from)[i], std::memory_order_relaxed);
+  }
+}
+
+}  // namespace
+
+void Stripes::report_stale(const Control& control) const {
+  fail(MVD_STALE, "table '{}' is stale: {}", *table,
+       control.daemon_lives() ? "it was removed" : "its daemon is gone");
+}
+
+// Owning the slot keeps other repairers out. If this one dies too, the slot is again a dead
+// client's, in a state that a writer could have left, and the next repairer starts over.
+bool Stripes::take_over(std::size_t number, ClientId dead, ClientId repairer) const {
+  Slot& left = slot(number);
+  if (!left.owner.compare_exchange_strong(dead, repairer)) return false;
+
+  // Any client can write to a slot, so nothing in it is trusted to stay inside the segment.
+  const std::uint64_t mark = left.mark.load();
+  const std::uint64_t offset = mark >> Slot::kLengthBits;
+  const std::uint64_t bytes = mark - (offset << Slot::kLengthBits);
+  if (bytes <= slot_bytes - sizeof(Slot) && offset + bytes <= data_bytes && offset % 4 == 0) {
+    const bool wide = (offset | bytes) % 8 == 0;
+    (wide ? copy_words<std::uint64_t> : copy_words<std::uint32_t>)(left.redo(), data + offset,
+                                                                   bytes);
+  }
+  left.mark.store(0);
+
+  // The slot may have died waiting for this stripe, or after releasing it.
+  Stripe& stripe = words[left.stripe.load() & mask];
+  const std::uint64_t word = stripe.load();
+  if ((word & kHolderMask) == number + 1) {
+    stripe.store((word & ~kHolderMask) + kVersionStep);
+    repairs->fetch_add(1);
+  }
+  left.owner.store(kNobody);
+  return true;
+}
+
+bool Stripes::take_over_if_dead(std::size_t number, const Caller& caller) const {
+  const ClientId owner = slot(number).owner.load();
+  return caller.id != kNobody && owner != kNobody && owner != caller.id &&
+         !caller.control->lives(owner) && take_over(number, owner, caller.id);
+}
+
+void Stripes::repair_after(ClientId dead, ClientId repairer) const {
+  for (std::size_t number = 0; number < slot_count; ++number) {
+    if (slot(number).owner.load() == dead) take_over(number, dead, repairer);
+  }
+}
+
+std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller) const {
+  std::uint64_t word = 0;
+  const auto unlocked = [&] {
+    word = stripe.load(std::memory_order_acquire);
+    return (word & kHolderMask) == 0;
+  };
+  if (spin_until(unlocked)) return word;
+  for (Wait wait(caller.limit); !spin_until(unlocked);) {
+    const std::size_t holder = ((word & kHolderMask) - 1) % slot_count;
+    if (take_over_if_dead(holder, caller)) continue;
+    check_current(*caller.control);
+    if (wait.expired()) {
+      fail(MVD_TIMEOUT,
+           "waited {} s for a row of table '{}' that process {} has locked; it may be stopped, "
+           "so continue or kill it",
+           wait.seconds(), *table, pid_of(slot(holder).owner.load()));
+    }
+    wait.back_off();
+  }
+  return word;
+}
+
+void Stripes::read_contended(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
+                             std::byte* out, const Caller& caller) const {
+  const auto try_reading = [&](int tries) {
+    for (; tries > 0; --tries) {
+      const std::uint64_t word = await_unlocked(words[stripe], caller);
+      std::memcpy(out, data + offset, bytes);
+      if (was_stable(words[stripe], word)) return true;
+    }
+    return false;
+  };
+  if (try_reading(kOptimisticTries)) return;
+  if (caller.id != kNobody) {
+    // A wide row that is written back to back is never still for as long as a copy takes.
+    Writer writer(*this, caller);
+    writer.lock(stripe);
+    std::memcpy(out, data + offset, bytes);
+    writer.unlock();
+    return;
+  }
+  for (Wait wait(caller.limit); !try_reading(kOptimisticTries); wait.back_off()) {
+    if (wait.expired()) {
+      fail(MVD_TIMEOUT, "waited {} s for a row of table '{}' that is written without pause",
+           wait.seconds(), *table);
+    }
+  }
+}
+
+std::size_t Stripes::await_slot(std::size_t first_choice, const Caller& caller) const {
+  for (Wait wait(caller.limit);; wait.back_off()) {
+    // From the top down, since the low slots are the first choices of other CPUs.
+    for (std::size_t number = slot_count; number-- > 0;) {
+      std::atomic<ClientId>& owner = slot(number).owner;
+      ClientId nobody = kNobody;
+      if (owner.load() == kNobody && owner.compare_exchange_strong(nobody, caller.id))
+        return number;
+    }
+    bool freed = false;
+    for (std::size_t number = 0; number < slot_count && !freed; ++number) {
+      freed = take_over_if_dead(number, caller);
+    }
+    if (freed) continue;
+    check_current(*caller.control);
+    if (wait.expired()) {
+      fail(MVD_TIMEOUT,
+           "waited {} s to write to table '{}', whose {} writer slots are all in use, one by "
+           "process {}; it may be stopped, so continue or kill it",
+           wait.seconds(), *table, slot_count, pid_of(slot(first_choice).owner.load()));
+    }
+  }
+}
+
+}  // namespace mvd::core

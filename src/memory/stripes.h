@@ -1,0 +1,160 @@
+// The locks of one table, and the protocol that lets a writer die at any instruction.
+// docs/architecture.md explains it.
+#pragma once
+
+#include <sched.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "base/limits.h"
+#include "base/wait.h"
+#include "memory/control.h"
+
+namespace mvd::core {
+
+// A stripe is one word: a version above, and below it the holder's slot number plus one, or zero.
+using Stripe = std::atomic<std::uint64_t>;
+inline constexpr std::uint64_t kVersionStep = 1 << 16;
+inline constexpr std::uint64_t kHolderMask = kVersionStep - 1;
+
+// Neighbouring blocks are often hot together (ids sorted by frequency), so their stripes lie in
+// different cache lines.
+constexpr std::uint64_t stripe_of(std::uint64_t block, std::uint64_t mask) {
+  return (block + (block >> 14)) * 9 & mask;
+}
+
+// Readers write nothing: they load the stripe's word, copy, and keep the copy if this holds.
+[[gnu::always_inline]] inline bool was_stable(const Stripe& stripe, std::uint64_t word) {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return stripe.load(std::memory_order_relaxed) == (word & ~kHolderMask) &&
+         (word & kHolderMask) == 0;
+}
+
+// What a writer leaves for whoever must finish its work. Its redo buffer follows it.
+struct alignas(64) Slot {
+  static constexpr unsigned kLengthBits = 17;
+  static_assert(kMaxRecordBytes < 1U << kLengthBits);
+  static_assert(kMaxTableBytes <= std::uint64_t{1} << (64 - kLengthBits));
+
+  std::atomic<ClientId> owner;
+  std::atomic<std::uint64_t> stripe;  // the one it holds, or last went after
+  std::atomic<std::uint64_t> mark;    // zero, or the offset and length the redo buffer belongs at
+
+  [[nodiscard]] std::byte* redo() { return reinterpret_cast<std::byte*>(this + 1); }
+};
+
+// Who makes a call, and how long it may wait. With no id it cannot repair or write.
+struct Caller {
+  ClientId id;
+  const Control* control;
+  WaitLimit limit;
+};
+
+// Where a table's locks are, in this process.
+struct Stripes {
+  Stripe* words;
+  std::uint64_t mask;
+  std::byte* slots;
+  std::size_t slot_bytes;
+  std::size_t slot_count;
+  std::byte* data;
+  std::uint64_t data_bytes;
+  std::atomic<std::uint64_t>* repairs;
+  const std::atomic<std::uint32_t>* removed;
+  const std::string* table;
+
+  [[nodiscard]] Slot& slot(std::size_t number) const {
+    return *reinterpret_cast<Slot*>(slots + number * slot_bytes);
+  }
+
+  // Two plain loads. Once they fail, nobody is left to repair, and there is no point in waiting.
+  void check_current(const Control& control) const {
+    if (!control.daemon_lives() || removed->load(std::memory_order_relaxed) != 0) {
+      report_stale(control);
+    }
+  }
+
+  // Returns the word once nobody holds it, repairing after a holder that died.
+  [[nodiscard]] std::uint64_t await_unlocked(const Stripe& stripe, const Caller& caller) const;
+
+  // Copies a record whose first reading met a writer.
+  void read_contended(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes, std::byte* out,
+                      const Caller& caller) const;
+
+  // Takes a slot for the caller when its first choice is in use, and returns its number.
+  [[nodiscard]] std::size_t await_slot(std::size_t first_choice, const Caller& caller) const;
+
+  // Repairs and frees every slot that `dead` owns.
+  void repair_after(ClientId dead, ClientId repairer) const;
+
+ private:
+  [[noreturn]] void report_stale(const Control& control) const;
+  bool take_over(std::size_t number, ClientId dead, ClientId repairer) const;
+  bool take_over_if_dead(std::size_t number, const Caller& caller) const;
+};
+
+// A slot, held for one call. For each record: lock, fill redo(), commit, copy it in place, unlock.
+//
+// A repairer looks at a slot only after the kernel has reported its owner gone, by when every store
+// that the owner executed is visible. So the steps need only stay in program order: signal fences.
+class Writer {
+ public:
+  [[gnu::always_inline]] Writer(const Stripes& stripes, const Caller& caller)
+      : stripes_(stripes), caller_(caller), words_(stripes.words) {
+    // Going by CPU keeps a slot in one core's cache. sched_getcpu makes no system call.
+    std::size_t number = static_cast<unsigned>(sched_getcpu());
+    if (number >= stripes.slot_count) number %= stripes.slot_count;
+    ClientId owner = kNobody;
+    if (!stripes.slot(number).owner.compare_exchange_strong(owner, caller.id,
+                                                            std::memory_order_acquire)) {
+      number = stripes.await_slot(number, caller);
+    }
+    slot_ = &stripes.slot(number);
+    holder_ = number + 1;
+  }
+  Writer(const Writer&) = delete;
+  Writer& operator=(const Writer&) = delete;
+  [[gnu::always_inline]] ~Writer() { slot_->owner.store(kNobody, std::memory_order_release); }
+
+  [[gnu::always_inline]] void lock(std::uint64_t stripe) {
+    slot_->stripe.store(stripe, std::memory_order_relaxed);
+    held_ = words_ + stripe;
+    word_ = held_->load(std::memory_order_relaxed) & ~kHolderMask;
+    while (!held_->compare_exchange_strong(word_, word_ | holder_, std::memory_order_acq_rel))
+      [[unlikely]] { word_ = stripes_.await_unlocked(*held_, caller_); }
+    // A reader that sees any new byte must then see that the stripe changed.
+    std::atomic_thread_fence(std::memory_order_release);
+  }
+
+  [[nodiscard]] std::byte* redo() const { return slot_->redo(); }
+
+  // From here on the update happens, even if this process dies.
+  [[gnu::always_inline]] void commit(std::uint64_t offset, std::size_t bytes) {
+    set_mark(offset << Slot::kLengthBits | bytes);
+  }
+
+  [[gnu::always_inline]] void unlock() {
+    set_mark(0);
+    held_->store(word_ + kVersionStep, std::memory_order_release);
+  }
+
+ private:
+  [[gnu::always_inline]] void set_mark(std::uint64_t mark) {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    slot_->mark.store(mark, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+
+  const Stripes& stripes_;
+  const Caller& caller_;
+  Stripe* const words_;
+  Slot* slot_;
+  std::uint64_t holder_;
+  Stripe* held_ = nullptr;
+  std::uint64_t word_ = 0;
+};
+
+}  // namespace mvd::core

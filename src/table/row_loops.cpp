@@ -1,0 +1,278 @@
+#include "table/row_loops.h"
+
+#include <algorithm>
+
+#include "kernels/prefetch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "table/row_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#include "kernels/spans-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mvd::core::HWY_NAMESPACE {
+namespace {
+
+// How far ahead of the loop memory is asked for. Measured: it must cover a miss to DRAM.
+constexpr std::size_t kBatchAheadBytes = 4096;
+constexpr std::size_t kBatchAheadRows = 32;
+constexpr std::size_t kRunAheadBytes = 4096;
+
+// Of a wider row only the start is prefetched; the hardware follows from there.
+constexpr std::size_t kPrefetchedRowBytes = 2048;
+
+template <class Span>
+HWY_INLINE typename Span::Lane* lanes(std::byte* bytes) {
+  return reinterpret_cast<typename Span::Lane*>(bytes);
+}
+
+template <Verb kVerb, class Span>
+HWY_INLINE void apply(Span& span, std::byte* record, std::byte* values, std::byte* result) {
+  if constexpr (kVerb == Verb::kAdd) {
+    span.sum(lanes<Span>(record), lanes<Span>(values), lanes<Span>(result));
+  } else {
+    span.copy(lanes<Span>(values), lanes<Span>(result));
+  }
+}
+
+// Each of the three classes below moves one record at a time, in its own way.
+
+template <Verb kVerb>
+struct Unlocked {
+  static constexpr bool kUsesStripes = false;
+  HWY_INLINE Unlocked(const Stripes& stripes, const Caller& /*caller*/) : data(stripes.data) {}
+
+  template <class Span>
+  HWY_INLINE void move(std::uint64_t /*stripe*/, std::uint64_t offset, std::size_t bytes,
+                       std::byte* values) {
+    Span span(bytes / sizeof(typename Span::Lane));
+    if constexpr (kVerb == Verb::kGet) {
+      span.copy(lanes<Span>(data + offset), lanes<Span>(values));
+    } else {
+      apply<kVerb>(span, data + offset, values, data + offset);
+    }
+  }
+
+  std::byte* const data;
+};
+
+struct Reading {
+  static constexpr bool kUsesStripes = true;
+  HWY_INLINE Reading(const Stripes& table, const Caller& who)
+      : stripes(table), caller(who), words(table.words), data(table.data) {}
+
+  template <class Span>
+  HWY_INLINE void move(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
+                       std::byte* values) {
+    Span span(bytes / sizeof(typename Span::Lane));
+    const std::uint64_t word = words[stripe].load(std::memory_order_acquire);
+    span.copy(lanes<Span>(data + offset), lanes<Span>(values));
+    if (!was_stable(words[stripe], word)) [[unlikely]] {
+      stripes.read_contended(stripe, offset, bytes, values, caller);
+    }
+  }
+
+  const Stripes& stripes;
+  const Caller& caller;
+  const Stripe* const words;
+  std::byte* const data;
+};
+
+template <Verb kVerb>
+struct Writing {
+  static constexpr bool kUsesStripes = true;
+  HWY_INLINE Writing(const Stripes& stripes, const Caller& caller)
+      : writer(stripes, caller), data(stripes.data) {}
+
+  template <class Span>
+  HWY_INLINE void move(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
+                       std::byte* values) {
+    Span span(bytes / sizeof(typename Span::Lane));
+    writer.lock(stripe);
+    if constexpr (Span::kMaxBytes == sizeof(typename Span::Lane)) {
+      apply<kVerb>(span, data + offset, values, data + offset);  // one store cannot be half done
+    } else {
+      apply<kVerb>(span, data + offset, values, writer.redo());
+      writer.commit(offset, bytes);
+      span.repeat(lanes<Span>(writer.redo()), lanes<Span>(data + offset));
+    }
+    writer.unlock();
+  }
+
+  Writer writer;
+  std::byte* const data;
+};
+
+template <Verb kVerb, class Span, class Mover>
+void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch,
+                const Caller& caller) {
+  constexpr bool kWrite = kVerb != Verb::kGet;
+  // Copies, because every store to a row could alias the originals.
+  const auto [ids, positions, values] = batch;
+  const std::size_t row_bytes = layout.row_bytes;
+  const unsigned shift = layout.block_shift;
+  const std::uint64_t mask = stripes.mask;
+  const Stripe* const words = stripes.words;
+  const std::byte* const data = stripes.data;
+
+  const std::size_t fetched = std::min({row_bytes, Span::kMaxBytes, kPrefetchedRowBytes});
+  const bool straddles = row_bytes % kCacheLine != 0 && (row_bytes & (row_bytes - 1)) != 0;
+  const auto fetch = [&](std::uint64_t id) __attribute__((always_inline)) {
+    const std::byte* row = data + id * row_bytes;
+    prefetch<kWrite>(row, fetched);
+    if (straddles) prefetch<kWrite>(row + fetched - 1);
+    if constexpr (Mover::kUsesStripes) prefetch<kWrite>(words + stripe_of(id >> shift, mask));
+  };
+
+  std::size_t ahead = 0;
+  for (; ahead < std::min(ids.count, kBatchAheadRows) && ahead * fetched < kBatchAheadBytes;
+       ++ahead) {
+    fetch(ids[ahead]);
+  }
+  Mover mover(stripes, caller);
+  for (std::size_t i = 0; i < ids.count; ++i) {
+    if (i + ahead < ids.count) fetch(ids[i + ahead]);
+    const std::uint64_t id = ids[i];
+    std::byte* row_values = values + (positions != nullptr ? positions[i] : i) * row_bytes;
+    mover.template move<Span>(stripe_of(id >> shift, mask), id * row_bytes, row_bytes, row_values);
+  }
+}
+
+template <Verb kVerb>
+using Locked = std::conditional_t<kVerb == Verb::kGet, Reading, Writing<kVerb>>;
+
+template <Verb kVerb, class T>
+void write_run(const Layout& layout, const Stripes& stripes, const Run& run, const Caller& caller) {
+  Writing<kVerb> mover(stripes, caller);
+  std::uint64_t block = run.block;
+  std::size_t room = layout.block_bytes - run.skipped;
+  for (std::uint64_t done = 0; done < run.bytes; ++block, room = layout.block_bytes) {
+    const std::size_t bytes = std::min(room, run.bytes - done);
+    // The copy out of the redo buffer would leave the memory bus idle.
+    const std::uint64_t next = done + std::max(kRunAheadBytes, bytes);
+    if (next + bytes <= run.bytes) {
+      prefetch<true>(stripes.data + run.offset + next, std::min(bytes, kRunAheadBytes));
+      prefetch<false>(run.values + next, std::min(bytes, kRunAheadBytes));
+    }
+    prefetch<true>(stripes.words + stripe_of(block + 4, stripes.mask));
+    mover.template move<LongSpan<T>>(stripe_of(block, stripes.mask), run.offset + done, bytes,
+                                     run.values + done);
+    done += bytes;
+  }
+}
+
+HWY_INLINE void copy_out(std::byte* from, std::byte* to, std::size_t bytes, bool streaming) {
+  using Span = LongSpan<std::uint32_t>;
+  if (streaming) {
+    copy_streaming(lanes<Span>(from), lanes<Span>(to), bytes / 4);
+  } else {
+    Span(bytes / 4).copy(lanes<Span>(from), lanes<Span>(to));
+  }
+}
+
+// Copies many blocks in one go, then reads again those that were written meanwhile.
+void read_run(const Layout& layout, const Stripes& stripes, const Run& run, const Caller& caller) {
+  constexpr std::size_t kGroupBytes = 32 << 10;
+  std::array<std::uint64_t, 64> words;
+  const std::size_t block_bytes = layout.block_bytes;
+  const std::size_t most = std::clamp<std::size_t>(kGroupBytes / block_bytes, 1, words.size());
+  const std::uint64_t blocks = (run.skipped + run.bytes + block_bytes - 1) / block_bytes;
+  const auto start_of = [&](std::uint64_t block) {
+    return std::min(std::max(block * block_bytes, run.skipped) - run.skipped, run.bytes);
+  };
+  const auto stripe = [&](std::uint64_t block) {
+    return stripe_of(run.block + block, stripes.mask);
+  };
+
+  for (std::uint64_t first = 0; first < blocks; first += most) {
+    const std::size_t count = std::min(most, blocks - first);
+    for (std::size_t i = 0; i < count; ++i) {
+      words[i] = stripes.words[stripe(first + i)].load(std::memory_order_acquire);
+    }
+    const std::uint64_t start = start_of(first);
+    copy_out(stripes.data + run.offset + start, run.values + start, start_of(first + count) - start,
+             run.streaming);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (was_stable(stripes.words[stripe(first + i)], words[i])) continue;
+      hwy::FlushStream();
+      const std::uint64_t at = start_of(first + i);
+      stripes.read_contended(stripe(first + i), run.offset + at, start_of(first + i + 1) - at,
+                             run.values + at, caller);
+    }
+  }
+}
+
+template <Verb kVerb, class T>
+void move_run(const Layout& layout, const Stripes& stripes, const Run& run, const Caller& caller) {
+  if constexpr (kVerb == Verb::kGet) {
+    if (stripes.words != nullptr) {
+      read_run(layout, stripes, run, caller);
+    } else {
+      copy_out(stripes.data + run.offset, run.values, run.bytes, run.streaming);
+    }
+    if (run.streaming) hwy::FlushStream();
+  } else if (stripes.words != nullptr) {
+    write_run<kVerb, T>(layout, stripes, run, caller);
+  } else {
+    Unlocked<kVerb>(stripes, caller)
+        .template move<LongSpan<T>>(0, run.offset, run.bytes, run.values);
+  }
+}
+
+template <Verb kVerb, bool kLocked>
+struct BatchLoop {
+  template <class Span>
+  struct For {
+    static constexpr auto kValue =
+        &move_batch<kVerb, Span, std::conditional_t<kLocked, Locked<kVerb>, Unlocked<kVerb>>>;
+  };
+};
+
+template <Verb kVerb, class T>
+void choose(RowLoops& loops, const Spec& spec) {
+  // One element is loaded in one piece, so reading it needs no lock.
+  const bool locked = spec.locking == MVD_LOCKED && (kVerb != Verb::kGet || spec.cols > 1);
+  loops.batch[static_cast<int>(kVerb)] =
+      locked ? for_length<T, BatchLoop<kVerb, true>::template For>(spec.cols)
+             : for_length<T, BatchLoop<kVerb, false>::template For>(spec.cols);
+  loops.run[static_cast<int>(kVerb)] = move_run<kVerb, T>;
+}
+
+std::uint64_t largest_id(const Ids& ids) {
+  return ids.wide ? largest(static_cast<const std::uint64_t*>(ids.data), ids.count)
+                  : largest(static_cast<const std::uint32_t*>(ids.data), ids.count);
+}
+
+// Copies go by the size of an element alone, and integers add as unsigned so that they wrap.
+template <class Bits, class Float>
+RowLoops loops_for_size(const Spec& spec, bool floating) {
+  RowLoops loops{{}, {}, largest_id, hwy::TargetName(HWY_TARGET)};
+  choose<Verb::kGet, Bits>(loops, spec);
+  choose<Verb::kSet, Bits>(loops, spec);
+  (floating ? choose<Verb::kAdd, Float> : choose<Verb::kAdd, Bits>)(loops, spec);
+  return loops;
+}
+
+}  // namespace
+
+RowLoops loops_for_target(const Spec& spec) {
+  return element_bytes(spec.type) == 4
+             ? loops_for_size<std::uint32_t, float>(spec, spec.type == MVD_F32)
+             : loops_for_size<std::uint64_t, double>(spec, spec.type == MVD_F64);
+}
+
+}  // namespace mvd::core::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mvd::core {
+
+HWY_EXPORT(loops_for_target);
+
+RowLoops row_loops_for(const Spec& spec) { return HWY_DYNAMIC_DISPATCH(loops_for_target)(spec); }
+
+}  // namespace mvd::core
+#endif

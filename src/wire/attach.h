@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "table/shard.h"
+#include "wire/channel.h"
+#include "wire/spec_json.h"
+
+namespace mvd::core {
+
+// Maps the table that the daemon lent in `reply`.
+inline std::shared_ptr<const Shard> attach_table(const std::string& name, const Message& reply,
+                                                 bool writable) {
+  const Spec spec = checked_spec(name, reply.body.at("spec").get<Spec>());
+  return std::make_shared<Shard>(
+      name, spec, Mapping(reply.descriptors.at(0).get(), Layout(spec).segment_bytes, writable));
+}
+
+}  // namespace mvd::core

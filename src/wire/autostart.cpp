@@ -1,0 +1,110 @@
+#include "wire/autostart.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/file.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/scope_exit.h"
+
+namespace mvd::core {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The file that this code was loaded from. Found at load, before any chdir.
+const fs::path kOwnFile = [] {
+  Dl_info info{};
+  void* map = nullptr;
+  dladdr1(reinterpret_cast<void*>(&enrol_or_start), &info, &map, RTLD_DL_LINKMAP);
+  const char* name = map != nullptr ? static_cast<link_map*>(map)->l_name : "";
+  std::error_code ignored;
+  return fs::canonical(*name != '\0' ? name : "/proc/self/exe", ignored);
+}();
+
+// The mvd program of the same build or installation, else the one on PATH.
+std::string daemon_program() {
+  for (const char* relative : {"../bin/mvd", "../../bin/mvd"}) {
+    const fs::path candidate = (kOwnFile.parent_path() / relative).lexically_normal();
+    if (access(candidate.c_str(), X_OK) == 0) return candidate;
+  }
+  return "mvd";
+}
+
+pid_t spawn_daemon(const std::string& path, int error_pipe) {
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, error_pipe, STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  const std::string program = daemon_program();
+  const std::array<const char*, 6> arguments = {program.c_str(), "serve",      "--on-demand",
+                                                "--socket",      path.c_str(), nullptr};
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, program.c_str(), &files, nullptr,
+                                 const_cast<char* const*>(arguments.data()), environ);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) {
+    fail(MVD_UNAVAILABLE, "no daemon answers at {}, and the program '{}' cannot be started: {}",
+         path, program, std::generic_category().message(error));
+  }
+  return child;
+}
+
+// The daemon closes its standard error once it listens. Whatever it wrote before is why it failed.
+void start_daemon(const std::string& path, const Wait& wait) {
+  std::array<int, 2> ends{};
+  checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
+  const Descriptor errors(ends[0]);
+  const pid_t detacher = spawn_daemon(path, Descriptor(ends[1]).get());
+  while (waitpid(detacher, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  std::string complaint;
+  std::array<char, 1024> buffer{};
+  // A child that another thread forks may hold the pipe open, so a socket that answers counts too.
+  while (!try_connect(path) && !wait.expired()) {
+    if (!Wait({.seconds = 0.01}).until_ready(errors.get(), POLLIN)) continue;
+    const ssize_t got = read(errors.get(), buffer.data(), buffer.size());
+    if (got <= 0) break;
+    complaint.append(buffer.data(), static_cast<std::size_t>(got));
+  }
+  if (complaint.empty()) return;
+  complaint.erase(complaint.find_last_not_of('\n') + 1);
+  fail(MVD_UNAVAILABLE, "no daemon answers at {}, and starting one failed: {}", path, complaint);
+}
+
+// Only saves work: a second daemon would find the socket taken and leave.
+void start_daemon_if_elected(const std::string& path, const Wait& wait) {
+  const fs::path folder = fs::path(path).parent_path();
+  const Descriptor ballot(
+      checked(open(folder.c_str(), O_RDONLY | O_CLOEXEC), "open " + folder.string()));
+  if (flock(ballot.get(), LOCK_EX | LOCK_NB) != 0) return;
+  // Closing would not unlock it if a child was forked meanwhile.
+  const ScopeExit unlock([&] { flock(ballot.get(), LOCK_UN); });
+  if (!try_connect(path)) start_daemon(path, wait);
+}
+
+}  // namespace
+
+Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit) {
+  // A loop, because the daemon that we find or start may be just about to leave.
+  for (Wait wait(limit);; wait.back_off()) {
+    try {
+      return enrol(address.path, hello, limit);
+    } catch (const Error& error) {
+      if (error.status() != MVD_UNAVAILABLE || address.given || wait.expired()) throw;
+    }
+    start_daemon_if_elected(address.path, wait);
+  }
+}
+
+}  // namespace mvd::core

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "wire/request.h"
+
+namespace mvd::core {
+
+// Like enrol(), but if the address is the default one and no daemon is there, starts one that
+// leaves with its last client.
+Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit);
+
+}  // namespace mvd::core

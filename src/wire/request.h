@@ -1,0 +1,35 @@
+// The asking side of the control protocol. Each request has a connection of its own, so threads
+// and forked children share no socket, and giving up on one request does not confuse the next.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "memory/control.h"
+#include "wire/address.h"
+#include "wire/channel.h"
+
+namespace mvd::core {
+
+// Connects and sends. Throws MVD_UNAVAILABLE if no daemon listens.
+Channel send_request(const std::string& path, Json request, Wait& wait);
+
+// Throws the daemon's error, if that is what it sent.
+Message receive_reply(const Channel& channel, const Wait& wait);
+
+Message ask(const std::string& path, Json request, const WaitLimit& limit);
+
+// One process's standing with a daemon. Its job lasts while the socket is open, here or in a forked
+// child; the client counts as alive while the lock is held, here alone.
+struct Enrolment {
+  Descriptor socket;
+  ClientId id;
+  LifeLock life;
+  std::string instance;  // tells this daemon from any other at the same address
+  Descriptor control;
+};
+
+// `hello` has the job, whether this is a worker, and the instance if one is expected.
+Enrolment enrol(const std::string& path, Json hello, const WaitLimit& limit);
+
+}  // namespace mvd::core
