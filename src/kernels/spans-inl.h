@@ -29,12 +29,13 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class T>
 inline constexpr std::size_t kFullLanes = hn::MaxLanes(hn::ScalableTag<T>());
 
-// From kLanes to kLanes * kVectors elements, held in registers.
-template <class T, std::size_t kLanes, std::size_t kVectors>
+// Up to kLanes * kVectors elements and more than half as many, held in registers. With kExact it is
+// that many, and every offset is a constant.
+template <class T, std::size_t kLanes, std::size_t kVectors, bool kExact>
 class ShortSpan {
  public:
   using Lane = T;
-  static constexpr std::size_t kMaxBytes = kLanes * kVectors * sizeof(T);
+  static constexpr std::size_t kFixedBytes = kExact ? kLanes * kVectors * sizeof(T) : 0;
 
   HWY_INLINE explicit ShortSpan(std::size_t length) : last_(length - kLanes) {}
 
@@ -60,9 +61,8 @@ class ShortSpan {
  private:
   using Tag = hn::CappedTag<T, kLanes>;
 
-  // for_length() never picks a span that is half empty, so the first half has constant offsets.
   [[nodiscard]] HWY_INLINE std::size_t offset(std::size_t i) const {
-    return 2 * i < kVectors ? i * kLanes : std::min(i * kLanes, last_);
+    return kExact || 2 * i < kVectors ? i * kLanes : std::min(i * kLanes, last_);
   }
 
   std::size_t last_;
@@ -74,7 +74,7 @@ template <class T>
 class LongSpan {
  public:
   using Lane = T;
-  static constexpr std::size_t kMaxBytes = SIZE_MAX;
+  static constexpr std::size_t kFixedBytes = 0;
 
   HWY_INLINE explicit LongSpan(std::size_t length) : length_(length) {}
 
@@ -110,16 +110,19 @@ class LongSpan {
 };
 
 // Returns Use<Span>::kValue, for the span class that suits `length` best.
-template <class T, template <class> class Use, std::size_t kLanes = 1, std::size_t kVectors = 1>
+template <class T, template <class> class Use, std::size_t kLength = 1>
 auto for_length(std::size_t length) {
   constexpr std::size_t kMostVectors = 8;  // leaves registers free on AVX2, which has 16
-  if (length <= kLanes * kVectors) return Use<ShortSpan<T, kLanes, kVectors>>::kValue;
-  if constexpr (kLanes < kFullLanes<T> && (kVectors == 2 || kLanes == 1)) {
-    return for_length < T, Use, kLanes * 2, kLanes * 2 == kFullLanes<T> ? 1 : 2 > (length);
-  } else if constexpr (kVectors < kMostVectors) {
-    return for_length<T, Use, kLanes, kVectors * 2>(length);
-  } else {
+  if constexpr (kLength > kMostVectors * kFullLanes<T>) {
     return Use<LongSpan<T>>::kValue;
+  } else {
+    constexpr std::size_t kLanes = std::min(kLength, kFullLanes<T>);
+    if (length == kLength) return Use<ShortSpan<T, kLanes, kLength / kLanes, true>>::kValue;
+    if constexpr (kLength > 2) {
+      constexpr std::size_t kFewer = std::min(kLength / 2, kFullLanes<T>);
+      if (length < kLength) return Use<ShortSpan<T, kFewer, kLength / kFewer, false>>::kValue;
+    }
+    return for_length<T, Use, 2 * kLength>(length);
   }
 }
 

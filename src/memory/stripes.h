@@ -122,9 +122,9 @@ class Writer {
   [[gnu::always_inline]] void lock(std::uint64_t stripe) {
     slot_->stripe.store(stripe, std::memory_order_relaxed);
     held_ = words_ + stripe;
-    word_ = held_->load(std::memory_order_relaxed) & ~kHolderMask;
-    while (!held_->compare_exchange_strong(word_, word_ | holder_, std::memory_order_acq_rel))
-      [[unlikely]] { word_ = stripes_.await_unlocked(*held_, caller_); }
+    std::uint64_t word = held_->load(std::memory_order_relaxed) & ~kHolderMask;
+    while (!try_lock(word)) word = stripes_.await_unlocked(*held_, caller_);
+    word_ = word;
     // A reader that sees any new byte must then see that the stripe changed.
     std::atomic_thread_fence(std::memory_order_release);
   }
@@ -142,6 +142,12 @@ class Writer {
   }
 
  private:
+  [[gnu::always_inline]] bool try_lock(std::uint64_t unlocked) {
+    return __builtin_expect(
+        held_->compare_exchange_strong(unlocked, unlocked | holder_, std::memory_order_acq_rel),
+        true);
+  }
+
   [[gnu::always_inline]] void set_mark(std::uint64_t mark) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     slot_->mark.store(mark, std::memory_order_relaxed);

@@ -14,10 +14,6 @@ namespace {
 
 using boost::alignment::align_up;
 
-// Narrow rows share a lock up to this size: more would make hot neighbours wait for each other,
-// less would make ranges take a lock every few bytes.
-constexpr std::uint64_t kMatrixBlockBytes = 256;
-
 // 128 KiB of words, which stay in a core's L2 cache while rows stream through it.
 constexpr std::uint64_t kMostStripes = 1 << 14;
 

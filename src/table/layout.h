@@ -9,6 +9,10 @@
 
 namespace mvd::core {
 
+// Narrow rows share a lock up to this size: more would make hot neighbours wait for each other,
+// less would make ranges take a lock every few bytes.
+inline constexpr std::uint64_t kMatrixBlockBytes = 256;
+
 struct TableHeader {
   SegmentHeader segment{SegmentKind::kTable};
   Spec spec{};

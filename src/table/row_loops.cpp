@@ -17,8 +17,8 @@ namespace mvd::core::HWY_NAMESPACE {
 namespace {
 
 // How far ahead of the loop memory is asked for. Measured: it must cover a miss to DRAM.
-constexpr std::size_t kBatchAheadBytes = 4096;
-constexpr std::size_t kBatchAheadRows = 32;
+constexpr std::size_t kBatchAheadBytes = 8192;
+constexpr std::size_t kBatchAheadRows = 64;
 constexpr std::size_t kRunAheadBytes = 4096;
 
 // Of a wider row only the start is prefetched; the hardware follows from there.
@@ -92,7 +92,7 @@ struct Writing {
                        std::byte* values) {
     Span span(bytes / sizeof(typename Span::Lane));
     writer.lock(stripe);
-    if constexpr (Span::kMaxBytes == sizeof(typename Span::Lane)) {
+    if constexpr (Span::kFixedBytes == sizeof(typename Span::Lane)) {
       apply<kVerb>(span, data + offset, values, data + offset);  // one store cannot be half done
     } else {
       apply<kVerb>(span, data + offset, values, writer.redo());
@@ -112,13 +112,13 @@ void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch
   constexpr bool kWrite = kVerb != Verb::kGet;
   // Copies, because every store to a row could alias the originals.
   const auto [ids, positions, values] = batch;
-  const std::size_t row_bytes = layout.row_bytes;
-  const unsigned shift = layout.block_shift;
+  const std::size_t row_bytes = Span::kFixedBytes != 0 ? Span::kFixedBytes : layout.row_bytes;
+  const unsigned shift = Span::kFixedBytes >= kMatrixBlockBytes ? 0 : layout.block_shift;
   const std::uint64_t mask = stripes.mask;
   const Stripe* const words = stripes.words;
   const std::byte* const data = stripes.data;
 
-  const std::size_t fetched = std::min({row_bytes, Span::kMaxBytes, kPrefetchedRowBytes});
+  const std::size_t fetched = std::min(row_bytes, kPrefetchedRowBytes);
   const bool straddles = row_bytes % kCacheLine != 0 && (row_bytes & (row_bytes - 1)) != 0;
   const auto fetch = [&](std::uint64_t id) __attribute__((always_inline)) {
     const std::byte* row = data + id * row_bytes;
