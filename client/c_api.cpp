@@ -148,6 +148,11 @@ mvd_status mvd_join(mvd_session* session, const mvd_join_options* options, mvd_g
 
 void mvd_group_close(mvd_group* group) { delete group; }
 
+void mvd_group_abandon(mvd_group* group) {
+  if (group != nullptr) group->mark_failed();
+  delete group;
+}
+
 int32_t mvd_group_rank(const mvd_group* group) {
   return group != nullptr ? group->member().rank() : -1;
 }

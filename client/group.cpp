@@ -10,7 +10,7 @@ Group::Group(std::shared_ptr<Session> session, int rank, int ranks)
 }
 
 Group::~Group() {
-  if (joined_in_this_process()) member_.leave();
+  if (joined_in_this_process()) member_.leave(parting_);
 }
 
 core::Member Group::claim_seat(int rank, int ranks) {

@@ -16,6 +16,8 @@ class Group {
   ~Group();
 
   void barrier(double seconds);
+  // When this is destroyed, the others will learn that the rank failed.
+  void mark_failed() { parting_ = core::SeatState::kFailed; }
   [[nodiscard]] const core::Member& member() const { return member_; }
 
  private:
@@ -26,6 +28,7 @@ class Group {
   const core::ClientId client_;
   std::mutex one_barrier_at_a_time_;
   core::Member member_;
+  core::SeatState parting_ = core::SeatState::kLeft;
 };
 
 }  // namespace mvd::client

@@ -3,15 +3,20 @@
 #include <mvd/mvd.h>
 #include <mvd/error.hpp>
 
+#include <exception>
 #include <memory>
 
 namespace mvd {
 
-/// One rank's place among the ranks of a job. The rank leaves when the last copy is destroyed.
+/// One rank's place among the ranks of a job. The rank leaves when the last copy is destroyed; if
+/// an exception destroys it, the other ranks' barriers fail instead of opening without it.
 class Group {
  public:
   /// Takes ownership of a C handle.
-  explicit Group(mvd_group* handle) : handle_(handle, mvd_group_close) {}
+  explicit Group(mvd_group* handle)
+      : handle_(handle, [in_flight = std::uncaught_exceptions()](mvd_group* group) {
+          (std::uncaught_exceptions() > in_flight ? mvd_group_abandon : mvd_group_close)(group);
+        }) {}
 
   [[nodiscard]] int rank() const { return mvd_group_rank(handle()); }
   [[nodiscard]] int size() const { return mvd_group_size(handle()); }

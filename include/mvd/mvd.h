@@ -88,6 +88,9 @@ MVD_API mvd_status mvd_join(mvd_session* session, const mvd_join_options* option
 /* Leaves the group: the others stop waiting for this rank. Ending without it counts as dying. */
 MVD_API void mvd_group_close(mvd_group* group);
 
+/* Closes the handle of a rank that could not do its work: the others get MVD_PEER_DIED. */
+MVD_API void mvd_group_abandon(mvd_group* group);
+
 MVD_API int32_t mvd_group_rank(const mvd_group* group);
 MVD_API int32_t mvd_group_size(const mvd_group* group);
 

@@ -51,13 +51,14 @@ std::string Member::name_ranks(const Which& which) const {
 
 void Member::report_death(std::size_t rank) const {
   const Seat& seat = roster_.seats()[rank];
-  fail(MVD_PEER_DIED, "rank {} (process {}) of {} {}", rank, pid_of(seat.client), where_,
-       seat.state == SeatState::kDied ? "died, or ended without leaving the group"
-                                      : "gave up waiting for the others to join");
+  const char* fate = "died, or ended without leaving the group";
+  if (seat.state == SeatState::kGaveUp) fate = "gave up waiting for the others to join";
+  if (seat.state == SeatState::kFailed) fate = "failed, and abandoned the group";
+  fail(MVD_PEER_DIED, "rank {} (process {}) of {} {}", rank, pid_of(seat.client), where_, fate);
 }
 
-void Member::set_state(SeatState state) {
-  seat_.state = state;
+void Member::leave(SeatState parting) {
+  seat_.state = parting;
   roster_.announce();
 }
 
@@ -80,7 +81,7 @@ void Member::await_group(const WaitLimit& limit) {
          limit.seconds, ranks(), where_, in_state(SeatState::kEmpty, "did not join"),
          in_state(SeatState::kGaveUp, "gave up earlier"));
   } catch (const Error&) {
-    set_state(SeatState::kGaveUp);
+    leave(SeatState::kGaveUp);
     throw;
   }
 }
@@ -95,7 +96,7 @@ bool Member::barrier_is_open() const {
     const SeatState state = seats[rank].state;
     const std::uint64_t step = seats[rank].step;
     if (step > step_) return true;
-    if (state == SeatState::kDied || state == SeatState::kGaveUp) dead = std::min(dead, rank);
+    if (is_loss(state)) dead = std::min(dead, rank);
     if (state == SeatState::kTaken && step < step_) all_here = false;
   }
   if (dead < seats.size()) report_death(dead);
@@ -116,7 +117,5 @@ void Member::barrier(const WaitLimit& limit) {
   seat_.step = ++step_;
   if (last) roster_.announce();
 }
-
-void Member::leave() { set_state(SeatState::kLeft); }
 
 }  // namespace mvd::core

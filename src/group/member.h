@@ -18,7 +18,7 @@ class Member {
   void await_group(const WaitLimit& limit);
 
   void barrier(const WaitLimit& limit);
-  void leave();
+  void leave(SeatState parting);
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int ranks() const { return static_cast<int>(roster_.seats().size()); }
@@ -30,7 +30,6 @@ class Member {
   [[nodiscard]] std::string name_ranks(const Which& which) const;
   [[noreturn]] void report_death(std::size_t rank) const;
   [[nodiscard]] bool barrier_is_open() const;
-  void set_state(SeatState state);
 
   Roster roster_;
   int rank_;

@@ -15,8 +15,11 @@ enum class SeatState : std::uint32_t {
   kTaken,   // set by the daemon
   kLeft,    // set by the rank
   kGaveUp,  // set by the rank, when its join failed
+  kFailed,  // set by the rank, when it abandons its work
   kDied,    // set by the daemon
 };
+
+constexpr bool is_loss(SeatState state) { return state >= SeatState::kGaveUp; }
 
 struct alignas(64) Seat {
   std::atomic<SeatState> state;
