@@ -2,11 +2,13 @@
 
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <cstdio>
 #include <functional>
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/text.h"
 #include "commands/commands.h"
 
 namespace mvd::daemon {
@@ -22,6 +24,12 @@ int exit_code_for(mvd_status status) {
     case MVD_CONFLICT: return kAddressInUse;
     default: return kFailed;
   }
+}
+
+std::string in_bytes(const std::string& size) {
+  const std::optional<std::uint64_t> bytes = core::parse_size(size);
+  if (!bytes) throw CLI::ValidationError("'" + size + "' is not a size such as 512M or 1.5G");
+  return std::to_string(*bytes);
 }
 
 class CommandLine {
@@ -47,6 +55,9 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kBadUsage;
     }
+    // CLI11 takes a word such as [1,2] apart, so the program's words come straight from argv.
+    const auto words = std::ranges::count(app_.get_subcommand("run")->parse_order(), program_);
+    run_.command.assign(argv + argc - words, argv + argc);
     if (chosen_) return chosen_();
     fmt::print(stderr, "{}", app_.help());
     return kBadUsage;
@@ -68,15 +79,9 @@ class CommandLine {
 
   void add_serve() {
     CLI::App& command = add("serve", "Run the daemon in the foreground", serve, serve_);
-    const CLI::Validator above_zero(
-        [](const std::string& size) {
-          return size.starts_with('-') || size == "0" ? "the size must be above zero" : "";
-        },
-        "");
     command.add_option("--memory", serve_.memory, "Most memory for tables, such as 512M or 8G")
         ->envname("MVD_MEMORY")
-        ->transform(above_zero)
-        ->transform(CLI::AsSizeValue(false).description(""))
+        ->transform(in_bytes)
         ->type_name("SIZE");
     command.add_option("--backing", serve_.backing, "Use memfd where /dev/shm is small")
         ->envname("MVD_BACKING")
@@ -98,8 +103,9 @@ class CommandLine {
                     "Seconds between SIGTERM and SIGKILL for the others when a rank fails")
         ->check(CLI::Range(0, 86400))
         ->capture_default_str();
-    command.add_option("PROGRAM", run_.command, "The program and its arguments, after --")
-        ->required();
+    program_ =
+        command.add_option("PROGRAM", run_.command, "The program and its arguments, after --")
+            ->required();
     command.positionals_at_end();
   }
 
@@ -119,6 +125,7 @@ class CommandLine {
   ServeOptions serve_;
   RunOptions run_;
   QueryOptions query_;
+  const CLI::Option* program_ = nullptr;
   std::function<int()> chosen_;
 };
 

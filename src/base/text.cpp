@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <boost/locale/utf.hpp>
 
 #include <array>
@@ -69,6 +71,22 @@ double default_timeout() {
          text);
   }
   return *value;
+}
+
+std::optional<std::uint64_t> parse_size(const std::string& text) {
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const double amount = parse<double>(text.substr(0, digits)).value_or(0);
+  const std::string unit =
+      boost::algorithm::to_lower_copy(boost::algorithm::trim_copy(text.substr(digits)));
+  double scale = 1;
+  for (const std::string prefix : {"", "k", "m", "g", "t", "p"}) {
+    const bool named = unit == prefix || unit == prefix + "b" || unit == prefix + "ib";
+    if (named && amount * scale >= 1 && amount * scale < 0x1p63) {
+      return static_cast<std::uint64_t>(amount * scale);
+    }
+    scale *= 1024;
+  }
+  return std::nullopt;
 }
 
 std::string rounded_size(std::uint64_t bytes) {

@@ -21,6 +21,9 @@ std::optional<int> environment_integer(const char* variable, int least, int most
 // MVD_TIMEOUT, or kDefaultTimeout.
 double default_timeout();
 
+// "4096", "512M" or "1.5 GiB", in powers of 1,024. Nothing unless it is from a byte to 8 EiB.
+std::optional<std::uint64_t> parse_size(const std::string& text);
+
 // "1.5 MiB", and "1.5 MiB (1572864 bytes)".
 std::string rounded_size(std::uint64_t bytes);
 std::string exact_size(std::uint64_t bytes);
