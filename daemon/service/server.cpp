@@ -59,6 +59,7 @@ void Server::handle(core::Channel& channel) {
       return;
     }
     channel.send(service_.answer(request.body, channel), core::Wait(limit));
+    shutdown(channel.fd(), SHUT_WR);  // our copies of the reply's descriptors are closed
     if (request.body.at("op") == "hello") had_client_ = true;
   } catch (const core::Json::exception& error) {
     send_error(channel, MVD_INVALID, std::string("the request is malformed: ") + error.what());

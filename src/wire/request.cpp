@@ -67,6 +67,8 @@ Enrolment enrol(const std::string& path, Json hello, const WaitLimit& limit) {
   channel.await_input(wait);
   const std::lock_guard no_forks(fork_gate);
   Message reply = receive_reply(channel, wait);
+  // Until the daemon has closed its copy of the descriptor, that would keep us alive after death.
+  channel.await_input(wait);
   const ClientId id = reply.body.at("client");
   return {channel.release(), id, LifeLock(std::move(reply.descriptors.at(0)), id),
           reply.body.at("instance"), std::move(reply.descriptors.at(1))};
