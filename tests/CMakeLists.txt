@@ -1,0 +1,48 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# The README's worker is built from the README, so that the two cannot drift apart.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+string(REGEX MATCH "```cpp\n([^`]*)```" ignored "${readme}")
+file(CONFIGURE OUTPUT readme_worker.cpp CONTENT "${CMAKE_MATCH_1}" @ONLY)
+add_executable(readme_worker ${CMAKE_CURRENT_BINARY_DIR}/readme_worker.cpp)
+target_link_libraries(readme_worker PRIVATE mvd::mvd)
+
+add_executable(c_worker client/c_worker.c)
+target_compile_options(c_worker PRIVATE -pedantic)
+target_link_libraries(c_worker PRIVATE mvd::mvd)
+
+add_executable(mvd_tests
+  base/resources_test.cpp
+  client/async_test.cpp
+  client/bad_input_test.cpp
+  client/compat/multiverso_test.cpp
+  client/connect_test.cpp
+  client/cost_test.cpp
+  client/table_test.cpp
+  client/threads_test.cpp
+  daemon/commands_test.cpp
+  daemon/memory_test.cpp
+  daemon/run_test.cpp
+  daemon/serve_test.cpp
+  group/group_test.cpp
+  group/launch_test.cpp
+  memory/kill_test.cpp
+  memory/liveness_test.cpp
+  support/locks.cpp
+  support/process.cpp
+  support/sandbox.cpp
+  table/shard_test.cpp)
+if(MVD_BUILD_EXAMPLES)
+  target_sources(mvd_tests PRIVATE client/examples/word2vec_test.cpp)
+  add_dependencies(mvd_tests mvd-word2vec)
+endif()
+target_include_directories(mvd_tests PRIVATE .)
+target_compile_definitions(mvd_tests PRIVATE
+  MVD_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" MVD_LIBRARY="$<TARGET_FILE:mvd>")
+# Tests wait for processes and do no arithmetic to speak of; optimising them would triple the build.
+target_compile_options(mvd_tests PRIVATE -O0)
+target_link_libraries(mvd_tests PRIVATE mvd::mvd mvd::multiverso mvd_core GTest::gmock_main)
+add_dependencies(mvd_tests c_worker readme_worker)
+gtest_discover_tests(mvd_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)

@@ -1,0 +1,57 @@
+#include "group/launch.h"
+
+#include <map>
+
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+using Variables = std::map<std::string, std::string>;
+using Launch = Sandbox;
+
+core::Launch launch_with(const Variables& variables) {
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  core::Launch launch = core::read_launch();
+  for (const auto& [name, value] : variables) unsetenv(name.c_str());
+  return launch;
+}
+
+TEST_F(Launch, EachLauncherGivesRankSizeAndAJobOfItsOwn) {
+  const std::vector<Words> launchers = {
+      {"MVD_RANK", "MVD_RANKS", "MVD_JOB"},
+      {"RANK", "WORLD_SIZE", "MASTER_PORT"},
+      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE"},
+      {"PMI_RANK", "PMI_SIZE", "SLURM_JOB_ID"},
+      {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"}};
+  for (const Words& names : launchers) {
+    const auto launch = [&](const char* rank, const char* job) {
+      return launch_with({{names[0], rank}, {names[1], "5"}, {names[2], job}});
+    };
+    EXPECT_EQ(launch("3", "71").rank, 3) << names[0];
+    EXPECT_EQ(launch("3", "71").ranks, 5) << names[0];
+    EXPECT_EQ(launch("3", "71").job, launch("4", "71").job) << names[0];
+    EXPECT_NE(launch("3", "71").job, launch("3", "72").job) << names[0];
+  }
+}
+
+TEST_F(Launch, TheInnermostLauncherWins) {
+  const Variables both = {
+      {"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}, {"RANK", "2"}, {"WORLD_SIZE", "4"}};
+  EXPECT_EQ(launch_with(both).rank, 2);
+}
+
+TEST_F(Launch, ABatchScriptIsOneRank) {
+  EXPECT_EQ(launch_with({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}).ranks, 1);
+}
+
+TEST_F(Launch, ABadVariableIsNamed) {
+  setenv("MVD_RANKS", "2", 1);
+  for (const char* rank : {"2", "-1", "one", "1x"}) {
+    setenv("MVD_RANK", rank, 1);
+    EXPECT_TRUE(fails([] { connect(); }, MVD_INVALID, {"MVD_RANK", rank, "0 to 1"}));
+  }
+}
+
+}  // namespace
+}  // namespace mvd::test

@@ -1,0 +1,116 @@
+#include "support/sandbox.h"
+
+#include <csignal>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "wire/address.h"
+
+namespace mvd::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+testing::AssertionResult has_parts(const std::string& text, const Words& parts) {
+  for (const std::string& part : parts) {
+    if (text.find(part) == std::string::npos) {
+      return testing::AssertionFailure() << "no \"" << part << "\" in: " << text;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+void forget_launchers() {
+  Words names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    for (const char* start : {"MVD_", "OMP", "PMI", "MPI_", "SLURM_", "MASTER_",
+                              "RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE="}) {
+      if (text.starts_with(start)) names.emplace_back(text.substr(0, text.find('=')));
+    }
+  }
+  for (const std::string& name : names) unsetenv(name.c_str());
+}
+
+}  // namespace
+
+Outcome run_mvd(Words arguments) {
+  arguments.insert(arguments.begin(), kMvd);
+  return Program(arguments).finish();
+}
+
+testing::AssertionResult fails(const std::function<void()>& call, mvd_status status,
+                               const Words& parts) {
+  try {
+    call();
+  } catch (const Error& error) {
+    if (error.status() == status) return has_parts(error.what(), parts);
+    return testing::AssertionFailure() << "status " << error.status() << ": " << error.what();
+  }
+  return testing::AssertionFailure() << "the call succeeded";
+}
+
+testing::AssertionResult ended(const Outcome& outcome, int status, const Words& parts) {
+  if (outcome.status == status) return has_parts(outcome.err, parts);
+  return testing::AssertionFailure()
+         << "status " << outcome.status << ": " << outcome.out << outcome.err;
+}
+
+Sandbox::Sandbox() {
+  std::string pattern = "/tmp/mvd-test-XXXXXX";  // TMPDIR may be too long for a socket's path
+  if (mkdtemp(pattern.data()) == nullptr) throw std::runtime_error("cannot create " + pattern);
+  folder_ = pattern;
+  forget_launchers();
+  setenv("MVD_RUNTIME_DIR", pattern.c_str(), 1);
+}
+
+Sandbox::~Sandbox() {
+  if (daemon_ && daemon().running()) {
+    daemon().signal(SIGCONT);
+    daemon().signal(SIGTERM);
+    EXPECT_TRUE(ended(daemon_->finish(), 0));
+  }
+  // One that was started on demand is no child of ours, but removes this file last.
+  EXPECT_TRUE(eventually([&] { return daemon_ || !fs::exists(socket() + ".lock"); }));
+  fs::remove_all(folder_);
+}
+
+void Sandbox::start_daemon(Words flags, const std::function<void()>& prepare) {
+  flags.insert(flags.begin(), {kMvd, "serve"});
+  daemon_.emplace(flags, prepare);
+  if (!eventually([&] { return core::try_connect(socket()) || !daemon().running(); }) ||
+      !daemon().running()) {
+    throw std::runtime_error("the daemon did not start: " + daemon_->err());
+  }
+}
+
+Json Sandbox::stat(const std::string& name) {
+  const Outcome outcome =
+      run_mvd(name.empty() ? Words{"stat", "--json"} : Words{"stat", "--json", name});
+  EXPECT_TRUE(ended(outcome, 0));
+  return Json::parse(outcome.out);
+}
+
+std::vector<fs::path> Sandbox::segments() {
+  std::vector<fs::path> found;
+  for (const auto& fd : fs::directory_iterator("/proc/" + std::to_string(daemon().pid()) + "/fd")) {
+    std::error_code closed_meanwhile;
+    const fs::path file = fs::read_symlink(fd, closed_meanwhile);
+    if (file.parent_path() == "/dev/shm") found.push_back(file);
+  }
+  return found;
+}
+
+std::string Sandbox::write_file(const std::string& name, const std::string& text) {
+  std::ofstream(path(name)) << text;
+  return path(name);
+}
+
+std::string Sandbox::read_file(const std::string& name) const {
+  std::ostringstream text;
+  text << std::ifstream(path(name)).rdbuf();
+  return text.str();
+}
+
+}  // namespace mvd::test

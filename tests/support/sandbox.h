@@ -1,0 +1,74 @@
+// Fixtures that give each test a folder, an environment and a daemon of its own.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <mvd/mvd.hpp>
+#include <nlohmann/json.hpp>
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+
+#include "support/process.h"
+
+namespace mvd::test {
+
+using namespace std::chrono_literals;
+using Floats = std::vector<float>;
+using Json = nlohmann::json;
+using testing::AllOf;
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+inline constexpr const char* kMvd = MVD_BIN "/mvd";
+
+// Runs the mvd program to its end.
+Outcome run_mvd(Words arguments);
+
+// Whether `call` throws that status, with each of `parts` in the message.
+testing::AssertionResult fails(const std::function<void()>& call, mvd_status status,
+                               const Words& parts = {});
+
+// Whether the program ended with that status, with each of `parts` on standard error.
+testing::AssertionResult ended(const Outcome& outcome, int status, const Words& parts = {});
+
+template <class T = float>
+std::vector<T> all_of(const Table& table) {
+  std::vector<T> values(table.rows() * table.cols());
+  table.get(values);
+  return values;
+}
+
+// The default address is inside the folder, so no test can reach the user's own daemon.
+class Sandbox : public testing::Test {
+ protected:
+  Sandbox();
+  ~Sandbox() override;
+
+  void start_daemon(Words flags = {}, const std::function<void()>& prepare = nullptr);
+  [[nodiscard]] Child& daemon() { return daemon_->child(); }
+
+  // What `mvd stat [NAME] --json` prints.
+  static Json stat(const std::string& name = "");
+
+  // The files in /dev/shm that the daemon has open.
+  [[nodiscard]] std::vector<std::filesystem::path> segments();
+
+  [[nodiscard]] std::string path(const std::string& name) const { return folder_ / name; }
+  [[nodiscard]] std::string socket() const { return path("socket"); }
+  std::string write_file(const std::string& name, const std::string& text);
+  [[nodiscard]] std::string read_file(const std::string& name) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::optional<Program> daemon_;
+};
+
+class WithDaemon : public Sandbox {
+ protected:
+  Session session = (start_daemon(), connect());
+};
+
+}  // namespace mvd::test
