@@ -69,7 +69,8 @@ class CommandLine {
                 Options& options) {
     CLI::App& added = *app_.add_subcommand(name, purpose);
     added.footer("");
-    added.callback([this, command, &options] { chosen_ = std::bind(command, std::cref(options)); });
+    added.callback(
+        [this, command, &options] { chosen_ = [command, &options] { return command(options); }; });
     added
         .add_option("--socket", options.socket,
                     "The daemon's socket (default: MVD_ADDRESS, else /tmp/mvd-UID/socket)")

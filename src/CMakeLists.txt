@@ -28,6 +28,8 @@ add_library(mvd_core STATIC
   wire/autostart.cpp
   wire/channel.cpp
   wire/request.cpp)
+# Highway includes this file again for each target.
+set_source_files_properties(table/row_loops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(mvd_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(mvd_core SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(mvd_core PUBLIC

@@ -28,7 +28,7 @@ TablePtr Catalog::find_or_create(const std::string& name, const core::Spec& spec
   core::Shard::format(memory.mapping, spec, core::usable_cpus(core::affinity_cpus()));
   table = std::make_shared<StoredTable>(name, spec, std::move(memory));
   spdlog::info("created table '{}': {}", name, core::describe(spec));
-  return TablePtr(table);  // a copy, since `publish` still needs it
+  return {table};  // a copy, since `publish` still needs it
 }
 
 TablePtr Catalog::find(const std::string& name) const {

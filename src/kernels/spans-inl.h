@@ -21,6 +21,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/prefetch.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace mvd::core::HWY_NAMESPACE {
 
@@ -69,8 +71,10 @@ class ShortSpan {
   hn::Vec<Tag> held_[kVectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops the target
 };
 
-// Any number of elements.
-template <class T>
+// Any number of elements. With kAhead, the spans are the start of longer ones, and memory is asked
+// for that many bytes further on: the input's while summing or copying, the output's while
+// repeating. Spread out like this, the requests keep the bus busy through both.
+template <class T, std::size_t kAhead = 0>
 class LongSpan {
  public:
   using Lane = T;
@@ -78,29 +82,49 @@ class LongSpan {
 
   HWY_INLINE explicit LongSpan(std::size_t length) : length_(length) {}
 
-  HWY_INLINE void copy(const T* from, T* to) const { apply<false>(from, from, to); }
-  HWY_INLINE void sum(const T* a, const T* b, T* to) const { apply<true>(a, b, to); }
-  HWY_INLINE void repeat(const T* last, T* to) const { copy(last, to); }
+  HWY_INLINE void copy(const T* from, T* to) const { apply<kCopy>(from, from, to); }
+  HWY_INLINE void sum(const T* a, const T* b, T* to) const { apply<kSum>(a, b, to); }
+  HWY_INLINE void repeat(const T* last, T* to) const { apply<kRepeat>(last, last, to); }
 
  private:
-  template <bool kAdd, class Tag>
+  enum Operation { kCopy, kSum, kRepeat };
+
+  template <Operation kOperation, class Tag>
   HWY_INLINE static hn::Vec<Tag> value(Tag tag, const T* a, const T* b, std::size_t at) {
-    if constexpr (kAdd) return hn::Add(hn::LoadU(tag, a + at), hn::LoadU(tag, b + at));
+    if constexpr (kOperation == kSum) {
+      return hn::Add(hn::LoadU(tag, a + at), hn::LoadU(tag, b + at));
+    }
     return hn::LoadU(tag, a + at);
   }
 
-  template <bool kAdd, std::size_t kLanes = kFullLanes<T>>
+  template <Operation kOperation, std::size_t kLanes = kFullLanes<T>>
   HWY_INLINE void apply(const T* a, const T* b, T* to) const {
     if (length_ < kLanes) {
-      if constexpr (kLanes > 1) apply<kAdd, kLanes / 2>(a, b, to);
+      if constexpr (kLanes > 1) apply<kOperation, kLanes / 2>(a, b, to);
       return;
     }
     const hn::CappedTag<T, kLanes> tag;
     const std::size_t last = length_ - kLanes;
     // Loaded first: in place, the loop changes the elements that it overlaps.
-    const auto tail = value<kAdd>(tag, a, b, last);
-    for (std::size_t at = 0; at < last; at += kLanes) {
-      hn::StoreU(value<kAdd>(tag, a, b, at), tag, to + at);
+    const auto tail = value<kOperation>(tag, a, b, last);
+    std::size_t at = 0;
+    if constexpr (kLanes == kFullLanes<T>) {
+      constexpr std::size_t kStepBytes = 2 * kCacheLine;
+      constexpr std::size_t kStep = kStepBytes / sizeof(T);
+      for (; at + kStep <= length_; at += kStep) {
+        if constexpr (kAhead > 0) {
+          const T* start = (kOperation == kRepeat ? to : b) + at;
+          prefetch<kOperation == kRepeat>(reinterpret_cast<const std::byte*>(start) + kAhead,
+                                          kStepBytes);
+        }
+        HWY_UNROLL(8)
+        for (std::size_t i = 0; i < kStep; i += kLanes) {
+          hn::StoreU(value<kOperation>(tag, a, b, at + i), tag, to + at + i);
+        }
+      }
+    }
+    for (; at < last; at += kLanes) {
+      hn::StoreU(value<kOperation>(tag, a, b, at), tag, to + at);
       if constexpr (kLanes < kFullLanes<T>) break;  // it is shorter than two of these vectors
     }
     hn::StoreU(tail, tag, to + last);

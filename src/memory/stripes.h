@@ -78,7 +78,8 @@ struct Stripes {
   }
 
   // Returns the word once nobody holds it, repairing after a holder that died.
-  [[nodiscard]] std::uint64_t await_unlocked(const Stripe& stripe, const Caller& caller) const;
+  [[nodiscard, gnu::cold]] std::uint64_t await_unlocked(const Stripe& stripe,
+                                                        const Caller& caller) const;
 
   // Copies a record whose first reading met a writer.
   void read_contended(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes, std::byte* out,
@@ -143,9 +144,7 @@ class Writer {
 
  private:
   [[gnu::always_inline]] bool try_lock(std::uint64_t unlocked) {
-    return __builtin_expect(
-        held_->compare_exchange_strong(unlocked, unlocked | holder_, std::memory_order_acq_rel),
-        true);
+    return held_->compare_exchange_strong(unlocked, unlocked | holder_, std::memory_order_acq_rel);
   }
 
   [[gnu::always_inline]] void set_mark(std::uint64_t mark) {

@@ -19,7 +19,9 @@ namespace {
 // How far ahead of the loop memory is asked for. Measured: it must cover a miss to DRAM.
 constexpr std::size_t kBatchAheadBytes = 8192;
 constexpr std::size_t kBatchAheadRows = 64;
-constexpr std::size_t kRunAheadBytes = 4096;
+
+// Measured: further ahead, the requests compete with the hardware's own and cost a tenth.
+constexpr std::size_t kRunAheadBytes = 1024;
 
 // Of a wider row only the start is prefetched; the hardware follows from there.
 constexpr std::size_t kPrefetchedRowBytes = 2048;
@@ -151,15 +153,14 @@ void write_run(const Layout& layout, const Stripes& stripes, const Run& run, con
   std::size_t room = layout.block_bytes - run.skipped;
   for (std::uint64_t done = 0; done < run.bytes; ++block, room = layout.block_bytes) {
     const std::size_t bytes = std::min(room, run.bytes - done);
-    // The copy out of the redo buffer would leave the memory bus idle.
-    const std::uint64_t next = done + std::max(kRunAheadBytes, bytes);
-    if (next + bytes <= run.bytes) {
-      prefetch<true>(stripes.data + run.offset + next, std::min(bytes, kRunAheadBytes));
-      prefetch<false>(run.values + next, std::min(bytes, kRunAheadBytes));
-    }
+    const std::uint64_t stripe = stripe_of(block, stripes.mask);
     prefetch<true>(stripes.words + stripe_of(block + 4, stripes.mask));
-    mover.template move<LongSpan<T>>(stripe_of(block, stripes.mask), run.offset + done, bytes,
-                                     run.values + done);
+    if (done + bytes + kRunAheadBytes <= run.bytes) {
+      mover.template move<LongSpan<T, kRunAheadBytes>>(stripe, run.offset + done, bytes,
+                                                       run.values + done);
+    } else {
+      mover.template move<LongSpan<T>>(stripe, run.offset + done, bytes, run.values + done);
+    }
     done += bytes;
   }
 }
