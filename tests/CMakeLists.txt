@@ -5,7 +5,8 @@ include(GoogleTest)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
 file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
 string(REGEX MATCH "```cpp\n([^`]*)```" ignored "${readme}")
-file(CONFIGURE OUTPUT readme_worker.cpp CONTENT "${CMAKE_MATCH_1}" @ONLY)
+file(CONFIGURE OUTPUT readme_worker.cpp @ONLY CONTENT
+  "// NOLINTBEGIN(bugprone-exception-escape)\n${CMAKE_MATCH_1}// NOLINTEND(bugprone-exception-escape)\n")
 add_executable(readme_worker ${CMAKE_CURRENT_BINARY_DIR}/readme_worker.cpp)
 target_link_libraries(readme_worker PRIVATE mvd::mvd)
 

@@ -40,7 +40,9 @@ def train_mvd(text: Path, workers: int, out: Path) -> tuple[float, KeyedVectors]
     """Time the whole command: reading, cutting into words, training and writing."""
     launcher = [str(BUILD / "bin/mvd"), "run", "-n", str(workers), "--"]
     worker = [str(BUILD / "bin/mvd-word2vec"), "--text", str(text), "--out", str(out)]
-    seconds = timed(lambda: subprocess.run(launcher + worker, check=True, stdout=subprocess.DEVNULL))
+    seconds = timed(
+        lambda: subprocess.run(launcher + worker, check=True, stdout=subprocess.DEVNULL)
+    )
     return seconds, KeyedVectors.load_word2vec_format(str(out))
 
 

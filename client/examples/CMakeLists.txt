@@ -14,6 +14,7 @@ add_executable(mvd-word2vec
   word2vec/skip_gram.cpp
   word2vec/vector_file.cpp
   word2vec/words.cpp)
+set_source_files_properties(word2vec/gradient.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(mvd-word2vec PRIVATE .)
 target_link_libraries(mvd-word2vec PRIVATE
   mvd::mvd Boost::headers CLI11::CLI11 fmt::fmt hwy::hwy PkgConfig::utf8proc ZLIB::ZLIB)

@@ -92,14 +92,14 @@ TEST_F(Connect, TheLibraryExportsItsCInterfaceAlone) {
 }
 
 TEST_F(Connect, AWorkerInCRuns) {
-  const Outcome outcome = run_mvd({"run", "-n", "3", "--", MVD_BIN "/c_worker"});
+  const Outcome outcome = run_mvd({"run", "-n", "3", "--", built("c_worker")});
   EXPECT_TRUE(ended(outcome, 0));
   EXPECT_EQ(outcome.out, "6 0 12\n");
   EXPECT_EQ(outcome.err, "");
 }
 
 TEST_F(Connect, TheReadmesWorkerRuns) {
-  const Outcome outcome = run_mvd({"run", "-n", "4", "--", MVD_BIN "/readme_worker"});
+  const Outcome outcome = run_mvd({"run", "-n", "4", "--", built("readme_worker")});
   EXPECT_TRUE(ended(outcome, 0));
   EXPECT_EQ(outcome.out, "4\n");
 }

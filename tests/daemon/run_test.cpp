@@ -14,7 +14,7 @@ class Launcher : public Sandbox {
   // The script gets the folder as $0.
   [[nodiscard]] Words job(const char* ranks, const std::string& script,
                           const char* grace = "5") const {
-    return {kMvd, "run", "-n", ranks, "--grace", grace, "--", "sh", "-c", script, path("")};
+    return {built("mvd"), "run", "-n", ranks, "--grace", grace, "--", "sh", "-c", script, path("")};
   }
 
   // Waits for as many lines of output, each a process id.
@@ -57,7 +57,7 @@ TEST_F(Launcher, RankZeroAloneReadsTheInput) {
 
 TEST_F(Launcher, ARunningDaemonIsUsedAndKept) {
   start_daemon();
-  EXPECT_TRUE(ended(run_mvd({"run", "-n", "2", "--", MVD_BIN "/c_worker"}), 0));
+  EXPECT_TRUE(ended(run_mvd({"run", "-n", "2", "--", built("c_worker")}), 0));
   EXPECT_EQ(stat("from-c")["sum"], 9);
 }
 

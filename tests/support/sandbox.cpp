@@ -36,7 +36,7 @@ void forget_launchers() {
 }  // namespace
 
 Outcome run_mvd(Words arguments) {
-  arguments.insert(arguments.begin(), kMvd);
+  arguments.insert(arguments.begin(), built("mvd"));
   return Program(arguments).finish();
 }
 
@@ -77,7 +77,7 @@ Sandbox::~Sandbox() {
 }
 
 void Sandbox::start_daemon(Words flags, const std::function<void()>& prepare) {
-  flags.insert(flags.begin(), {kMvd, "serve"});
+  flags.insert(flags.begin(), {built("mvd"), "serve"});
   daemon_.emplace(flags, prepare);
   if (!eventually([&] { return core::try_connect(socket()) || !daemon().running(); }) ||
       !daemon().running()) {

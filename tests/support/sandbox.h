@@ -22,7 +22,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-inline constexpr const char* kMvd = MVD_BIN "/mvd";
+inline std::string built(const std::string& program) { return MVD_BIN "/" + program; }
 
 // Runs the mvd program to its end.
 Outcome run_mvd(Words arguments);

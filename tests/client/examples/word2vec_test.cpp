@@ -14,7 +14,7 @@ using Vectors = std::map<std::string, Floats>;
 class Word2Vec : public Sandbox {
  protected:
   Outcome train(const std::string& text_path, const Words& flags = {}, const char* workers = "1") {
-    Words command = {"run", "-n", workers, "--", MVD_BIN "/mvd-word2vec", "--text", text_path};
+    Words command = {"run", "-n", workers, "--", built("mvd-word2vec"), "--text", text_path};
     command.insert(command.end(), flags.begin(), flags.end());
     if (std::ranges::count(flags, "--out") == 0)
       command.insert(command.end(), {"--out", path("out.vec")});
