@@ -1,6 +1,8 @@
 #include "table/row_loops.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 
 #include "kernels/prefetch.h"
 
@@ -16,8 +18,9 @@ HWY_BEFORE_NAMESPACE();
 namespace mvd::core::HWY_NAMESPACE {
 namespace {
 
-// How far ahead of the loop memory is asked for. Measured: it must cover a miss to DRAM.
-constexpr std::size_t kBatchAheadBytes = 8192;
+// How far ahead of the loop memory is asked for. It must cover a miss to DRAM, but a core drops the
+// requests that it has no room for. Measured on Zen 5 (AVX-512) and on Zen 3.
+constexpr std::size_t kBatchAheadBytes = kFullLanes<float> >= 16 ? 8192 : 2560;
 constexpr std::size_t kBatchAheadRows = 64;
 
 // Measured: further ahead, the requests compete with the hardware's own and cost a tenth.
@@ -108,6 +111,12 @@ struct Writing {
   std::byte* const data;
 };
 
+HWY_INLINE std::uint32_t low_half(const std::byte* id) {
+  std::uint32_t half = 0;
+  std::memcpy(&half, id, sizeof half);
+  return half;
+}
+
 template <Verb kVerb, class Span, class Mover>
 void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch,
                 const Caller& caller) {
@@ -135,11 +144,27 @@ void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch
     fetch(ids[ahead]);
   }
   Mover mover(stripes, caller);
-  for (std::size_t i = 0; i < ids.count; ++i) {
-    if (i + ahead < ids.count) fetch(ids[i + ahead]);
-    const std::uint64_t id = ids[i];
-    std::byte* row_values = values + (positions != nullptr ? positions[i] : i) * row_bytes;
+  const auto move = [&](std::uint64_t id, std::byte * row_values) __attribute__((always_inline)) {
     mover.template move<Span>(stripe_of(id >> shift, mask), id * row_bytes, row_bytes, row_values);
+  };
+
+  // The usual case has a loop without branches, which is a sixth faster: the fewer instructions a
+  // row takes, the more rows' page walks overlap. It reads only the low half of a wide id.
+  static_assert(std::endian::native == std::endian::little);
+  std::size_t i = 0;
+  if (ahead < ids.count && positions == nullptr && layout.data_bytes <= row_bytes << 32) {
+    const std::size_t step = ids.wide ? 8 : 4;
+    const auto* next = static_cast<const std::byte*>(ids.data);
+    i = ids.count - ahead;
+    for (std::byte *at = values, *end = values + i * row_bytes; at != end; at += row_bytes) {
+      fetch(low_half(next + ahead * step));
+      move(low_half(next), at);
+      next += step;
+    }
+  }
+  for (; i < ids.count; ++i) {
+    if (i + ahead < ids.count) fetch(ids[i + ahead]);
+    move(ids[i], values + (positions != nullptr ? positions[i] : i) * row_bytes);
   }
 }
 

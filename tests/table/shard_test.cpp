@@ -199,7 +199,8 @@ TEST(Shard, ReachesElementsPastTwoToThe32) {
     const Shard shard =
         new_shard(spec_of(cols == 1 ? MVD_ARRAY : MVD_MATRIX, far + 1, cols, MVD_F32));
     std::vector<float> values(cols, 2);
-    call(shard, Verb::kAdd, mvd_ids64(&far, 1), std::span(values));
+    std::vector<float> small(cols * 256, 1.0F / 128);
+    call(shard, Verb::kAdd, mvd_ids64(std::vector(256, far).data(), 256), std::span(small));
     call(shard, Verb::kAdd, mvd_range(far, 1), std::span(values));
     EXPECT_EQ(reinterpret_cast<const float*>(shard.stripes().data)[far * cols], 4);
     call(shard, Verb::kGet, mvd_ids64(&far, 1), std::span(values));
