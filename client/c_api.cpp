@@ -70,20 +70,36 @@ mvd_status create(Handle** out, const Make& make) {
   });
 }
 
+// How many bytes of the caller's struct we know too. An older header's is shorter than ours.
+template <class Struct>
+std::size_t common_bytes(const Struct& given, const char* what) {
+  constexpr std::size_t kLargest = 4096;
+  if (given.size <= sizeof(void*) || given.size > kLargest) {
+    fail(MVD_INVALID, "the size field of {} is {}; set it to sizeof({})", what, given.size, what);
+  }
+  return std::min<std::size_t>(given.size, sizeof(Struct));
+}
+
 // A struct from a newer header is fine as long as it asks for nothing that we do not know.
 template <class Struct>
 Struct read_struct(const Struct* given, const char* what) {
-  if (given == nullptr) return {};
-  constexpr std::size_t kLargest = 4096;
-  if (given->size < sizeof(Struct) || given->size > kLargest) {
-    fail(MVD_INVALID, "the size field of {} is {}; set it to sizeof({})", what, given->size, what);
-  }
+  Struct known{};
+  if (given == nullptr) return known;
+  const std::size_t common = common_bytes(*given, what);
   const auto* bytes = reinterpret_cast<const char*>(given);
-  if (std::any_of(bytes + sizeof(Struct), bytes + given->size,
-                  [](char byte) { return byte != 0; })) {
+  if (std::any_of(bytes + common, bytes + given->size, [](char byte) { return byte != 0; })) {
     fail(MVD_INVALID, "{} has a field set that libmvd {} does not know", what, MVD_VERSION);
   }
-  return *given;
+  std::memcpy(&known, given, common);
+  return known;
+}
+
+template <class Struct>
+void write_struct(Struct value, Struct* out, const char* what) {
+  const std::size_t common = common_bytes(required(out, what), what);
+  value.size = out->size;
+  std::memset(out, 0, value.size);
+  std::memcpy(out, &value, common);
 }
 
 std::string table_name(const char* name) {
@@ -101,7 +117,7 @@ bool is_writable(mvd_access access) {
 
 double checked_timeout(double seconds) {
   if (std::isnan(seconds)) fail(MVD_INVALID, "the timeout is not a number");
-  return seconds;
+  return std::max(seconds, 0.0);
 }
 
 std::byte* bytes(const void* values) { return static_cast<std::byte*>(const_cast<void*>(values)); }
@@ -161,6 +177,10 @@ int32_t mvd_group_size(const mvd_group* group) {
   return group != nullptr ? group->member().ranks() : 0;
 }
 
+uint64_t mvd_group_id(const mvd_group* group) {
+  return group != nullptr ? group->member().group() : 0;
+}
+
 mvd_status mvd_barrier(mvd_group* group, double timeout) {
   return guarded([&] { required(group, "group").barrier(checked_timeout(timeout)); });
 }
@@ -188,8 +208,9 @@ mvd_status mvd_remove(mvd_session* session, const char* name) {
 
 void mvd_table_close(mvd_table* table) { delete table; }
 
-const mvd_table_spec* mvd_table_describe(const mvd_table* table) {
-  return table != nullptr ? &table->table->spec() : nullptr;
+mvd_status mvd_table_describe(const mvd_table* table, mvd_table_spec* spec) {
+  return guarded(
+      [&] { write_struct(required(table, "table").table->spec(), spec, "mvd_table_spec"); });
 }
 
 mvd_status mvd_get(mvd_table* table, mvd_rows rows, mvd_type type, void* values, size_t count) {
@@ -224,9 +245,8 @@ mvd_status mvd_add_async(mvd_table* table, mvd_rows rows, mvd_type type, const v
 mvd_status mvd_request_wait(mvd_request* request, double timeout, int* finished) {
   return guarded([&] {
     int ignored = 0;
-    int& done = checked_timeout(timeout) < 0 && finished == nullptr
-                    ? ignored
-                    : required(finished, "place for `finished`");
+    if (checked_timeout(timeout) == MVD_FOREVER && finished == nullptr) finished = &ignored;
+    int& done = required(finished, "place for `finished`");
     done = 1;  // also when the call has failed
     done = required(request, "request").wait(timeout) ? 1 : 0;
   });

@@ -20,7 +20,7 @@ core::Member Group::claim_seat(int rank, int ranks) {
     rank = launch.rank;
     ranks = launch.ranks;
   }
-  // Not cancellable: a seat granted after we stopped listening would be held until we exit.
+  // Not cancellable: a seat granted after we stopped listening could complete the group.
   const core::Message lent =
       session_->ask({{"op", "join"}, {"client", client_}, {"rank", rank}, {"ranks", ranks}},
                     {.seconds = session_->limit().seconds});

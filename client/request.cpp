@@ -36,7 +36,7 @@ bool Request::wait(double seconds) const {
   }
   // Cancelling ends the call's own waits. This one goes on, since the call still has the buffer.
   constexpr double kAsGoodAsForever = 1e9;
-  if (seconds >= 0 && seconds < kAsGoodAsForever &&
+  if (seconds < kAsGoodAsForever &&
       outcome_.wait_for(std::chrono::duration<double>(seconds)) != std::future_status::ready) {
     return false;
   }

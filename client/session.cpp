@@ -20,7 +20,7 @@ std::string text_or_empty(const char* text) { return text != nullptr ? text : ""
 
 double timeout_from(const mvd_connect_options& options) {
   if (std::isnan(options.timeout)) fail(MVD_INVALID, "the timeout is not a number");
-  return options.timeout != 0 ? options.timeout : core::default_timeout();
+  return options.timeout != 0 ? std::max(options.timeout, 0.0) : core::default_timeout();
 }
 
 unsigned threads_from(const mvd_connect_options& options) {

@@ -18,7 +18,7 @@ std::shared_ptr<Table> Table::ensure(std::shared_ptr<Session> session, const std
   const core::Spec checked = core::checked_spec(name, spec);
   const auto bytes = static_cast<double>(core::Layout(checked).data_bytes);
   core::WaitLimit limit = session->limit();
-  if (limit.seconds >= 0) limit.seconds += std::floor(bytes / kSlowestBytesPerSecond);
+  limit.seconds += std::floor(bytes / kSlowestBytesPerSecond);
   const core::Message lent =
       session->ask({{"op", "ensure"}, {"name", name}, {"spec", checked}}, limit);
   return std::make_shared<Table>(std::move(session), name, lent, true);

@@ -27,10 +27,7 @@ class Table {
 
   // Carries out a checked call.
   void run(const core::Call& call) const {
-    // Reading must work in a forked child without a word to the daemon.
-    const core::ClientId id = call.verb != core::Verb::kGet ? session_->client()
-                              : writable_                   ? session_->client_if_enrolled()
-                                                            : core::kNobody;
+    const core::ClientId id = call.verb == core::Verb::kGet ? reader_id() : session_->client();
     shard_->run(call, {id, &session_->control(), session_->limit()},
                 shard_->is_large(call) ? session_->thread_budget() : 1);
   }
@@ -42,6 +39,10 @@ class Table {
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
 
  private:
+  // Reading must work in a forked child without a word to the daemon.
+  [[nodiscard]] core::ClientId reader_id() const {
+    return writable_ ? session_->client_if_enrolled() : core::kNobody;
+  }
   [[noreturn]] void report_read_only() const;
 
   const std::shared_ptr<Session> session_;

@@ -1,8 +1,10 @@
 #include <fmt/core.h>
+#include <sched.h>
 
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <functional>
 
@@ -130,10 +132,18 @@ class CommandLine {
   std::function<int()> chosen_;
 };
 
+// Under OMP_PROC_BIND, loading libgomp binds this thread to one CPU, and every rank would inherit
+// that. Functions in .preinit_array run before any library's.
+std::array<cpu_set_t, 8> given_cpus;
+void save_cpus() { sched_getaffinity(0, sizeof given_cpus, given_cpus.data()); }
+void restore_cpus() { sched_setaffinity(0, sizeof given_cpus, given_cpus.data()); }
+[[gnu::section(".preinit_array"), gnu::used]] void (*const kSaveCpus)() = save_cpus;
+
 }  // namespace
 }  // namespace mvd::daemon
 
 int main(int argc, char** argv) {
+  mvd::daemon::restore_cpus();
   try {
     const int exit_code = mvd::daemon::CommandLine().execute(argc, argv);
     mvd::core::checked(std::fflush(stdout), "write the output");

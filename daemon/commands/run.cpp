@@ -1,5 +1,8 @@
+#include <filesystem>
+
 #include "base/text.h"
 #include "commands/commands.h"
+#include "group/launch.h"
 #include "launcher/ranks.h"
 #include "wire/autostart.h"
 
@@ -24,7 +27,8 @@ int run(const RunOptions& options) {
 
   // Being a client ourselves keeps the daemon and the job's tables between the ranks' connections.
   std::optional enrolment = core::enrol_or_start(address, {{"job", job}, {"worker", false}},
-                                                 {.seconds = core::default_timeout()});
+                                                 {.seconds = core::default_timeout()},
+                                                 std::filesystem::read_symlink("/proc/self/exe"));
   const core::Control control(std::move(enrolment->control));
 
   Ranks ranks(options.grace_seconds);
@@ -32,6 +36,7 @@ int run(const RunOptions& options) {
     const bool started =
         ranks.start(options.command, {{"MVD_ADDRESS", address.path},
                                       {"MVD_JOB", job},
+                                      {core::kOuterLaunchVariable, core::describe_other_launcher()},
                                       {"MVD_RANK", std::to_string(rank)},
                                       {"MVD_RANKS", std::to_string(options.ranks)}});
     if (!started) break;

@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <thread>
 
 #include "base/error.h"
 #include "commands/commands.h"
@@ -40,6 +41,7 @@ void report_ready() {
 // Must come before any thread starts, since threads inherit the mask.
 core::Descriptor catch_stop_signals() {
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // a table past `ulimit -f` is then an error, and not our end
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
@@ -78,8 +80,11 @@ int serve(const ServeOptions& options) {
     spdlog::info("serving {}", path);
     server.run(stop_signal.get());
   } catch (const core::Error& error) {
-    if (options.on_demand && error.status() == MVD_CONFLICT) return 0;  // that daemon will do
-    throw;
+    if (!options.on_demand || error.status() != MVD_CONFLICT) throw;
+    // That daemon will do, or is leaving. Without this pause, a client would start daemon after
+    // daemon beside one whose socket was deleted.
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    return 0;
   }
   spdlog::info("stopped");
   return 0;

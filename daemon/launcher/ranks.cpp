@@ -21,6 +21,9 @@ constexpr int kCannotExecute = 126;
 constexpr int kNotFound = 127;
 constexpr int kSignalBase = 128;
 
+// The first rank to exit may only have noticed that another is failing, which has yet to say why.
+constexpr std::chrono::seconds kLastWords{1};
+
 // With fputs, which unlike fmt::print does not throw when nobody reads our output any more.
 void say(const std::string& text) { std::fputs(("mvd run: " + text + "\n").c_str(), stderr); }
 
@@ -96,7 +99,6 @@ void Ranks::signal_all(int signal) const {
 }
 
 void Ranks::note_exits() {
-  bool failed = false;
   for (std::size_t number = 0; number < ranks_.size(); ++number) {
     Rank& rank = ranks_[number];
     siginfo_t end{};
@@ -104,17 +106,24 @@ void Ranks::note_exits() {
     waitid(P_PID, static_cast<id_t>(rank.pid), &end, WEXITED | WNOHANG | WNOWAIT);
     if (end.si_pid == 0) continue;
     rank.running = false;
-    if (kill_at_ || (end.si_code == CLD_EXITED && end.si_status == 0)) continue;
-    failed = true;
-    if (exit_code_ == 0) exit_code_ = end.si_status + (end.si_code == CLD_EXITED ? 0 : kSignalBase);
+    if (stopping_ || (end.si_code == CLD_EXITED && end.si_status == 0)) continue;
     say(fmt::format("rank {} (process {}) {}", number, rank.pid, describe_end(end)));
+    if (exit_code_ != 0) continue;
+    exit_code_ = end.si_status + (end.si_code == CLD_EXITED ? 0 : kSignalBase);
+    terminate_at_ = Clock::now() + kLastWords;
+    kill_at_ = *terminate_at_ + std::chrono::duration_cast<Clock::duration>(grace_);
   }
-  if (!failed) return;
-  kill_at_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(grace_);
-  if (interrupted_) return;  // they have been told, and may be saving their work
-  if (std::ranges::any_of(ranks_, &Rank::running)) say("stopping the other ranks");
-  signal_all(SIGTERM);
-  signal_all(SIGCONT);
+}
+
+void Ranks::stop_when_due() {
+  if (!terminate_at_ || Clock::now() < *terminate_at_) return;
+  // If interrupted they have been told, and may be saving their work.
+  if (!std::exchange(stopping_, true) && !interrupted_) {
+    say("stopping the other ranks");
+    signal_all(SIGTERM);
+    signal_all(SIGCONT);
+  }
+  if (Clock::now() >= *kill_at_) signal_all(SIGKILL);
 }
 
 void Ranks::on_signal(int signal) {
@@ -140,8 +149,8 @@ int Ranks::supervise() {
   while (std::ranges::any_of(ranks_, &Rank::running)) {
     const timespec tick{0, 20'000'000};
     const int signal = sigtimedwait(&watched_, nullptr, kill_at_ ? &tick : nullptr);
+    stop_when_due();
     if (signal > 0) on_signal(signal);
-    if (kill_at_ && Clock::now() >= *kill_at_) signal_all(SIGKILL);
   }
   return exit_code_;
 }

@@ -37,6 +37,7 @@ class Ranks {
                                 const std::map<std::string, std::string>& variables,
                                 pid_t launcher) const;
   void note_exits();
+  void stop_when_due();
   void on_signal(int signal);
   void signal_all(int signal) const;
 
@@ -45,8 +46,11 @@ class Ranks {
   sigset_t original_mask_{};
   std::vector<Rank> ranks_;
   int exit_code_ = 0;
-  bool interrupted_ = false;                  // the user asked the ranks to stop
-  std::optional<Clock::time_point> kill_at_;  // set once we ourselves stop them
+  bool interrupted_ = false;  // the user asked the ranks to stop
+  // Both are set at the first failure.
+  std::optional<Clock::time_point> terminate_at_;
+  std::optional<Clock::time_point> kill_at_;
+  bool stopping_ = false;  // from here on, ranks end because we told them to
 };
 
 }  // namespace mvd::daemon

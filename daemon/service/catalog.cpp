@@ -3,9 +3,19 @@
 #include <spdlog/spdlog.h>
 
 #include "base/resources.h"
-#include "base/scope_exit.h"
 
 namespace mvd::daemon {
+namespace {
+
+TablePtr create_table(const std::string& name, const core::Spec& spec, Store& store) {
+  Store::Allocation memory =
+      store.allocate_data("table '" + name + "'", core::Layout(spec).segment_bytes);
+  core::Shard::format(memory.mapping, spec, core::usable_cpus(core::affinity_cpus()));
+  spdlog::info("created table '{}': {}", name, core::describe(spec));
+  return std::make_shared<StoredTable>(name, spec, std::move(memory));
+}
+
+}  // namespace
 
 TablePtr Catalog::find_or_create(const std::string& name, const core::Spec& spec, Store& store) {
   std::unique_lock lock(mutex_);
@@ -17,18 +27,18 @@ TablePtr Catalog::find_or_create(const std::string& name, const core::Spec& spec
   lock.unlock();
 
   TablePtr table;
-  const core::ScopeExit publish([&] {
+  try {
+    table = create_table(name, spec, store);
+  } catch (...) {
     lock.lock();
-    entry->second = table;
-    if (!table) tables_.erase(entry);
+    tables_.erase(entry);
     settled_.notify_all();
-  });
-  Store::Allocation memory =
-      store.allocate_data("table '" + name + "'", core::Layout(spec).segment_bytes);
-  core::Shard::format(memory.mapping, spec, core::usable_cpus(core::affinity_cpus()));
-  table = std::make_shared<StoredTable>(name, spec, std::move(memory));
-  spdlog::info("created table '{}': {}", name, core::describe(spec));
-  return {table};  // a copy, since `publish` still needs it
+    throw;
+  }
+  lock.lock();
+  entry->second = table;
+  settled_.notify_all();
+  return table;
 }
 
 TablePtr Catalog::find(const std::string& name) const {

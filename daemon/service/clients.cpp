@@ -37,7 +37,8 @@ void Clients::note_hangups() {
   }
 }
 
-std::vector<Clients::Death> Clients::find_deaths(bool everyone) {
+std::vector<Clients::Death> Clients::find_deaths(Suspects suspects) {
+  const bool everyone = suspects == Suspects::kEveryone;
   std::vector<Death> deaths;
   std::vector<JobPtr> released;  // outlives the lock, because a job's end unmaps its tables
   const std::lock_guard lock(mutex_);

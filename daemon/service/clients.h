@@ -17,6 +17,11 @@ namespace mvd::daemon {
 // What belongs to a job goes when its last client has.
 struct Job {
   explicit Job(std::string job_id) : id(std::move(job_id)) {}
+  // A child that closed its descriptors may still have the tables mapped.
+  ~Job() {
+    for (const TablePtr& table : tables.tables()) table->shard.mark_removed();
+  }
+
   const std::string id;
   Catalog tables;
   Groups groups;
@@ -41,9 +46,10 @@ class Clients {
   core::ClientId admit(core::Descriptor socket, const core::Descriptor& life, pid_t pid,
                        const std::string& job, bool worker);
 
-  // Reports each death once. A hang-up is only a hint to ask the kernel now; `everyone` asks about
-  // the others too, whose sockets a forked child may be holding open.
-  std::vector<Death> find_deaths(bool everyone);
+  // Whom to ask the kernel about. A hang-up is only a hint: a forked child may hold a socket open.
+  enum class Suspects { kHungUp, kEveryone };
+  // Reports each death once.
+  std::vector<Death> find_deaths(Suspects suspects);
 
   // The sockets that have yet to hang up, to poll.
   [[nodiscard]] std::vector<int> sockets() const;

@@ -26,27 +26,49 @@ void remove_leftover_socket(const std::string& path) {
   checked(unlink(path.c_str()), "remove the old socket " + path);
 }
 
-}  // namespace
-
-PathClaim::PathClaim(const std::string& socket_path) : path_(socket_path + ".lock") {
+core::Descriptor lock_path(const std::string& socket_path) {
   core::socket_address(socket_path);  // refuses a path that is too long before any file is made
-  // A leaving daemon unlinks the file, so the one that we locked may no longer be the one at path_.
-  for (struct stat locked{}; locked.st_nlink == 0; fstat(file_.get(), &locked)) {
-    file_ = core::Descriptor(checked(
-        open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600), "create " + path_));
-    if (flock(file_.get(), LOCK_EX | LOCK_NB) == 0) continue;
-    if (errno != EWOULDBLOCK) core::fail_system(errno, "lock " + path_);
-    fail(MVD_CONFLICT, "a daemon is already serving {}", socket_path);
+  const std::string path = socket_path + ".lock";
+  for (;;) {
+    core::Descriptor file(checked(
+        open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600), "create " + path));
+    if (flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+      if (errno != EWOULDBLOCK) core::fail_system(errno, "lock " + path);
+      fail(MVD_CONFLICT, "a daemon is already serving {}", socket_path);
+    }
+    // A leaving daemon may have unlinked the file between our opening and our locking it.
+    struct stat locked {};
+    checked(fstat(file.get(), &locked), "inspect " + path);
+    if (locked.st_nlink > 0) return file;
   }
 }
 
-Listener::Listener(std::string path) : path_(std::move(path)), socket_(core::new_socket()) {
-  remove_leftover_socket(path_);
-  const sockaddr_un address = core::socket_address(path_);
-  checked(fchmod(fd(), 0600), "make the socket private");  // bind gives the file this mode
-  checked(bind(fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
-          "listen at " + path_);
-  checked(listen(fd(), SOMAXCONN), "listen at " + path_);
+core::Descriptor listen_at(const std::string& path) {
+  remove_leftover_socket(path);
+  core::Descriptor socket = core::new_socket();
+  const sockaddr_un address = core::socket_address(path);
+  checked(fchmod(socket.get(), 0600), "make the socket private");  // bind gives the file this mode
+  checked(bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+          "listen at " + path);
+  checked(listen(socket.get(), SOMAXCONN), "listen at " + path);
+  return socket;
 }
+
+}  // namespace
+
+OwnFile::OwnFile(std::string path) : path_(std::move(path)) { lstat(path_.c_str(), &identity_); }
+
+OwnFile::~OwnFile() {
+  struct stat now {};
+  if (lstat(path_.c_str(), &now) == 0 && now.st_dev == identity_.st_dev &&
+      now.st_ino == identity_.st_ino) {
+    unlink(path_.c_str());
+  }
+}
+
+PathClaim::PathClaim(const std::string& socket_path)
+    : lock_(lock_path(socket_path)), file_(socket_path + ".lock") {}
+
+Listener::Listener(const std::string& path) : socket_(listen_at(path)), file_(path) {}
 
 }  // namespace mvd::daemon

@@ -29,7 +29,7 @@ core::Descriptor Groups::join(const Claim& claim, const core::Control& control, 
   if (groups_.empty() || groups_.back().formed) {
     Store::Allocation memory =
         store.allocate_bookkeeping("a group", core::Roster::segment_bytes(claim.ranks));
-    new (memory.mapping.data()) core::GroupHeader;
+    new (memory.mapping.data()) core::GroupHeader{.id = ++serial_};
     groups_.push_back({memory.segment, core::Roster(std::move(memory.mapping), claim.ranks)});
   }
 
@@ -39,7 +39,7 @@ core::Descriptor Groups::join(const Claim& claim, const core::Control& control, 
     fail(MVD_MISMATCH, "rank {} of job '{}' expects {} ranks, but those who joined first expect {}",
          claim.rank, claim.job, claim.ranks, seats.size());
   }
-  core::Descriptor lent = group.segment->lend(true);
+  core::Descriptor lent = group.segment->lend_to(claim.rank);
   Seat& seat = seats[static_cast<std::size_t>(claim.rank)];
   seat.client = claim.client;
   seat.state = SeatState::kTaken;
@@ -60,12 +60,34 @@ void Groups::refuse_if_held(const Claim& claim, const core::Control& control) {
       continue;
     }
     const core::ClientId holder = seats[rank].client;
-    if (control.lives(holder)) {
+    if (!control.lives(holder)) bury_locked(holder);
+    free_if_unclaimed(group, rank, control);
+    if (taken(seats[rank])) {
       fail(MVD_CONFLICT, "rank {} of job '{}' is held by process {}; give each job its own MVD_JOB",
            rank, claim.job, core::pid_of(holder));
     }
-    bury_locked(holder);
   }
+}
+
+// A rank that stopped waiting for our reply never saw its seat, and so cannot give it up.
+void Groups::free_if_unclaimed(const Group& group, std::size_t rank, const core::Control& control) {
+  Seat& seat = group.roster.seats()[rank];
+  if (!taken(seat) || group.segment->in_use_by(static_cast<std::uint32_t>(rank)) ||
+      !control.lives(seat.client)) {
+    return;
+  }
+  SeatState still = SeatState::kTaken;
+  if (seat.state.compare_exchange_strong(still, SeatState::kGaveUp)) group.roster.announce();
+}
+
+void Groups::free_unclaimed_seats(const core::Control& control) {
+  const std::lock_guard lock(mutex_);
+  for (const Group& group : groups_) {
+    for (std::size_t rank = 0; rank < group.roster.seats().size(); ++rank) {
+      free_if_unclaimed(group, rank, control);
+    }
+  }
+  drop_deserted();
 }
 
 void Groups::bury(core::ClientId client) {

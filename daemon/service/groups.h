@@ -26,6 +26,7 @@ class Groups {
 
   // Tells the other ranks about every seat that `client` had not left.
   void bury(core::ClientId client);
+  void free_unclaimed_seats(const core::Control& control);
 
  private:
   struct Group {
@@ -36,10 +37,12 @@ class Groups {
 
   void bury_locked(core::ClientId client);
   void refuse_if_held(const Claim& claim, const core::Control& control);
+  static void free_if_unclaimed(const Group& group, std::size_t rank, const core::Control& control);
   void drop_deserted();
 
   std::mutex mutex_;
   std::list<Group> groups_;
+  std::uint64_t serial_ = 0;
 };
 
 }  // namespace mvd::daemon

@@ -54,7 +54,8 @@ void Server::handle(core::Channel& channel) {
     const core::Message request = channel.receive(core::kMaxRequestBytes, core::Wait(limit));
     if (request.body.at("op") == "stop") {
       channel.send({}, core::Wait(limit));
-      channel.release().release();  // left open, so that the asker sees this process end
+      core::Descriptor asker = channel.release();
+      asker.release();  // left open, so that it sees this process end
       stopping_ = true;
       return;
     }
@@ -127,9 +128,9 @@ void Server::run(int stop_signal) {
     accept_all();
     const Clock::time_point now = Clock::now();
     const bool due = now - swept >= kSweepPeriod;
-    service_.sweep(due);
+    service_.sweep(due ? Clients::Suspects::kEveryone : Clients::Suspects::kHungUp);
     if (due) {
-      service_.free_unused_memory();
+      service_.free_unused();
       swept = now;
     }
     const bool expected_more = !had_client_ && now - started < kFirstClientGrace;

@@ -56,7 +56,7 @@ Message Service::answer(const Json& request, const core::Channel& channel) {
   if (request.contains("instance") && text_of(request, "instance") != instance_) {
     fail(MVD_STALE, "the session is stale: another daemon now serves {}", socket_path_);
   }
-  sweep(false);  // so that no answer counts a client that has already ended
+  sweep(Clients::Suspects::kHungUp);  // so that no answer counts a client that has already ended
   const std::string operation = text_of(request, "op");
   if (operation == "hello") return hello(request, channel);
   if (operation == "ensure") return ensure(request);
@@ -67,8 +67,8 @@ Message Service::answer(const Json& request, const core::Channel& channel) {
   fail(MVD_INVALID, "the daemon knows no such request");
 }
 
-void Service::sweep(bool everyone) {
-  for (const auto& [client, job] : clients_.find_deaths(everyone)) {
+void Service::sweep(Clients::Suspects suspects) {
+  for (const auto& [client, job] : clients_.find_deaths(suspects)) {
     for (const Catalog* catalog : {&tables_, &job->tables}) {
       for (const TablePtr& table : catalog->tables()) {
         table->shard.stripes().repair_after(client, presence_.id());
@@ -76,6 +76,11 @@ void Service::sweep(bool everyone) {
     }
     job->groups.bury(client);
   }
+}
+
+void Service::free_unused() {
+  for (const JobPtr& job : clients_.jobs()) job->groups.free_unclaimed_seats(presence_.control());
+  store_.collect();
 }
 
 JobPtr Service::running_job(const Json& request) const {

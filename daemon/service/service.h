@@ -26,8 +26,9 @@ class Service {
   core::Message answer(const core::Json& request, const core::Channel& channel);
 
   // Repairs after clients that died, tells their groups, and ends jobs that have no client left.
-  void sweep(bool everyone);
-  void free_unused_memory() { store_.collect(); }
+  void sweep(Clients::Suspects suspects);
+  // Frees the seats and the memory that nobody maps.
+  void free_unused();
 
   [[nodiscard]] const Clients& clients() const { return clients_; }
 

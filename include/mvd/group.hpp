@@ -3,6 +3,7 @@
 #include <mvd/mvd.h>
 #include <mvd/error.hpp>
 
+#include <cstdint>
 #include <exception>
 #include <memory>
 
@@ -20,6 +21,8 @@ class Group {
 
   [[nodiscard]] int rank() const { return mvd_group_rank(handle()); }
   [[nodiscard]] int size() const { return mvd_group_size(handle()); }
+  /// The same for all ranks, and for no other group of the job.
+  [[nodiscard]] std::uint64_t id() const { return mvd_group_id(handle()); }
 
   /// Waits for every rank that has not left, and throws if one has died.
   void barrier(Timeout timeout = kForever) const {

@@ -12,6 +12,7 @@
 #define MVD_MVD_H_
 
 /* NOLINTBEGIN(modernize-*): this header is C. */
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -31,7 +32,7 @@ enum {
   MVD_MISMATCH = 3,    /* the object, group or daemon exists but is not as described */
   MVD_NO_MEMORY = 4,   /* the budget, /dev/shm, the cgroup or the machine has too little */
   MVD_READ_ONLY = 5,   /* a write through a handle that may only read */
-  MVD_STALE = 6,       /* the table was removed, or the daemon is gone */
+  MVD_STALE = 6,       /* the table was removed, or its job or daemon is gone */
   MVD_TIMEOUT = 7,     /* a wait reached its deadline */
   MVD_CANCELLED = 8,   /* a wait was ended by mvd_session_cancel */
   MVD_UNAVAILABLE = 9, /* no daemon answers at the address */
@@ -47,8 +48,8 @@ MVD_API const char* mvd_last_error(void);
 /* The library's version, as "MAJOR.MINOR.PATCH". */
 MVD_API const char* mvd_version(void);
 
-/* Timeouts are in seconds. This one, like any negative or infinite one, never ends. */
-#define MVD_FOREVER (-1.0)
+/* Timeouts are in seconds. A negative one has already passed, and this one never does. */
+#define MVD_FOREVER HUGE_VAL
 
 /* ---- Sessions ---- */
 
@@ -94,6 +95,9 @@ MVD_API void mvd_group_abandon(mvd_group* group);
 MVD_API int32_t mvd_group_rank(const mvd_group* group);
 MVD_API int32_t mvd_group_size(const mvd_group* group);
 
+/* The same for all ranks, and for no other group of the job: for naming tables of their own. */
+MVD_API uint64_t mvd_group_id(const mvd_group* group);
+
 /* Waits for every rank that has not left; what they wrote before is then visible. After
  * MVD_TIMEOUT or MVD_CANCELLED this rank still counts as arrived, and the next call goes on
  * waiting at the same barrier. */
@@ -108,7 +112,7 @@ enum { MVD_F32 = 0, MVD_F64 = 1, MVD_I32 = 2, MVD_I64 = 3 };
 
 typedef int32_t mvd_kind;
 enum {
-  MVD_MATRIX = 0, /* rows x cols, each row atomic */
+  MVD_MATRIX = 0, /* rows x cols; a row of up to 64 KiB is atomic */
   MVD_ARRAY = 1   /* `rows` elements, locked in chunks so that ranges are fast; `cols` is 1 */
 };
 
@@ -161,8 +165,8 @@ MVD_API mvd_status mvd_remove(mvd_session* session, const char* name);
 
 MVD_API void mvd_table_close(mvd_table* table);
 
-/* How the table was created. The struct belongs to the handle. */
-MVD_API const mvd_table_spec* mvd_table_describe(const mvd_table* table);
+/* Fills in how the table was created. Set `spec->size` first. */
+MVD_API mvd_status mvd_table_describe(const mvd_table* table, mvd_table_spec* spec);
 
 /* Which rows a call is about (for an array, which elements). Make one with the functions below. */
 typedef struct mvd_rows {
@@ -197,10 +201,19 @@ static inline mvd_rows mvd_ids64(const int64_t* ids, size_t count) {
   const mvd_rows rows = {MVD_ROWS_I64, count, 0, ids};
   return rows;
 }
+static inline mvd_rows mvd_unsigned_ids32(const uint32_t* ids, size_t count) {
+  const mvd_rows rows = {MVD_ROWS_U32, count, 0, ids};
+  return rows;
+}
+static inline mvd_rows mvd_unsigned_ids64(const uint64_t* ids, size_t count) {
+  const mvd_rows rows = {MVD_ROWS_U64, count, 0, ids};
+  return rows;
+}
 
 /* `values` holds `count` elements of the table's `type`: one row after another, in the order
- * asked for. The whole call is checked before any row is touched. Each row is atomic and the batch
- * is not, so a call that ends in MVD_TIMEOUT or MVD_CANCELLED may have done some of its rows.
+ * asked for. The whole call is checked before any row is touched, so the ids must not change until
+ * it returns. Each row is atomic and the batch is not: a call that ends in MVD_TIMEOUT,
+ * MVD_CANCELLED or MVD_STALE may have done some of its rows.
  * Repeated ids are applied in order: adds accumulate and the last set wins. Integers wrap. */
 MVD_API mvd_status mvd_get(mvd_table* table, mvd_rows rows, mvd_type type, void* values,
                            size_t count);

@@ -75,10 +75,10 @@ class Table {
   /// Takes ownership of a C handle.
   explicit Table(mvd_table* handle) : handle_(handle, mvd_table_close) {}
 
-  [[nodiscard]] std::uint64_t rows() const { return mvd_table_describe(handle())->rows; }
-  [[nodiscard]] std::uint64_t cols() const { return mvd_table_describe(handle())->cols; }
+  [[nodiscard]] std::uint64_t rows() const { return described().rows; }
+  [[nodiscard]] std::uint64_t cols() const { return described().cols; }
   [[nodiscard]] TableSpec spec() const {
-    const mvd_table_spec& c = *mvd_table_describe(handle());
+    const mvd_table_spec c = described();
     return {.kind = Kind{c.kind},
             .rows = c.rows,
             .cols = c.cols,
@@ -121,6 +121,13 @@ class Table {
   [[nodiscard]] mvd_table* handle() const { return handle_.get(); }
 
  private:
+  [[nodiscard]] mvd_table_spec described() const {
+    mvd_table_spec c = {};
+    c.size = sizeof c;
+    detail::check(mvd_table_describe(handle(), &c));
+    return c;
+  }
+
   template <class Verb, class R, class... Outputs>
   void call(Verb verb, const Rows& rows, R& buffer, Outputs... outputs) const {
     constexpr auto kType = static_cast<mvd_type>(kTypeOf<std::ranges::range_value_t<R>>);

@@ -66,9 +66,8 @@ double default_timeout() {
   const std::string text = environment("MVD_TIMEOUT");
   if (text.empty()) return kDefaultTimeout;
   const std::optional<double> value = parse<double>(text);
-  if (!value || std::isnan(*value) || *value == 0) {
-    fail(MVD_INVALID, "MVD_TIMEOUT is '{}'; it must be a number of seconds, or -1 for no deadline",
-         text);
+  if (!value || std::isnan(*value) || *value <= 0) {
+    fail(MVD_INVALID, "MVD_TIMEOUT is '{}'; it must be a positive number of seconds, or inf", text);
   }
   return *value;
 }

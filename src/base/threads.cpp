@@ -5,6 +5,8 @@
 
 #include <atomic>
 #include <exception>
+#include <mutex>
+#include <vector>
 
 #include "base/per_process.h"
 #include "base/scope_exit.h"
@@ -37,6 +39,20 @@ class Job {
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
 };
+
+// How many of `wanted` more threads the system gives at once.
+unsigned threads_to_be_had(unsigned wanted) noexcept {
+  std::mutex counting;
+  std::vector<std::jthread> started;
+  const std::lock_guard until_counted(counting);
+  try {
+    while (started.size() < wanted)
+      started.emplace_back([&] { const std::lock_guard wait(counting); });
+  } catch (const std::exception&) {
+    // That is all there are.
+  }
+  return static_cast<unsigned>(started.size());
+}
 
 // OpenMP regions start only on the leader, a thread made in this process. libgomp ties a thread
 // pool to the thread that began a region; after a fork that pool has no threads, and the forking
@@ -71,11 +87,14 @@ class Team {
   }
 
   [[noreturn]] void lead() {
-    for (;;) {
+    for (unsigned pool = 1;;) {
       await(kOffered);
       std::uint32_t state = kOffered;
       if (!state_.compare_exchange_strong(state, kTaken)) continue;
-#pragma omp parallel num_threads(helpers_) if (helpers_ > 1)
+      // libgomp ends the process if it is refused a thread.
+      const unsigned size = helpers_ > pool ? pool + threads_to_be_had(helpers_ - pool) : helpers_;
+      if (size > 1) pool = size;
+#pragma omp parallel num_threads(size) if (size > 1)
       job_->take_parts();
       state_ = kIdle;
       wake_all(state_);

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
-#include <cmath>
 #include <thread>
 
 #include "base/error.h"
@@ -22,7 +21,6 @@ constexpr std::chrono::microseconds kLongestPause{1000};
 }  // namespace
 
 double Wait::remaining() const {
-  if (limit_.seconds < 0) return HUGE_VAL;
   return limit_.seconds - std::chrono::duration<double>(Clock::now() - start_).count();
 }
 

@@ -10,7 +10,7 @@ namespace mvd::core {
 inline constexpr double kDefaultTimeout = 60;
 
 struct WaitLimit {
-  double seconds = kDefaultTimeout;  // negative: no deadline
+  double seconds = kDefaultTimeout;  // may be infinite
   const std::atomic<bool>* cancelled = nullptr;
 };
 

@@ -20,6 +20,7 @@ class Member {
   void barrier(const WaitLimit& limit);
   void leave(SeatState parting);
 
+  [[nodiscard]] std::uint64_t group() const { return roster_.header().id; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int ranks() const { return static_cast<int>(roster_.seats().size()); }
 

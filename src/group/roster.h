@@ -14,7 +14,7 @@ enum class SeatState : std::uint32_t {
   kEmpty,
   kTaken,   // set by the daemon
   kLeft,    // set by the rank
-  kGaveUp,  // set by the rank, when its join failed
+  kGaveUp,  // set by either, when the join failed
   kFailed,  // set by the rank, when it abandons its work
   kDied,    // set by the daemon
 };
@@ -30,6 +30,7 @@ struct alignas(64) Seat {
 
 struct alignas(64) GroupHeader {
   SegmentHeader segment{SegmentKind::kGroup};
+  std::uint64_t id = 0;
   std::atomic<std::uint32_t> formed = 0;    // every rank has joined
   std::atomic<std::uint32_t> news = 0;      // the futex that waiters sleep on
   std::atomic<std::uint32_t> sleepers = 0;  // a killed sleeper stays counted, which costs only time

@@ -82,6 +82,16 @@ Descriptor Segment::lend(bool writable) const {
 
 bool Segment::in_use() const { return byte_may_be_locked(file_.get(), kUseByte); }
 
+Descriptor Segment::lend_to(std::uint32_t borrower) const {
+  Descriptor lent = lend(true);
+  lock_byte(lent.get(), kUseByte + 1 + borrower);
+  return lent;
+}
+
+bool Segment::in_use_by(std::uint32_t borrower) const {
+  return byte_may_be_locked(file_.get(), kUseByte + 1 + borrower);
+}
+
 void Segment::unlink() {
   if (!shm_name_.empty()) ipc::shared_memory_object::remove(shm_name_.c_str());
   shm_name_.clear();

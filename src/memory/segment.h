@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "base/descriptor.h"
@@ -29,6 +30,10 @@ class Segment {
   // closed and every mapping made from one is gone, in forked children too.
   [[nodiscard]] Descriptor lend(bool writable) const;
   [[nodiscard]] bool in_use() const;
+
+  // The same, for telling one borrower's use from the others'.
+  [[nodiscard]] Descriptor lend_to(std::uint32_t borrower) const;
+  [[nodiscard]] bool in_use_by(std::uint32_t borrower) const;
 
   void unlink();
   [[nodiscard]] std::size_t size() const { return bytes_; }

@@ -22,7 +22,7 @@ void copy_words(const std::byte* from, std::byte* to, std::size_t bytes) {
 
 void Stripes::report_stale(const Control& control) const {
   fail(MVD_STALE, "table '{}' is stale: {}", *table,
-       control.daemon_lives() ? "it was removed" : "its daemon is gone");
+       control.daemon_lives() ? "it was removed, or its job has ended" : "its daemon is gone");
 }
 
 // Owning the slot keeps other repairers out. If this one dies too, the slot is again a dead

@@ -20,10 +20,14 @@ using Stripe = std::atomic<std::uint64_t>;
 inline constexpr std::uint64_t kVersionStep = 1 << 16;
 inline constexpr std::uint64_t kHolderMask = kVersionStep - 1;
 
+// At most 128 KiB of words, which stay in a core's L2 cache while rows stream through it.
+inline constexpr unsigned kStripeBits = 14;
+
 // Neighbouring blocks are often hot together (ids sorted by frequency), so their stripes lie in
-// different cache lines.
+// different cache lines. The high bits are folded in for ids with a large common factor.
 constexpr std::uint64_t stripe_of(std::uint64_t block, std::uint64_t mask) {
-  return (block + (block >> 14)) * 9 & mask;
+  constexpr std::uint64_t kOddStride = 64 / sizeof(Stripe) + 1;
+  return (block + (block >> kStripeBits)) * kOddStride & mask;
 }
 
 // Readers write nothing: they load the stripe's word, copy, and keep the copy if this holds.

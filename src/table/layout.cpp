@@ -14,9 +14,7 @@ namespace {
 
 using boost::alignment::align_up;
 
-// 128 KiB of words, which stay in a core's L2 cache while rows stream through it.
-constexpr std::uint64_t kMostStripes = 1 << 14;
-
+constexpr std::uint64_t kMostStripes = 1 << kStripeBits;
 constexpr std::uint64_t kFewestSlots = 64;
 constexpr std::uint64_t kMostSlots = 1024;
 static_assert(kMostSlots < kHolderMask);

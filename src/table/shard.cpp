@@ -16,6 +16,9 @@ constexpr std::size_t kStreamingBytes = 16 << 20;
 // Small enough to balance threads that start late, large enough that taking one costs nothing.
 constexpr std::size_t kPartBytes = 256 << 10;
 
+// 2^64 over the golden ratio: multiplying by it spreads regular ids evenly.
+constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+
 bool has_ids(const mvd_rows& rows) { return rows.form >= MVD_ROWS_I32; }
 
 bool misaligned(const void* pointer, std::size_t size) {
@@ -61,9 +64,8 @@ Shard::Shard(std::string name, const Spec& spec, Mapping mapping)
 void Shard::reject_ids(const mvd_rows& rows) const {
   const Ids ids = ids_of(rows);
   const auto negative = [&](std::size_t i) {
-    return rows.form == MVD_ROWS_I32   ? static_cast<std::int32_t>(ids[i]) < 0
-           : rows.form == MVD_ROWS_I64 ? static_cast<std::int64_t>(ids[i]) < 0
-                                       : false;
+    return (rows.form == MVD_ROWS_I32 && static_cast<std::int32_t>(ids[i]) < 0) ||
+           (rows.form == MVD_ROWS_I64 && static_cast<std::int64_t>(ids[i]) < 0);
   };
   std::size_t at = 0;
   while (at + 1 < ids.count && ids[at] < spec_.rows && !negative(at)) ++at;
@@ -151,7 +153,7 @@ void Shard::run_share(const Call& call, const Caller& caller, unsigned part, uns
     std::size_t count = 0;
     for (; next < ids.count && count < kGathered; ++next) {
       const std::uint64_t id = ids[next];
-      const std::uint64_t scattered = (id >> layout_.block_shift) * 0x9e3779b97f4a7c15 >> 32;
+      const std::uint64_t scattered = (id >> layout_.block_shift) * kGoldenRatio >> 32;
       mine[count] = id;
       positions[count] = next;
       count += static_cast<std::size_t>(scattered * parts >> 32 == part);

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -25,28 +26,33 @@ const fs::path kOwnFile = [] {
   Dl_info info{};
   void* map = nullptr;
   dladdr1(reinterpret_cast<void*>(&enrol_or_start), &info, &map, RTLD_DL_LINKMAP);
-  const char* name = map != nullptr ? static_cast<link_map*>(map)->l_name : "";
   std::error_code ignored;
-  return fs::canonical(*name != '\0' ? name : "/proc/self/exe", ignored);
+  return fs::canonical(map != nullptr ? static_cast<link_map*>(map)->l_name : "", ignored);
 }();
 
 // The mvd program of the same build or installation, else the one on PATH.
-std::string daemon_program() {
+std::string find_daemon_program() {
+  struct stat own {};
+  stat(kOwnFile.c_str(), &own);
   for (const char* relative : {"../bin/mvd", "../../bin/mvd"}) {
     const fs::path candidate = (kOwnFile.parent_path() / relative).lexically_normal();
-    if (access(candidate.c_str(), X_OK) == 0) return candidate;
+    // Next to a copy of the library in /tmp/x, anyone could have put a program.
+    struct stat file {};
+    if (stat(candidate.c_str(), &file) == 0 && file.st_uid == own.st_uid &&
+        access(candidate.c_str(), X_OK) == 0) {
+      return candidate;
+    }
   }
   return "mvd";
 }
 
-pid_t spawn_daemon(const std::string& path, int error_pipe) {
+pid_t spawn_daemon(const std::string& program, const std::string& path, int error_pipe) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, error_pipe, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-  const std::string program = daemon_program();
   const std::array<const char*, 6> arguments = {program.c_str(), "serve",      "--on-demand",
                                                 "--socket",      path.c_str(), nullptr};
   pid_t child = 0;
@@ -60,12 +66,12 @@ pid_t spawn_daemon(const std::string& path, int error_pipe) {
   return child;
 }
 
-// The daemon closes its standard error once it listens. Whatever it wrote before is why it failed.
-void start_daemon(const std::string& path, const Wait& wait) {
+// The daemon closes its standard error once it listens. If it does not, what it wrote is why.
+void start_daemon(const std::string& program, const std::string& path, const Wait& wait) {
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
   const Descriptor errors(ends[0]);
-  const pid_t detacher = spawn_daemon(path, Descriptor(ends[1]).get());
+  const pid_t detacher = spawn_daemon(program, path, Descriptor(ends[1]).get());
   while (waitpid(detacher, nullptr, 0) < 0 && errno == EINTR) {
   }
   std::string complaint;
@@ -77,25 +83,27 @@ void start_daemon(const std::string& path, const Wait& wait) {
     if (got <= 0) break;
     complaint.append(buffer.data(), static_cast<std::size_t>(got));
   }
-  if (complaint.empty()) return;
+  if (complaint.empty() || try_connect(path)) return;
   complaint.erase(complaint.find_last_not_of('\n') + 1);
   fail(MVD_UNAVAILABLE, "no daemon answers at {}, and starting one failed: {}", path, complaint);
 }
 
 // Only saves work: a second daemon would find the socket taken and leave.
-void start_daemon_if_elected(const std::string& path, const Wait& wait) {
+void start_daemon_if_elected(const std::string& program, const std::string& path,
+                             const Wait& wait) {
   const fs::path folder = fs::path(path).parent_path();
   const Descriptor ballot(
       checked(open(folder.c_str(), O_RDONLY | O_CLOEXEC), "open " + folder.string()));
   if (flock(ballot.get(), LOCK_EX | LOCK_NB) != 0) return;
   // Closing would not unlock it if a child was forked meanwhile.
   const ScopeExit unlock([&] { flock(ballot.get(), LOCK_UN); });
-  if (!try_connect(path)) start_daemon(path, wait);
+  if (!try_connect(path)) start_daemon(program, path, wait);
 }
 
 }  // namespace
 
-Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit) {
+Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit,
+                         const std::string& program) {
   // A loop, because the daemon that we find or start may be just about to leave.
   for (Wait wait(limit);; wait.back_off()) {
     try {
@@ -103,7 +111,7 @@ Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLi
     } catch (const Error& error) {
       if (error.status() != MVD_UNAVAILABLE || address.given || wait.expired()) throw;
     }
-    start_daemon_if_elected(address.path, wait);
+    start_daemon_if_elected(program.empty() ? find_daemon_program() : program, address.path, wait);
   }
 }
 

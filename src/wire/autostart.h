@@ -5,7 +5,8 @@
 namespace mvd::core {
 
 // Like enrol(), but if the address is the default one and no daemon is there, starts one that
-// leaves with its last client.
-Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit);
+// leaves with its last client. With no `program`, it looks for one near the library.
+Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit,
+                         const std::string& program = "");
 
 }  // namespace mvd::core

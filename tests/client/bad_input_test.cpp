@@ -117,7 +117,7 @@ TEST_F(BadInput, AStructFromAnotherHeader) {
   struct {
     mvd_table_spec known;
     std::uint64_t newer;
-  } spec = {*mvd_table_describe(table_.handle()), 1};
+  } spec = {c_spec_of(table_), 1};
   mvd_table* table = nullptr;
   for (const std::size_t size : {std::size_t{0}, sizeof spec}) {
     spec.known.size = static_cast<std::uint32_t>(size);
@@ -125,6 +125,19 @@ TEST_F(BadInput, AStructFromAnotherHeader) {
   }
   spec.newer = 0;
   EXPECT_EQ(mvd_ensure(session.handle(), "t", &spec.known, &table), MVD_OK);
+  mvd_table_close(table);
+}
+
+TEST_F(BadInput, AShorterStructIsNeitherReadNorWrittenPastItsEnd) {
+  mvd_table_spec spec = c_spec_of(table_);
+  spec.size = offsetof(mvd_table_spec, init);
+  spec.init = 99;
+  mvd_table* table = nullptr;
+  ASSERT_EQ(mvd_ensure(session.handle(), "t", &spec, &table), MVD_OK);
+  spec.rows = 0;
+  EXPECT_EQ(mvd_table_describe(table, &spec), MVD_OK);
+  EXPECT_EQ(spec.rows, table_.rows());
+  EXPECT_EQ(spec.init, 99);
   mvd_table_close(table);
 }
 

@@ -104,5 +104,24 @@ TEST_F(Connect, TheReadmesWorkerRuns) {
   EXPECT_EQ(outcome.out, "4\n");
 }
 
+TEST_F(Connect, ADaemonThatPrintsAWarningStillCounts) {
+  setenv("OMP_DYNAMIC", "perhaps", 1);  // libgomp complains as the daemon loads
+  EXPECT_THAT(all_of(connect().ensure("t", {.rows = 1, .cols = 1})), ElementsAre(0));
+}
+
+TEST_F(Connect, AJobsTableGoesStaleWithTheJob) {
+  start_daemon();
+  const Flag stale;
+  Child([&] {
+    const Table table = connect().ensure("t", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
+    if (fork() != 0) return;
+    closefrom(3);  // as a program does that goes into the background
+    if (eventually([&] { return fails([&] { all_of(table); }, MVD_STALE, {"job"}); }))
+      stale.raise();
+    _exit(0);
+  }).wait();
+  EXPECT_TRUE(eventually([&] { return stale.raised(); }));
+}
+
 }  // namespace
 }  // namespace mvd::test

@@ -1,5 +1,6 @@
 // The thread budget, and forks.
 #include <omp.h>
+#include <sys/resource.h>
 
 #include <thread>
 
@@ -103,6 +104,17 @@ TEST_F(Threads, AForkInTheMiddleOfOtherThreadsCallsIsHarmless) {
     in_processes(20, [&](int) { table.add(ones); });
   }
   EXPECT_THAT(all_of<std::int64_t>(table), Each(adds + 20));
+}
+
+TEST_F(Threads, ACallMakesDoWithTheThreadsThatTheSystemGives) {
+  in_processes(1, [&](int) {
+    const Table table = open(6);
+    open(2).add(ones_);
+    const rlimit none = {0, 0};
+    ASSERT_TRUE((geteuid() != 0 || setuid(65534) == 0) && setrlimit(RLIMIT_NPROC, &none) == 0);
+    for (int round = 0; round < 20; ++round) table.add(ones_);
+  });
+  EXPECT_EQ(stat("large")["sum"], 21 * ones_.size());
 }
 
 }  // namespace

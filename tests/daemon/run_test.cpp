@@ -102,5 +102,31 @@ TEST_F(Launcher, AProgramThatCannotRunIsNamed) {
   EXPECT_TRUE(ended(run_mvd({"run", "--", write_file("text", "")}), 126, {"Permission denied"}));
 }
 
+TEST_F(Launcher, ARankThatIsFailingGetsToSayWhy) {
+  const Words command = job("2", "[ $MVD_RANK = 0 ] && exit 1; sleep 0.1; echo cause >&2; exit 2");
+  EXPECT_TRUE(ended(Program(command).finish(), 1, {"cause", "rank 0", "rank 1", "status 2"}));
+}
+
+TEST_F(Launcher, OpenMpsBindingDoesNotReachTheRanks) {
+  const std::string script = "grep Cpus_allowed_list /proc/self/status";
+  const std::string ours = Program({"sh", "-c", script}).finish().out;
+  setenv("OMP_PROC_BIND", "true", 1);
+  EXPECT_EQ(Program(job("1", script)).finish().out, ours);
+}
+
+TEST_F(Launcher, TheInnerOfTwoLaunchersGivesTheRanks) {
+  const std::string worker = built("readme_worker");
+  const std::string inner = "for r in 0 1 2; do RANK=$r WORLD_SIZE=3 " + worker + " & done; wait";
+  EXPECT_EQ(Program(job("1", inner)).finish().out, "3\n");
+  setenv("RANK", "0", 1);
+  setenv("WORLD_SIZE", "1", 1);
+  EXPECT_EQ(Program(job("2", worker)).finish().out, "2\n");
+}
+
+TEST_F(Launcher, ACopyOfTheProgramStartsItsOwnDaemon) {
+  std::filesystem::copy_file(built("mvd"), path("copy"));
+  EXPECT_TRUE(ended(Program({path("copy"), "run", "--", built("c_worker")}).finish(), 0));
+}
+
 }  // namespace
 }  // namespace mvd::test

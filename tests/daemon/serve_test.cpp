@@ -159,5 +159,27 @@ TEST_F(Serve, RunningOutOfDescriptorsIsAnErrorThatPasses) {
   expect_served();
 }
 
+TEST_F(Serve, ADaemonLeavesItsSuccessorsFilesAlone) {
+  Program first({built("mvd"), "serve"});
+  ASSERT_TRUE(eventually([&] { return static_cast<bool>(core::try_connect(socket())); }));
+  fs::remove(socket());
+  fs::remove(socket() + ".lock");
+  start_daemon();
+  first.child().signal(SIGTERM);
+  EXPECT_TRUE(ended(first.finish(), 0));
+  EXPECT_EQ(stat()["pid"], daemon().pid());
+  EXPECT_TRUE(fs::exists(socket() + ".lock"));
+}
+
+TEST_F(Serve, ATablePastTheFileSizeLimitIsAnError) {
+  start_daemon({}, [] {
+    const rlimit small = {1 << 20, 1 << 20};
+    setrlimit(RLIMIT_FSIZE, &small);
+  });
+  EXPECT_TRUE(fails([] { connect().ensure("t", {.rows = 1 << 20, .cols = 1}); }, MVD_SYSTEM,
+                    {"too large"}));
+  expect_served();
+}
+
 }  // namespace
 }  // namespace mvd::test

@@ -169,5 +169,25 @@ TEST_F(Groups, AForkedChildCannotActAsItsParentsRank) {
   EXPECT_TRUE(fails([] { join(0, 2); }, MVD_CONFLICT)) << "the child gave up the parent's seat";
 }
 
+TEST_F(Groups, ADeadlineInThePastDoesNotWait) {
+  const Child idle([] {
+    const Group group = join(1, 2);
+    sleep_forever();
+  });
+  const Group group = join(0, 2);
+  EXPECT_TRUE(fails([&] { group.barrier(-1s); }, MVD_TIMEOUT, {"rank 1"}));
+}
+
+TEST_F(Groups, AJoinThatTheDaemonAnswersTooLateCanBeRepeated) {
+  const Session hasty = connect({.job = "job", .timeout = 1s});
+  daemon().stop();
+  EXPECT_TRUE(fails([&] { (void)hasty.join({.rank = 0, .ranks = 2}); }, MVD_TIMEOUT));
+  daemon().signal(SIGCONT);
+  EXPECT_TRUE(eventually([&] {
+    return fails([&] { (void)hasty.join({.rank = 0, .ranks = 2}); }, MVD_TIMEOUT, {"rank 1"});
+  }));
+  in_processes(2, [&](int rank) { count_in_step(join(rank, 2)); });
+}
+
 }  // namespace
 }  // namespace mvd::test

@@ -1,5 +1,7 @@
 #include "group/launch.h"
 
+#include <sys/socket.h>
+
 #include <map>
 
 #include "support/sandbox.h"
@@ -51,6 +53,19 @@ TEST_F(Launch, ABadVariableIsNamed) {
     setenv("MVD_RANK", rank, 1);
     EXPECT_TRUE(fails([] { connect(); }, MVD_INVALID, {"MVD_RANK", rank, "0 to 1"}));
   }
+}
+
+TEST_F(Launch, MpichsRanksShareAJobThroughWrappers) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  const core::Descriptor server(ends[0]);
+  const core::Descriptor rank(ends[1]);
+  const Variables mpich = {
+      {"PMI_RANK", "0"}, {"PMI_SIZE", "2"}, {"PMI_FD", std::to_string(rank.get())}};
+  in_processes(1, [&](int) {
+    const std::string job = launch_with(mpich).job;
+    in_processes(1, [&](int) { EXPECT_EQ(launch_with(mpich).job, job); });
+  });
 }
 
 }  // namespace

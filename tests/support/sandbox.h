@@ -34,6 +34,13 @@ testing::AssertionResult fails(const std::function<void()>& call, mvd_status sta
 // Whether the program ended with that status, with each of `parts` on standard error.
 testing::AssertionResult ended(const Outcome& outcome, int status, const Words& parts = {});
 
+inline mvd_table_spec c_spec_of(const Table& table) {
+  mvd_table_spec spec{};
+  spec.size = sizeof spec;
+  EXPECT_EQ(mvd_table_describe(table.handle(), &spec), MVD_OK);
+  return spec;
+}
+
 template <class T = float>
 std::vector<T> all_of(const Table& table) {
   std::vector<T> values(table.rows() * table.cols());

@@ -22,7 +22,6 @@ class World {
     return &tables_.back();
   }
 
-  // The next Init of any rank waits for rank 0 to join, so it finds the names free.
   void finish() const {
     group_.barrier();
     if (group_.rank() != 0) return;
@@ -31,7 +30,9 @@ class World {
   }
 
  private:
-  static std::string name_of(std::size_t number) { return "multiverso." + std::to_string(number); }
+  [[nodiscard]] std::string name_of(std::size_t number) const {
+    return "multiverso." + std::to_string(group_.id()) + "." + std::to_string(number);
+  }
 
   mvd::Session session_ = mvd::connect();
   mvd::Group group_ = session_.join();

@@ -91,5 +91,18 @@ TEST_F(Multiverso, AFailedCallSaysWhyAndExitsWithOne) {
   EXPECT_TRUE(ended(add_row(0, -2), 1, {"negative", "-2"}));
 }
 
+TEST_F(Multiverso, LoneProcessesOfOneJobShareNothing) {
+  const Session keeper = connect();
+  in_processes(3, [](int) {
+    MV_Init(nullptr, nullptr);
+    TableHandler array = nullptr;
+    MV_NewArrayTable(1, &array);
+    float value = 1;
+    MV_AddArrayTable(array, &value, 1);
+    MV_GetArrayTable(array, &value, 1);
+    EXPECT_EQ(value, 1);
+  });
+}
+
 }  // namespace
 }  // namespace mvd::test
