@@ -9,7 +9,7 @@ namespace mvd::core {
 inline constexpr std::size_t kMaxNameBytes = 255;
 inline constexpr std::uint64_t kMaxTableBytes = std::uint64_t{1} << 46;
 inline constexpr std::size_t kMaxRecordBytes = 64 << 10;  // a wider row is atomic by chunk
-inline constexpr std::size_t kChunkBytes = 1024;
+inline constexpr std::size_t kChunkBytes = 256;
 inline constexpr int kMaxRanks = 4096;
 inline constexpr std::size_t kMaxClients = 8192;
 inline constexpr std::size_t kMaxSegments = 16384;

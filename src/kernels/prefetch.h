@@ -6,23 +6,31 @@ namespace mvd::core {
 
 inline constexpr std::size_t kCacheLine = 64;
 
+enum class Intent {
+  // Into the L2 cache. A request for L1 holds one of its few miss buffers all the way from DRAM;
+  // these do not, so nearly twice as many lines arrive in the same time (measured on Zen 4).
+  kLater,
+  kRead,
+  kWrite,
+};
+
 // The asm statements also keep GCC 12 from deleting a loop that holds nothing but prefetches.
-template <bool kForWrite>
+template <Intent kIntent>
 [[gnu::always_inline]] inline void prefetch(const void* address) {
 #if defined(__x86_64__)
   // The builtin gives prefetchw only under -mprfchw, yet every x86-64 CPU runs or ignores it.
-  if constexpr (kForWrite) {
+  if constexpr (kIntent == Intent::kWrite) {
     asm volatile("prefetchw %a0" : : "p"(address));
     return;
   }
 #endif
-  __builtin_prefetch(address, kForWrite ? 1 : 0);
+  __builtin_prefetch(address, kIntent == Intent::kWrite ? 1 : 0, kIntent == Intent::kLater ? 2 : 3);
   asm volatile("");
 }
 
-template <bool kForWrite>
+template <Intent kIntent>
 [[gnu::always_inline]] inline void prefetch(const std::byte* start, std::size_t bytes) {
-  for (std::size_t at = 0; at < bytes; at += kCacheLine) prefetch<kForWrite>(start + at);
+  for (std::size_t at = 0; at < bytes; at += kCacheLine) prefetch<kIntent>(start + at);
 }
 
 }  // namespace mvd::core

@@ -71,10 +71,8 @@ class ShortSpan {
   hn::Vec<Tag> held_[kVectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops the target
 };
 
-// Any number of elements. With kAhead, the spans are the start of longer ones, and memory is asked
-// for that many bytes further on: the input's while summing or copying, the output's while
-// repeating. Spread out like this, the requests keep the bus busy through both.
-template <class T, std::size_t kAhead = 0>
+// Any number of elements.
+template <class T>
 class LongSpan {
  public:
   using Lane = T;
@@ -84,10 +82,10 @@ class LongSpan {
 
   HWY_INLINE void copy(const T* from, T* to) const { apply<kCopy>(from, from, to); }
   HWY_INLINE void sum(const T* a, const T* b, T* to) const { apply<kSum>(a, b, to); }
-  HWY_INLINE void repeat(const T* last, T* to) const { apply<kRepeat>(last, last, to); }
+  HWY_INLINE void repeat(const T* last, T* to) const { copy(last, to); }
 
  private:
-  enum Operation { kCopy, kSum, kRepeat };
+  enum Operation { kCopy, kSum };
 
   template <Operation kOperation, class Tag>
   HWY_INLINE static hn::Vec<Tag> value(Tag tag, const T* a, const T* b, std::size_t at) {
@@ -105,24 +103,22 @@ class LongSpan {
     }
     const hn::CappedTag<T, kLanes> tag;
     const std::size_t last = length_ - kLanes;
-    // Loaded first: in place, the loop changes the elements that it overlaps.
-    const auto tail = value<kOperation>(tag, a, b, last);
     std::size_t at = 0;
     if constexpr (kLanes == kFullLanes<T>) {
       constexpr std::size_t kStepBytes = 2 * kCacheLine;
       constexpr std::size_t kStep = kStepBytes / sizeof(T);
-      for (; at + kStep <= length_; at += kStep) {
-        if constexpr (kAhead > 0) {
-          const T* start = (kOperation == kRepeat ? to : b) + at;
-          prefetch<kOperation == kRepeat>(reinterpret_cast<const std::byte*>(start) + kAhead,
-                                          kStepBytes);
-        }
+      for (const std::size_t end = length_ % kLanes == 0 ? length_ : last; at + kStep <= end;
+           at += kStep) {
         HWY_UNROLL(8)
         for (std::size_t i = 0; i < kStep; i += kLanes) {
           hn::StoreU(value<kOperation>(tag, a, b, at + i), tag, to + at + i);
         }
       }
+      if (at == length_) return;
     }
+    // In place, the loop below changes the elements that this overlaps. Any earlier, the load would
+    // break the stream that the hardware follows, and cost a third.
+    const auto tail = value<kOperation>(tag, a, b, last);
     for (; at < last; at += kLanes) {
       hn::StoreU(value<kOperation>(tag, a, b, at), tag, to + at);
       if constexpr (kLanes < kFullLanes<T>) break;  // it is shorter than two of these vectors

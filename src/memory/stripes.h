@@ -101,7 +101,8 @@ struct Stripes {
   bool take_over_if_dead(std::size_t number, const Caller& caller) const;
 };
 
-// A slot, held for one call. For each record: lock, fill redo(), commit, copy it in place, unlock.
+// A slot, held for one call. Between lock and unlock, for each record: fill redo(), commit, copy it
+// in place, retire.
 //
 // A repairer looks at a slot only after the kernel has reported its owner gone, by when every store
 // that the owner executed is visible. So the steps need only stay in program order: signal fences.
@@ -141,8 +142,10 @@ class Writer {
     set_mark(offset << Slot::kLengthBits | bytes);
   }
 
+  // The copy is whole, and the redo buffer free for the next record.
+  [[gnu::always_inline]] void retire() { set_mark(0); }
+
   [[gnu::always_inline]] void unlock() {
-    set_mark(0);
     held_->store(word_ + kVersionStep, std::memory_order_release);
   }
 

@@ -23,7 +23,8 @@ struct TableHeader {
 // Where everything is in a table's segment: header, stripes, slots, rows. Each process works it out
 // from the spec and trusts nothing in the header, which any writer could damage.
 //
-// A block is what one lock covers: a few narrow rows, one row, or one chunk of a very wide row.
+// A block is what one lock covers: a few narrow rows, one row, or chunks of an array or of a
+// very wide row.
 struct Layout {
   explicit Layout(const Spec& spec);
 
@@ -32,6 +33,7 @@ struct Layout {
   unsigned block_shift = 0;          // a block has 2^block_shift rows
   std::uint64_t blocks_per_row = 1;  // above 1 only if rows are cut into chunks
   std::size_t block_bytes;
+  std::size_t commit_bytes;  // what a range writes at a time: a block, or a chunk of one
 
   std::size_t stripe_count = 0;  // a power of two; 0 for a hogwild table
   std::size_t slot_count = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "kernels/prefetch.h"
 
@@ -18,13 +19,14 @@ HWY_BEFORE_NAMESPACE();
 namespace mvd::core::HWY_NAMESPACE {
 namespace {
 
-// How far ahead of the loop memory is asked for. It must cover a miss to DRAM, but a core drops the
-// requests that it has no room for. Measured on Zen 5 (AVX-512) and on Zen 3.
-constexpr std::size_t kBatchAheadBytes = kFullLanes<float> >= 16 ? 8192 : 2560;
+// Rows are asked for twice: far enough ahead to cover a miss to DRAM, and, if they are to be
+// written, again just before, because a compare-and-swap waits for the stores before it.
+constexpr std::size_t kBatchAheadBytes = 8192;
 constexpr std::size_t kBatchAheadRows = 64;
+constexpr std::size_t kFarToNear = 8;
 
 // Measured: further ahead, the requests compete with the hardware's own and cost a tenth.
-constexpr std::size_t kRunAheadBytes = 1024;
+constexpr std::size_t kRunAheadBytes = 2048;
 
 // Of a wider row only the start is prefetched; the hardware follows from there.
 constexpr std::size_t kPrefetchedRowBytes = 2048;
@@ -95,16 +97,22 @@ struct Writing {
   template <class Span>
   HWY_INLINE void move(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
                        std::byte* values) {
-    Span span(bytes / sizeof(typename Span::Lane));
     writer.lock(stripe);
+    write<Span>(offset, bytes, values);
+    writer.unlock();
+  }
+
+  template <class Span>
+  HWY_INLINE void write(std::uint64_t offset, std::size_t bytes, std::byte* values) {
+    Span span(bytes / sizeof(typename Span::Lane));
     if constexpr (Span::kFixedBytes == sizeof(typename Span::Lane)) {
       apply<kVerb>(span, data + offset, values, data + offset);  // one store cannot be half done
     } else {
       apply<kVerb>(span, data + offset, values, writer.redo());
       writer.commit(offset, bytes);
       span.repeat(lanes<Span>(writer.redo()), lanes<Span>(data + offset));
+      writer.retire();
     }
-    writer.unlock();
   }
 
   Writer writer;
@@ -131,18 +139,30 @@ void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch
 
   const std::size_t fetched = std::min(row_bytes, kPrefetchedRowBytes);
   const bool straddles = row_bytes % kCacheLine != 0 && (row_bytes & (row_bytes - 1)) != 0;
-  const auto fetch = [&](std::uint64_t id) __attribute__((always_inline)) {
+  const auto fetch_far = [&](std::uint64_t id) __attribute__((always_inline)) {
     const std::byte* row = data + id * row_bytes;
-    prefetch<kWrite>(row, fetched);
-    if (straddles) prefetch<kWrite>(row + fetched - 1);
-    if constexpr (Mover::kUsesStripes) prefetch<kWrite>(words + stripe_of(id >> shift, mask));
+    prefetch<Intent::kLater>(row, fetched);
+    if (straddles) prefetch<Intent::kLater>(row + fetched - 1);
+    if constexpr (Mover::kUsesStripes && !kWrite)
+      prefetch<Intent::kRead>(words + stripe_of(id >> shift, mask));
+  };
+  const auto fetch_near = [&](std::uint64_t id) __attribute__((always_inline)) {
+    if constexpr (kWrite) {
+      const std::byte* row = data + id * row_bytes;
+      prefetch<Intent::kWrite>(row, fetched);
+      if (straddles) prefetch<Intent::kWrite>(row + fetched - 1);
+      if constexpr (Mover::kUsesStripes)
+        prefetch<Intent::kWrite>(words + stripe_of(id >> shift, mask));
+    }
   };
 
   std::size_t ahead = 0;
   for (; ahead < std::min(ids.count, kBatchAheadRows) && ahead * fetched < kBatchAheadBytes;
        ++ahead) {
-    fetch(ids[ahead]);
+    fetch_far(ids[ahead]);
   }
+  const std::size_t near = (ahead + kFarToNear - 1) / kFarToNear;
+  for (std::size_t i = 0; i < near; ++i) fetch_near(ids[i]);
   Mover mover(stripes, caller);
   const auto move = [&](std::uint64_t id, std::byte * row_values) __attribute__((always_inline)) {
     mover.template move<Span>(stripe_of(id >> shift, mask), id * row_bytes, row_bytes, row_values);
@@ -157,13 +177,15 @@ void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch
     const auto* next = static_cast<const std::byte*>(ids.data);
     i = ids.count - ahead;
     for (std::byte *at = values, *end = values + i * row_bytes; at != end; at += row_bytes) {
-      fetch(low_half(next + ahead * step));
+      fetch_far(low_half(next + ahead * step));
+      fetch_near(low_half(next + near * step));
       move(low_half(next), at);
       next += step;
     }
   }
   for (; i < ids.count; ++i) {
-    if (i + ahead < ids.count) fetch(ids[i + ahead]);
+    if (i + ahead < ids.count) fetch_far(ids[i + ahead]);
+    if (i + near < ids.count) fetch_near(ids[i + near]);
     move(ids[i], values + (positions != nullptr ? positions[i] : i) * row_bytes);
   }
 }
@@ -173,20 +195,32 @@ using Locked = std::conditional_t<kVerb == Verb::kGet, Reading, Writing<kVerb>>;
 
 template <Verb kVerb, class T>
 void write_run(const Layout& layout, const Stripes& stripes, const Run& run, const Caller& caller) {
+  using ChunkSpan = ShortSpan<T, kFullLanes<T>, kChunkBytes / sizeof(T) / kFullLanes<T>, true>;
   Writing<kVerb> mover(stripes, caller);
-  std::uint64_t block = run.block;
-  std::size_t room = layout.block_bytes - run.skipped;
-  for (std::uint64_t done = 0; done < run.bytes; ++block, room = layout.block_bytes) {
-    const std::size_t bytes = std::min(room, run.bytes - done);
-    const std::uint64_t stripe = stripe_of(block, stripes.mask);
-    prefetch<true>(stripes.words + stripe_of(block + 4, stripes.mask));
-    if (done + bytes + kRunAheadBytes <= run.bytes) {
-      mover.template move<LongSpan<T, kRunAheadBytes>>(stripe, run.offset + done, bytes,
-                                                       run.values + done);
-    } else {
-      mover.template move<LongSpan<T>>(stripe, run.offset + done, bytes, run.values + done);
+  // Copies, because every store to a row could alias the originals.
+  const std::size_t block_bytes = layout.block_bytes;
+  const std::size_t commit_bytes = layout.commit_bytes;
+  std::uint64_t offset = run.offset;
+  std::byte* values = run.values;
+  const std::uint64_t end = offset + run.bytes;
+
+  std::size_t in_block = block_bytes - run.skipped;
+  std::size_t in_commit = commit_bytes - run.skipped % commit_bytes;
+  for (std::uint64_t block = run.block; offset < end; ++block, in_block = block_bytes) {
+    prefetch<Intent::kWrite>(stripes.words + stripe_of(block + 2, stripes.mask));
+    mover.writer.lock(stripe_of(block, stripes.mask));
+    for (const std::uint64_t stop = std::min(offset + in_block, end); offset < stop;) {
+      const std::size_t bytes = std::min(std::exchange(in_commit, commit_bytes), stop - offset);
+      prefetch<Intent::kLater>(mover.data + offset + kRunAheadBytes, kChunkBytes);
+      if (bytes == kChunkBytes) {
+        mover.template write<ChunkSpan>(offset, kChunkBytes, values);
+      } else {
+        mover.template write<LongSpan<T>>(offset, bytes, values);
+      }
+      offset += bytes;
+      values += bytes;
     }
-    done += bytes;
+    mover.writer.unlock();
   }
 }
 

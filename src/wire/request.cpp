@@ -51,6 +51,8 @@ Message receive_reply(const Channel& channel, const Wait& wait) {
   if (reply.body.contains("error")) {
     throw Error(reply.body.at("status"), reply.body.at("error").get<std::string>());
   }
+  // Until the daemon has closed its copies, their locks would outlast ours.
+  if (!reply.descriptors.empty()) channel.await_input(wait);
   return reply;
 }
 
@@ -67,8 +69,6 @@ Enrolment enrol(const std::string& path, Json hello, const WaitLimit& limit) {
   channel.await_input(wait);
   const std::lock_guard no_forks(fork_gate);
   Message reply = receive_reply(channel, wait);
-  // Until the daemon has closed its copy of the descriptor, that would keep us alive after death.
-  channel.await_input(wait);
   const ClientId id = reply.body.at("client");
   return {channel.release(), id, LifeLock(std::move(reply.descriptors.at(0)), id),
           reply.body.at("instance"), std::move(reply.descriptors.at(1))};

@@ -103,7 +103,7 @@ TEST_F(Launcher, AProgramThatCannotRunIsNamed) {
 }
 
 TEST_F(Launcher, ARankThatIsFailingGetsToSayWhy) {
-  const Words command = job("2", "[ $MVD_RANK = 0 ] && exit 1; sleep 0.1; echo cause >&2; exit 2");
+  const Words command = job("2", "[ $MVD_RANK = 1 ] && exit 1; sleep 0.1; echo cause >&2; exit 2");
   EXPECT_TRUE(ended(Program(command).finish(), 1, {"cause", "rank 0", "rank 1", "status 2"}));
 }
 

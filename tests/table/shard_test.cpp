@@ -163,7 +163,8 @@ TEST_P(Target, AgreesAtEveryWidth) {
 
 TEST_P(Target, AgreesOnArrays) {
   for_each_variant([](mvd_type type, mvd_locking locking) {
-    for (const std::uint64_t length : {1, 2, 3, 15, 17, 127, 128, 129, 255, 256, 257, 20011}) {
+    for (const std::uint64_t length :
+         {1, 2, 3, 15, 17, 127, 128, 129, 255, 256, 257, 20011, 70001}) {
       compare(spec_of(MVD_ARRAY, length, 1, type, locking), 12, 200);
     }
   });
