@@ -93,9 +93,13 @@ class Team {
       if (!state_.compare_exchange_strong(state, kTaken)) continue;
       // libgomp ends the process if it is refused a thread.
       const unsigned size = helpers_ > pool ? pool + threads_to_be_had(helpers_ - pool) : helpers_;
-      if (size > 1) pool = size;
-#pragma omp parallel num_threads(size) if (size > 1)
-      job_->take_parts();
+      if (size > 1) {
+        pool = size;
+#pragma omp parallel num_threads(size)
+        job_->take_parts();
+      } else {
+        job_->take_parts();  // for a region of one thread, libgomp would allocate every time
+      }
       state_ = kIdle;
       wake_all(state_);
     }
