@@ -130,6 +130,16 @@ std::byte* bytes(const void* values) { return static_cast<std::byte*>(const_cast
   });
 }
 
+const Table& table_of(const mvd_table* handle) { return *required(handle, "table").table; }
+
+mvd_step_options step_options(const mvd_step_options* options) {
+  return read_struct(options, "mvd_step_options");
+}
+
+mvd_bags bags_of(const mvd_bags* bags) {
+  return read_struct(&required(bags, "pointer to the bags"), "mvd_bags");
+}
+
 mvd_status start(mvd_table* handle, const Call& call, mvd_request** request) {
   return create(request, [&] { return new mvd_request(required(handle, "table").table, call); });
 }
@@ -185,6 +195,25 @@ mvd_status mvd_barrier(mvd_group* group, double timeout) {
   return guarded([&] { required(group, "group").barrier(checked_timeout(timeout)); });
 }
 
+mvd_status mvd_tick(mvd_group* group, int32_t clock) {
+  return guarded([&] { required(group, "group").tick(clock); });
+}
+
+mvd_status mvd_await(mvd_group* group, int32_t clock, uint64_t staleness, double timeout) {
+  return guarded(
+      [&] { required(group, "group").await(clock, staleness, checked_timeout(timeout)); });
+}
+
+mvd_status mvd_retire(mvd_group* group, int32_t clock) {
+  return guarded([&] { required(group, "group").retire(clock); });
+}
+
+mvd_status mvd_ticks(const mvd_group* group, int32_t clock, int32_t rank, uint64_t* ticks) {
+  return guarded([&] {
+    required(ticks, "place for the ticks") = required(group, "group").member().ticks(clock, rank);
+  });
+}
+
 mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_table_spec* spec,
                       mvd_table** table) {
   return create(table, [&] {
@@ -209,8 +238,7 @@ mvd_status mvd_remove(mvd_session* session, const char* name) {
 void mvd_table_close(mvd_table* table) { delete table; }
 
 mvd_status mvd_table_describe(const mvd_table* table, mvd_table_spec* spec) {
-  return guarded(
-      [&] { write_struct(required(table, "table").table->spec(), spec, "mvd_table_spec"); });
+  return guarded([&] { write_struct(table_of(table).spec(), spec, "mvd_table_spec"); });
 }
 
 mvd_status mvd_get(mvd_table* table, mvd_rows rows, mvd_type type, void* values, size_t count) {
@@ -225,6 +253,62 @@ mvd_status mvd_set(mvd_table* table, mvd_rows rows, mvd_type type, const void* v
 mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
                    size_t count) {
   return run(table, {Verb::kAdd, rows, type, bytes(values), count});
+}
+
+mvd_status mvd_find(mvd_table* table, mvd_rows keys, mvd_type type, void* values, size_t count,
+                    uint8_t* found, size_t found_count) {
+  return guarded([&] {
+    table_of(table).find({Verb::kGet, keys, type, bytes(values), count, found}, found_count);
+  });
+}
+
+mvd_status mvd_erase(mvd_table* table, mvd_rows keys, uint64_t* erased) {
+  return guarded([&] {
+    const std::uint64_t count = table_of(table).erase(keys);
+    if (erased != nullptr) *erased = count;
+  });
+}
+
+mvd_status mvd_count_keys(mvd_table* table, uint64_t* count) {
+  return guarded([&] { required(count, "place for the count") = table_of(table).count_keys(); });
+}
+
+mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t* count) {
+  return guarded([&] {
+    if (room > 0) required(keys, "place for the keys");
+    required(count, "place for the count") = table_of(table).list_keys({keys, room});
+  });
+}
+
+mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
+                    size_t count, const mvd_step_options* options) {
+  return guarded([&] {
+    const Call call{Verb::kAdd, rows, type, bytes(gradients), count};
+    table_of(table).step(call, table_of(table).check_step(call, step_options(options)));
+  });
+}
+
+mvd_status mvd_get_state(mvd_table* table, const char* part, int32_t worker, mvd_rows rows,
+                         mvd_type type, void* values, size_t count) {
+  return guarded([&] {
+    table_of(table).get_state(&required(part, "name of the state"), worker,
+                              {Verb::kGet, rows, type, bytes(values), count});
+  });
+}
+
+mvd_status mvd_pool(mvd_table* table, const mvd_bags* bags, mvd_type type, void* pooled,
+                    size_t count) {
+  return guarded([&] {
+    table_of(table).pool(bags_of(bags), {Verb::kGet, {}, type, bytes(pooled), count});
+  });
+}
+
+mvd_status mvd_pool_step(mvd_table* table, const mvd_bags* bags, mvd_type type,
+                         const void* gradients, size_t count, const mvd_step_options* options) {
+  return guarded([&] {
+    table_of(table).pool_step(bags_of(bags), {Verb::kAdd, {}, type, bytes(gradients), count},
+                              step_options(options));
+  });
 }
 
 mvd_status mvd_get_async(mvd_table* table, mvd_rows rows, mvd_type type, void* values, size_t count,
@@ -242,6 +326,15 @@ mvd_status mvd_add_async(mvd_table* table, mvd_rows rows, mvd_type type, const v
   return start(table, {Verb::kAdd, rows, type, bytes(values), count}, request);
 }
 
+mvd_status mvd_step_async(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
+                          size_t count, const mvd_step_options* options, mvd_request** request) {
+  return create(request, [&] {
+    return new mvd_request(required(table, "table").table,
+                           {Verb::kAdd, rows, type, bytes(gradients), count},
+                           step_options(options));
+  });
+}
+
 mvd_status mvd_request_wait(mvd_request* request, double timeout, int* finished) {
   return guarded([&] {
     int ignored = 0;
@@ -255,9 +348,7 @@ mvd_status mvd_request_wait(mvd_request* request, double timeout, int* finished)
 void mvd_request_close(mvd_request* request) { delete request; }
 
 mvd_status mvd_view_open(mvd_table* table, mvd_access access, mvd_view** view) {
-  return create(view, [&] {
-    return new mvd_view{required(table, "table").table->view(is_writable(access))};
-  });
+  return create(view, [&] { return new mvd_view{table_of(table).view(is_writable(access))}; });
 }
 
 void mvd_view_close(mvd_view* view) { delete view; }

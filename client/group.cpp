@@ -31,17 +31,22 @@ core::Member Group::claim_seat(int rank, int ranks) {
 
 bool Group::joined_in_this_process() const { return session_->client_if_enrolled() == client_; }
 
-void Group::barrier(double seconds) {
+core::Member& Group::own_member() {
   if (!joined_in_this_process()) {
     core::fail(MVD_INVALID, "rank {} belongs to the process that this one was forked from",
                member_.rank());
   }
+  return member_;
+}
+
+void Group::barrier(double seconds) {
+  core::Member& member = own_member();
   const std::unique_lock alone(one_barrier_at_a_time_, std::try_to_lock);
   if (!alone) {
     core::fail(MVD_CONFLICT, "another thread is at a barrier as rank {}; each must join for itself",
                member_.rank());
   }
-  member_.barrier(session_->limit(seconds));
+  member.barrier(session_->limit(seconds));
 }
 
 }  // namespace mvd::client

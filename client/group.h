@@ -16,6 +16,12 @@ class Group {
   ~Group();
 
   void barrier(double seconds);
+  void tick(int clock) { own_member().tick(clock); }
+  void retire(int clock) { own_member().retire(clock); }
+  void await(int clock, std::uint64_t staleness, double seconds) {
+    own_member().await_ticks(clock, staleness, session_->limit(seconds));
+  }
+
   // When this is destroyed, the others will learn that the rank failed.
   void mark_failed() { parting_ = core::SeatState::kFailed; }
   [[nodiscard]] const core::Member& member() const { return member_; }
@@ -23,6 +29,7 @@ class Group {
  private:
   core::Member claim_seat(int rank, int ranks);
   [[nodiscard]] bool joined_in_this_process() const;
+  core::Member& own_member();
 
   const std::shared_ptr<Session> session_;
   const core::ClientId client_;

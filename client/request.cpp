@@ -6,17 +6,23 @@
 
 namespace mvd::client {
 
-Request::Request(std::shared_ptr<const Table> table, core::Call call)
+Request::Request(std::shared_ptr<const Table> table, core::Call call,
+                 const std::optional<mvd_step_options>& step)
     : table_(std::move(table)), queue_(table_->session()->requests().get()) {
-  table_->check(call);
+  std::optional<core::Method> method;
+  if (step) {
+    method = table_->check_step(call, *step);
+  } else {
+    table_->check(call);
+  }
   const core::Ids given = core::ids_of(call.rows);
   std::vector<std::uint64_t> ids(given.count);
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = given[i];
 
-  RequestQueue::Task task([&table = *table_, call, ids = std::move(ids)]() mutable {
+  RequestQueue::Task task([&table = *table_, call, method, ids = std::move(ids)]() mutable {
     if (!ids.empty()) call.rows = {MVD_ROWS_U64, ids.size(), 0, ids.data()};
-    table.check(call);  // it may have gone stale in the queue
-    table.run(call);
+    table.check_current();  // it may have gone stale in the queue
+    method ? table.step(call, *method) : table.run(call);
   });
   outcome_ = task.get_future();
   queue_.push(std::move(task));

@@ -2,6 +2,7 @@
 
 #include <future>
 #include <memory>
+#include <optional>
 
 #include "table.h"
 
@@ -10,7 +11,9 @@ namespace mvd::client {
 // An asynchronous call. Destroying it waits for the call to finish.
 class Request {
  public:
-  Request(std::shared_ptr<const Table> table, core::Call call);
+  // With `step`, the call's values are gradients.
+  Request(std::shared_ptr<const Table> table, core::Call call,
+          const std::optional<mvd_step_options>& step = std::nullopt);
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
   ~Request();

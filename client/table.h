@@ -1,10 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "session.h"
 #include "table/shard.h"
+#include "table/step.h"
 
 namespace mvd::client {
 
@@ -12,42 +15,72 @@ namespace mvd::client {
 class Table {
  public:
   static std::shared_ptr<Table> ensure(std::shared_ptr<Session> session, const std::string& name,
-                                       const core::Spec& spec);
+                                       const mvd_table_spec& spec);
   static std::shared_ptr<Table> open(std::shared_ptr<Session> session, const std::string& name,
                                      bool writable);
 
-  Table(std::shared_ptr<Session> session, const std::string& name, const core::Message& lent,
-        bool writable);
+  Table(std::shared_ptr<Session> session, std::shared_ptr<const core::Shard> shard, bool writable,
+        const core::Parameters& parameters);
+
+  void check_current() const { shard_->stripes().check_current(session_->control()); }
 
   void check(const core::Call& call) const {
-    shard_->stripes().check_current(session_->control());
-    if (call.verb != core::Verb::kGet && !writable_) report_read_only();
+    check_access(call.verb != core::Verb::kGet);
     shard_->check(call);
   }
 
   // Carries out a checked call.
   void run(const core::Call& call) const {
-    const core::ClientId id = call.verb == core::Verb::kGet ? reader_id() : session_->client();
-    shard_->run(call, {id, &session_->control(), session_->limit()},
-                shard_->is_large(call) ? session_->thread_budget() : 1);
+    shard_->run(call, call.verb == core::Verb::kGet ? reader() : writer(),
+                threads_for(call.count * core::element_bytes(call.type)));
   }
+
+  // The same pair for a step, whose gradients are the call's values.
+  [[nodiscard]] core::Method check_step(const core::Call& call,
+                                        const mvd_step_options& options) const;
+  void step(const core::Call& call, const core::Method& method) const;
+
+  // These check their own arguments.
+  void get_state(std::string_view part, int worker, const core::Call& call) const;
+  void pool(const mvd_bags& bags, const core::Call& buffer) const;
+  void pool_step(const mvd_bags& bags, const core::Call& buffer,
+                 const mvd_step_options& options) const;
+  void find(const core::Call& call, std::size_t found_count) const;
+  [[nodiscard]] std::uint64_t erase(const mvd_rows& keys) const;
+  [[nodiscard]] std::uint64_t count_keys() const;
+  [[nodiscard]] std::uint64_t list_keys(std::span<std::uint64_t> keys) const;
 
   // The mapping alone, which needs neither the session nor the daemon.
   [[nodiscard]] std::shared_ptr<const core::Shard> view(bool writable) const;
 
-  [[nodiscard]] const core::Spec& spec() const { return shard_->spec(); }
+  [[nodiscard]] mvd_table_spec spec() const { return core::public_spec(shard_->spec(), listed_); }
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
 
  private:
-  // Reading must work in a forked child without a word to the daemon.
-  [[nodiscard]] core::ClientId reader_id() const {
-    return writable_ ? session_->client_if_enrolled() : core::kNobody;
+  void check_access(bool writes) const {
+    check_current();
+    if (writes && !writable_) report_read_only();
   }
   [[noreturn]] void report_read_only() const;
+  [[nodiscard]] core::Method method_of(const mvd_step_options& options) const;
+
+  // Reading must work in a forked child without a word to the daemon.
+  [[nodiscard]] core::Caller reader() const {
+    return {writable_ ? session_->client_if_enrolled() : core::kNobody, &session_->control(),
+            session_->limit()};
+  }
+  [[nodiscard]] core::Caller writer() const {
+    return {session_->client(), &session_->control(), session_->limit()};
+  }
+  [[nodiscard]] unsigned threads_for(std::uint64_t bytes) const {
+    return bytes >= core::kParallelBytes ? session_->thread_budget() : 1;
+  }
 
   const std::shared_ptr<Session> session_;
   const std::shared_ptr<const core::Shard> shard_;
   const bool writable_;
+  const core::Parameters parameters_;
+  const std::vector<mvd_parameter> listed_;
 };
 
 }  // namespace mvd::client

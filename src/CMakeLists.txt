@@ -19,17 +19,28 @@ add_library(mvd_core STATIC
   memory/mapping.cpp
   memory/segment.cpp
   memory/stripes.cpp
+  table/bags.cpp
   table/initial_values.cpp
+  table/key_index.cpp
+  table/keyed.cpp
   table/layout.cpp
-  table/row_loops.cpp
+  table/optimizers/optimizer.cpp
+  table/repeats.cpp
   table/shard.cpp
   table/spec.cpp
+  table/state.cpp
+  table/step.cpp
   wire/address.cpp
   wire/autostart.cpp
   wire/channel.cpp
-  wire/request.cpp)
-# Highway includes this file again for each target.
-set_source_files_properties(table/row_loops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  wire/request.cpp
+  wire/spec_json.cpp)
+# Highway includes these files again for each target.
+set(loops table/row_loops.cpp table/keyed_loops.cpp table/pool_loops.cpp table/step_loops.cpp)
+target_sources(mvd_core PRIVATE ${loops})
+set_source_files_properties(${loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Lets square roots and choices be vectorised; no result changes.
+target_compile_options(mvd_core PRIVATE -fno-math-errno -fno-trapping-math)
 target_include_directories(mvd_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(mvd_core SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(mvd_core PUBLIC

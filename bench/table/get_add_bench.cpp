@@ -9,23 +9,25 @@
 
 #include <algorithm>
 #include <barrier>
-#include <chrono>
 #include <cmath>
 #include <cstring>
-#include <functional>
 #include <memory>
 #include <random>
 #include <vector>
 
+#include "support/timing.h"
+
 namespace {
+
+using bench::Job;
+using bench::kIterations;
+using bench::median;
 
 constexpr std::size_t kTableFloats = 64 << 20;  // 256 MiB, far beyond the cache
 constexpr std::size_t kDenseFloats = 16 << 20;
-constexpr int kIterations = 15;
 
 enum Verb { kGet, kAdd };
 enum Ids { kUniform, kZipf };
-using Job = std::function<void()>;
 
 // What the workers of one benchmark share.
 struct Arena {
@@ -62,16 +64,10 @@ mvd::Table open_table(mvd::TableSpec spec, unsigned threads) {
 // From when all workers start to when the last has finished.
 double seconds(const Job& job) {
   arena->barrier.arrive_and_wait();
-  const auto start = std::chrono::steady_clock::now();
-  job();
-  benchmark::ClobberMemory();
-  arena->barrier.arrive_and_wait();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-benchmark::Counter median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return {values[values.size() / 2], benchmark::Counter::kAvgThreads};
+  return bench::seconds_of([&] {
+    job();
+    arena->barrier.arrive_and_wait();
+  });
 }
 
 void compare(benchmark::State& state, std::size_t floats, const Job& ours, const Job& plain,

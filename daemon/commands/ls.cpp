@@ -9,7 +9,11 @@
 namespace mvd::daemon {
 namespace {
 
-using Line = std::array<std::string, 8>;
+using Line = std::array<std::string, 9>;
+
+std::string text_or_dash(const Report& value) {
+  return value.is_null() ? "-" : value.get<std::string>();
+}
 
 Line line_for(const Report& table) {
   return {table.at("name").get<std::string>(),
@@ -18,8 +22,9 @@ Line line_for(const Report& table) {
           table.at("rows").dump(),
           table.at("cols").dump(),
           table.at("locking").get<std::string>(),
+          text_or_dash(table.at("optimizer")),
           core::rounded_size(table.at("bytes")),
-          table.at("job").is_null() ? "-" : table.at("job").get<std::string>()};
+          text_or_dash(table.at("job"))};
 }
 
 void print_aligned(const std::vector<Line>& lines) {
@@ -43,7 +48,8 @@ int list(const QueryOptions& options) {
     fmt::print("{}\n", tables.dump(2));
     return 0;
   }
-  std::vector<Line> lines = {{"NAME", "KIND", "TYPE", "ROWS", "COLS", "LOCKING", "MEMORY", "JOB"}};
+  std::vector<Line> lines = {
+      {"NAME", "KIND", "TYPE", "ROWS", "COLS", "LOCKING", "OPTIMIZER", "MEMORY", "JOB"}};
   for (const Report& table : tables) lines.push_back(line_for(table));
   print_aligned(lines);
   return 0;

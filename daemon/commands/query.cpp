@@ -38,14 +38,16 @@ core::Json find_table(const QueryOptions& options) {
 }
 
 Report table_report(const core::Json& entry) {
-  const auto spec = entry.at("spec").get<core::Spec>();
+  const auto name = entry.at("name").get<std::string>();
+  const core::Spec spec = core::spec_from_json(name, entry.at("spec"));
   const auto job = entry.at("job").get<std::string>();
-  return {{"name", entry.at("name").get<std::string>()},
-          {"kind", spec.kind == MVD_ARRAY ? "array" : "matrix"},
+  return {{"name", name},
+          {"kind", core::kind_name(spec.kind)},
           {"type", core::type_name(spec.type)},
           {"rows", spec.rows},
           {"cols", spec.cols},
           {"locking", spec.locking == MVD_HOGWILD ? "hogwild" : "locked"},
+          {"optimizer", spec.optimizer() != nullptr ? Report(spec.optimizer()->name) : Report()},
           {"bytes", entry.at("bytes").get<std::uint64_t>()},
           {"job", job.empty() ? Report() : Report(job)}};
 }

@@ -12,6 +12,7 @@ namespace {
 
 // In extended precision, so that the squares of large doubles do not overflow.
 struct Totals {
+  std::uint64_t rows = 0;
   long double sum = 0;
   long double squares = 0;
 };
@@ -22,12 +23,16 @@ Totals total(const core::Shard& shard, const core::Caller& caller) {
   const core::Spec& spec = shard.spec();
   const std::uint64_t step = std::max<std::uint64_t>(1, (64 << 10) / spec.cols);
   std::vector<T> values;
-  Totals totals;
-  for (std::uint64_t first = 0; first < spec.rows; first += step) {
-    const std::uint64_t rows = std::min(step, spec.rows - first);
+  std::vector<std::uint64_t> keys;
+  const core::KeyIndex* index = shard.index();
+  if (index != nullptr) index->for_each(caller, [&](std::uint64_t key) { keys.push_back(key); });
+  Totals totals{.rows = index != nullptr ? keys.size() : spec.rows};
+  for (std::uint64_t first = 0; first < totals.rows; first += step) {
+    const std::uint64_t rows = std::min(step, totals.rows - first);
     values.resize(rows * spec.cols);
-    shard.run({core::Verb::kGet, mvd_range(first, rows), spec.type,
-               reinterpret_cast<std::byte*>(values.data()), values.size()},
+    shard.run({core::Verb::kGet,
+               index != nullptr ? mvd_unsigned_ids64(&keys[first], rows) : mvd_range(first, rows),
+               spec.type, reinterpret_cast<std::byte*>(values.data()), values.size()},
               caller);
     for (const T value : values) {
       totals.sum += value;
@@ -52,10 +57,11 @@ Report table_facts(const QueryOptions& options) {
     return total<T>(*shard, {core::kNobody, &control, limit});
   });
 
-  entry["spec"] = spec;  // the table may have been made anew since it was listed
+  entry["spec"] = reply.body.at("spec");  // the table may have been made anew since it was listed
   entry["bytes"] = shard->layout().segment_bytes;
   Report facts = table_report(entry);
-  facts["nnz"] = spec.rows * spec.cols;
+  if (spec.kind == MVD_KEYED) facts["keys"] = totals.rows;
+  facts["nnz"] = totals.rows * spec.cols;
   facts["sum"] = static_cast<double>(totals.sum);
   facts["norm"] = static_cast<double>(std::sqrt(totals.squares));
   facts["repairs"] = shard->stripes().repairs->load();

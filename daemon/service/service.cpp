@@ -34,7 +34,7 @@ std::string table_name(const Json& request) {
 }
 
 Message lend(const StoredTable& table, bool writable) {
-  Message reply{.body = {{"spec", table.shard.spec()}}};
+  Message reply{.body = {{"spec", core::spec_to_json(table.shard.spec())}}};
   reply.descriptors.push_back(table.segment->lend(writable));
   return reply;
 }
@@ -105,7 +105,7 @@ Message Service::hello(const Json& request, const core::Channel& channel) {
 
 Message Service::ensure(const Json& request) {
   const std::string name = table_name(request);
-  const core::Spec spec = core::checked_spec(name, request.at("spec").get<core::Spec>());
+  const core::Spec spec = core::spec_from_json(name, request.at("spec"));
   const JobPtr job = running_job(request);
   const bool for_job = spec.lifetime == MVD_LIFETIME_JOB;
   // A job sees both catalogs, and must not get two tables of one name.
@@ -152,7 +152,7 @@ Message Service::report() {
     for (const TablePtr& table : catalog.tables()) {
       tables.push_back({{"name", table->shard.name()},
                         {"job", job},
-                        {"spec", table->shard.spec()},
+                        {"spec", core::spec_to_json(table->shard.spec())},
                         {"bytes", table->segment->size()}});
     }
   };

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <stdexcept>
+#include <string>
 
 namespace mvd {
 
@@ -25,6 +26,13 @@ namespace detail {
 
 inline void check(mvd_status status) {
   if (status != MVD_OK) throw Error(status, mvd_last_error());
+}
+
+// C would see only the part before a NUL, which may name something else.
+inline const char* whole(const std::string& name) {
+  if (name.find('\0') != std::string::npos)
+    throw Error(MVD_INVALID, "a name holds a NUL character");
+  return name.c_str();
 }
 
 }  // namespace detail

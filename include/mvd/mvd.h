@@ -39,7 +39,8 @@ enum {
   MVD_PEER_DIED = 10,  /* a rank of the group died */
   MVD_CONFLICT = 11,   /* another live process holds the rank or the address */
   MVD_LIMIT = 12,      /* a documented limit was passed */
-  MVD_SYSTEM = 13      /* the operating system refused something */
+  MVD_SYSTEM = 13,     /* the operating system refused something */
+  MVD_FULL = 14        /* a keyed table has no room for the new keys */
 };
 
 /* Why this thread's latest failed call failed. Valid until its next failure. */
@@ -103,6 +104,23 @@ MVD_API uint64_t mvd_group_id(const mvd_group* group);
  * waiting at the same barrier. */
 MVD_API mvd_status mvd_barrier(mvd_group* group, double timeout);
 
+/* Each rank has this many clocks, numbered from 0. They start at 0 and count its ticks. */
+#define MVD_CLOCKS 4
+
+/* Advances this rank's clock by one, and never waits. */
+MVD_API mvd_status mvd_tick(mvd_group* group, int32_t clock);
+
+/* Waits until no rank is more than `staleness` ticks behind this one; what they wrote before those
+ * ticks is then visible. It does not wait for a rank that has left or has retired from the clock,
+ * and fails if it would wait for one that has died. */
+MVD_API mvd_status mvd_await(mvd_group* group, int32_t clock, uint64_t staleness, double timeout);
+
+/* For a rank that has no more steps to take but stays in the group. It cannot be undone. */
+MVD_API mvd_status mvd_retire(mvd_group* group, int32_t clock);
+
+/* Stores how often `rank` has ticked. */
+MVD_API mvd_status mvd_ticks(const mvd_group* group, int32_t clock, int32_t rank, uint64_t* ticks);
+
 /* ---- Tables ---- */
 
 typedef struct mvd_table mvd_table;
@@ -113,7 +131,8 @@ enum { MVD_F32 = 0, MVD_F64 = 1, MVD_I32 = 2, MVD_I64 = 3 };
 typedef int32_t mvd_kind;
 enum {
   MVD_MATRIX = 0, /* rows x cols; a row of up to 64 KiB is atomic */
-  MVD_ARRAY = 1   /* `rows` elements, locked in chunks so that ranges are fast; `cols` is 1 */
+  MVD_ARRAY = 1,  /* `rows` elements, locked in chunks so that ranges are fast; `cols` is 1 */
+  MVD_KEYED = 2   /* room for `rows` rows, each under any 64-bit key; a write inserts its keys */
 };
 
 typedef int32_t mvd_locking;
@@ -128,13 +147,19 @@ enum {
   MVD_LIFETIME_JOB = 1     /* seen by this job alone, and gone with its last process */
 };
 
-/* Initial values depend only on the seed, the row and the column. */
+/* Initial values depend only on the seed, the row or key, and the column. */
 typedef int32_t mvd_init;
 enum {
   MVD_INIT_CONSTANT = 0, /* init_a, so zero by default */
   MVD_INIT_UNIFORM = 1,  /* from init_a up to, but not including, init_b */
   MVD_INIT_NORMAL = 2    /* mean init_a, standard deviation init_b; floating-point tables only */
 };
+
+/* A setting of an optimizer, such as {"lr", 0.01}. docs/training.md lists them. */
+typedef struct mvd_parameter {
+  const char* name;
+  double value;
+} mvd_parameter;
 
 typedef struct mvd_table_spec {
   uint32_t size;
@@ -148,13 +173,19 @@ typedef struct mvd_table_spec {
   double init_a;
   double init_b;
   uint64_t seed;
+  const char* optimizer; /* what mvd_step applies, such as "adam"; default none */
+  const mvd_parameter* parameters;
+  size_t parameter_count;
+  uint64_t workers; /* how many have optimizer state of their own; default one state for all */
 } mvd_table_spec;
 
 typedef int32_t mvd_access;
 enum { MVD_ACCESS_WRITE = 0 /* and read */, MVD_ACCESS_READ = 1 };
 
 /* Creates the table, or opens it if it exists; of several racing callers exactly one creates.
- * An existing table keeps its values, and must match in everything but the initial values. */
+ * An existing table keeps its values, and must match in everything but the initial values and the
+ * optimizer's parameters. The handle steps with the parameters given here; one from mvd_open, with
+ * those that the table was created with. */
 MVD_API mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_table_spec* spec,
                               mvd_table** table);
 MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access,
@@ -165,7 +196,8 @@ MVD_API mvd_status mvd_remove(mvd_session* session, const char* name);
 
 MVD_API void mvd_table_close(mvd_table* table);
 
-/* Fills in how the table was created. Set `spec->size` first. */
+/* Fills in how the table was created, with all of this handle's parameters. Set `spec->size` first.
+ * The pointers in it are valid until the handle is closed. */
 MVD_API mvd_status mvd_table_describe(const mvd_table* table, mvd_table_spec* spec);
 
 /* Which rows a call is about (for an array, which elements). Make one with the functions below. */
@@ -192,7 +224,8 @@ static inline mvd_rows mvd_range(uint64_t first, uint64_t count) {
   const mvd_rows rows = {MVD_ROWS_RANGE, count, first, NULL};
   return rows;
 }
-/* Ids count from 0, come in any order and may repeat. */
+/* Ids count from 0, come in any order and may repeat. For a keyed table they are keys, and a
+ * negative one is the key with the same 64 bits. */
 static inline mvd_rows mvd_ids32(const int32_t* ids, size_t count) {
   const mvd_rows rows = {MVD_ROWS_I32, count, 0, ids};
   return rows;
@@ -222,19 +255,98 @@ MVD_API mvd_status mvd_set(mvd_table* table, mvd_rows rows, mvd_type type, const
 MVD_API mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
                            size_t count);
 
+/* ---- Keyed tables ---- */
+
+/* A key that was never written reads as its initial values, and reading never inserts it. A write
+ * whose new keys do not fit fails with MVD_FULL. It has then changed nothing, unless another call
+ * took the room while it ran. */
+
+/* mvd_get, which also sets found[i] to 1 if the i-th key is in the table, and to 0 if not. */
+MVD_API mvd_status mvd_find(mvd_table* table, mvd_rows keys, mvd_type type, void* values,
+                            size_t count, uint8_t* found, size_t found_count);
+
+/* Removes the keys with their rows and state, and skips absent ones. `erased` may be NULL. */
+MVD_API mvd_status mvd_erase(mvd_table* table, mvd_rows keys, uint64_t* erased);
+
+MVD_API mvd_status mvd_count_keys(mvd_table* table, uint64_t* count);
+
+/* Stores the first `room` keys, in no particular order, and in `count` how many there are. A key
+ * that is there for the whole call is counted, and none is counted twice. */
+MVD_API mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t* count);
+
+/* ---- Optimizers ---- */
+
+typedef uint32_t mvd_step_flags;
+enum {
+  MVD_STEP_EACH_REPEAT =
+      1, /* a repeated id takes a step for each gradient, not one for their sum */
+  MVD_STEP_CHECK_FINITE = 2 /* refuse the whole call if a gradient or weight is NaN or infinite */
+};
+
+typedef struct mvd_step_options {
+  uint32_t size;
+  mvd_step_flags flags;
+  const mvd_parameter* parameters; /* these replace the handle's, for this call */
+  size_t parameter_count;
+  const int32_t* worker; /* whose state, if the table has `workers`; default the launcher's rank */
+} mvd_step_options;
+
+/* Applies the table's optimizer. `gradients` is laid out and checked as the values of mvd_add are,
+ * and a row changes atomically with its state. `options` may be NULL. */
+MVD_API mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
+                            size_t count, const mvd_step_options* options);
+
+/* Reads one part of a worker's optimizer state, such as Adam's "m"; `worker` is 0 if all share it.
+ * A part has the table's type and columns, or is one MVD_F64 for each row. */
+MVD_API mvd_status mvd_get_state(mvd_table* table, const char* part, int32_t worker, mvd_rows rows,
+                                 mvd_type type, void* values, size_t count);
+
+/* ---- Pooled lookup ---- */
+
+typedef int32_t mvd_pooling;
+enum { MVD_POOL_SUM = 0, MVD_POOL_MEAN = 1, MVD_POOL_MAX = 2 };
+
+/* Bag b holds the ids from position offsets[b] up to, but not including, offsets[b + 1]. */
+typedef struct mvd_bags {
+  uint32_t size;
+  mvd_pooling pooling;
+  mvd_rows ids;        /* made by mvd_ids32 or its kin, as `offsets` is */
+  mvd_rows offsets;    /* one more than there are bags, from 0 to the number of ids */
+  const void* weights; /* for MVD_POOL_SUM: none, or a factor of the table's type for each id */
+  size_t weight_count;
+  mvd_type weight_type;
+  const int64_t* padding; /* an id that is skipped, and need not be a row; default none */
+  /* For MVD_POOL_MAX, one for each pooled element: the position of the id that gave it, or -1.
+   * mvd_pool writes them, if there are any, and mvd_pool_step needs them. */
+  int64_t* winners;
+  size_t winner_count;
+} mvd_bags;
+
+/* Stores one row for each bag; an empty bag gives zeros. The table holds MVD_F32 or MVD_F64. */
+MVD_API mvd_status mvd_pool(mvd_table* table, const mvd_bags* bags, mvd_type type, void* pooled,
+                            size_t count);
+
+/* The backward pass of mvd_pool and mvd_step in one. `gradients` has one row for each bag. */
+MVD_API mvd_status mvd_pool_step(mvd_table* table, const mvd_bags* bags, mvd_type type,
+                                 const void* gradients, size_t count,
+                                 const mvd_step_options* options);
+
 /* ---- Asynchronous calls ---- */
 
 typedef struct mvd_request mvd_request;
 
-/* These check their arguments, copy the ids and return. A session's requests run in the order
- * they were made, on a thread of the library's. `values` belongs to the request until it has
- * finished, and blocking calls do not wait for it. */
+/* These check their arguments, copy the ids and options, and return. A session's requests run in
+ * the order they were made, on a thread of the library's. `values` belongs to the request until it
+ * has finished, and blocking calls do not wait for it. */
 MVD_API mvd_status mvd_get_async(mvd_table* table, mvd_rows rows, mvd_type type, void* values,
                                  size_t count, mvd_request** request);
 MVD_API mvd_status mvd_set_async(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
                                  size_t count, mvd_request** request);
 MVD_API mvd_status mvd_add_async(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
                                  size_t count, mvd_request** request);
+MVD_API mvd_status mvd_step_async(mvd_table* table, mvd_rows rows, mvd_type type,
+                                  const void* gradients, size_t count,
+                                  const mvd_step_options* options, mvd_request** request);
 
 /* Returns the request's outcome, as often as asked. If `timeout` passes first, it returns MVD_OK
  * with `*finished` 0 and the request goes on. `finished` may be NULL with MVD_FOREVER. */
@@ -248,7 +360,8 @@ MVD_API void mvd_request_close(mvd_request* request);
 typedef struct mvd_view mvd_view;
 
 /* The table's own memory, with no copy and no lock: a row read while it is written may be torn.
- * Only a hogwild table gives MVD_ACCESS_WRITE. A view outlives its table, session and daemon. */
+ * Only a hogwild table gives MVD_ACCESS_WRITE, and a keyed table has no view. A view outlives its
+ * table, session and daemon. */
 MVD_API mvd_status mvd_view_open(mvd_table* table, mvd_access access, mvd_view** view);
 MVD_API void mvd_view_close(mvd_view* view);
 

@@ -4,5 +4,6 @@
 
 #include <mvd/error.hpp>
 #include <mvd/group.hpp>
+#include <mvd/pool.hpp>
 #include <mvd/session.hpp>
 #include <mvd/table.hpp>

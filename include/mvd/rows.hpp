@@ -30,6 +30,15 @@ concept Buffer = std::ranges::contiguous_range<R> && std::ranges::sized_range<R>
 template <class R>
 concept BorrowedBuffer = Buffer<R> && std::ranges::borrowed_range<R>;
 
+namespace detail {
+
+template <Buffer R>
+constexpr mvd_type type_of(const R& /*buffer*/) {
+  return static_cast<mvd_type>(kTypeOf<std::ranges::range_value_t<R>>);
+}
+
+}  // namespace detail
+
 /// Which rows a call is about. Like a span, it refers to ids and does not own them.
 class Rows {
  public:

@@ -45,18 +45,24 @@ class Session {
     c.init_a = spec.init.a;
     c.init_b = spec.init.b;
     c.seed = spec.init.seed;
+    c.optimizer = detail::whole(spec.optimizer.name);
+    c.parameters = spec.optimizer.parameters.data();
+    c.parameter_count = spec.optimizer.parameters.size();
+    c.workers = spec.optimizer.workers;
     mvd_table* table = nullptr;
-    detail::check(mvd_ensure(handle(), whole(name), &c, &table));
+    detail::check(mvd_ensure(handle(), detail::whole(name), &c, &table));
     return Table(table);
   }
 
   [[nodiscard]] Table open(const std::string& name, Access access = Access::write) const {
     mvd_table* table = nullptr;
-    detail::check(mvd_open(handle(), whole(name), static_cast<mvd_access>(access), &table));
+    detail::check(mvd_open(handle(), detail::whole(name), static_cast<mvd_access>(access), &table));
     return Table(table);
   }
 
-  void remove(const std::string& name) const { detail::check(mvd_remove(handle(), whole(name))); }
+  void remove(const std::string& name) const {
+    detail::check(mvd_remove(handle(), detail::whole(name)));
+  }
 
   /// Claims a rank in this session's job and waits until all ranks have.
   [[nodiscard]] Group join(const JoinOptions& options = {}) const {
@@ -76,14 +82,6 @@ class Session {
   [[nodiscard]] mvd_session* handle() const noexcept { return handle_.get(); }
 
  private:
-  // C would see only the part before a NUL, which may name another table.
-  static const char* whole(const std::string& name) {
-    if (name.find('\0') != std::string::npos) {
-      throw Error(MVD_INVALID, "the table name holds a NUL character");
-    }
-    return name.c_str();
-  }
-
   std::shared_ptr<mvd_session> handle_;
 };
 

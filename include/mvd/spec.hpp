@@ -2,13 +2,14 @@
 #pragma once
 
 #include <mvd/mvd.h>
+#include <mvd/optimizer.hpp>
 #include <mvd/rows.hpp>
 
 #include <cstdint>
 
 namespace mvd {
 
-enum class Kind : mvd_kind { matrix = MVD_MATRIX, array = MVD_ARRAY };
+enum class Kind : mvd_kind { matrix = MVD_MATRIX, array = MVD_ARRAY, keyed = MVD_KEYED };
 enum class Locking : mvd_locking { locked = MVD_LOCKED, hogwild = MVD_HOGWILD };
 enum class Lifetime : mvd_lifetime { daemon = MVD_LIFETIME_DAEMON, job = MVD_LIFETIME_JOB };
 enum class Access : mvd_access { write = MVD_ACCESS_WRITE, read = MVD_ACCESS_READ };
@@ -30,13 +31,14 @@ struct Init {
 };
 
 /// Written with designated initializers: {.rows = 1000, .cols = 64}, or for an array
-/// {.kind = Kind::array, .rows = 1000}.
+/// {.kind = Kind::array, .rows = 1000}. For a keyed table, `rows` is how many keys fit.
 struct TableSpec {
   Kind kind = Kind::matrix;
   std::uint64_t rows = 0;
   std::uint64_t cols = 0;
   Type type = Type::f32;
   Init init = {};
+  Optimizer optimizer = {};
   Locking locking = Locking::locked;
   Lifetime lifetime = Lifetime::daemon;
 };

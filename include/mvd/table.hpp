@@ -2,6 +2,7 @@
 
 #include <mvd/mvd.h>
 #include <mvd/error.hpp>
+#include <mvd/optimizer.hpp>
 #include <mvd/rows.hpp>
 #include <mvd/spec.hpp>
 
@@ -9,7 +10,9 @@
 #include <memory>
 #include <ranges>
 #include <span>
+#include <string>
 #include <type_traits>
+#include <vector>
 
 namespace mvd {
 
@@ -69,7 +72,7 @@ class View {
   std::uint64_t cols_;
 };
 
-/// A shared matrix or array. Buffers hold the selected rows one after another.
+/// A shared matrix, array or keyed table. Buffers hold the selected rows one after another.
 class Table {
  public:
   /// Takes ownership of a C handle.
@@ -84,6 +87,8 @@ class Table {
             .cols = c.cols,
             .type = Type{c.type},
             .init = {c.init, c.init_a, c.init_b, c.seed},
+            .optimizer = {c.optimizer != nullptr ? c.optimizer : "",
+                          Parameters(c.parameters, c.parameters + c.parameter_count), c.workers},
             .locking = Locking{c.locking},
             .lifetime = Lifetime{c.lifetime}};
   }
@@ -91,10 +96,15 @@ class Table {
   void get(Rows rows, BorrowedBuffer auto&& out) const { call(mvd_get, rows, out); }
   void set(Rows rows, const Buffer auto& values) const { call(mvd_set, rows, values); }
   void add(Rows rows, const Buffer auto& values) const { call(mvd_add, rows, values); }
+  void step(Rows rows, const Buffer auto& gradients, const StepOptions& options = {}) const {
+    const mvd_step_options how = detail::to_c(options);
+    call(mvd_step, rows, gradients, &how);
+  }
 
   void get(BorrowedBuffer auto&& out) const { get(Rows::all(), out); }
   void set(const Buffer auto& values) const { set(Rows::all(), values); }
   void add(const Buffer auto& values) const { add(Rows::all(), values); }
+  void step(const Buffer auto& gradients) const { step(Rows::all(), gradients); }
 
   Request get_async(Rows rows, BorrowedBuffer auto&& out) const {
     return start(mvd_get_async, rows, out);
@@ -105,11 +115,54 @@ class Table {
   Request add_async(Rows rows, BorrowedBuffer auto&& values) const {
     return start(mvd_add_async, rows, values);
   }
+  Request step_async(Rows rows, BorrowedBuffer auto&& gradients,
+                     const StepOptions& options = {}) const {
+    const mvd_step_options how = detail::to_c(options);
+    return start(mvd_step_async, rows, gradients, &how);
+  }
+
+  /// Reads a part of the optimizer's state, such as Adam's "m". One with a value a row is double.
+  void get_state(const std::string& part, Rows rows, BorrowedBuffer auto&& out,
+                 int worker = 0) const {
+    detail::check(mvd_get_state(handle(), detail::whole(part), worker, rows.handle(),
+                                detail::type_of(out), std::ranges::data(out),
+                                std::ranges::size(out)));
+  }
+
+  /// For keyed tables: get(), which also tells which of the keys are there.
+  void find(Rows keys, BorrowedBuffer auto&& out, std::span<std::uint8_t> found) const {
+    call(mvd_find, keys, out, found.data(), found.size());
+  }
+
+  /// Returns how many of the keys were there.
+  std::uint64_t erase(Rows keys) const {
+    std::uint64_t erased = 0;
+    detail::check(mvd_erase(handle(), keys.handle(), &erased));
+    return erased;
+  }
+
+  [[nodiscard]] std::uint64_t key_count() const {
+    std::uint64_t count = 0;
+    detail::check(mvd_count_keys(handle(), &count));
+    return count;
+  }
+
+  /// In no particular order.
+  [[nodiscard]] std::vector<std::uint64_t> keys() const {
+    std::vector<std::uint64_t> listed;
+    std::uint64_t count = key_count();
+    do {
+      listed.resize(count + count / 16 + 64);  // others may be inserting
+      detail::check(mvd_list_keys(handle(), listed.data(), listed.size(), &count));
+    } while (count > listed.size());
+    listed.resize(count);
+    return listed;
+  }
 
   /// view<const float>() reads any table; view<float>() also writes, if the table is hogwild.
   template <class T>
   [[nodiscard]] View<T> view() const {
-    if (kTypeOf<std::remove_const_t<T>> != spec().type) {
+    if (kTypeOf<std::remove_const_t<T>> != Type{described().type}) {
       throw Error(MVD_INVALID, "the view's element type is not the table's");
     }
     mvd_view* view = nullptr;
@@ -128,17 +181,16 @@ class Table {
     return c;
   }
 
-  template <class Verb, class R, class... Outputs>
-  void call(Verb verb, const Rows& rows, R& buffer, Outputs... outputs) const {
-    constexpr auto kType = static_cast<mvd_type>(kTypeOf<std::ranges::range_value_t<R>>);
-    detail::check(verb(handle(), rows.handle(), kType, std::ranges::data(buffer),
-                       std::ranges::size(buffer), outputs...));
+  template <class Verb, class R, class... Rest>
+  void call(Verb verb, const Rows& rows, R& buffer, Rest... rest) const {
+    detail::check(verb(handle(), rows.handle(), detail::type_of(buffer), std::ranges::data(buffer),
+                       std::ranges::size(buffer), rest...));
   }
 
-  template <class Verb, class R>
-  Request start(Verb verb, const Rows& rows, R& buffer) const {
+  template <class Verb, class R, class... Rest>
+  Request start(Verb verb, const Rows& rows, R& buffer, Rest... rest) const {
     mvd_request* request = nullptr;
-    call(verb, rows, buffer, &request);
+    call(verb, rows, buffer, rest..., &request);
     return Request(request);
   }
 

@@ -8,6 +8,16 @@
 #include "base/scope_exit.h"
 
 namespace mvd::core {
+namespace {
+
+std::size_t checked_clock(int clock) {
+  if (clock < 0 || clock >= MVD_CLOCKS) {
+    fail(MVD_INVALID, "there is no clock {}; they go from 0 to {}", clock, MVD_CLOCKS - 1);
+  }
+  return static_cast<std::size_t>(clock);
+}
+
+}  // namespace
 
 Member::Member(Roster roster, int rank, const Control& control, std::string where)
     : roster_(std::move(roster)),
@@ -116,6 +126,47 @@ void Member::barrier(const WaitLimit& limit) {
   }
   seat_.step = ++step_;
   if (last) roster_.announce();
+}
+
+void Member::tick(int clock) {
+  ++seat_.clocks[checked_clock(clock)];
+  roster_.announce();
+}
+
+void Member::retire(int clock) {
+  seat_.clocks[checked_clock(clock)] |= kRetired;
+  roster_.announce();
+}
+
+std::uint64_t Member::ticks(int clock, int rank) const {
+  if (rank < 0 || rank >= ranks()) {
+    fail(MVD_INVALID, "there is no rank {} in a group of {}", rank, ranks());
+  }
+  return roster_.seats()[static_cast<std::size_t>(rank)].clocks[checked_clock(clock)] & ~kRetired;
+}
+
+void Member::await_ticks(int clock, std::uint64_t staleness, const WaitLimit& limit) {
+  const std::uint64_t own = ticks(clock, rank_);
+  if (own <= staleness) return;
+  const auto behind = [&](const Seat& seat) {
+    return seat.state != SeatState::kLeft && seat.clocks[clock] < own - staleness;
+  };
+  const auto caught_up = [&] {
+    bool all = true;
+    for (std::size_t rank = 0; rank < roster_.seats().size(); ++rank) {
+      // The state first: a rank may tick and then die.
+      const bool lost = is_loss(roster_.seats()[rank].state);
+      if (!behind(roster_.seats()[rank])) continue;
+      if (lost) report_death(rank);
+      all = false;
+    }
+    return all;
+  };
+  if (await(limit, caught_up)) return;
+  if (const std::string names = name_ranks(behind); !names.empty()) {
+    fail(MVD_TIMEOUT, "waited {} s for {} of {} to reach {} on clock {}", limit.seconds, names,
+         where_, own - staleness, clock);
+  }
 }
 
 }  // namespace mvd::core

@@ -8,7 +8,7 @@
 
 namespace mvd::core {
 
-// One rank's side of a group. One thread at a time may use it.
+// One rank's side of a group. One thread at a time may be in a barrier; any may use the clocks.
 class Member {
  public:
   // The daemon has already given `rank` its seat. `where` names the job and the address in errors.
@@ -19,6 +19,11 @@ class Member {
 
   void barrier(const WaitLimit& limit);
   void leave(SeatState parting);
+
+  void tick(int clock);
+  void retire(int clock);
+  void await_ticks(int clock, std::uint64_t staleness, const WaitLimit& limit);
+  [[nodiscard]] std::uint64_t ticks(int clock, int rank) const;
 
   [[nodiscard]] std::uint64_t group() const { return roster_.header().id; }
   [[nodiscard]] int rank() const { return rank_; }

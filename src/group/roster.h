@@ -1,6 +1,9 @@
 // A group's segment: who holds each rank, and how far each has come.
 #pragma once
 
+#include <mvd/mvd.h>
+
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <span>
@@ -26,7 +29,11 @@ struct alignas(64) Seat {
   std::atomic<ClientId> client;
   // 2k - 1 once the rank has arrived at its k-th barrier, and 2k once it has passed it.
   std::atomic<std::uint64_t> step;
+  std::array<std::atomic<std::uint64_t>, MVD_CLOCKS> clocks;  // ticks, and perhaps kRetired
 };
+
+// It puts a clock ahead of any time that a rank could wait for.
+inline constexpr std::uint64_t kRetired = std::uint64_t{1} << 63;
 
 struct alignas(64) GroupHeader {
   SegmentHeader segment{SegmentKind::kGroup};

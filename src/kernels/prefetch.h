@@ -2,6 +2,9 @@
 
 #include <cstddef>
 
+// For the stages of a hot loop. Left to itself, GCC makes calls of them.
+#define MVD_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace mvd::core {
 
 inline constexpr std::size_t kCacheLine = 64;

@@ -6,6 +6,8 @@
 // The span classes have the same three operations, on spans of the length they were made with:
 //   copy(from, to);  sum(a, b, to), where `to` may be `a`;
 //   repeat(last, to), which stores the latest result once more; `last` is where it went before.
+// For floats they also keep a running total, in registers or else at `total`:
+//   start(total);  accumulate(factor, from, total);  finish(total).
 
 #if defined(MVD_KERNELS_SPANS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef MVD_KERNELS_SPANS_INL_H_
@@ -60,6 +62,20 @@ class ShortSpan {
     for (std::size_t i = 0; i < kVectors; ++i) hn::StoreU(held_[i], Tag(), to + offset(i));
   }
 
+  HWY_INLINE void start(T* /*total*/) {
+    HWY_UNROLL(16)
+    for (std::size_t i = 0; i < kVectors; ++i) held_[i] = hn::Zero(Tag());
+  }
+
+  HWY_INLINE void accumulate(T factor, const T* from, T* /*total*/) {
+    HWY_UNROLL(16)
+    for (std::size_t i = 0; i < kVectors; ++i) {
+      held_[i] = hn::MulAdd(hn::Set(Tag(), factor), hn::LoadU(Tag(), from + offset(i)), held_[i]);
+    }
+  }
+
+  HWY_INLINE void finish(T* total) const { repeat(nullptr, total); }
+
  private:
   using Tag = hn::CappedTag<T, kLanes>;
 
@@ -84,11 +100,20 @@ class LongSpan {
   HWY_INLINE void sum(const T* a, const T* b, T* to) const { apply<kSum>(a, b, to); }
   HWY_INLINE void repeat(const T* last, T* to) const { copy(last, to); }
 
+  HWY_INLINE void start(T* total) const { std::fill_n(total, length_, T{0}); }
+  HWY_INLINE void accumulate(T factor, const T* from, T* total) const {
+    apply<kScaledSum>(total, from, total, factor);
+  }
+  HWY_INLINE void finish(T* /*total*/) const {}
+
  private:
-  enum Operation { kCopy, kSum };
+  enum Operation { kCopy, kSum, kScaledSum };
 
   template <Operation kOperation, class Tag>
-  HWY_INLINE static hn::Vec<Tag> value(Tag tag, const T* a, const T* b, std::size_t at) {
+  HWY_INLINE static hn::Vec<Tag> value(Tag tag, const T* a, const T* b, T factor, std::size_t at) {
+    if constexpr (kOperation == kScaledSum) {
+      return hn::MulAdd(hn::Set(tag, factor), hn::LoadU(tag, b + at), hn::LoadU(tag, a + at));
+    }
     if constexpr (kOperation == kSum) {
       return hn::Add(hn::LoadU(tag, a + at), hn::LoadU(tag, b + at));
     }
@@ -96,9 +121,9 @@ class LongSpan {
   }
 
   template <Operation kOperation, std::size_t kLanes = kFullLanes<T>>
-  HWY_INLINE void apply(const T* a, const T* b, T* to) const {
+  HWY_INLINE void apply(const T* a, const T* b, T* to, T factor = 1) const {
     if (length_ < kLanes) {
-      if constexpr (kLanes > 1) apply<kOperation, kLanes / 2>(a, b, to);
+      if constexpr (kLanes > 1) apply<kOperation, kLanes / 2>(a, b, to, factor);
       return;
     }
     const hn::CappedTag<T, kLanes> tag;
@@ -111,16 +136,16 @@ class LongSpan {
            at += kStep) {
         HWY_UNROLL(8)
         for (std::size_t i = 0; i < kStep; i += kLanes) {
-          hn::StoreU(value<kOperation>(tag, a, b, at + i), tag, to + at + i);
+          hn::StoreU(value<kOperation>(tag, a, b, factor, at + i), tag, to + at + i);
         }
       }
       if (at == length_) return;
     }
     // In place, the loop below changes the elements that this overlaps. Any earlier, the load would
     // break the stream that the hardware follows, and cost a third.
-    const auto tail = value<kOperation>(tag, a, b, last);
+    const auto tail = value<kOperation>(tag, a, b, factor, last);
     for (; at < last; at += kLanes) {
-      hn::StoreU(value<kOperation>(tag, a, b, at), tag, to + at);
+      hn::StoreU(value<kOperation>(tag, a, b, factor, at), tag, to + at);
       if constexpr (kLanes < kFullLanes<T>) break;  // it is shorter than two of these vectors
     }
     hn::StoreU(tail, tag, to + last);

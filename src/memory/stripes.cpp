@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/scope_exit.h"
 
 namespace mvd::core {
 namespace {
@@ -25,30 +26,40 @@ void Stripes::report_stale(const Control& control) const {
        control.daemon_lives() ? "it was removed, or its job has ended" : "its daemon is gone");
 }
 
+// Any client can write to a slot, so nothing in it is trusted to stay inside the segment.
+void Stripes::finish_copy(Slot& slot) const {
+  const std::uint64_t first = slot.mark.load();
+  std::size_t used = 0;
+  for (std::size_t piece = 0; piece <= first % Slot::kMostPieces; ++piece) {
+    const std::uint64_t mark = piece == 0 ? first : slot.further[piece - 1].load();
+    const std::uint64_t offset = mark >> Slot::kLengthBits;
+    const std::uint64_t bytes = (mark - (offset << Slot::kLengthBits)) / 4 * 4;
+    if (used + bytes > slot_bytes - sizeof(Slot) || offset + bytes > body_bytes || offset % 4 != 0)
+      return;
+    const bool wide = (offset | bytes) % 8 == 0;
+    (wide ? copy_words<std::uint64_t> : copy_words<std::uint32_t>)(slot.redo() + used,
+                                                                   data + offset, bytes);
+    used += redo_bytes(bytes);
+  }
+}
+
 // Owning the slot keeps other repairers out. If this one dies too, the slot is again a dead
 // client's, in a state that a writer could have left, and the next repairer starts over.
 bool Stripes::take_over(std::size_t number, ClientId dead, ClientId repairer) const {
   Slot& left = slot(number);
   if (!left.owner.compare_exchange_strong(dead, repairer)) return false;
-
-  // Any client can write to a slot, so nothing in it is trusted to stay inside the segment.
-  const std::uint64_t mark = left.mark.load();
-  const std::uint64_t offset = mark >> Slot::kLengthBits;
-  const std::uint64_t bytes = mark - (offset << Slot::kLengthBits);
-  if (bytes <= slot_bytes - sizeof(Slot) && offset + bytes <= data_bytes && offset % 4 == 0) {
-    const bool wide = (offset | bytes) % 8 == 0;
-    (wide ? copy_words<std::uint64_t> : copy_words<std::uint32_t>)(left.redo(), data + offset,
-                                                                   bytes);
-  }
+  finish_copy(left);
   left.mark.store(0);
 
-  // The slot may have died waiting for this stripe, or after releasing it.
-  Stripe& stripe = words[left.stripe.load() & mask];
-  const std::uint64_t word = stripe.load();
-  if ((word & kHolderMask) == number + 1) {
+  // The slot may have died waiting for a lock, or after releasing it.
+  const auto release = [&](Stripe& stripe) {
+    const std::uint64_t word = stripe.load();
+    if ((word & kHolderMask) != number + 1) return false;
     stripe.store((word & ~kHolderMask) + kVersionStep);
-    repairs->fetch_add(1);
-  }
+    return true;
+  };
+  if (inner != nullptr) release(*inner);
+  if (release(words[left.stripe.load() & mask])) repairs->fetch_add(1);
   left.owner.store(kNobody);
   return true;
 }
@@ -89,10 +100,17 @@ std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller
 
 void Stripes::read_contended(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
                              std::byte* out, const Caller& caller) const {
+  const auto copy = [&] { std::memcpy(out, data + offset, bytes); };
+  read_stably(stripe, caller, std::cref(copy));
+}
+
+void Stripes::read_stably(std::uint64_t stripe, const Caller& caller,
+                          const std::function<void()>& read) const {
+  if (words == nullptr) return read();
   const auto try_reading = [&](int tries) {
     for (; tries > 0; --tries) {
       const std::uint64_t word = await_unlocked(words[stripe], caller);
-      std::memcpy(out, data + offset, bytes);
+      read();
       if (was_stable(words[stripe], word)) return true;
     }
     return false;
@@ -102,9 +120,8 @@ void Stripes::read_contended(std::uint64_t stripe, std::uint64_t offset, std::si
     // A wide row that is written back to back is never still for as long as a copy takes.
     Writer writer(*this, caller);
     writer.lock(stripe);
-    std::memcpy(out, data + offset, bytes);
-    writer.unlock();
-    return;
+    const ScopeExit unlock([&] { writer.unlock(); });
+    return read();
   }
   for (Wait wait(caller.limit); !try_reading(kOptimisticTries); wait.back_off()) {
     if (wait.expired()) {
@@ -136,6 +153,22 @@ std::size_t Stripes::await_slot(std::size_t first_choice, const Caller& caller) 
            wait.seconds(), *table, slot_count, pid_of(slot(first_choice).owner.load()));
     }
   }
+}
+
+void Writer::apply(std::span<const Piece> pieces) {
+  commit(pieces);
+  stripes_.finish_copy(*slot_);
+  retire();
+}
+
+void Writer::with_inner_lock(const std::function<void()>& action) {
+  Stripe& inner = *stripes_.inner;
+  std::uint64_t word = inner.load(std::memory_order_relaxed) & ~kHolderMask;
+  while (!inner.compare_exchange_strong(word, word | holder_, std::memory_order_acq_rel)) {
+    word = stripes_.await_unlocked(inner, caller_);
+  }
+  const ScopeExit unlock([&] { inner.store(word + kVersionStep, std::memory_order_release); });
+  action();
 }
 
 }  // namespace mvd::core

@@ -4,9 +4,12 @@
 
 #include <sched.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 
 #include "base/limits.h"
@@ -37,15 +40,31 @@ constexpr std::uint64_t stripe_of(std::uint64_t block, std::uint64_t mask) {
          (word & kHolderMask) == 0;
 }
 
+// Bytes of a table that change together with others.
+struct Piece {
+  std::uint64_t offset;
+  std::size_t bytes;
+};
+
+// In a redo buffer, each piece starts a cache line.
+constexpr std::size_t redo_bytes(std::size_t piece_bytes) { return (piece_bytes + 63) / 64 * 64; }
+
 // What a writer leaves for whoever must finish its work. Its redo buffer follows it.
 struct alignas(64) Slot {
   static constexpr unsigned kLengthBits = 17;
   static_assert(kMaxRecordBytes < 1U << kLengthBits);
-  static_assert(kMaxTableBytes <= std::uint64_t{1} << (64 - kLengthBits));
+  static_assert(kMaxTableBytes < std::uint64_t{1} << (64 - kLengthBits));
+  // Lengths are multiples of four, so the mark's two low bits can count the further pieces.
+  static constexpr std::size_t kMostPieces = 4;
+
+  static constexpr std::uint64_t mark_of(Piece piece) {
+    return piece.offset << kLengthBits | piece.bytes;
+  }
 
   std::atomic<ClientId> owner;
   std::atomic<std::uint64_t> stripe;  // the one it holds, or last went after
   std::atomic<std::uint64_t> mark;    // zero, or the offset and length the redo buffer belongs at
+  std::array<std::atomic<std::uint64_t>, kMostPieces - 1> further;
 
   [[nodiscard]] std::byte* redo() { return reinterpret_cast<std::byte*>(this + 1); }
 };
@@ -61,11 +80,12 @@ struct Caller {
 struct Stripes {
   Stripe* words;
   std::uint64_t mask;
+  Stripe* inner;  // null, or a lock taken while holding a stripe; its holder waits for nothing
   std::byte* slots;
   std::size_t slot_bytes;
   std::size_t slot_count;
   std::byte* data;
-  std::uint64_t data_bytes;
+  std::uint64_t body_bytes;  // from `data` on: rows, optimizer state and index
   std::atomic<std::uint64_t>* repairs;
   const std::atomic<std::uint32_t>* removed;
   const std::string* table;
@@ -85,6 +105,10 @@ struct Stripes {
   [[nodiscard, gnu::cold]] std::uint64_t await_unlocked(const Stripe& stripe,
                                                         const Caller& caller) const;
 
+  // Calls `read` until a call has met no writer of the stripe.
+  void read_stably(std::uint64_t stripe, const Caller& caller,
+                   const std::function<void()>& read) const;
+
   // Copies a record whose first reading met a writer.
   void read_contended(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes, std::byte* out,
                       const Caller& caller) const;
@@ -96,7 +120,9 @@ struct Stripes {
   void repair_after(ClientId dead, ClientId repairer) const;
 
  private:
+  friend class Writer;
   [[noreturn]] void report_stale(const Control& control) const;
+  void finish_copy(Slot& slot) const;
   bool take_over(std::size_t number, ClientId dead, ClientId repairer) const;
   bool take_over_if_dead(std::size_t number, const Caller& caller) const;
 };
@@ -139,8 +165,21 @@ class Writer {
 
   // From here on the update happens, even if this process dies.
   [[gnu::always_inline]] void commit(std::uint64_t offset, std::size_t bytes) {
-    set_mark(offset << Slot::kLengthBits | bytes);
+    set_mark(Slot::mark_of({offset, bytes}));
   }
+
+  [[gnu::always_inline]] void commit(std::span<const Piece> pieces) {
+    for (std::size_t i = 1; i < pieces.size(); ++i) {
+      slot_->further[i - 1].store(Slot::mark_of(pieces[i]), std::memory_order_relaxed);
+    }
+    set_mark(Slot::mark_of(pieces[0]) | (pieces.size() - 1));
+  }
+
+  // Commits, copies a word at a time, and retires.
+  void apply(std::span<const Piece> pieces);
+
+  // Runs `action` with the inner lock as well. The caller holds a stripe.
+  void with_inner_lock(const std::function<void()>& action);
 
   // The copy is whole, and the redo buffer free for the next record.
   [[gnu::always_inline]] void retire() { set_mark(0); }

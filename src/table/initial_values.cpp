@@ -68,4 +68,16 @@ void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
   });
 }
 
+void fill_initial_row(const Spec& spec, std::uint64_t key, std::byte* row) {
+  visit_type(spec.type, [&]<class T>(T) {
+    T* const values = reinterpret_cast<T*>(row);
+    if (spec.init == MVD_INIT_CONSTANT) {
+      std::fill_n(values, spec.cols, static_cast<T>(spec.init_a));
+      return;
+    }
+    for (std::uint64_t column = 0; column < spec.cols; ++column)
+      values[column] = initial_value<T>(spec, key, column);
+  });
+}
+
 }  // namespace mvd::core

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/prefetch.h"
+#include "table/look_ahead.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "table/row_loops.cpp"
@@ -19,17 +19,8 @@ HWY_BEFORE_NAMESPACE();
 namespace mvd::core::HWY_NAMESPACE {
 namespace {
 
-// Rows are asked for twice: far enough ahead to cover a miss to DRAM, and, if they are to be
-// written, again just before, because a compare-and-swap waits for the stores before it.
-constexpr std::size_t kBatchAheadBytes = 8192;
-constexpr std::size_t kBatchAheadRows = 64;
-constexpr std::size_t kFarToNear = 8;
-
 // Measured: further ahead, the requests compete with the hardware's own and cost a tenth.
 constexpr std::size_t kRunAheadBytes = 2048;
-
-// Of a wider row only the start is prefetched; the hardware follows from there.
-constexpr std::size_t kPrefetchedRowBytes = 2048;
 
 template <class Span>
 HWY_INLINE typename Span::Lane* lanes(std::byte* bytes) {
@@ -130,41 +121,34 @@ void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch
                 const Caller& caller) {
   constexpr bool kWrite = kVerb != Verb::kGet;
   // Copies, because every store to a row could alias the originals.
-  const auto [ids, positions, values] = batch;
+  const Ids ids = batch.ids;
+  const std::size_t* const positions = batch.positions;
+  std::byte* const values = batch.values;
   const std::size_t row_bytes = Span::kFixedBytes != 0 ? Span::kFixedBytes : layout.row_bytes;
   const unsigned shift = Span::kFixedBytes >= kMatrixBlockBytes ? 0 : layout.block_shift;
   const std::uint64_t mask = stripes.mask;
   const Stripe* const words = stripes.words;
   const std::byte* const data = stripes.data;
 
-  const std::size_t fetched = std::min(row_bytes, kPrefetchedRowBytes);
-  const bool straddles = row_bytes % kCacheLine != 0 && (row_bytes & (row_bytes - 1)) != 0;
-  const auto fetch_far = [&](std::uint64_t id) __attribute__((always_inline)) {
-    const std::byte* row = data + id * row_bytes;
-    prefetch<Intent::kLater>(row, fetched);
-    if (straddles) prefetch<Intent::kLater>(row + fetched - 1);
+  const RowFetcher fetcher(row_bytes);
+  const auto fetch_far = [&](std::uint64_t id) MVD_INLINE_LAMBDA {
+    fetcher.fetch<Intent::kLater>(data + id * row_bytes);
     if constexpr (Mover::kUsesStripes && !kWrite)
       prefetch<Intent::kRead>(words + stripe_of(id >> shift, mask));
   };
-  const auto fetch_near = [&](std::uint64_t id) __attribute__((always_inline)) {
+  const auto fetch_near = [&](std::uint64_t id) MVD_INLINE_LAMBDA {
     if constexpr (kWrite) {
-      const std::byte* row = data + id * row_bytes;
-      prefetch<Intent::kWrite>(row, fetched);
-      if (straddles) prefetch<Intent::kWrite>(row + fetched - 1);
+      fetcher.fetch<Intent::kWrite>(data + id * row_bytes);
       if constexpr (Mover::kUsesStripes)
         prefetch<Intent::kWrite>(words + stripe_of(id >> shift, mask));
     }
   };
 
-  std::size_t ahead = 0;
-  for (; ahead < std::min(ids.count, kBatchAheadRows) && ahead * fetched < kBatchAheadBytes;
-       ++ahead) {
-    fetch_far(ids[ahead]);
-  }
-  const std::size_t near = (ahead + kFarToNear - 1) / kFarToNear;
+  const auto [ahead, near] = distances(fetcher.bytes(), ids.count);
+  for (std::size_t i = 0; i < ahead; ++i) fetch_far(ids[i]);
   for (std::size_t i = 0; i < near; ++i) fetch_near(ids[i]);
   Mover mover(stripes, caller);
-  const auto move = [&](std::uint64_t id, std::byte * row_values) __attribute__((always_inline)) {
+  const auto move = [&](std::uint64_t id, std::byte* row_values) MVD_INLINE_LAMBDA {
     mover.template move<Span>(stripe_of(id >> shift, mask), id * row_bytes, row_bytes, row_values);
   };
 

@@ -6,29 +6,19 @@
 #include <cstdint>
 
 #include "memory/stripes.h"
+#include "table/ids.h"
 #include "table/layout.h"
 
 namespace mvd::core {
 
 enum class Verb : std::uint8_t { kGet, kSet, kAdd };
 
-// Ids of either width. Once they are checked, their sign does not matter.
-struct Ids {
-  const void* data;
-  std::size_t count;
-  bool wide;
-
-  [[gnu::always_inline]] std::uint64_t operator[](std::size_t i) const {
-    return wide ? static_cast<const std::uint64_t*>(data)[i]
-                : static_cast<const std::uint32_t*>(data)[i];
-  }
-};
-
 // Whole rows, none of them cut into chunks.
 struct Batch {
   Ids ids;
   const std::size_t* positions;  // which row of `values` goes with each id; null if in order
   std::byte* values;
+  std::uint8_t* found = nullptr;  // for a keyed Get
 };
 
 // Consecutive bytes of the table, over consecutive blocks.

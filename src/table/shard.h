@@ -3,14 +3,26 @@
 #include <mvd/mvd.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "memory/mapping.h"
 #include "memory/stripes.h"
+#include "table/key_index.h"
 #include "table/layout.h"
 #include "table/row_loops.h"
 
 namespace mvd::core {
+
+// Measured: waking a thread costs about what moving 1 MiB does.
+inline constexpr std::size_t kParallelBytes = 2 << 20;
+
+// Small enough to balance threads that start late, large enough that taking one costs nothing.
+inline constexpr std::size_t kPartBytes = 256 << 10;
+
+inline bool is_null_or_misaligned(const void* pointer, std::size_t size) {
+  return pointer == nullptr || (reinterpret_cast<std::uintptr_t>(pointer) & (size - 1)) != 0;
+}
 
 // The arguments of a get, set or add. Set and add only read `values`.
 struct Call {
@@ -19,10 +31,8 @@ struct Call {
   mvd_type type;
   std::byte* values;
   std::size_t count;
+  std::uint8_t* found = nullptr;  // for a keyed Get: null, or one for each key
 };
-
-// The ids of a selection that has some; for a range, none.
-Ids ids_of(const mvd_rows& rows);
 
 // A table's rows in shared memory, and the engine that every process runs on them.
 // All members may be called from any thread.
@@ -38,13 +48,23 @@ class Shard {
   // Throws if any argument is wrong; touches no row.
   void check(const Call& call) const;
 
-  // Whether a checked call is large enough to gain from more threads.
-  [[nodiscard]] bool is_large(const Call& call) const {
-    return call.count * element_bytes(spec_.type) >= kParallelBytes;
-  }
+  // The parts of that check. A selection's form and range, which returns how many rows it has:
+  std::uint64_t check_rows(const mvd_rows& rows) const;
+  // that its ids are rows of the table:
+  void check_ids(const mvd_rows& rows) const;
+  [[noreturn]] void reject_id(const mvd_rows& rows, std::size_t position) const;
+  // that a buffer holds `rows` x `cols` elements of the type `wanted`.
+  void check_buffer(const Call& call, mvd_type wanted, std::uint64_t rows,
+                    std::uint64_t cols) const;
 
   // Carries out a checked call.
   void run(const Call& call, const Caller& caller, unsigned threads = 1) const;
+
+  // A Get of checked ids, on this thread.
+  void get(const Ids& ids, std::byte* values, const Caller& caller) const {
+    run_batch({Verb::kGet, {}, spec_.type, values, ids.count * spec_.cols}, caller,
+              {ids, nullptr, values});
+  }
 
   void mark_removed() const { header_->removed = 1; }
 
@@ -52,21 +72,18 @@ class Shard {
   [[nodiscard]] const Spec& spec() const { return spec_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] const Stripes& stripes() const { return stripes_; }
+  [[nodiscard]] const KeyIndex* index() const { return index_ ? &*index_ : nullptr; }
   [[nodiscard]] const Mapping& mapping() const { return mapping_; }
   [[nodiscard]] const char* simd_target() const { return loops_.target; }
 
  private:
-  // Measured: waking a thread costs about what moving 1 MiB does.
-  static constexpr std::size_t kParallelBytes = 2 << 20;
-
-  [[nodiscard]] std::uint64_t checked_row_count(const mvd_rows& rows) const;
-  [[noreturn]] void reject_ids(const mvd_rows& rows) const;
-
+  void run_ids(const Call& call, const Ids& ids, const Caller& caller, unsigned threads) const;
   void run_range(const Call& call, const Caller& caller, unsigned threads) const;
   void run_bytes(const Call& call, const Caller& caller, std::uint64_t begin, std::uint64_t end,
                  std::byte* values) const;
   void run_batch(const Call& call, const Caller& caller, const Batch& batch) const;
-  void run_share(const Call& call, const Caller& caller, unsigned part, unsigned parts) const;
+  void run_share(const Call& call, const Ids& ids, const Caller& caller, unsigned part,
+                 unsigned parts) const;
 
   const std::string name_;
   const Spec spec_;
@@ -75,6 +92,7 @@ class Shard {
   TableHeader* const header_;
   const Stripes stripes_;
   const RowLoops loops_;
+  std::optional<KeyIndex> index_;
 };
 
 }  // namespace mvd::core

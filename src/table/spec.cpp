@@ -33,6 +33,44 @@ void check_shape(std::string_view table, const Spec& spec) {
   }
 }
 
+void check_keyed(std::string_view table, const Spec& spec) {
+  if (spec.locking == MVD_HOGWILD) {
+    fail(MVD_INVALID, "table '{}': a keyed table cannot be hogwild, since its index needs locks",
+         table);
+  }
+  if (spec.rows > kMaxKeys) {
+    fail(MVD_LIMIT, "table '{}': room for {} keys is past the limit of {}", table, spec.rows,
+         kMaxKeys);
+  }
+}
+
+void check_optimizer(std::string_view table, const Spec& spec, const Optimizer& optimizer) {
+  if (!is_floating(spec.type)) {
+    fail(MVD_INVALID, "table '{}': the optimizer {} needs f32 or f64, not {}", table,
+         optimizer.name, type_name(spec.type));
+  }
+  if (spec.workers > kMaxRanks) {
+    fail(MVD_LIMIT, "table '{}': state for {} workers is past the limit of {}", table, spec.workers,
+         kMaxRanks);
+  }
+  const std::uint64_t copies =
+      1 + std::max<std::uint64_t>(spec.workers, 1) * optimizer.part_count();
+  const std::uint64_t row_values =
+      optimizer.row_value != nullptr ? std::max<std::uint64_t>(spec.workers, 1) : 0;
+  const std::uint64_t row_bytes = spec.cols * element_bytes(spec.type);
+  if (spec.rows > kMaxTableBytes / (row_bytes * copies + row_values * sizeof(double))) {
+    fail(MVD_LIMIT, "table '{}': with its optimizer's state it is past the limit of {} per table",
+         table, rounded_size(kMaxTableBytes));
+  }
+}
+
+void check_whole_rows(std::string_view table, const Spec& spec, std::string_view needed_by) {
+  if (spec.cols * element_bytes(spec.type) > kMaxRecordBytes) {
+    fail(MVD_LIMIT, "table '{}': {} columns are past the limit of {} for {}", table, spec.cols,
+         kMaxRecordBytes / element_bytes(spec.type), needed_by);
+  }
+}
+
 // An exclusive upper bound may be one past the largest integer.
 template <class T>
 void check_value(std::string_view table, const Spec& spec, double value, bool exclusive = false) {
@@ -68,31 +106,86 @@ void check_init(std::string_view table, const Spec& spec) {
 
 }  // namespace
 
-Spec checked_spec(std::string_view table, Spec spec) {
-  check_choice(table, "kind", spec.kind, MVD_ARRAY);
+Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
+  Spec spec = {given.kind,
+               given.rows,
+               given.cols,
+               given.type,
+               given.locking,
+               given.lifetime,
+               given.init,
+               given.init_a,
+               given.init_b,
+               given.seed,
+               Parameters(find_optimizer(table, given.optimizer != nullptr ? given.optimizer : "")),
+               given.workers};
+  check_choice(table, "kind", spec.kind, MVD_KEYED);
   check_choice(table, "type", spec.type, MVD_I64);
   check_choice(table, "locking", spec.locking, MVD_HOGWILD);
   check_choice(table, "lifetime", spec.lifetime, MVD_LIFETIME_JOB);
   check_choice(table, "init", spec.init, MVD_INIT_NORMAL);
-  spec.size = sizeof spec;
   if (spec.kind == MVD_ARRAY && spec.cols == 0) spec.cols = 1;
   check_shape(table, spec);
   visit_type(spec.type, [&]<class T>(T) { check_init<T>(table, spec); });
+  if (spec.kind == MVD_KEYED) {
+    check_keyed(table, spec);
+    check_whole_rows(table, spec, "a keyed table");
+  }
+  if (const Optimizer* optimizer = spec.optimizer()) {
+    check_optimizer(table, spec, *optimizer);
+    if (optimizer->needs_mean_square) check_whole_rows(table, spec, optimizer->name);
+  } else if (spec.workers > 0) {
+    fail(MVD_INVALID, "table '{}': there is state for workers, but no optimizer", table);
+  }
+  spec.parameters.assign(table, spec.type, given.parameters, given.parameter_count);
+  if (spec.optimizer() != nullptr) check_clipping(table, spec.kind, spec.parameters);
   return spec;
+}
+
+void check_clipping(std::string_view table, mvd_kind kind, const Parameters& parameters) {
+  if (kind == MVD_ARRAY && parameters["clip_norm"] > 0) {
+    fail(MVD_INVALID,
+         "table '{}': clip_norm limits each row, and an array has none; use clip_value", table);
+  }
+}
+
+mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> parameters) {
+  return {sizeof(mvd_table_spec),
+          spec.kind,
+          spec.rows,
+          spec.cols,
+          spec.type,
+          spec.locking,
+          spec.lifetime,
+          spec.init,
+          spec.init_a,
+          spec.init_b,
+          spec.seed,
+          spec.optimizer() != nullptr ? spec.optimizer()->name : nullptr,
+          parameters.data(),
+          parameters.size(),
+          spec.workers};
 }
 
 bool same_table(const Spec& a, const Spec& b) {
   return a.kind == b.kind && a.rows == b.rows && a.cols == b.cols && a.type == b.type &&
-         a.locking == b.locking && a.lifetime == b.lifetime;
+         a.locking == b.locking && a.lifetime == b.lifetime &&
+         a.parameters.optimizer() == b.parameters.optimizer() && a.workers == b.workers;
 }
 
 std::string describe(const Spec& spec) {
-  const std::string shape =
-      spec.kind == MVD_ARRAY
-          ? fmt::format("{} array of {}", type_name(spec.type), spec.rows)
-          : fmt::format("{} x {} {} matrix", spec.rows, spec.cols, type_name(spec.type));
-  return (spec.locking == MVD_HOGWILD ? "hogwild " : "") + shape +
-         (spec.lifetime == MVD_LIFETIME_JOB ? ", owned by its job" : "");
+  std::string text = spec.locking == MVD_HOGWILD ? "hogwild " : "";
+  text += spec.kind == MVD_ARRAY
+              ? fmt::format("{} array of {}", type_name(spec.type), spec.rows)
+              : fmt::format("{} x {} {} {}", spec.rows, spec.cols, type_name(spec.type),
+                            spec.kind == MVD_KEYED ? "keyed table" : "matrix");
+  if (spec.optimizer() != nullptr) text += fmt::format(" with {}", spec.optimizer()->name);
+  if (spec.workers > 0) text += fmt::format(" for {} workers", spec.workers);
+  return text + (spec.lifetime == MVD_LIFETIME_JOB ? ", owned by its job" : "");
+}
+
+std::string_view kind_name(mvd_kind kind) {
+  return kind == MVD_ARRAY ? "array" : kind == MVD_KEYED ? "keyed" : "matrix";
 }
 
 std::string_view type_name(mvd_type type) {

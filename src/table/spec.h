@@ -3,23 +3,54 @@
 #include <mvd/mvd.h>
 
 #include <cstddef>
+#include <span>
 #include <string>
 #include <string_view>
 
+#include "table/optimizers/optimizer.h"
+
 namespace mvd::core {
 
-using Spec = mvd_table_spec;
+// A checked mvd_table_spec, with its defaults filled in and no pointers.
+struct Spec {
+  mvd_kind kind;
+  std::uint64_t rows;
+  std::uint64_t cols;
+  mvd_type type;
+  mvd_locking locking;
+  mvd_lifetime lifetime;
+  mvd_init init;
+  double init_a;
+  double init_b;
+  std::uint64_t seed;
+  Parameters parameters;
+  std::uint64_t workers;
 
-// Returns the spec with its defaults filled in, or throws what is wrong with it.
-Spec checked_spec(std::string_view table, Spec spec);
+  // Null if the table has none.
+  [[nodiscard]] const Optimizer* optimizer() const {
+    return parameters.optimizer() != kNoOptimizer ? &optimizer_at(parameters.optimizer()) : nullptr;
+  }
+};
 
-// Whether two specs describe the same table, initial values aside.
+// Throws what is wrong with `given`.
+Spec checked_spec(std::string_view table, const mvd_table_spec& given);
+
+// Throws if the parameters clip by a row's norm where a row is one element.
+void check_clipping(std::string_view table, mvd_kind kind, const Parameters& parameters);
+
+// The way back. The result points into `parameters`.
+mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> parameters);
+
+// Whether two specs describe the same table, initial values and parameters aside.
 bool same_table(const Spec& a, const Spec& b);
 
 // "10 x 4 f32 matrix", "hogwild i64 array of 7, owned by its job".
 std::string describe(const Spec& spec);
 
+std::string_view kind_name(mvd_kind kind);
 std::string_view type_name(mvd_type type);
+
+constexpr bool is_floating(mvd_type type) { return type == MVD_F32 || type == MVD_F64; }
 
 constexpr std::size_t element_bytes(mvd_type type) {
   return type == MVD_F64 || type == MVD_I64 ? 8 : 4;

@@ -1,9 +1,15 @@
 #pragma once
 
-#include <mvd/mvd.h>
+#include <string_view>
 
-#include <nlohmann/json.hpp>
+#include "table/spec.h"
+#include "wire/channel.h"
 
-// In the global namespace, where argument-dependent lookup finds it for the C struct.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(mvd_table_spec, kind, rows, cols, type, locking, lifetime, init,
-                                   init_a, init_b, seed)
+namespace mvd::core {
+
+Json spec_to_json(const Spec& spec);
+
+// Checks it as checked_spec does.
+Spec spec_from_json(std::string_view table, const Json& json);
+
+}  // namespace mvd::core

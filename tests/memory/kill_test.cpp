@@ -127,7 +127,7 @@ class KillAtEachStep : public Kill {
     return found;
   }
 
-  const core::Layout layout_{c_spec_of(table_)};
+  const core::Layout layout_ = layout_of(table_);
   const View<const std::int64_t> view_ = table_.view<const std::int64_t>();
   const std::span<std::byte> segment_{
       reinterpret_cast<std::byte*>(const_cast<std::int64_t*>(view_.data())) - layout_.data_offset,

@@ -176,7 +176,7 @@ TEST_F(Liveness, AForkedChildDoesNotKeepItsDeadParentsLock) {
 
 TEST_F(Liveness, SlotsOfTheDeadAreReusedWhenNoneIsFree) {
   const Table small = session.ensure("small", {.rows = 1, .cols = 2048});
-  const std::size_t slots = core::Layout(c_spec_of(small)).slot_count;
+  const std::size_t slots = layout_of(small).slot_count;
   const Floats ones(2048, 1);
   const Shared<std::atomic<std::size_t>> enrolled;
   std::deque<Child> writers;

@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "support/process.h"
+#include "table/layout.h"
 
 namespace mvd::test {
 
@@ -39,6 +40,10 @@ inline mvd_table_spec c_spec_of(const Table& table) {
   spec.size = sizeof spec;
   EXPECT_EQ(mvd_table_describe(table.handle(), &spec), MVD_OK);
   return spec;
+}
+
+inline core::Layout layout_of(const Table& table) {
+  return core::Layout(core::checked_spec("", c_spec_of(table)));
 }
 
 template <class T = float>

@@ -32,8 +32,7 @@ Control new_control() {
   return Control(std::move(file));
 }
 
-Shard new_shard(const Spec& wanted) {
-  const Spec spec = checked_spec("t", wanted);
+Shard new_shard(const Spec& spec) {
   const std::size_t bytes = Layout(spec).segment_bytes;
   Mapping mapping(new_file(bytes).get(), bytes, true);
   Shard::format(mapping, spec, 1);
@@ -42,13 +41,13 @@ Shard new_shard(const Spec& wanted) {
 
 Spec spec_of(mvd_kind kind, std::uint64_t rows, std::uint64_t cols, mvd_type type,
              mvd_locking locking = MVD_LOCKED) {
-  Spec spec{};
+  mvd_table_spec spec{};
   spec.kind = kind;
   spec.rows = rows;
   spec.cols = cols;
   spec.type = type;
   spec.locking = locking;
-  return spec;
+  return checked_spec("t", spec);
 }
 
 template <class T>

@@ -1,0 +1,134 @@
+#include "table/bags.h"
+
+#include "base/error.h"
+#include "base/scratch.h"
+
+namespace mvd::core {
+namespace {
+
+void check_list(const Shard& shard, const mvd_rows& list, const char* what) {
+  if (!has_ids(list) || list.form > MVD_ROWS_U64) {
+    fail(MVD_INVALID, "table '{}': the bags' {} must be a list of integers", shard.name(), what);
+  }
+  if (list.count > 0 && is_null_or_misaligned(list.ids, ids_of(list).wide ? 8 : 4)) {
+    fail(MVD_INVALID, "table '{}': the pointer to {} {} is null or misaligned", shard.name(),
+         list.count, what);
+  }
+  if (list.count > kMaxStepIds) {
+    fail(MVD_LIMIT, "table '{}': {} {} are past the limit of {}", shard.name(), list.count, what,
+         kMaxStepIds);
+  }
+}
+
+void check_weights(const Shard& shard, const mvd_bags& given) {
+  if (given.weight_count == 0) return;
+  if (given.pooling != MVD_POOL_SUM)
+    fail(MVD_INVALID, "table '{}': only a sum takes weights", shard.name());
+  const mvd_type type = shard.spec().type;
+  if (given.weight_type != type || given.weight_count != given.ids.count) {
+    fail(MVD_INVALID, "table '{}': the ids need {} weights of {}, but there are {} of {}",
+         shard.name(), given.ids.count, type_name(type), given.weight_count,
+         type_name(given.weight_type));
+  }
+  if (is_null_or_misaligned(given.weights, element_bytes(type))) {
+    fail(MVD_INVALID, "table '{}': the pointer to the weights is null or misaligned", shard.name());
+  }
+}
+
+void check_winners(const Shard& shard, const mvd_bags& given, const Call& buffer) {
+  const bool needed = given.pooling == MVD_POOL_MAX && buffer.verb != Verb::kGet;
+  if (given.winner_count == 0 && (!needed || buffer.count == 0)) return;
+  if (given.pooling != MVD_POOL_MAX)
+    fail(MVD_INVALID, "table '{}': only a maximum has winners", shard.name());
+  if (given.winner_count != buffer.count) {
+    fail(MVD_INVALID, "table '{}': {} pooled elements need as many winners, but there are {}",
+         shard.name(), buffer.count, given.winner_count);
+  }
+  if (is_null_or_misaligned(given.winners, sizeof *given.winners)) {
+    fail(MVD_INVALID, "table '{}': the pointer to the winners is null or misaligned", shard.name());
+  }
+}
+
+std::span<std::uint32_t> checked_offsets(const Shard& shard, const mvd_bags& given) {
+  const Ids offsets = ids_of(given.offsets);
+  const auto shown = [&](std::size_t at) { return static_cast<std::int64_t>(offsets[at]); };
+  if (offsets.count == 0 || offsets[0] != 0) {
+    fail(MVD_INVALID, "table '{}': the offsets must begin with 0", shard.name());
+  }
+  thread_local Scratch<std::uint32_t> scratch;
+  const std::span<std::uint32_t> narrow = scratch.take(offsets.count);
+  for (std::size_t at = 0; at < offsets.count; ++at) {
+    if (at > 0 && shown(at) < shown(at - 1)) {
+      fail(MVD_INVALID, "table '{}': the offsets fall from {} to {} at position {}", shard.name(),
+           shown(at - 1), shown(at), at);
+    }
+    if (offsets[at] > given.ids.count) {
+      fail(MVD_INVALID, "table '{}': offset {} at position {} overruns the {} ids", shard.name(),
+           shown(at), at, given.ids.count);
+    }
+    narrow[at] = static_cast<std::uint32_t>(offsets[at]);
+  }
+  if (narrow.back() != given.ids.count) {
+    fail(MVD_INVALID,
+         "table '{}': the offsets end at {}, but there are {} ids; the last offset is the "
+         "end of the last bag",
+         shard.name(), narrow.back(), given.ids.count);
+  }
+  return narrow;
+}
+
+void drop_padding(const Shard& shard, const mvd_bags& given, std::span<std::uint32_t> offsets,
+                  Bags& bags) {
+  thread_local Scratch<std::uint64_t> id_scratch;
+  thread_local Scratch<std::uint32_t> position_scratch;
+  const std::span<std::uint64_t> ids = id_scratch.take(bags.ids.count);
+  const std::span<std::uint32_t> positions = position_scratch.take(bags.ids.count);
+  const auto padding = static_cast<std::uint64_t>(*given.padding);
+  const std::uint64_t last = shard.index() != nullptr ? UINT64_MAX : shard.spec().rows - 1;
+  std::uint32_t kept = 0;
+  std::uint32_t position = 0;
+  for (std::uint32_t& end : offsets) {
+    for (; position < end; ++position) {
+      const std::uint64_t id = bags.ids[position];
+      if (id > last && id != padding) shard.reject_id(given.ids, position);
+      ids[kept] = id;
+      positions[kept] = position;
+      kept += id != padding ? 1 : 0;
+    }
+    end = kept;
+  }
+  bags.ids = {ids.data(), kept};
+  bags.positions = positions.data();
+}
+
+}  // namespace
+
+Bags checked_bags(const Shard& shard, const mvd_bags& given, const Call& buffer) {
+  if (!is_floating(shard.spec().type)) {
+    fail(MVD_INVALID, "table '{}': pooling needs f32 or f64, not {}", shard.name(),
+         type_name(shard.spec().type));
+  }
+  if (given.pooling < 0 || given.pooling > MVD_POOL_MAX) {
+    fail(MVD_INVALID, "table '{}': pooling {} is unknown", shard.name(), given.pooling);
+  }
+  check_list(shard, given.ids, "ids");
+  check_list(shard, given.offsets, "offsets");
+  const std::span<std::uint32_t> offsets = checked_offsets(shard, given);
+  shard.check_buffer(buffer, shard.spec().type, offsets.size() - 1, shard.spec().cols);
+  check_weights(shard, given);
+  check_winners(shard, given, buffer);
+  Bags bags{.pooling = given.pooling,
+            .ids = ids_of(given.ids),
+            .offsets = offsets,
+            .positions = nullptr,
+            .weights = given.weight_count > 0 ? given.weights : nullptr,
+            .winners = given.winner_count > 0 ? given.winners : nullptr};
+  if (given.padding != nullptr) {
+    drop_padding(shard, given, offsets, bags);
+  } else {
+    shard.check_ids(given.ids);
+  }
+  return bags;
+}
+
+}  // namespace mvd::core

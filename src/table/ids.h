@@ -1,0 +1,51 @@
+#pragma once
+
+#include <mvd/mvd.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+namespace mvd::core {
+
+// Ids or keys of any of the four types, read as 64 bits.
+struct Ids {
+  const void* data;
+  std::size_t count;
+  bool wide = true;
+  std::uint32_t sign = 0;  // the sign bit, if they are narrow and signed
+
+  [[gnu::always_inline]] std::uint64_t operator[](std::size_t i) const {
+    return wide ? static_cast<const std::uint64_t*>(data)[i]
+                : std::uint64_t{static_cast<const std::uint32_t*>(data)[i] ^ sign} - sign;
+  }
+
+  [[nodiscard]] Ids slice(std::size_t first, std::size_t length) const {
+    return {static_cast<const std::byte*>(data) + first * (wide ? 8 : 4), length, wide, sign};
+  }
+};
+
+constexpr bool has_ids(const mvd_rows& rows) { return rows.form >= MVD_ROWS_I32; }
+
+// The ids of a selection that has some; for a range, none.
+constexpr Ids ids_of(const mvd_rows& rows) {
+  return {rows.ids, has_ids(rows) ? rows.count : 0,
+          rows.form == MVD_ROWS_I64 || rows.form == MVD_ROWS_U64,
+          rows.form == MVD_ROWS_I32 ? 1U << 31 : 0};
+}
+
+// The ids of a selection, or those of a range, spelled out in `spelled`.
+inline Ids as_ids(const mvd_rows& rows, std::vector<std::uint64_t>& spelled) {
+  if (has_ids(rows)) return ids_of(rows);
+  spelled.resize(rows.count);
+  std::iota(spelled.begin(), spelled.end(), rows.first);
+  return {spelled.data(), spelled.size()};
+}
+
+// The i-th id of a selection of any form.
+[[gnu::always_inline]] inline std::uint64_t id_at(const mvd_rows& rows, std::size_t i) {
+  return has_ids(rows) ? ids_of(rows)[i] : (rows.form == MVD_ROWS_RANGE ? rows.first : 0) + i;
+}
+
+}  // namespace mvd::core

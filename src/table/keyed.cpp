@@ -1,0 +1,128 @@
+#include "table/keyed.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "base/error.h"
+#include "base/scope_exit.h"
+
+namespace mvd::core {
+namespace {
+
+void clear_state(const Layout& layout, std::byte* data, std::uint64_t row) {
+  for (std::uint64_t worker = 0; worker < layout.states; ++worker) {
+    for (std::size_t part = 0; part < layout.parts; ++part) {
+      std::memset(data + layout.part_offset(worker, part) + row * layout.row_bytes, 0,
+                  layout.row_bytes);
+    }
+    std::memset(data + layout.row_value_offset(worker, row), 0,
+                layout.values_per_row * sizeof(double));
+  }
+}
+
+// Calls work(key, bucket) for each key, with its bucket already in the cache.
+template <class Work>
+void visit_buckets(const KeyIndex& index, const Ids& keys, const Work& work) {
+  std::array<std::uint64_t, 64> buckets;
+  for (std::size_t i = 0; i < keys.count + buckets.size(); ++i) {
+    std::uint64_t& bucket = buckets[i % buckets.size()];
+    if (i >= buckets.size()) work(keys[i - buckets.size()], bucket);
+    if (i < keys.count) index.fetch(bucket = index.bucket_of(keys[i]));
+  }
+}
+
+}  // namespace
+
+const KeyIndex& index_of(const Shard& shard, const char* action) {
+  if (shard.index() == nullptr) {
+    fail(MVD_INVALID, "cannot {} table '{}', which is not keyed", action, shard.name());
+  }
+  return *shard.index();
+}
+
+void check_room(const Shard& shard, const Ids& keys, const Caller& caller) {
+  const KeyIndex& index = *shard.index();
+  std::uint64_t room = index.capacity() - index.recent_count();
+  if (keys.count <= room) return;
+
+  // Counted after `room` was, so that a key which another call inserts meanwhile is not both.
+  std::vector<std::uint64_t> absent;
+  visit_buckets(index, keys, [&](std::uint64_t key, std::uint64_t bucket) {
+    if (index.find(bucket, key) != KeyIndex::kAbsent) [[likely]]
+      return;
+    std::byte nothing{};
+    if (!read_record(shard, key, {0, 0}, &nothing, caller)) absent.push_back(key);
+  });
+  if (absent.size() <= room) return;
+  std::ranges::sort(absent);
+  const std::size_t distinct = absent.size() - std::ranges::unique(absent).size();
+  room = std::max(room, index.capacity() - index.count(caller));
+  if (distinct > room) {
+    fail(MVD_FULL,
+         "table '{}' is full: it has room for {} more of its {} keys, and the call brings {}; "
+         "erase keys, or create it with more rows",
+         shard.name(), room, index.capacity(), distinct);
+  }
+}
+
+bool read_record(const Shard& shard, std::uint64_t key, Piece piece, std::byte* out,
+                 const Caller& caller) {
+  const KeyIndex& index = *shard.index();
+  const std::uint64_t bucket = index.bucket_of(key);
+  std::uint64_t row = 0;
+  const auto read = [&] {
+    row = index.find(bucket, key);
+    if (row != KeyIndex::kAbsent)
+      std::memcpy(out, shard.stripes().data + piece.offset + row * piece.bytes, piece.bytes);
+  };
+  shard.stripes().read_stably(index.stripe(bucket), caller, std::cref(read));
+  return row != KeyIndex::kAbsent;
+}
+
+void insert_record(const Shard& shard, Writer& writer, std::uint64_t bucket, std::uint64_t key,
+                   std::span<const Piece> pieces) {
+  const Layout& layout = shard.layout();
+  std::byte* const data = shard.stripes().data;
+  const auto fill = [&](std::uint64_t row) {
+    clear_state(layout, data, row);  // of an erased key, or of a writer that died inserting one
+    const std::byte* from = writer.redo();
+    for (const Piece& piece : pieces) {
+      std::memcpy(data + piece.offset + row * piece.bytes, from, piece.bytes);
+      from += redo_bytes(piece.bytes);
+    }
+  };
+  try {
+    shard.index()->insert(writer, bucket, key, std::cref(fill));
+  } catch (...) {
+    writer.unlock();
+    throw;
+  }
+}
+
+std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller& caller) {
+  const KeyIndex& index = index_of(shard, "erase keys from");
+  if (shard.check_rows(keys) > kMaxKeys) {
+    fail(MVD_LIMIT, "table '{}': erasing {} keys in one call is past the limit of {}", shard.name(),
+         keys.count, kMaxKeys);
+  }
+  constexpr std::uint64_t kAtOnce = 1 << 16;  // no buffer bounds the length of a range
+  std::uint64_t erased = 0;
+  Writer writer(shard.stripes(), caller);
+  const auto erase = [&](std::uint64_t key, std::uint64_t bucket) {
+    writer.lock(index.stripe(bucket));
+    const ScopeExit unlock([&] { writer.unlock(); });
+    if (index.erase(writer, bucket, key)) ++erased;
+  };
+  std::vector<std::uint64_t> spelled;
+  for (std::uint64_t first = 0; first < keys.count; first += kAtOnce) {
+    const std::uint64_t count = std::min(kAtOnce, keys.count - first);
+    visit_buckets(index,
+                  has_ids(keys) ? ids_of(keys).slice(first, count)
+                                : as_ids(mvd_range(keys.first + first, count), spelled),
+                  erase);
+  }
+  return erased;
+}
+
+}  // namespace mvd::core

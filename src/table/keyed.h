@@ -1,0 +1,34 @@
+// The calls that only a keyed table has, and what its other calls share.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "table/shard.h"
+
+namespace mvd::core {
+
+// Throws unless the table is keyed. `action` is what was asked for, such as "erase keys from".
+const KeyIndex& index_of(const Shard& shard, const char* action);
+
+// Throws MVD_FULL unless those of the keys that are new fit.
+void check_room(const Shard& shard, const Ids& keys, const Caller& caller);
+
+// Copies a piece of the key's record, given as for row 0, whoever else writes. False if it is
+// absent.
+bool read_record(const Shard& shard, std::uint64_t key, Piece piece, std::byte* out,
+                 const Caller& caller);
+
+// Inserts the key, whose stripe the writer holds, with these pieces from its redo buffer. Their
+// offsets are as for row 0; all else in the new record is zero. If it throws, it releases the
+// stripe.
+void insert_record(const Shard& shard, Writer& writer, std::uint64_t bucket, std::uint64_t key,
+                   std::span<const Piece> pieces);
+
+// Returns how many were there.
+std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller& caller);
+
+// Get, set or add, with the loops for this CPU.
+void run_keyed(const Shard& shard, Verb verb, const Batch& batch, const Caller& caller);
+
+}  // namespace mvd::core

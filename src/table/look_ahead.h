@@ -1,0 +1,51 @@
+// Asking for rows before they are needed, so that their cache misses overlap.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/prefetch.h"
+
+namespace mvd::core {
+
+class RowFetcher {
+ public:
+  [[gnu::always_inline]] explicit RowFetcher(std::size_t row_bytes)
+      : bytes_(std::min(row_bytes, kMostBytes)),
+        straddles_(row_bytes % kCacheLine != 0 && (row_bytes & (row_bytes - 1)) != 0) {}
+
+  template <Intent kIntent>
+  [[gnu::always_inline]] void fetch(const std::byte* row) const {
+    prefetch<kIntent>(row, bytes_);
+    if (straddles_) prefetch<kIntent>(row + bytes_ - 1);
+  }
+
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+ private:
+  // Of a wider row only the start is prefetched; the hardware follows from there.
+  static constexpr std::size_t kMostBytes = 2048;
+
+  std::size_t bytes_;
+  bool straddles_;
+};
+
+// Rows are asked for twice: far enough ahead to cover a miss to DRAM, and, if they are to be
+// written, again just before, because a compare-and-swap waits for the stores before it.
+struct Distances {
+  static constexpr std::size_t kMostRows = 64;
+  std::size_t far;
+  std::size_t near;
+};
+
+[[gnu::always_inline]] inline Distances distances(std::size_t bytes_per_row, std::size_t rows) {
+  constexpr std::uint32_t kFarBytes = 8192;
+  constexpr std::size_t kFarToNear = 8;
+  std::size_t far = std::min(rows, Distances::kMostRows);
+  if (far * bytes_per_row > kFarBytes)
+    far = (kFarBytes - 1) / static_cast<std::uint32_t>(bytes_per_row) + 1;
+  return {far, (far + kFarToNear - 1) / kFarToNear};
+}
+
+}  // namespace mvd::core

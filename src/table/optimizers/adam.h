@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cmath>
+
+#include "table/optimizers/optimizer.h"
+
+namespace mvd::core {
+
+// Kingma and Ba, 2015. Each row counts its own steps, so a rare row is corrected as a new one is.
+template <class T>
+struct Adam {
+  static constexpr Optimizer kAbout = {.name = "adam",
+                                       .settings = {{{"lr", 0.001},
+                                                     {"beta1", 0.9, Range::kBelowOne},
+                                                     {"beta2", 0.999, Range::kBelowOne},
+                                                     {"eps", 1e-8, Range::kPositive}}},
+                                       .parts = {"m", "v"},
+                                       .row_value = "steps"};
+
+  explicit Adam(const Parameters& given)
+      : lr(given["lr"]),
+        log_beta1(std::log(given["beta1"])),
+        log_beta2(std::log(given["beta2"])),
+        gain1(T(1 - given["beta1"])),
+        gain2(T(1 - given["beta2"])),
+        eps(T(given["eps"])) {}
+
+  void begin_row(double& steps, double /*mean_square*/) {
+    if (++steps == corrected_for) return;
+    corrected_for = steps;
+    rate = T(lr / correction(steps * log_beta1));
+    root_scale = T(1 / std::sqrt(correction(steps * log_beta2)));
+  }
+
+  void step(T& weight, T gradient, T& m, T& v) const {
+    m += gain1 * (gradient - m);
+    v += gain2 * (gradient * gradient - v);
+    weight -= rate * m / (root_scale * std::sqrt(v) + eps);
+  }
+
+  // 1 - beta^steps. Below -40 the power is less than a rounding error, and exp is slow to say so.
+  static double correction(double log_power) {
+    return log_power < -40 ? 1 : 1 - std::exp(log_power);
+  }
+
+  double lr, log_beta1, log_beta2;
+  T gain1, gain2, eps;
+  double corrected_for = 0;
+  T rate = 0, root_scale = 0;
+};
+
+}  // namespace mvd::core
