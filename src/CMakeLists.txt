@@ -36,7 +36,8 @@ add_library(mvd_core STATIC
   wire/request.cpp
   wire/spec_json.cpp)
 # Highway includes these files again for each target.
-set(loops table/row_loops.cpp table/keyed_loops.cpp table/pool_loops.cpp table/step_loops.cpp)
+set(loops table/row_loops.cpp table/key_map.cpp table/keyed_loops.cpp
+  table/pool_loops.cpp table/step_loops.cpp)
 target_sources(mvd_core PRIVATE ${loops})
 set_source_files_properties(${loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Lets square roots and choices be vectorised; no result changes.

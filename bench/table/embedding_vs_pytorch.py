@@ -215,7 +215,7 @@ def main() -> None:
     torch.sparse.check_sparse_tensor_invariants.disable()
     weights = torch.randn(options.rows, options.cols)
     offsets = torch.arange(options.bags + 1) * options.bag_size
-    gradient = torch.randn(options.bags, options.cols)
+    gradient = torch.rand(options.bags, options.cols) + 0.5  # far from 0, where the eps differ
     for name in options.work:
         for threads in options.threads:
             work = Work(weights, offsets, gradient, "" if name == "lookup" else name)

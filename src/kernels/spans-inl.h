@@ -154,20 +154,34 @@ class LongSpan {
   std::size_t length_;
 };
 
+inline constexpr std::size_t kMostVectors = 8;  // leaves registers free on AVX2, which has 16
+
+template <class T, std::size_t kLength, std::size_t kLanes = std::min(kLength, kFullLanes<T>)>
+using ExactSpan = ShortSpan<T, kLanes, kLength / kLanes, true>;
+
 // Returns Use<Span>::kValue, for the span class that suits `length` best.
 template <class T, template <class> class Use, std::size_t kLength = 1>
 auto for_length(std::size_t length) {
-  constexpr std::size_t kMostVectors = 8;  // leaves registers free on AVX2, which has 16
   if constexpr (kLength > kMostVectors * kFullLanes<T>) {
     return Use<LongSpan<T>>::kValue;
   } else {
-    constexpr std::size_t kLanes = std::min(kLength, kFullLanes<T>);
-    if (length == kLength) return Use<ShortSpan<T, kLanes, kLength / kLanes, true>>::kValue;
+    if (length == kLength) return Use<ExactSpan<T, kLength>>::kValue;
     if constexpr (kLength > 2) {
       constexpr std::size_t kFewer = std::min(kLength / 2, kFullLanes<T>);
       if (length < kLength) return Use<ShortSpan<T, kFewer, kLength / kFewer, false>>::kValue;
     }
     return for_length<T, Use, 2 * kLength>(length);
+  }
+}
+
+// The same with fewer classes to compile: short spans only for powers of two.
+template <class T, template <class> class Use, std::size_t kLength = 1>
+auto for_usual_length(std::size_t length) {
+  if constexpr (kLength > kMostVectors * kFullLanes<T>) {
+    return Use<LongSpan<T>>::kValue;
+  } else {
+    if (length == kLength) return Use<ExactSpan<T, kLength>>::kValue;
+    return for_usual_length<T, Use, 2 * kLength>(length);
   }
 }
 

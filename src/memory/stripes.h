@@ -161,6 +161,8 @@ class Writer {
     std::atomic_thread_fence(std::memory_order_release);
   }
 
+  // The stripe's word just before it was locked.
+  [[nodiscard]] std::uint64_t word() const { return word_; }
   [[nodiscard]] std::byte* redo() const { return slot_->redo(); }
 
   // From here on the update happens, even if this process dies.

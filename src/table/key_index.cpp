@@ -2,6 +2,8 @@
 
 #include <boost/container/small_vector.hpp>
 
+#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -42,89 +44,104 @@ KeyIndex::KeyIndex(const Stripes& stripes, std::uint64_t offset, std::uint64_t c
                    std::uint64_t salt)
     : stripes_(&stripes),
       supply_(reinterpret_cast<Supply*>(stripes.data + offset + sizeof(Stripe))),
-      buckets_(reinterpret_cast<Bucket*>(stripes.data + offset + kCacheLine)),
-      nodes_(reinterpret_cast<Node*>(buckets_ + buckets_for(capacity))),
-      bucket_count_(buckets_for(capacity)),
-      capacity_(capacity),
-      salt_(salt),
-      mask_(stripes.mask) {}
+      map_{.buckets = reinterpret_cast<Bucket*>(stripes.data + offset + kCacheLine),
+           .nodes = reinterpret_cast<Node*>(stripes.data + offset + kCacheLine +
+                                            buckets_for(capacity) * sizeof(Bucket)),
+           .bucket_count = static_cast<std::uint32_t>(buckets_for(capacity)),
+           .capacity = static_cast<std::uint32_t>(capacity),
+           .salt = salt} {}
 
 // The first row of the chain for which `stop` holds. The count ends a cycle in a damaged index.
 template <class Stop>
 std::uint64_t KeyIndex::walk(const Bucket& bucket, const Stop& stop) const {
-  std::uint64_t row = row_of(bucket.chain);
-  for (std::uint64_t steps = 0; row != kAbsent && steps < capacity_; ++steps) {
+  std::uint64_t row = map_.row_of(bucket.links[Bucket::kChain]);
+  for (std::uint64_t steps = 0; row != kAbsent && steps < map_.capacity; ++steps) {
     if (stop(row)) return row;
-    row = row_of(nodes_[row].next);
+    row = map_.row_of(map_.nodes[row].next);
   }
   return kAbsent;
 }
 
-std::uint64_t KeyIndex::find_in_chain(std::uint64_t bucket, std::uint64_t key) const {
-  return walk(buckets_[bucket], [&](std::uint64_t row) { return nodes_[row].key == key; });
+// The first way with that key, or Bucket::kChain.
+std::uint32_t KeyIndex::way_of(const Bucket& bucket, std::uint64_t key) {
+  return static_cast<std::uint32_t>(std::ranges::find(bucket.keys, key) - bucket.keys.begin());
 }
 
-void KeyIndex::insert(Writer& writer, std::uint64_t bucket, std::uint64_t key,
+std::uint64_t KeyIndex::find(std::uint64_t key) const {
+  const Bucket& entries = map_.buckets[map_.bucket_of(key)];
+  if (const std::uint32_t way = way_of(entries, key); way < Bucket::kWays)
+    return map_.row_of(entries.links[way]);
+  return walk(entries, [&](std::uint64_t row) { return map_.nodes[row].key == key; });
+}
+
+void KeyIndex::insert(Writer& writer, std::uint64_t key,
                       const std::function<void(std::uint64_t)>& fill) const {
-  Bucket entries = buckets_[bucket];
+  const std::uint64_t bucket = map_.bucket_of(key);
+  Bucket entries = map_.buckets[bucket];
   const auto way =
       static_cast<std::size_t>(std::ranges::find(entries.links, 0) - entries.links.begin());
   const auto take_row = [&] {
     Supply supply = *supply_;
     const bool reused = supply.free != 0;
     const Link link = reused ? supply.free : ++supply.used;
-    const std::uint64_t row = row_of(link);
+    const std::uint64_t row = map_.row_of(link);
     if (row == kAbsent) {
       fail(MVD_FULL,
            "table '{}' is full: other calls took the last of its {} rows during this one, "
            "which is partly done",
-           *stripes_->table, capacity_);
+           *stripes_->table, map_.capacity);
     }
-    if (reused) supply.free = static_cast<Link>(nodes_[row].key);
+    if (reused) supply.free = static_cast<Link>(map_.nodes[row].key);
     ++supply.keys;
     fill(row);
 
     Change change(writer, *stripes_);
     change.store(supply_, supply);
-    if (way < kWays) {
+    if (way < Bucket::kWays) {
       entries.keys[way] = key;
       entries.links[way] = link;
     } else {
-      change.store(nodes_ + row, {key, std::exchange(entries.chain, link)});
+      change.store(map_.nodes + row, {key, std::exchange(entries.links[Bucket::kChain], link)});
     }
-    change.store(buckets_ + bucket, entries);
+    change.store(map_.buckets + bucket, entries);
     change.apply();
   };
   writer.with_inner_lock(std::cref(take_row));
 }
 
-bool KeyIndex::erase(Writer& writer, std::uint64_t bucket, std::uint64_t key) const {
-  const std::uint64_t row = find(bucket, key);
+bool KeyIndex::erase(Writer& writer, std::uint64_t key) const {
+  const std::uint64_t bucket = map_.bucket_of(key);
+  const std::uint64_t row = find(key);
   if (row == kAbsent) return false;
   const auto link = static_cast<Link>(row + 1);
-  Bucket entries = buckets_[bucket];
-  const auto way =
-      static_cast<std::size_t>(std::ranges::find(entries.links, link) - entries.links.begin());
-  const std::uint64_t head = row_of(entries.chain);
+  Bucket entries = map_.buckets[bucket];
+  const std::uint32_t way = way_of(entries, key);
+  const std::uint64_t head = map_.row_of(entries.links[Bucket::kChain]);
 
   Change change(writer, *stripes_);
-  if (way < kWays || head == row) {
-    if (way < kWays) {
+  if (way < Bucket::kWays || head == row) {
+    if (head == kAbsent) {
+      std::uint32_t last = way;
+      while (last + 1 < Bucket::kWays && entries.links[last + 1] != 0) ++last;
+      entries.keys[way] = entries.keys[last];
+      entries.links[way] = entries.links[last];
+      entries.links[last] = 0;
+    } else {
       // The chain's first key takes the place, so that only a full bucket has a chain.
-      entries.links[way] = entries.chain;
-      if (head != kAbsent) entries.keys[way] = nodes_[head].key;
+      if (way < Bucket::kWays) entries.keys[way] = map_.nodes[head].key;
+      entries.links[way] = entries.links[Bucket::kChain];
+      entries.links[Bucket::kChain] = map_.nodes[head].next;
     }
-    if (head != kAbsent) entries.chain = nodes_[head].next;
-    change.store(buckets_ + bucket, entries);
+    change.store(map_.buckets + bucket, entries);
   } else {
     const std::uint64_t before =
-        walk(entries, [&](std::uint64_t at) { return nodes_[at].next == link; });
+        walk(entries, [&](std::uint64_t at) { return map_.nodes[at].next == link; });
     if (before == kAbsent)
       fail(MVD_MISMATCH, "the index of table '{}' is damaged", *stripes_->table);
-    change.store(nodes_ + before, {nodes_[before].key, nodes_[row].next});
+    change.store(map_.nodes + before, {map_.nodes[before].key, map_.nodes[row].next});
   }
   const auto free_row = [&] {
-    change.store(nodes_ + row, {supply_->free, nodes_[row].next});
+    change.store(map_.nodes + row, {supply_->free, map_.nodes[row].next});
     change.store(supply_, {link, supply_->used, supply_->keys - 1});
     change.apply();
   };
@@ -134,7 +151,7 @@ bool KeyIndex::erase(Writer& writer, std::uint64_t bucket, std::uint64_t key) co
 
 std::uint64_t KeyIndex::recent_count() const {
   return std::min<std::uint64_t>(std::atomic_ref(supply_->keys).load(std::memory_order_relaxed),
-                                 capacity_);
+                                 map_.capacity);
 }
 
 std::uint64_t KeyIndex::count(const Caller& caller) const {
@@ -145,18 +162,18 @@ std::uint64_t KeyIndex::count(const Caller& caller) const {
 void KeyIndex::for_each(const Caller& caller,
                         const std::function<void(std::uint64_t)>& visit) const {
   boost::container::small_vector<std::uint64_t, 32> keys;
-  for (std::uint64_t bucket = 0; bucket < bucket_count_; ++bucket) {
+  for (std::uint64_t bucket = 0; bucket < map_.bucket_count; ++bucket) {
     const auto collect = [&] {
       keys.clear();
-      for (std::size_t way = 0; way < kWays; ++way) {
-        if (buckets_[bucket].links[way] != 0) keys.push_back(buckets_[bucket].keys[way]);
+      for (std::size_t way = 0; way < Bucket::kWays; ++way) {
+        if (map_.buckets[bucket].links[way] != 0) keys.push_back(map_.buckets[bucket].keys[way]);
       }
-      walk(buckets_[bucket], [&](std::uint64_t row) {
-        keys.push_back(std::uint64_t{nodes_[row].key});
+      walk(map_.buckets[bucket], [&](std::uint64_t row) {
+        keys.push_back(std::uint64_t{map_.nodes[row].key});
         return false;
       });
     };
-    stripes_->read_stably(stripe(bucket), caller, std::cref(collect));
+    stripes_->read_stably(bucket & stripes_->mask, caller, std::cref(collect));
     for (const std::uint64_t key : keys) visit(key);
   }
 }

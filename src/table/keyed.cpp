@@ -21,17 +21,6 @@ void clear_state(const Layout& layout, std::byte* data, std::uint64_t row) {
   }
 }
 
-// Calls work(key, bucket) for each key, with its bucket already in the cache.
-template <class Work>
-void visit_buckets(const KeyIndex& index, const Ids& keys, const Work& work) {
-  std::array<std::uint64_t, 64> buckets;
-  for (std::size_t i = 0; i < keys.count + buckets.size(); ++i) {
-    std::uint64_t& bucket = buckets[i % buckets.size()];
-    if (i >= buckets.size()) work(keys[i - buckets.size()], bucket);
-    if (i < keys.count) index.fetch(bucket = index.bucket_of(keys[i]));
-  }
-}
-
 }  // namespace
 
 const KeyIndex& index_of(const Shard& shard, const char* action) {
@@ -48,11 +37,13 @@ void check_room(const Shard& shard, const Ids& keys, const Caller& caller) {
 
   // Counted after `room` was, so that a key which another call inserts meanwhile is not both.
   std::vector<std::uint64_t> absent;
-  visit_buckets(index, keys, [&](std::uint64_t key, std::uint64_t bucket) {
-    if (index.find(bucket, key) != KeyIndex::kAbsent) [[likely]]
-      return;
-    std::byte nothing{};
-    if (!read_record(shard, key, {0, 0}, &nothing, caller)) absent.push_back(key);
+  for_each_chunk(index, keys, [&](std::size_t /*first*/, const Ids& some, const Places& places) {
+    for (std::size_t i = 0; i < some.count; ++i) {
+      if (places.words[i] != Places::kUnknown) [[likely]]
+        continue;
+      std::byte nothing{};
+      if (!read_record(shard, some[i], {0, 0}, &nothing, caller)) absent.push_back(some[i]);
+    }
   });
   if (absent.size() <= room) return;
   std::ranges::sort(absent);
@@ -69,18 +60,17 @@ void check_room(const Shard& shard, const Ids& keys, const Caller& caller) {
 bool read_record(const Shard& shard, std::uint64_t key, Piece piece, std::byte* out,
                  const Caller& caller) {
   const KeyIndex& index = *shard.index();
-  const std::uint64_t bucket = index.bucket_of(key);
   std::uint64_t row = 0;
   const auto read = [&] {
-    row = index.find(bucket, key);
-    if (row != KeyIndex::kAbsent)
+    row = index.find(key);
+    if (row != kAbsent)
       std::memcpy(out, shard.stripes().data + piece.offset + row * piece.bytes, piece.bytes);
   };
-  shard.stripes().read_stably(index.stripe(bucket), caller, std::cref(read));
-  return row != KeyIndex::kAbsent;
+  shard.stripes().read_stably(index.stripe_of_key(key), caller, std::cref(read));
+  return row != kAbsent;
 }
 
-void insert_record(const Shard& shard, Writer& writer, std::uint64_t bucket, std::uint64_t key,
+void insert_record(const Shard& shard, Writer& writer, std::uint64_t key,
                    std::span<const Piece> pieces) {
   const Layout& layout = shard.layout();
   std::byte* const data = shard.stripes().data;
@@ -93,7 +83,7 @@ void insert_record(const Shard& shard, Writer& writer, std::uint64_t bucket, std
     }
   };
   try {
-    shard.index()->insert(writer, bucket, key, std::cref(fill));
+    shard.index()->insert(writer, key, std::cref(fill));
   } catch (...) {
     writer.unlock();
     throw;
@@ -109,18 +99,20 @@ std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller&
   constexpr std::uint64_t kAtOnce = 1 << 16;  // no buffer bounds the length of a range
   std::uint64_t erased = 0;
   Writer writer(shard.stripes(), caller);
-  const auto erase = [&](std::uint64_t key, std::uint64_t bucket) {
-    writer.lock(index.stripe(bucket));
-    const ScopeExit unlock([&] { writer.unlock(); });
-    if (index.erase(writer, bucket, key)) ++erased;
+  const auto erase = [&](std::size_t /*first*/, const Ids& some, const Places& places) {
+    for (std::size_t i = 0; i < some.count; ++i) {
+      writer.lock(places.stripes[i]);
+      const ScopeExit unlock([&] { writer.unlock(); });
+      if (index.erase(writer, some[i])) ++erased;
+    }
   };
   std::vector<std::uint64_t> spelled;
   for (std::uint64_t first = 0; first < keys.count; first += kAtOnce) {
     const std::uint64_t count = std::min(kAtOnce, keys.count - first);
-    visit_buckets(index,
-                  has_ids(keys) ? ids_of(keys).slice(first, count)
-                                : as_ids(mvd_range(keys.first + first, count), spelled),
-                  erase);
+    for_each_chunk(index,
+                   has_ids(keys) ? ids_of(keys).slice(first, count)
+                                 : as_ids(mvd_range(keys.first + first, count), spelled),
+                   erase);
   }
   return erased;
 }

@@ -1,6 +1,7 @@
 // The calls that only a keyed table has, and what its other calls share.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -10,6 +11,17 @@ namespace mvd::core {
 
 // Throws unless the table is keyed. `action` is what was asked for, such as "erase keys from".
 const KeyIndex& index_of(const Shard& shard, const char* action);
+
+// Calls work(position of the first, keys, places) for as many keys at a time as Places holds.
+template <class Work>
+void for_each_chunk(const KeyIndex& index, const Ids& keys, const Work& work) {
+  Places places;
+  for (std::size_t first = 0; first < keys.count; first += Places::kMost) {
+    const Ids some = keys.slice(first, std::min(Places::kMost, keys.count - first));
+    index.locate(some, places);
+    work(first, some, places);
+  }
+}
 
 // Throws MVD_FULL unless those of the keys that are new fit.
 void check_room(const Shard& shard, const Ids& keys, const Caller& caller);
@@ -22,7 +34,7 @@ bool read_record(const Shard& shard, std::uint64_t key, Piece piece, std::byte* 
 // Inserts the key, whose stripe the writer holds, with these pieces from its redo buffer. Their
 // offsets are as for row 0; all else in the new record is zero. If it throws, it releases the
 // stripe.
-void insert_record(const Shard& shard, Writer& writer, std::uint64_t bucket, std::uint64_t key,
+void insert_record(const Shard& shard, Writer& writer, std::uint64_t key,
                    std::span<const Piece> pieces);
 
 // Returns how many were there.

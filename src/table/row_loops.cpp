@@ -179,7 +179,7 @@ using Locked = std::conditional_t<kVerb == Verb::kGet, Reading, Writing<kVerb>>;
 
 template <Verb kVerb, class T>
 void write_run(const Layout& layout, const Stripes& stripes, const Run& run, const Caller& caller) {
-  using ChunkSpan = ShortSpan<T, kFullLanes<T>, kChunkBytes / sizeof(T) / kFullLanes<T>, true>;
+  using ChunkSpan = ExactSpan<T, kChunkBytes / sizeof(T)>;
   Writing<kVerb> mover(stripes, caller);
   // Copies, because every store to a row could alias the originals.
   const std::size_t block_bytes = layout.block_bytes;

@@ -17,7 +17,6 @@
 
 #include "kernels/spans-inl.h"
 #include "table/gradients-inl.h"
-#include "table/key_pipeline-inl.h"
 #include "table/optimizers/formula-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -70,8 +69,11 @@ class Stepper {
     if (job_.is_range) return step_elements(begin, end);
     const Ids ids{job_.repeats.distinct.data() + begin, end - begin};
     const std::uint32_t* const first = job_.repeats.first.data() + begin;
-    if (job_.shard.index() != nullptr) return step_keys(ids, first);
-    step_rows(ids, first);
+    if (job_.shard.index() == nullptr) return step_rows(ids, first);
+    for_each_chunk(*job_.shard.index(), ids,
+                   [&](std::size_t at, const Ids& keys, const Places& places) {
+                     step_keys(keys, places, first + at);
+                   });
   }
 
  private:
@@ -148,58 +150,57 @@ class Stepper {
       prefetch<kIntent>(data_ + row_values_ + row * layout_.values_per_row * sizeof(double));
   }
 
-  void step_rows(const Ids& ids, const std::uint32_t* first) {
-    const auto* const rows = static_cast<const std::uint64_t*>(ids.data);
-    const auto stripe = [&](std::uint64_t row) {
-      return stripe_of(row >> layout_.block_shift, mask_);
-    };
-    const Distances ahead = distances(fetcher_.bytes() * planes_, ids.count);
+  // Calls work(i, gradient) for each step that the i-th row takes, having asked for the row in
+  // time.
+  template <class Row, class StripeOf, class Work>
+  HWY_INLINE void for_each_step(std::span<const Row> rows, const std::uint32_t* first,
+                                const StripeOf& stripe, const Work& work) {
+    const Distances ahead = distances(fetcher_.bytes() * planes_, rows.size());
     for (std::size_t i = 0; i < ahead.far; ++i) fetch<Intent::kLater>(rows[i]);
-    for (std::size_t i = 0; i < ids.count; ++i) {
-      if (i + ahead.far < ids.count) fetch<Intent::kLater>(rows[i + ahead.far]);
-      if (i + ahead.near < ids.count) {
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (i + ahead.far < rows.size()) fetch<Intent::kLater>(rows[i + ahead.far]);
+      if (i + ahead.near < rows.size()) {
         fetch<Intent::kWrite>(rows[i + ahead.near]);
-        if (writer_) prefetch<Intent::kWrite>(words_ + stripe(rows[i + ahead.near]));
+        if (writer_) prefetch<Intent::kWrite>(words_ + stripe(i + ahead.near));
       }
-      const std::uint64_t offset = rows[i] * layout_.row_bytes;
-      for (std::uint32_t entry = first[i]; entry != Repeats::kEnd;) {
-        const Gradient<T> gradient = gradients_.take(entry);
-        if (layout_.blocks_per_row > 1) [[unlikely]] {
-          step_chunks(offset, offset + layout_.row_bytes, gradient);
-          continue;
-        }
-        if (writer_) writer_->lock(stripe(rows[i]));
-        step_record(record_at(offset, layout_.row_bytes, rows[i], 1), gradient);
-        if (writer_) writer_->unlock();
-      }
+      for (std::uint32_t entry = first[i]; entry != Repeats::kEnd;) work(i, gradients_.take(entry));
     }
   }
 
-  void step_keys(const Ids& keys, const std::uint32_t* first) {
-    const KeyIndex& index = *job_.shard.index();
-    const auto far = [&](std::uint64_t row) MVD_INLINE_LAMBDA { fetch<Intent::kLater>(row); };
-    const auto near = [&](std::uint64_t row, std::uint64_t bucket) MVD_INLINE_LAMBDA {
-      if (row != KeyIndex::kAbsent) fetch<Intent::kWrite>(row);
-      prefetch<Intent::kWrite>(words_ + index.stripe(bucket));
+  void step_rows(const Ids& ids, const std::uint32_t* first) {
+    const std::span rows(static_cast<const std::uint64_t*>(ids.data), ids.count);
+    const auto stripe = [&](std::size_t i) {
+      return stripe_of(rows[i] >> layout_.block_shift, mask_);
     };
-    const auto step_key = [&](std::size_t i, std::uint64_t key, std::uint64_t bucket) {
-      for (std::uint32_t entry = first[i]; entry != Repeats::kEnd;) {
-        const Gradient<T> gradient = gradients_.take(entry);
-        writer_->lock(index.stripe(bucket));
-        if (const std::uint64_t row = index.find(bucket, key); row != KeyIndex::kAbsent)
-            [[likely]] {
-          step_record(record_at(row * layout_.row_bytes, layout_.row_bytes, row, 1), gradient);
-        } else {
-          step_new_key(key, bucket, gradient);
-        }
-        writer_->unlock();
-      }
-    };
-    for_each_key(index, keys, distances(fetcher_.bytes() * planes_, keys.count), far, near,
-                 step_key);
+    for_each_step(rows, first, stripe, [&](std::size_t i, Gradient<T> gradient) MVD_INLINE_LAMBDA {
+      const std::uint64_t offset = rows[i] * layout_.row_bytes;
+      if (layout_.blocks_per_row > 1) [[unlikely]]
+        return step_chunks(offset, offset + layout_.row_bytes, gradient);
+      if (writer_) writer_->lock(stripe(i));
+      step_record(record_at(offset, layout_.row_bytes, rows[i], 1), gradient);
+      if (writer_) writer_->unlock();
+    });
   }
 
-  HWY_NOINLINE void step_new_key(std::uint64_t key, std::uint64_t bucket, Gradient<T> gradient) {
+  void step_keys(const Ids& keys, const Places& places, const std::uint32_t* first) {
+    const auto stripe = [&](std::size_t i) { return places.stripes[i]; };
+    for_each_step(std::span(places.rows).first(keys.count), first, stripe,
+                  [&](std::size_t i, Gradient<T> gradient) MVD_INLINE_LAMBDA {
+                    writer_->lock(stripe(i));
+                    const std::uint64_t row = writer_->word() == places.words[i]
+                                                  ? places.rows[i]
+                                                  : job_.shard.index()->find(keys[i]);
+                    if (row != kAbsent) [[likely]] {
+                      step_record(record_at(row * layout_.row_bytes, layout_.row_bytes, row, 1),
+                                  gradient);
+                    } else {
+                      step_new_key(keys[i], gradient);
+                    }
+                    writer_->unlock();
+                  });
+  }
+
+  HWY_NOINLINE void step_new_key(std::uint64_t key, Gradient<T> gradient) {
     const Record record = record_at(0, layout_.row_bytes, 0, 1);
     Record initial = record;
     for (std::size_t piece = 0; piece < record.count; ++piece)
@@ -207,7 +208,7 @@ class Stepper {
     std::memset(spare_, 0, layout_.record_bytes);
     fill_initial_row(job_.shard.spec(), key, spare_);
     compute(initial, spare_, gradient);
-    insert_record(job_.shard, *writer_, bucket, key, record.span());
+    insert_record(job_.shard, *writer_, key, record.span());
   }
 
   void step_elements(std::uint64_t begin, std::uint64_t end) {
