@@ -40,6 +40,8 @@ set(loops table/row_loops.cpp table/key_map.cpp table/keyed_loops.cpp
   table/pool_loops.cpp table/step_loops.cpp)
 target_sources(mvd_core PRIVATE ${loops})
 set_source_files_properties(${loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# GCC would build a record's description with vector loads of what it has just stored, which stall.
+set_property(SOURCE table/step_loops.cpp PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
 # Lets square roots and choices be vectorised; no result changes.
 target_compile_options(mvd_core PRIVATE -fno-math-errno -fno-trapping-math)
 target_include_directories(mvd_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)

@@ -188,7 +188,7 @@ def compare(options: argparse.Namespace, work: Work, threads: int) -> None:
     rates: list[float] = []
     ratios: dict[str, list[float]] = {name: [] for name in peers}
     for _ in range(options.rounds):
-        batches = draw_ids(options, 33 if work.optimizer else 257)
+        batches = draw_ids(options, 17 if work.optimizer else 65)
         rates.append(ids_per_second(ours, batches))
         for name, peer in peers.items():
             ratios[name].append(rates[-1] / ids_per_second(peer, batches))
@@ -206,7 +206,7 @@ def main() -> None:
     parser.add_argument("--bag-size", type=int, default=32)
     parser.add_argument("--ids", choices=["uniform", "zipf"], default="uniform")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=41)
     every = ["lookup", "sgd", "adagrad", "rowwise_adagrad", "adam"]
     parser.add_argument("--work", choices=every, nargs="+", default=every)
     options = parser.parse_args()

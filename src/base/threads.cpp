@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <mutex>
 #include <vector>
@@ -64,8 +65,7 @@ class Team {
     if (has_leader()) {
       job_ = &job;
       helpers_ = helpers;
-      state_ = kOffered;
-      wake_all(state_);
+      announce(kOffered);
     }
     job.take_parts();
     std::uint32_t state = kOffered;
@@ -75,6 +75,8 @@ class Team {
 
  private:
   enum State : std::uint32_t { kIdle, kOffered, kTaken };
+  // Measured: a thread that sleeps comes too late to help with a call of 2 MiB.
+  static constexpr std::chrono::microseconds kSpinTime{200};
 
   bool has_leader() noexcept {
     try {
@@ -100,19 +102,31 @@ class Team {
       } else {
         job_->take_parts();  // for a region of one thread, libgomp would allocate every time
       }
-      state_ = kIdle;
-      wake_all(state_);
+      announce(kIdle);
     }
   }
 
+  // A sleeper counts itself before it looks at the state, and we set the state before we look at
+  // the count, all sequentially consistent: one of the two sees the other.
+  void announce(State state) {
+    state_ = state;
+    if (sleepers_ > 0) wake_all(state_);
+  }
+
   void await(State wanted) {
-    if (spin_until([&] { return state_ == wanted; })) return;
+    const auto end = std::chrono::steady_clock::now() + kSpinTime;
+    do {
+      if (spin_until([&] { return state_ == wanted; })) return;
+    } while (std::chrono::steady_clock::now() < end);
+    ++sleepers_;
     for (std::uint32_t seen = state_; seen != wanted; seen = state_)
       sleep_until_woken(state_, seen);
+    --sleepers_;
   }
 
   std::atomic<bool> busy_ = false;
   std::atomic<std::uint32_t> state_ = kIdle;
+  std::atomic<int> sleepers_ = 0;
   // Written by the caller that set busy_, and published to the leader by state_.
   bool started_ = false;
   Job* job_ = nullptr;

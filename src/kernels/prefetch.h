@@ -14,8 +14,19 @@ enum class Intent {
   // these do not, so nearly twice as many lines arrive in the same time (measured on Zen 4).
   kLater,
   kRead,
+  kOnce,  // into L1, and out again without passing through the other caches
   kWrite,
 };
+
+// Measured on Zen 5: kOnce gathers rows about a tenth faster than kLater, hot ones too. What it
+// does differs between makers, and no other was measured.
+inline bool reading_once_pays() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
+}
 
 // The asm statements also keep GCC 12 from deleting a loop that holds nothing but prefetches.
 template <Intent kIntent>
@@ -27,7 +38,10 @@ template <Intent kIntent>
     return;
   }
 #endif
-  __builtin_prefetch(address, kIntent == Intent::kWrite ? 1 : 0, kIntent == Intent::kLater ? 2 : 3);
+  __builtin_prefetch(address, kIntent == Intent::kWrite ? 1 : 0,
+                     kIntent == Intent::kLater  ? 2
+                     : kIntent == Intent::kOnce ? 0
+                                                : 3);
   asm volatile("");
 }
 

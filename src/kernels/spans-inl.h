@@ -20,8 +20,10 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/prefetch.h"
 
@@ -183,6 +185,20 @@ auto for_usual_length(std::size_t length) {
     if (length == kLength) return Use<ExactSpan<T, kLength>>::kValue;
     return for_usual_length<T, Use, 2 * kLength>(length);
   }
+}
+
+// Several copies of one length, in one loop.
+template <class T, std::size_t kCount>
+HWY_INLINE void copy_each(const std::array<T*, kCount>& from, const std::array<T*, kCount>& to,
+                          std::size_t length) {
+  const hn::ScalableTag<T> tag;
+  std::size_t at = 0;
+  for (; at + kFullLanes<T> <= length; at += kFullLanes<T>) {
+    for (std::size_t i = 0; i < kCount; ++i)
+      hn::StoreU(hn::LoadU(tag, from[i] + at), tag, to[i] + at);
+  }
+  for (std::size_t i = 0; at < length && i < kCount; ++i)
+    std::memcpy(to[i] + at, from[i] + at, (length - at) * sizeof(T));
 }
 
 // A copy that goes around the cache, for results too large to stay in it. End with

@@ -33,11 +33,16 @@ constexpr std::uint64_t stripe_of(std::uint64_t block, std::uint64_t mask) {
   return (block + (block >> kStripeBits)) * kOddStride & mask;
 }
 
-// Readers write nothing: they load the stripe's word, copy, and keep the copy if this holds.
-[[gnu::always_inline]] inline bool was_stable(const Stripe& stripe, std::uint64_t word) {
+// Readers write nothing: they load the stripe's word, copy, and keep the copy if this is zero.
+// Versions only grow, so a stripe that was locked then differs now from its unlocked word, whatever
+// came since.
+[[gnu::always_inline]] inline std::uint64_t change_since(const Stripe& stripe, std::uint64_t word) {
   std::atomic_thread_fence(std::memory_order_acquire);
-  return stripe.load(std::memory_order_relaxed) == (word & ~kHolderMask) &&
-         (word & kHolderMask) == 0;
+  return stripe.load(std::memory_order_relaxed) ^ (word & ~kHolderMask);
+}
+
+[[gnu::always_inline]] inline bool was_stable(const Stripe& stripe, std::uint64_t word) {
+  return change_since(stripe, word) == 0;
 }
 
 // Bytes of a table that change together with others.

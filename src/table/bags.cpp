@@ -99,6 +99,14 @@ void drop_padding(const Shard& shard, const mvd_bags& given, std::span<std::uint
   }
   bags.ids = {ids.data(), kept};
   bags.positions = positions.data();
+  if (bags.weights == nullptr) return;
+  visit_type(shard.spec().type, [&]<class T>(T) {
+    thread_local Scratch<T> scratch;
+    T* const weights = scratch.take(kept).data();
+    for (std::size_t entry = 0; entry < kept; ++entry)
+      weights[entry] = static_cast<const T*>(given.weights)[positions[entry]];
+    bags.weights = weights;
+  });
 }
 
 }  // namespace

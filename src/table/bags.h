@@ -15,7 +15,7 @@ struct Bags {
   Ids ids;
   std::span<const std::uint32_t> offsets;  // into `ids`
   const std::uint32_t* positions;  // where each entry was among the ids given; null if unmoved
-  const void* weights;             // by position, or null
+  const void* weights;             // for each entry, or null
   std::int64_t* winners;
 
   [[nodiscard]] std::size_t count() const { return offsets.size() - 1; }
@@ -24,7 +24,7 @@ struct Bags {
   }
   template <class T>
   [[nodiscard]] T weight(std::size_t entry) const {
-    return weights != nullptr ? static_cast<const T*>(weights)[position(entry)] : 1;
+    return weights != nullptr ? static_cast<const T*>(weights)[entry] : 1;
   }
 };
 

@@ -35,18 +35,17 @@ class Gradients {
         scale_(T(job.method.parameters["grad_scale"])),
         clip_norm_(job.method.parameters["clip_norm"]),
         clip_value_(T(job.method.parameters["clip_value"])),
+        is_plain_(
+            clip_norm_ == 0 && clip_value_ == 0 &&
+            (bags_ == nullptr || (bags_->pooling == MVD_POOL_SUM && bags_->weights == nullptr))),
         work_(work) {}
 
   // The gradient for the next step of an id. Moves `entry` past those that went into it.
   HWY_INLINE Gradient<T> take(std::uint32_t& entry) const {
     const std::uint32_t first = std::exchange(entry, next_[entry]);
-    if (!masked_ && (!merge_ || entry == Repeats::kEnd)) [[likely]] {
-      return clipped({row_of(first), factor_of(first) * scale_}, cols_);
-    }
-    LongSpan<T>(cols_).start(work_);
-    add(first);
-    for (; merge_ && entry != Repeats::kEnd; entry = next_[entry]) add(entry);
-    return clipped({work_, scale_}, cols_);
+    if (is_plain_ && entry == Repeats::kEnd) [[likely]]
+      return {row_of(first), scale_};
+    return merged(first, entry);
   }
 
   Gradient<T> of_elements(std::uint64_t first, std::size_t count) const {
@@ -56,6 +55,15 @@ class Gradients {
  private:
   HWY_INLINE const T* row_of(std::uint32_t entry) const {
     return given_ + (bags_ != nullptr ? bag_of_[entry] : entry) * cols_;
+  }
+
+  HWY_NOINLINE Gradient<T> merged(std::uint32_t first, std::uint32_t& entry) const {
+    if (!masked_ && (!merge_ || entry == Repeats::kEnd))
+      return clipped({row_of(first), factor_of(first) * scale_}, cols_);
+    LongSpan<T>(cols_).start(work_);
+    add(first);
+    for (; merge_ && entry != Repeats::kEnd; entry = next_[entry]) add(entry);
+    return clipped({work_, scale_}, cols_);
   }
 
   HWY_INLINE T factor_of(std::uint32_t entry) const {
@@ -104,6 +112,7 @@ class Gradients {
   const T scale_;
   const double clip_norm_;
   const T clip_value_;
+  const bool is_plain_;  // an id that is not repeated gets its gradient as it was given
   T* const work_;
 };
 

@@ -2,8 +2,10 @@
 
 #include <mvd/mvd.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -21,8 +23,17 @@ struct Ids {
                 : std::uint64_t{static_cast<const std::uint32_t*>(data)[i] ^ sign} - sign;
   }
 
+  // For loops with no branch, over ids that are known to be below 2^32.
+  [[gnu::always_inline]] std::size_t stride() const { return wide ? 8 : 4; }
+  [[gnu::always_inline]] static std::uint32_t low_half(const std::byte* id) {
+    static_assert(std::endian::native == std::endian::little);
+    std::uint32_t half = 0;
+    std::memcpy(&half, id, sizeof half);
+    return half;
+  }
+
   [[nodiscard]] Ids slice(std::size_t first, std::size_t length) const {
-    return {static_cast<const std::byte*>(data) + first * (wide ? 8 : 4), length, wide, sign};
+    return {static_cast<const std::byte*>(data) + first * stride(), length, wide, sign};
   }
 };
 

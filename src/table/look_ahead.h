@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -19,6 +20,17 @@ class RowFetcher {
   [[gnu::always_inline]] void fetch(const std::byte* row) const {
     prefetch<kIntent>(row, bytes_);
     if (straddles_) prefetch<kIntent>(row + bytes_ - 1);
+  }
+
+  // The same row of several tables.
+  template <Intent kIntent, std::size_t kCount>
+  [[gnu::always_inline]] void fetch(const std::array<std::byte*, kCount>& tables,
+                                    std::uint64_t offset) const {
+    const auto fetch_line = [&](std::uint64_t at) MVD_INLINE_LAMBDA {
+      for (const std::byte* table : tables) prefetch<kIntent>(table + at);
+    };
+    for (std::uint64_t at = offset; at < offset + bytes_; at += kCacheLine) fetch_line(at);
+    if (straddles_) fetch_line(offset + bytes_ - 1);
   }
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }

@@ -99,31 +99,43 @@ void sum_in_place(const Share& share) {
   const std::uint64_t mask = stripes.words != nullptr ? stripes.mask : 0;
   const std::byte* const data = stripes.data;
   const RowFetcher fetcher(row_bytes);
-  const auto fetch = [&](std::uint64_t id) MVD_INLINE_LAMBDA {
-    fetcher.fetch<Intent::kLater>(data + id * row_bytes);
-    prefetch<Intent::kRead>(words + stripe_of(id >> shift, mask));
-  };
+  static constexpr T kOne = 1;
+  const std::size_t weight_step = bags.weights != nullptr ? 1 : 0;
 
-  std::size_t entry = bags.offsets[share.first];
+  // The fewer instructions a row takes, the more rows' misses overlap; so the loop has no branch.
+  const std::size_t entry = bags.offsets[share.first];
   const std::size_t last = bags.offsets[share.end];
+  const std::size_t step = bags.ids.stride();
+  const auto* id = static_cast<const std::byte*>(bags.ids.data) + entry * step;
+  const T* weight = bags.weights != nullptr ? static_cast<const T*>(bags.weights) + entry : &kOne;
   const std::size_t ahead = distances(fetcher.bytes(), last - entry).far;
-  for (std::size_t i = 0; i < ahead; ++i) fetch(bags.ids[entry + i]);
+  const std::byte* const last_to_fetch = id + (last - entry - ahead) * step;
+  const bool once = reading_once_pays();
+  const auto fetch = [&](const std::byte* later) MVD_INLINE_LAMBDA {
+    const std::byte* const row = data + Ids::low_half(later) * row_bytes;
+    once ? fetcher.fetch<Intent::kOnce>(row) : fetcher.fetch<Intent::kLater>(row);
+  };
+  for (std::size_t i = 0; i < ahead; ++i) fetch(id + i * step);
   for (std::size_t bag = share.first; bag < share.end; ++bag) {
     T* const out = reinterpret_cast<T*>(share.out + bag * row_bytes);
     Span span(row_bytes / sizeof(T));
     span.start(out);
-    bool stable = true;
-    for (const std::size_t end = bags.offsets[bag + 1]; entry < end; ++entry) {
-      if (entry + ahead < last) fetch(bags.ids[entry + ahead]);
-      const std::uint64_t id = bags.ids[entry];
-      const Stripe& stripe = words[stripe_of(id >> shift, mask)];
+    std::uint64_t changed = 0;
+    const auto add_row = [&]() MVD_INLINE_LAMBDA {
+      const std::uint64_t row = Ids::low_half(id);
+      const Stripe& stripe = words[stripe_of(row >> shift, mask)];
       const std::uint64_t word = stripe.load(std::memory_order_acquire);
-      span.accumulate(bags.weight<T>(entry), reinterpret_cast<const T*>(data + id * row_bytes),
-                      out);
-      stable &= was_stable(stripe, word);
-    }
+      span.accumulate(*weight, reinterpret_cast<const T*>(data + row * row_bytes), out);
+      changed |= change_since(stripe, word);
+      id += step;
+      weight += weight_step;
+    };
+    const std::byte* const end = id + (bags.offsets[bag + 1] - bags.offsets[bag]) * step;
+    for (const std::byte* const stop = std::min(end, last_to_fetch); id < stop; add_row())
+      fetch(id + ahead * step);
+    while (id < end) add_row();
     span.finish(out);
-    if (!stable) [[unlikely]] {
+    if (changed != 0) [[unlikely]] {
       pool_copies<T>({share.shard, share.bags, bag, bag + 1, share.out, share.caller});
     }
   }
@@ -138,7 +150,8 @@ template <class T>
 void pool_share(const Share& share) {
   const std::size_t cols = share.shard.spec().cols;
   const bool in_place = share.bags.pooling != MVD_POOL_MAX && share.shard.index() == nullptr &&
-                        share.shard.layout().blocks_per_row == 1;
+                        share.shard.layout().blocks_per_row == 1 &&
+                        share.shard.spec().rows >> 32 == 0;
   (in_place ? for_length<T, SumInPlace>(cols) : pool_copies<T>)(share);
   for (std::size_t bag = share.first; share.bags.pooling == MVD_POOL_MEAN && bag < share.end;
        ++bag) {

@@ -1,8 +1,6 @@
 #include "table/row_loops.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 #include <utility>
 
 #include "table/look_ahead.h"
@@ -110,12 +108,6 @@ struct Writing {
   std::byte* const data;
 };
 
-HWY_INLINE std::uint32_t low_half(const std::byte* id) {
-  std::uint32_t half = 0;
-  std::memcpy(&half, id, sizeof half);
-  return half;
-}
-
 template <Verb kVerb, class Span, class Mover>
 void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch,
                 const Caller& caller) {
@@ -153,17 +145,16 @@ void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch
   };
 
   // The usual case has a loop without branches, which is a sixth faster: the fewer instructions a
-  // row takes, the more rows' page walks overlap. It reads only the low half of a wide id.
-  static_assert(std::endian::native == std::endian::little);
+  // row takes, the more rows' page walks overlap.
   std::size_t i = 0;
   if (ahead < ids.count && positions == nullptr && layout.data_bytes <= row_bytes << 32) {
-    const std::size_t step = ids.wide ? 8 : 4;
+    const std::size_t step = ids.stride();
     const auto* next = static_cast<const std::byte*>(ids.data);
     i = ids.count - ahead;
     for (std::byte *at = values, *end = values + i * row_bytes; at != end; at += row_bytes) {
-      fetch_far(low_half(next + ahead * step));
-      fetch_near(low_half(next + near * step));
-      move(low_half(next), at);
+      fetch_far(Ids::low_half(next + ahead * step));
+      fetch_near(Ids::low_half(next + near * step));
+      move(Ids::low_half(next), at);
       next += step;
     }
   }

@@ -48,35 +48,119 @@ struct Workspace {
 template <class T>
 class Stepper {
  public:
-  Stepper(const StepJob& job, const Workspace<T>& workspace, Formula<T>& formula)
+  Stepper(const StepJob& job, const Workspace<T>& workspace)
       : job_(job),
         layout_(job.shard.layout()),
         data_(job.shard.stripes().data),
-        words_(job.shard.stripes().words),
         mask_(job.shard.stripes().mask),
         planes_(1 + layout_.parts),
         row_values_(layout_.row_value_offset(job.method.worker, 0)),
         gradients_(job, workspace.gradient),
-        formula_(formula),
-        fetcher_(layout_.row_bytes),
         spare_(workspace.record) {
     for (std::size_t part = 0; part < layout_.parts; ++part)
       origins_[1 + part] = layout_.part_offset(job.method.worker, part);
-    if (words_ != nullptr) redo_ = writer_.emplace(job.shard.stripes(), job.caller).redo();
+    if (job.shard.stripes().words != nullptr)
+      redo_ = writer_.emplace(job.shard.stripes(), job.caller).redo();
   }
 
-  void run(std::uint64_t begin, std::uint64_t end) {
-    if (job_.is_range) return step_elements(begin, end);
-    const Ids ids{job_.repeats.distinct.data() + begin, end - begin};
-    const std::uint32_t* const first = job_.repeats.first.data() + begin;
-    if (job_.shard.index() == nullptr) return step_rows(ids, first);
-    for_each_chunk(*job_.shard.index(), ids,
-                   [&](std::size_t at, const Ids& keys, const Places& places) {
-                     step_keys(keys, places, first + at);
-                   });
+  template <class F>
+  void run(F& formula, std::uint64_t begin, std::uint64_t end) {
+    const auto step = [&](const RowBatch& batch) { step_rows(formula, batch); };
+    run(formula, std::cref(step), begin, end);
   }
 
  private:
+  // Whole rows, each with the first entry that has a gradient for it.
+  struct RowBatch {
+    std::span<const std::uint64_t> rows;
+    const std::uint32_t* first;
+    const std::uint64_t* keys = nullptr;
+    const Places* places = nullptr;
+  };
+
+  void run(AnyFormula<T>& formula, const std::function<void(const RowBatch&)>& step,
+           std::uint64_t begin, std::uint64_t end) {
+    formula_ = &formula;
+    if (job_.is_range) return step_elements(begin, end);
+    const auto ids = job_.repeats.distinct.subspan(begin, end - begin);
+    const std::uint32_t* const first = job_.repeats.first.data() + begin;
+    if (layout_.blocks_per_row > 1) return step_wide_rows({ids, first});
+    if (job_.shard.index() == nullptr) return step({ids, first});
+    for_each_chunk(*job_.shard.index(), {ids.data(), ids.size()},
+                   [&](std::size_t at, const Ids& keys, const Places& places) {
+                     std::array<std::uint64_t, Places::kMost> rows;
+                     std::copy_n(places.rows.begin(), keys.count, rows.begin());
+                     step({{rows.data(), keys.count}, first + at, &ids[at], &places});
+                   });
+  }
+
+  // The usual case, compiled for each optimizer: it has no calls and no loops over the parts.
+  template <class F>
+  [[gnu::flatten]] void step_rows(F& formula, const RowBatch batch) {
+    constexpr std::size_t kPlanes = 1 + F::kParts;
+    // Copies, because every store to a row could alias the originals.
+    const std::size_t row_bytes = layout_.row_bytes;
+    const std::size_t count = batch.rows.size();
+    const Stripe* const words = job_.shard.stripes().words;
+    double* const row_values = reinterpret_cast<double*>(data_ + row_values_);
+    std::array<std::byte*, kPlanes> planes;
+    for (std::size_t plane = 0; plane < kPlanes; ++plane) planes[plane] = data_ + origins_[plane];
+    const auto stripe = [&](std::size_t i) -> std::uint64_t {
+      return batch.places != nullptr ? batch.places->stripes[i]
+                                     : stripe_of(batch.rows[i] >> layout_.block_shift, mask_);
+    };
+    const RowFetcher fetcher(row_bytes);
+    // A step is too long for the misses of neighbouring rows to overlap, so rows are asked for in
+    // bursts.
+    const std::size_t burst = (distances(fetcher.bytes() * kPlanes, count).far + 1) / 2;
+    const std::size_t ahead = (burst + 1) / 2;
+    for (std::size_t i = 0, fetched = 0; i < count; ++i) {
+      if (fetched <= i + ahead) {
+        for (const std::size_t end = std::min(count, fetched + burst); fetched < end; ++fetched) {
+          fetcher.fetch<Intent::kWrite>(planes, batch.rows[fetched] * row_bytes);
+          if (F::kHasRowValue) prefetch<Intent::kWrite>(row_values + batch.rows[fetched]);
+          if (writer_) prefetch<Intent::kWrite>(words + stripe(fetched));
+        }
+      }
+      for (std::uint32_t entry = batch.first[i]; entry != Repeats::kEnd;) {
+        const Gradient<T> gradient = gradients_.take(entry);
+        if (writer_) writer_->lock(stripe(i));
+        if (batch.places == nullptr || writer_->word() == batch.places->words[i]) [[likely]] {
+          step_row(formula, planes, row_bytes, batch.rows[i], gradient);
+        } else {
+          step_key(batch.keys[i], gradient);
+        }
+        if (writer_) writer_->unlock();
+      }
+    }
+  }
+
+  template <class F, std::size_t kPlanes>
+  HWY_INLINE void step_row(F& formula, const std::array<std::byte*, kPlanes>& planes,
+                           std::size_t row_bytes, std::uint64_t row, Gradient<T> gradient) {
+    Elements<T> elements{row_bytes / sizeof(T), gradient, {}, {}};
+    std::array<T*, kPlanes> stored;
+    std::array<T*, kPlanes> redone;
+    std::array<Piece, kPlanes + F::kHasRowValue> pieces;
+    for (std::size_t plane = 0; plane < kPlanes; ++plane) {
+      elements.from[plane] = stored[plane] = reinterpret_cast<T*>(planes[plane] + row * row_bytes);
+      elements.to[plane] = redone[plane] =
+          reinterpret_cast<T*>(redo_ + plane * redo_bytes(row_bytes));
+      pieces[plane] = {origins_[plane] + row * row_bytes, row_bytes};
+    }
+    double* const stored_value =
+        reinterpret_cast<double*>(data_ + row_values_) + (F::kHasRowValue ? row : 0);
+    const double value = formula.apply(elements, F::kHasRowValue ? *stored_value : 0);
+    if constexpr (F::kHasRowValue) {
+      *reinterpret_cast<double*>(redo_ + kPlanes * redo_bytes(row_bytes)) = value;
+      pieces.back() = {row_values_ + row * sizeof(double), sizeof(double)};
+    }
+    if (writer_) writer_->commit(pieces);
+    copy_each(redone, stored, elements.count);
+    if constexpr (F::kHasRowValue) *stored_value = value;
+    if (writer_) writer_->retire();
+  }
+
   // The weights, the parts of the state and the row values that change together.
   struct Record {
     std::array<Piece, Slot::kMostPieces> pieces;
@@ -99,19 +183,19 @@ class Stepper {
   }
 
   // Fills the redo buffer. The record's pieces are read at their offsets from `base`.
-  HWY_INLINE void compute(const Record& record, const std::byte* base, Gradient<T> gradient) {
+  void compute(const Record& record, const std::byte* base, Gradient<T> gradient) {
     const std::size_t bytes = record.pieces[0].bytes;
     Elements<T> elements{bytes / sizeof(T), gradient, {}, {}};
     for (std::size_t plane = 0; plane < planes_; ++plane) {
       elements.from[plane] = reinterpret_cast<const T*>(base + record.pieces[plane].offset);
       elements.to[plane] = reinterpret_cast<T*>(redo_ + plane * redo_bytes(bytes));
     }
-    if (record.count == planes_) return static_cast<void>(formula_.apply(elements, 0));
+    if (record.count == planes_) return static_cast<void>(formula_->apply(elements, 0));
     const auto* before = reinterpret_cast<const double*>(base + record.pieces[planes_].offset);
     auto* after = reinterpret_cast<double*>(redo_ + planes_ * redo_bytes(bytes));
     if (record.pieces[planes_].bytes > sizeof(double))
       return compute_alike(elements, before, after);
-    *after = formula_.apply(elements, *before);
+    *after = formula_->apply(elements, *before);
   }
 
   // Each element of an array has its own row value. Neighbours that agree go through the loop
@@ -125,12 +209,12 @@ class Stepper {
         some.from[plane] = all.from[plane] + at;
         some.to[plane] = all.to[plane] + at;
       }
-      std::fill(after + at, after + end, formula_.apply(some, before[at]));
+      std::fill(after + at, after + end, formula_->apply(some, before[at]));
     }
   }
 
   // The record's stripe is held, unless the table is hogwild.
-  HWY_INLINE void step_record(const Record& record, Gradient<T> gradient) {
+  void step_record(const Record& record, Gradient<T> gradient) {
     compute(record, data_, gradient);
     if (writer_) writer_->commit(record.span());
     const std::byte* from = redo_;
@@ -142,65 +226,11 @@ class Stepper {
     if (writer_) writer_->retire();
   }
 
-  template <Intent kIntent>
-  HWY_INLINE void fetch(std::uint64_t row) const {
-    for (std::size_t plane = 0; plane < planes_; ++plane)
-      fetcher_.fetch<kIntent>(data_ + origins_[plane] + row * layout_.row_bytes);
-    if (layout_.values_per_row > 0)
-      prefetch<kIntent>(data_ + row_values_ + row * layout_.values_per_row * sizeof(double));
-  }
-
-  // Calls work(i, gradient) for each step that the i-th row takes, having asked for the row in
-  // time.
-  template <class Row, class StripeOf, class Work>
-  HWY_INLINE void for_each_step(std::span<const Row> rows, const std::uint32_t* first,
-                                const StripeOf& stripe, const Work& work) {
-    const Distances ahead = distances(fetcher_.bytes() * planes_, rows.size());
-    for (std::size_t i = 0; i < ahead.far; ++i) fetch<Intent::kLater>(rows[i]);
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      if (i + ahead.far < rows.size()) fetch<Intent::kLater>(rows[i + ahead.far]);
-      if (i + ahead.near < rows.size()) {
-        fetch<Intent::kWrite>(rows[i + ahead.near]);
-        if (writer_) prefetch<Intent::kWrite>(words_ + stripe(i + ahead.near));
-      }
-      for (std::uint32_t entry = first[i]; entry != Repeats::kEnd;) work(i, gradients_.take(entry));
+  // The key's stripe is held, but the key may have moved, or be new.
+  HWY_NOINLINE void step_key(std::uint64_t key, Gradient<T> gradient) {
+    if (const std::uint64_t row = job_.shard.index()->find(key); row != kAbsent) {
+      return step_record(record_at(row * layout_.row_bytes, layout_.row_bytes, row, 1), gradient);
     }
-  }
-
-  void step_rows(const Ids& ids, const std::uint32_t* first) {
-    const std::span rows(static_cast<const std::uint64_t*>(ids.data), ids.count);
-    const auto stripe = [&](std::size_t i) {
-      return stripe_of(rows[i] >> layout_.block_shift, mask_);
-    };
-    for_each_step(rows, first, stripe, [&](std::size_t i, Gradient<T> gradient) MVD_INLINE_LAMBDA {
-      const std::uint64_t offset = rows[i] * layout_.row_bytes;
-      if (layout_.blocks_per_row > 1) [[unlikely]]
-        return step_chunks(offset, offset + layout_.row_bytes, gradient);
-      if (writer_) writer_->lock(stripe(i));
-      step_record(record_at(offset, layout_.row_bytes, rows[i], 1), gradient);
-      if (writer_) writer_->unlock();
-    });
-  }
-
-  void step_keys(const Ids& keys, const Places& places, const std::uint32_t* first) {
-    const auto stripe = [&](std::size_t i) { return places.stripes[i]; };
-    for_each_step(std::span(places.rows).first(keys.count), first, stripe,
-                  [&](std::size_t i, Gradient<T> gradient) MVD_INLINE_LAMBDA {
-                    writer_->lock(stripe(i));
-                    const std::uint64_t row = writer_->word() == places.words[i]
-                                                  ? places.rows[i]
-                                                  : job_.shard.index()->find(keys[i]);
-                    if (row != kAbsent) [[likely]] {
-                      step_record(record_at(row * layout_.row_bytes, layout_.row_bytes, row, 1),
-                                  gradient);
-                    } else {
-                      step_new_key(keys[i], gradient);
-                    }
-                    writer_->unlock();
-                  });
-  }
-
-  HWY_NOINLINE void step_new_key(std::uint64_t key, Gradient<T> gradient) {
     const Record record = record_at(0, layout_.row_bytes, 0, 1);
     Record initial = record;
     for (std::size_t piece = 0; piece < record.count; ++piece)
@@ -209,6 +239,14 @@ class Stepper {
     fill_initial_row(job_.shard.spec(), key, spare_);
     compute(initial, spare_, gradient);
     insert_record(job_.shard, *writer_, key, record.span());
+  }
+
+  void step_wide_rows(const RowBatch& batch) {
+    for (std::size_t i = 0; i < batch.rows.size(); ++i) {
+      const std::uint64_t offset = batch.rows[i] * layout_.row_bytes;
+      for (std::uint32_t entry = batch.first[i]; entry != Repeats::kEnd;)
+        step_chunks(offset, offset + layout_.row_bytes, gradients_.take(entry));
+    }
   }
 
   void step_elements(std::uint64_t begin, std::uint64_t end) {
@@ -244,14 +282,12 @@ class Stepper {
   const StepJob& job_;
   const Layout& layout_;
   std::byte* const data_;
-  const Stripe* const words_;
   const std::uint64_t mask_;
   const std::size_t planes_;  // the weights, and each part of the state
   std::array<std::uint64_t, 1 + Optimizer::kMostParts> origins_{};
   const std::uint64_t row_values_;
   const Gradients<T> gradients_;
-  Formula<T>& formula_;
-  const RowFetcher fetcher_;
+  AnyFormula<T>* formula_ = nullptr;
   std::optional<Writer> writer_;
   std::byte* const spare_;
   std::byte* redo_ = spare_;
@@ -260,10 +296,9 @@ class Stepper {
 template <class T>
 void step_as(const StepJob& job, std::uint64_t begin, std::uint64_t end) {
   const Workspace<T> workspace(job.shard.layout());
-  const auto run = [&](Formula<T>& formula) {
-    Stepper<T>(job, workspace, formula).run(begin, end);
-  };
-  with_formula<T>(job.method.parameters, workspace.decayed, std::cref(run));
+  Stepper<T> stepper(job, workspace);
+  with_formula<T>(job.method.parameters, workspace.decayed,
+                  [&](auto& formula) { stepper.run(formula, begin, end); });
 }
 
 }  // namespace

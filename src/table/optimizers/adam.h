@@ -26,16 +26,19 @@ struct Adam {
         eps(T(given["eps"])) {}
 
   void begin_row(double& steps, double /*mean_square*/) {
-    if (++steps == corrected_for) return;
-    corrected_for = steps;
-    rate = T(lr / correction(steps * log_beta1));
-    root_scale = T(1 / std::sqrt(correction(steps * log_beta2)));
+    // Rows often have equal counts, and the powers cost as much as the rest of a narrow row's step.
+    Factors& known = recent[static_cast<std::uint64_t>(++steps) % recent.size()];
+    if (known.steps != steps) {
+      known = {steps, T(lr / correction(steps * log_beta1)),
+               T(1 / std::sqrt(correction(steps * log_beta2)))};
+    }
+    now = known;
   }
 
   void step(T& weight, T gradient, T& m, T& v) const {
     m += gain1 * (gradient - m);
     v += gain2 * (gradient * gradient - v);
-    weight -= rate * m / (root_scale * std::sqrt(v) + eps);
+    weight -= now.rate * m / (now.root_scale * std::sqrt(v) + eps);
   }
 
   // 1 - beta^steps. Below -40 the power is less than a rounding error, and exp is slow to say so.
@@ -45,8 +48,11 @@ struct Adam {
 
   double lr, log_beta1, log_beta2;
   T gain1, gain2, eps;
-  double corrected_for = 0;
-  T rate = 0, root_scale = 0;
+  struct Factors {
+    double steps;
+    T rate, root_scale;
+  } now{};
+  std::array<Factors, 32> recent{};
 };
 
 }  // namespace mvd::core

@@ -13,8 +13,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <functional>
-#include <utility>
 
 #include "table/optimizers/rules.h"
 
@@ -37,7 +35,7 @@ struct Elements {
 };
 
 template <class T>
-HWY_INLINE double sum_of_squares(const T* values, std::size_t count) {
+double sum_of_squares(const T* values, std::size_t count) {
   T sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (std::size_t i = 0; i < count; ++i) sum += values[i] * values[i];
@@ -48,102 +46,115 @@ HWY_INLINE double sum_of_squares(const T* values, std::size_t count) {
   return exact;
 }
 
+// Weight decay, decoupled decay and L1, which are the same for all optimizers.
 template <class T>
-class Formula {
+class Regulariser {
  public:
-  // `decayed` has room for the most elements that apply() will get.
-  Formula(const Parameters& given, T* decayed)
+  // `decayed` has room for the most elements that add_decay() will get.
+  Regulariser(const Parameters& given, T* decayed)
       : weight_decay_(T(given["weight_decay"])),
         shrinkage_(T(given["lr"] * given["decoupled_decay"])),
         threshold_(optimizer_at(given.optimizer()).applies_l1 ? 0 : T(given["lr"] * given["l1"])),
+        decays_(weight_decay_ != 0),
+        shrinks_(shrinkage_ != 0 || threshold_ != 0),
         decayed_(decayed) {}
-  virtual ~Formula() = default;
 
-  // Returns the new row value.
-  HWY_INLINE double apply(Elements<T>& elements, double row_value) {
-    if (weight_decay_ != 0) add_decay(elements);
-    row_value = apply_rule(elements, row_value);
-    if (shrinkage_ != 0 || threshold_ != 0) shrink(elements);
-    return row_value;
+  HWY_INLINE Gradient<T> before(const Elements<T>& elements) const {
+    return decays_ ? add_decay(elements.gradient, elements.from[0], elements.count)
+                   : elements.gradient;
+  }
+  HWY_INLINE void after(const Elements<T>& elements) const {
+    if (shrinks_) shrink(elements.from[0], elements.to[0], elements.count);
   }
 
  private:
-  virtual double apply_rule(const Elements<T>& elements, double row_value) = 0;
-
-  void add_decay(Elements<T>& elements) const {
-    const Gradient<T> gradient = std::exchange(elements.gradient, {decayed_, 1});
-    const T* const weights = elements.from[0];
+  HWY_NOINLINE Gradient<T> add_decay(Gradient<T> gradient, const T* weights,
+                                     std::size_t count) const {
     T* const decayed = decayed_;
     const T decay = weight_decay_;
 #pragma omp simd
-    for (std::size_t i = 0; i < elements.count; ++i)
+    for (std::size_t i = 0; i < count; ++i)
       decayed[i] = gradient.factor * gradient.values[i] + decay * weights[i];
+    return {decayed, 1};
   }
 
-  void shrink(const Elements<T>& elements) const {
-    const T* const before = elements.from[0];
-    T* const after = elements.to[0];
+  HWY_NOINLINE void shrink(const T* old_weights, T* weights, std::size_t count) const {
     const T shrinkage = shrinkage_;
     const T threshold = threshold_;
 #pragma omp simd
-    for (std::size_t i = 0; i < elements.count; ++i) {
-      const T weight = after[i] - shrinkage * before[i];
-      after[i] = std::abs(weight) <= threshold ? 0 : weight - std::copysign(threshold, weight);
+    for (std::size_t i = 0; i < count; ++i) {
+      const T weight = weights[i] - shrinkage * old_weights[i];
+      weights[i] = std::abs(weight) <= threshold ? 0 : weight - std::copysign(threshold, weight);
     }
   }
 
   T weight_decay_;
   T shrinkage_;
   T threshold_;
+  bool decays_;
+  bool shrinks_;
   T* decayed_;
 };
 
-template <class T, class Rule>
-class FormulaOf final : public Formula<T> {
+// For code that is not worth compiling for each optimizer.
+template <class T>
+class AnyFormula {
  public:
-  FormulaOf(const Parameters& given, T* decayed) : Formula<T>(given, decayed), rule_(given) {}
+  virtual ~AnyFormula() = default;
 
- private:
-  [[gnu::flatten]] double apply_rule(const Elements<T>& given, double row_value) override {
-    constexpr std::size_t kParts = Rule::kAbout.part_count();
+  // Returns the new row value.
+  virtual double apply(const Elements<T>& elements, double row_value) = 0;
+};
+
+template <class T, class Rule>
+class Formula final : public AnyFormula<T> {
+ public:
+  static constexpr std::size_t kParts = Rule::kAbout.part_count();
+  static constexpr bool kHasRowValue = Rule::kAbout.row_value != nullptr;
+
+  Formula(const Parameters& given, T* decayed) : regulariser_(given, decayed), rule_(given) {}
+
+  HWY_INLINE double apply(const Elements<T>& elements, double row_value) override {
     // Copies, because every store could alias the originals.
-    const std::size_t count = given.count;
-    const T* const gradient = given.gradient.values;
-    const T factor = given.gradient.factor;
+    const std::size_t count = elements.count;
+    const auto from = elements.from;
+    const auto to = elements.to;
+    const Gradient<T> gradient = regulariser_.before(elements);
     if constexpr (Rule::kAbout.needs_mean_square) {
-      rule_.begin_row(row_value, sum_of_squares(gradient, count) * factor * factor /
-                                     static_cast<double>(count));
-    } else if constexpr (Rule::kAbout.row_value != nullptr) {
+      rule_.begin_row(row_value, sum_of_squares(gradient.values, count) * gradient.factor *
+                                     gradient.factor / static_cast<double>(count));
+    } else if constexpr (kHasRowValue) {
       rule_.begin_row(row_value, 0);
     }
     const Rule rule = rule_;
-    const auto from = given.from;
-    const auto to = given.to;
 #pragma omp simd
     for (std::size_t i = 0; i < count; ++i) {
       T weight = from[0][i];
       T first = kParts > 0 ? from[1][i] : 0;
       T second = kParts > 1 ? from[2][i] : 0;
-      if constexpr (kParts == 0) rule.step(weight, factor * gradient[i]);
-      if constexpr (kParts == 1) rule.step(weight, factor * gradient[i], first);
-      if constexpr (kParts == 2) rule.step(weight, factor * gradient[i], first, second);
+      const T slope = gradient.factor * gradient.values[i];
+      if constexpr (kParts == 0) rule.step(weight, slope);
+      if constexpr (kParts == 1) rule.step(weight, slope, first);
+      if constexpr (kParts == 2) rule.step(weight, slope, first, second);
       to[0][i] = weight;
       if constexpr (kParts > 0) to[1][i] = first;
       if constexpr (kParts > 1) to[2][i] = second;
     }
+    regulariser_.after(elements);
     return row_value;
   }
 
+ private:
+  const Regulariser<T> regulariser_;
   Rule rule_;
 };
 
 // Calls `use` with the formula of the optimizer that the parameters belong to.
-template <class T, std::size_t kIndex = 0>
-void with_formula(const Parameters& given, T* decayed,
-                  const std::function<void(Formula<T>&)>& use) {
+template <class T, std::size_t kIndex = 0, class Use>
+void with_formula(const Parameters& given, T* decayed, const Use& use) {
   if constexpr (kIndex < std::tuple_size_v<Rules<T>>) {
     if (given.optimizer() != kIndex + 1) return with_formula<T, kIndex + 1>(given, decayed, use);
-    FormulaOf<T, typename std::tuple_element_t<kIndex, Rules<T>>::type> formula(given, decayed);
+    Formula<T, typename std::tuple_element_t<kIndex, Rules<T>>::type> formula(given, decayed);
     use(formula);
   }
 }
