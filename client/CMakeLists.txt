@@ -9,12 +9,7 @@ set_target_properties(mvd PROPERTIES SOVERSION 0)
 mvd_export_only(mvd "mvd_*")
 add_dependencies(mvd mvd_program)  # connect() may have to start it
 
-add_library(multiverso SHARED compat/multiverso/c_api.cpp)
-add_library(mvd::multiverso ALIAS multiverso)
-target_include_directories(multiverso PUBLIC compat/multiverso/include)
-target_link_libraries(multiverso PRIVATE mvd::mvd)
-mvd_export_only(multiverso "MV_*")
-
+add_subdirectory(compat/multiverso)
 if(MVD_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

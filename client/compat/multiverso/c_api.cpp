@@ -1,176 +1,127 @@
 #include <multiverso/c_api.h>
+#include <multiverso/multiverso.h>
 
-#include <mvd/mvd.hpp>
-
-#include <cstdio>
-#include <cstdlib>
-#include <deque>
-#include <span>
-#include <string>
+#include "dense.h"
+#include "errors.h"
 
 namespace {
 
-// Multiverso has one world per process, so here alone there is a global one.
-class World {
- public:
-  [[nodiscard]] const mvd::Group& group() const { return group_; }
+using multiverso::AddOption;
+using multiverso::detail::Dense;
+using multiverso::detail::or_exit;
+using multiverso::detail::refuse;
+using multiverso::detail::Rows;
+using multiverso::detail::World;
 
-  mvd::Table* create(mvd::TableSpec spec) {
-    spec.lifetime = mvd::Lifetime::job;
-    tables_.push_back(session_.ensure(name_of(tables_.size()), spec));
-    group_.barrier();
-    return &tables_.back();
-  }
+constexpr bool kBlocking = false;
+constexpr bool kAsync = true;
 
-  void finish() const {
-    group_.barrier();
-    if (group_.rank() != 0) return;
-    for (std::size_t number = 0; number < tables_.size(); ++number)
-      session_.remove(name_of(number));
-  }
-
- private:
-  [[nodiscard]] std::string name_of(std::size_t number) const {
-    return "multiverso." + std::to_string(group_.id()) + "." + std::to_string(number);
-  }
-
-  mvd::Session session_ = mvd::connect();
-  mvd::Group group_ = session_.join();
-  std::deque<mvd::Table> tables_;
-};
-
-// Never destroyed at exit: a rank that fails must look dead to the others, not as if it had left.
-World* current = nullptr;
-
-World& world() {
-  if (current == nullptr) throw std::logic_error("MV_Init has not been called");
-  return *current;
+void create(const char* call, TableHandler* out, bool is_array, int rows, int cols) {
+  or_exit(call, [&] {
+    World& world = World::current();
+    if (out == nullptr) refuse("the place for the table handle is NULL");
+    const multiverso::detail::Shape shape{multiverso::detail::Type::kFloat, is_array, rows, cols,
+                                          false};
+    if (world.servers().own_id >= 0) create_dense(shape, 0, 0);
+    const auto worker = world.workers().own_id >= 0 ? std::make_shared<Dense>(shape) : nullptr;
+    world.keep(worker);
+    *out = worker.get();
+    world.barrier();
+  });
 }
 
-template <class Action>
-auto or_exit(const char* call, const Action& action) {
-  try {
-    return action();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "[FATAL] %s: %s\n", call, error.what());
-    std::exit(1);
-  }
+Dense& table_of(TableHandler handler) {
+  World& world = World::current();
+  if (handler == nullptr)
+    refuse("the table handle is NULL{}",
+           world.workers().own_id < 0 ? ", since this process is no worker" : "");
+  if (!world.keeps(handler)) refuse("the table handle is not from a table made since MV_Init");
+  return *static_cast<Dense*>(handler);
 }
 
-std::size_t count(int value, const char* what) {
-  if (value < 0) throw std::invalid_argument(what + (" is negative: " + std::to_string(value)));
-  return static_cast<std::size_t>(value);
+Rows all(float* data, int size) { return {Rows::kAll, data, size, nullptr, 0, 0}; }
+Rows some(float* data, int size, const int* ids, int count) {
+  return {Rows::kPacked, data, size, ids, count, 0};
 }
 
-const mvd::Table& table(TableHandler handler) {
-  world();  // after ShutDown the handle dangles
-  if (handler == nullptr) throw std::invalid_argument("the table handle is NULL");
-  return *static_cast<const mvd::Table*>(handler);
+void get(const char* call, TableHandler handler, const Rows& rows) {
+  or_exit(call, [&] { table_of(handler).get(rows, nullptr, kBlocking); });
 }
 
-void create(TableHandler* out, const mvd::TableSpec& spec) {
-  if (out == nullptr) throw std::invalid_argument("the place for the table handle is NULL");
-  *out = world().create(spec);
+void add(const char* call, TableHandler handler, const Rows& rows, bool async,
+         const AddOption& option = {}) {
+  or_exit(call, [&] { table_of(handler).add(rows, &option, async); });
 }
 
-std::span<float> values(float* data, int size) { return {data, count(size, "the size")}; }
-
-mvd::Rows rows(const int* ids, int n) { return mvd::Rows(mvd_ids32(ids, count(n, "row_ids_n"))); }
-
-void get_all(const char* call, TableHandler handler, float* data, int size) {
-  or_exit(call, [&] { table(handler).get(values(data, size)); });
-}
-
-// An asynchronous Add would have to copy its input, and applying it costs no more than that.
-void add_all(const char* call, TableHandler handler, float* data, int size) {
-  or_exit(call, [&] { table(handler).add(values(data, size)); });
-}
-
-void add_rows(const char* call, TableHandler handler, float* data, int size, const int* ids,
-              int n) {
-  or_exit(call, [&] { table(handler).add(rows(ids, n), values(data, size)); });
+AddOption option_of(float learning_rate, float momentum, float rho, float lambda) {
+  AddOption option;
+  option.set_learning_rate(learning_rate);
+  option.set_momentum(momentum);
+  option.set_rho(rho);
+  option.set_lambda(lambda);
+  return option;
 }
 
 }  // namespace
 
-void MV_Init(int* /*argc*/, char* /*argv*/[]) {
-  or_exit(__func__, [] {
-    if (current != nullptr)
-      throw std::logic_error("it was called before, with no MV_ShutDown since");
-    current = new World;
-  });
-}
+void MV_Init(int* argc, char* argv[]) { multiverso::MV_Init(argc, argv); }
+void MV_ShutDown() { multiverso::MV_ShutDown(); }
+void MV_Barrier() { multiverso::MV_Barrier(); }
+int MV_NumWorkers() { return multiverso::MV_NumWorkers(); }
+int MV_WorkerId() { return multiverso::MV_WorkerId(); }
+int MV_ServerId() { return multiverso::MV_ServerId(); }
 
-void MV_ShutDown() {
-  or_exit(__func__, [] {
-    world().finish();
-    delete current;
-    current = nullptr;
-  });
-}
-
-void MV_Barrier() {
-  or_exit(__func__, [] { world().group().barrier(); });
-}
-
-int MV_NumWorkers() {
-  return or_exit(__func__, [] { return world().group().size(); });
-}
-
-int MV_WorkerId() {
-  return or_exit(__func__, [] { return world().group().rank(); });
-}
-
-int MV_ServerId() {
-  return or_exit(__func__, [] { return world().group().rank(); });
-}
-
-void MV_NewArrayTable(int size, TableHandler* out) {
-  or_exit(__func__,
-          [&] { create(out, {.kind = mvd::Kind::array, .rows = count(size, "the size")}); });
-}
+void MV_NewArrayTable(int size, TableHandler* out) { create(__func__, out, true, size, 1); }
 
 void MV_GetArrayTable(TableHandler handler, float* data, int size) {
-  get_all(__func__, handler, data, size);
+  get(__func__, handler, all(data, size));
 }
 
 void MV_AddArrayTable(TableHandler handler, float* data, int size) {
-  add_all(__func__, handler, data, size);
+  add(__func__, handler, all(data, size), kBlocking);
 }
 
 void MV_AddAsyncArrayTable(TableHandler handler, float* data, int size) {
-  add_all(__func__, handler, data, size);
+  add(__func__, handler, all(data, size), kAsync);
+}
+
+void MV_AddArrayTableOption(TableHandler handler, float* data, int size, float lr, float mom,
+                            float rho, float lambda) {
+  add(__func__, handler, all(data, size), kBlocking, option_of(lr, mom, rho, lambda));
+}
+
+void MV_AddAsyncArrayTableOption(TableHandler handler, float* data, int size, float lr, float mom,
+                                 float rho, float lambda) {
+  add(__func__, handler, all(data, size), kAsync, option_of(lr, mom, rho, lambda));
 }
 
 void MV_NewMatrixTable(int num_row, int num_col, TableHandler* out) {
-  or_exit(__func__, [&] {
-    create(out, {.rows = count(num_row, "num_row"), .cols = count(num_col, "num_col")});
-  });
+  create(__func__, out, false, num_row, num_col);
 }
 
 void MV_GetMatrixTableAll(TableHandler handler, float* data, int size) {
-  get_all(__func__, handler, data, size);
+  get(__func__, handler, all(data, size));
 }
 
 void MV_AddMatrixTableAll(TableHandler handler, float* data, int size) {
-  add_all(__func__, handler, data, size);
+  add(__func__, handler, all(data, size), kBlocking);
 }
 
 void MV_AddAsyncMatrixTableAll(TableHandler handler, float* data, int size) {
-  add_all(__func__, handler, data, size);
+  add(__func__, handler, all(data, size), kAsync);
 }
 
 void MV_GetMatrixTableByRows(TableHandler handler, float* data, int size, int row_ids[],
                              int row_ids_n) {
-  or_exit(__func__, [&] { table(handler).get(rows(row_ids, row_ids_n), values(data, size)); });
+  get(__func__, handler, some(data, size, row_ids, row_ids_n));
 }
 
 void MV_AddMatrixTableByRows(TableHandler handler, float* data, int size, int row_ids[],
                              int row_ids_n) {
-  add_rows(__func__, handler, data, size, row_ids, row_ids_n);
+  add(__func__, handler, some(data, size, row_ids, row_ids_n), kBlocking);
 }
 
 void MV_AddAsyncMatrixTableByRows(TableHandler handler, float* data, int size, int row_ids[],
                                   int row_ids_n) {
-  add_rows(__func__, handler, data, size, row_ids, row_ids_n);
+  add(__func__, handler, some(data, size, row_ids, row_ids_n), kAsync);
 }

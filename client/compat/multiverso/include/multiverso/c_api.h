@@ -15,12 +15,14 @@ extern "C" {
 
 typedef void* TableHandler;
 
-/* Init, ShutDown and the creation of a table each include a barrier. Arguments may be NULL. */
+/* Init, ShutDown and the creation of a table each include a barrier. Init takes the flags that it
+ * knows out of its arguments, which may be NULL. */
 void MV_Init(int* argc, char* argv[]);
 void MV_ShutDown(void);
 void MV_Barrier(void);
 
 int MV_NumWorkers(void);
+/* Each is -1 if the process does not have that role. One that is no worker gets NULL handles. */
 int MV_WorkerId(void);
 int MV_ServerId(void);
 
@@ -28,6 +30,10 @@ void MV_NewArrayTable(int size, TableHandler* out);
 void MV_GetArrayTable(TableHandler handler, float* data, int size);
 void MV_AddArrayTable(TableHandler handler, float* data, int size);
 void MV_AddAsyncArrayTable(TableHandler handler, float* data, int size);
+void MV_AddArrayTableOption(TableHandler handler, float* data, int size, float lr, float mom,
+                            float rho, float lambda);
+void MV_AddAsyncArrayTableOption(TableHandler handler, float* data, int size, float lr, float mom,
+                                 float rho, float lambda);
 
 void MV_NewMatrixTable(int num_row, int num_col, TableHandler* out);
 void MV_GetMatrixTableAll(TableHandler handler, float* data, int size);

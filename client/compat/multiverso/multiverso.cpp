@@ -1,0 +1,65 @@
+#include <multiverso/multiverso.h>
+
+#include "errors.h"
+#include "world.h"
+
+namespace multiverso {
+
+using detail::or_exit;
+using detail::World;
+
+void MV_Init(int* argc, char** argv) {
+  or_exit(__func__, [&] { World::init(argc, argv); });
+}
+
+// There is no network to keep: MV_Init may always follow.
+void MV_ShutDown(bool /*finalize_net*/) { or_exit(__func__, World::shut_down); }
+
+void MV_Barrier() {
+  or_exit(__func__, [] { World::current().barrier(); });
+}
+
+int MV_Rank() {
+  return or_exit(__func__, [] { return World::current().group().rank(); });
+}
+
+int MV_Size() {
+  return or_exit(__func__, [] { return World::current().group().size(); });
+}
+
+int MV_NumWorkers() {
+  return or_exit(__func__, [] { return World::current().workers().count(); });
+}
+
+int MV_NumServers() {
+  return or_exit(__func__, [] { return World::current().servers().count(); });
+}
+
+int MV_WorkerId() {
+  return or_exit(__func__, [] { return World::current().workers().own_id; });
+}
+
+int MV_ServerId() {
+  return or_exit(__func__, [] { return World::current().servers().own_id; });
+}
+
+int MV_WorkerIdToRank(int worker_id) {
+  return or_exit(__func__, [&] { return World::current().workers().rank_of(worker_id); });
+}
+
+int MV_ServerIdToRank(int server_id) {
+  return or_exit(__func__, [&] { return World::current().servers().rank_of(server_id); });
+}
+
+void detail::Aggregate(Type type, void* data, int size) {
+  or_exit("MV_Aggregate",
+          [&] { World::current().aggregator().sum(type, data, checked_count(size, "the size")); });
+}
+
+void detail::Wait(int number) {
+  or_exit("Wait", [&] {
+    if (Gates* gates = World::current().gates()) gates->wait(number);
+  });
+}
+
+}  // namespace multiverso

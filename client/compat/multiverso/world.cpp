@@ -1,0 +1,147 @@
+#include "world.h"
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "errors.h"
+#include "flags.h"
+
+namespace multiverso::detail {
+namespace {
+
+// Never destroyed at exit: a rank that fails must look dead to the others, not as if it had left.
+World* the_world = nullptr;
+std::uint64_t worlds_made = 0;
+
+}  // namespace
+
+void World::init(int* argc, char** argv) {
+  if (the_world != nullptr) refuse("it was called before, with no MV_ShutDown since");
+  if (argc != nullptr && argv != nullptr) take_flags(*argc, argv);
+  the_world = new World;
+}
+
+void World::shut_down() {
+  World& world = current();
+  if (world.gates_) world.gates_->close();
+  world.group_.barrier();
+  for (const std::string& name : world.names_) {
+    mvd_remove(world.session_.handle(), name.c_str());  // another rank may have been first
+  }
+  delete std::exchange(the_world, nullptr);
+}
+
+World& World::current() {
+  if (the_world == nullptr)
+    refuse("{}", worlds_made > 0 ? "MV_ShutDown has been called" : "MV_Init has not been called");
+  return *the_world;
+}
+
+World& World::of(Number number) {
+  if (current().serial_ != number.world) refuse("the table is from before MV_ShutDown");
+  return *the_world;
+}
+
+World::World()
+    : serial_(++worlds_made),
+      has_tables_(!flags().ma),
+      updater_(updater_named(flags().updater_type)),
+      session_(mvd::connect({.threads = flags().omp_threads})),
+      group_(session_.join()),
+      aggregator_(group_, ensure("sums", Aggregator::spec_for(group_.size()))) {
+  exchange_flags();
+  if (has_tables_ && (workers_.count() == 0 || servers_.count() == 0)) {
+    refuse("by -ps_role there are {} workers and {} servers, and there must be one of each",
+           workers_.count(), servers_.count());
+  }
+  if (!flags().sync) return;
+  gates_.emplace(group_);
+  if (workers_.own_id < 0) gates_->close();
+}
+
+void World::exchange_flags() {
+  struct Said {
+    std::int32_t is_worker, is_server, sync, ma, updater;
+  };
+  std::vector<Said> all(group_.size());
+  const Said own = all[group_.rank()] = {flags().is_worker, flags().is_server, flags().sync,
+                                         flags().ma, static_cast<int>(updater_)};
+  aggregator_.sum(Type::kInt32, all.data(), all.size() * sizeof(Said) / sizeof(std::int32_t));
+  for (int rank = 0; rank < group_.size(); ++rank) {
+    const auto agree = [&](std::int32_t Said::*flag, const char* name) {
+      if (all[rank].*flag != own.*flag)
+        refuse("ranks {} and {} differ in -{}", group_.rank(), rank, name);
+    };
+    agree(&Said::sync, "sync");
+    agree(&Said::ma, "ma");
+    agree(&Said::updater, "updater_type");
+    const auto enlist = [&](Role& role) {
+      if (rank == group_.rank()) role.own_id = role.count();
+      role.ranks.push_back(rank);
+    };
+    if (all[rank].is_worker != 0) enlist(workers_);
+    if (all[rank].is_server != 0) enlist(servers_);
+  }
+}
+
+int World::Role::rank_of(int id) const {
+  if (id < 0 || id >= count()) refuse("there is no {} {}; there are {}", name, id, count());
+  return ranks[id];
+}
+
+// Only after a barrier is it settled which held Adds can pass.
+void World::barrier() {
+  group_.barrier();
+  if (!gates_) return;
+  gates_->flush();
+  group_.barrier();
+}
+
+int World::next_table(Role& role) const {
+  if (!has_tables_) refuse("with -ma=true there are no tables");
+  return role.tables++;
+}
+
+World::Number World::next_worker_table() { return {serial_, next_table(workers_)}; }
+int World::next_server_table() { return next_table(servers_); }
+
+std::string World::name_of(const std::string& part) const {
+  return fmt::format("multiverso.{}.{}", group_.id(), part);
+}
+
+mvd::Table World::ensure(const std::string& part, mvd::TableSpec spec) {
+  spec.lifetime = mvd::Lifetime::job;
+  mvd::Table table = session_.ensure(name_of(part), spec);
+  const std::lock_guard lock(mutex_);
+  names_.insert(name_of(part));
+  return table;
+}
+
+void World::keep(const std::shared_ptr<void>& handle) {
+  const std::lock_guard lock(mutex_);
+  kept_[handle.get()] = handle;
+}
+
+bool World::keeps(void* handle) {
+  const std::lock_guard lock(mutex_);
+  return kept_.contains(handle);
+}
+
+mvd::Table World::open(int table) const {
+  using namespace std::chrono_literals;
+  if (workers_.own_id < 0) refuse("by -ps_role this process is no worker");
+  // With no barrier between them, a rank that is only a worker may be ahead of the servers.
+  const auto end = std::chrono::steady_clock::now() + (servers_.own_id < 0 ? 60s : 0s);
+  for (;; std::this_thread::sleep_for(10ms)) {
+    try {
+      return session_.open(name_of(std::to_string(table)));
+    } catch (const mvd::Error& error) {
+      if (error.status() != MVD_NOT_FOUND) throw;
+      if (std::chrono::steady_clock::now() >= end)
+        refuse("no server table has been made for worker table {}", table);
+    }
+  }
+}
+
+}  // namespace multiverso::detail
