@@ -14,10 +14,16 @@ add_executable(c_worker client/c_worker.c)
 target_compile_options(c_worker PRIVATE -pedantic)
 target_link_libraries(c_worker PRIVATE mvd::mvd)
 
+add_executable(multiverso_app client/compat/multiverso_app.cpp)
+set_target_properties(multiverso_app PROPERTIES CXX_STANDARD 11)
+target_link_libraries(multiverso_app PRIVATE mvd::multiverso)
+
 add_executable(mvd_tests
   base/resources_test.cpp
   client/async_test.cpp
   client/bad_input_test.cpp
+  client/compat/multiverso_sync_test.cpp
+  client/compat/multiverso_tables_test.cpp
   client/compat/multiverso_test.cpp
   client/connect_test.cpp
   client/cost_test.cpp
@@ -27,14 +33,20 @@ add_executable(mvd_tests
   daemon/memory_test.cpp
   daemon/run_test.cpp
   daemon/serve_test.cpp
+  group/clock_test.cpp
   group/group_test.cpp
   group/launch_test.cpp
   memory/kill_test.cpp
   memory/liveness_test.cpp
+  memory/record_kill_test.cpp
   support/locks.cpp
   support/process.cpp
   support/sandbox.cpp
-  table/shard_test.cpp)
+  support/textbook.cpp
+  table/keyed_test.cpp
+  table/pool_test.cpp
+  table/shard_test.cpp
+  table/step_test.cpp)
 if(MVD_BUILD_EXAMPLES)
   target_sources(mvd_tests PRIVATE client/examples/word2vec_test.cpp)
   add_dependencies(mvd_tests mvd-word2vec)
@@ -45,5 +57,5 @@ target_compile_definitions(mvd_tests PRIVATE
 # Tests wait for processes and do no arithmetic to speak of; optimising them would triple the build.
 target_compile_options(mvd_tests PRIVATE -O0)
 target_link_libraries(mvd_tests PRIVATE mvd::mvd mvd::multiverso mvd_core GTest::gmock_main)
-add_dependencies(mvd_tests c_worker readme_worker)
+add_dependencies(mvd_tests c_worker multiverso_app readme_worker)
 gtest_discover_tests(mvd_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)

@@ -7,7 +7,8 @@
 #include <cstdint>
 #include <cstring>
 #include <numeric>
-#include <vector>
+
+#include "base/scratch.h"
 
 namespace mvd::core {
 
@@ -46,10 +47,11 @@ constexpr Ids ids_of(const mvd_rows& rows) {
           rows.form == MVD_ROWS_I32 ? 1U << 31 : 0};
 }
 
-// The ids of a selection, or those of a range, spelled out in `spelled`.
-inline Ids as_ids(const mvd_rows& rows, std::vector<std::uint64_t>& spelled) {
+// The ids of a selection, or those of a range, spelled out until this thread's next call.
+inline Ids as_ids(const mvd_rows& rows) {
   if (has_ids(rows)) return ids_of(rows);
-  spelled.resize(rows.count);
+  thread_local Scratch<std::uint64_t> scratch;
+  const std::span<std::uint64_t> spelled = scratch.take(rows.count);
   std::iota(spelled.begin(), spelled.end(), rows.first);
   return {spelled.data(), spelled.size()};
 }

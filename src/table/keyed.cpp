@@ -106,12 +106,11 @@ std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller&
       if (index.erase(writer, some[i])) ++erased;
     }
   };
-  std::vector<std::uint64_t> spelled;
   for (std::uint64_t first = 0; first < keys.count; first += kAtOnce) {
     const std::uint64_t count = std::min(kAtOnce, keys.count - first);
     for_each_chunk(index,
                    has_ids(keys) ? ids_of(keys).slice(first, count)
-                                 : as_ids(mvd_range(keys.first + first, count), spelled),
+                                 : as_ids(mvd_range(keys.first + first, count)),
                    erase);
   }
   return erased;

@@ -121,8 +121,7 @@ void Shard::check_ids(const mvd_rows& rows) const {
 void Shard::run(const Call& call, const Caller& caller, unsigned threads) const {
   if (call.count == 0) return;
   if (index_) {
-    std::vector<std::uint64_t> spelled;
-    const Ids keys = as_ids(call.rows, spelled);
+    const Ids keys = as_ids(call.rows);
     if (call.verb != Verb::kGet) check_room(*this, keys, caller);
     return run_ids(call, keys, caller, threads);
   }

@@ -1,4 +1,4 @@
-// In steady state, a Get or an Add makes no system call and no allocation.
+// In steady state, a call on a table makes no system call and no allocation.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -51,13 +51,18 @@ class SteadyState : public WithDaemon {
   SteadyState() { std::iota(ids_.begin(), ids_.end(), 0); }
 
   void make_calls() {
-    for (const Table* table : {&matrix_, &array_}) {
+    for (const Table* table : {&matrix_, &array_, &keyed_}) {
       const std::span values(values_.data(), ids_.size() * table->cols());
       for (const Rows rows : {Rows(ids_), Rows::range(3, ids_.size())}) {
         table->add(rows, values);
         table->set(rows, values);
         table->get(rows, values);
+        table->step(rows, values);
       }
+      const std::array<std::size_t, 2> offsets = {0, ids_.size()};
+      const Bags bags{.ids = ids_, .offsets = offsets, .padding = 5};
+      pool(*table, bags, values.first(table->cols()));
+      pool_step(*table, bags, values.first(table->cols()));
     }
   }
 
@@ -72,8 +77,11 @@ class SteadyState : public WithDaemon {
         .wait();
   }
 
-  const Table matrix_ = session.ensure("matrix", {.rows = 5000, .cols = 64});
-  const Table array_ = session.ensure("array", {.kind = Kind::array, .rows = 5000});
+  const Table matrix_ = session.ensure("matrix", {.rows = 5000, .cols = 64, .optimizer = {"adam"}});
+  const Table keyed_ = session.ensure(
+      "keyed", {.kind = Kind::keyed, .rows = 1027, .cols = 64, .optimizer = {"adagrad"}});
+  const Table array_ =
+      session.ensure("array", {.kind = Kind::array, .rows = 5000, .optimizer = {"sgd"}});
   std::vector<int> ids_ = std::vector<int>(1024);
   Floats values_ = Floats(ids_.size() * 64);
 };

@@ -35,6 +35,14 @@ void add_with_pause(const Table& table, std::int64_t id, const std::function<voi
   table.add({id}, pause_now.values);
 }
 
+std::vector<std::uint64_t> colliding_keys(const core::Shard& shard, std::size_t count) {
+  std::vector<std::uint64_t> keys;
+  for (std::uint64_t key = 0; keys.size() < count; ++key) {
+    if (shard.index()->stripe_of_key(key) == shard.index()->stripe_of_key(0)) keys.push_back(key);
+  }
+  return keys;
+}
+
 SteppedChild::SteppedChild(const std::function<void()>& prepare, const std::function<void()>& call)
     : child_([&] {
         prepare();

@@ -8,12 +8,16 @@
 #include <vector>
 
 #include "support/process.h"
+#include "table/shard.h"
 
 namespace mvd::test {
 
 // Adds 1 to row `id` of a table of floats, and runs `inside` while the row is locked: the values
 // lie in a page that faults when it is first read. For use in a child process.
 void add_with_pause(const Table& table, std::int64_t id, const std::function<void()>& inside);
+
+// Keys that share a bucket of a keyed table with fewer buckets than stripes.
+std::vector<std::uint64_t> colliding_keys(const core::Shard& shard, std::size_t count);
 
 // A child that makes `call` under a debugger, one instruction at a time.
 class SteppedChild {

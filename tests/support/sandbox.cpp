@@ -7,6 +7,9 @@
 
 #include "wire/address.h"
 
+#include "wire/attach.h"
+#include "wire/request.h"
+
 namespace mvd::test {
 namespace {
 
@@ -83,6 +86,11 @@ void Sandbox::start_daemon(Words flags, const std::function<void()>& prepare) {
       !daemon().running()) {
     throw std::runtime_error("the daemon did not start: " + daemon_->err());
   }
+}
+
+std::shared_ptr<const core::Shard> Sandbox::shard_of(const std::string& name) const {
+  const Json request = {{"op", "open"}, {"name", name}, {"job", ""}, {"writable", true}};
+  return core::attach_table(name, core::ask(socket(), request, {}), true);
 }
 
 Json Sandbox::stat(const std::string& name) {

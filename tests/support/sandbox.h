@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "support/process.h"
-#include "table/layout.h"
+#include "table/shard.h"
 
 namespace mvd::test {
 
@@ -64,6 +64,9 @@ class Sandbox : public testing::Test {
 
   // What `mvd stat [NAME] --json` prints.
   static Json stat(const std::string& name = "");
+
+  // A table as the engine sees it.
+  [[nodiscard]] std::shared_ptr<const core::Shard> shard_of(const std::string& name) const;
 
   // The files in /dev/shm that the daemon has open.
   [[nodiscard]] std::vector<std::filesystem::path> segments();

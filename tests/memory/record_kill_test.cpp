@@ -1,0 +1,185 @@
+// Death inside the changes that have several pieces: a step, and the insertion or erasure of a key.
+#include <csignal>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "support/locks.h"
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+using Numbers = std::vector<double>;
+using KeyList = std::vector<std::uint64_t>;
+
+class RecordKill : public WithDaemon {
+ protected:
+  void create(Kind kind, std::uint64_t rows, std::uint64_t cols) {
+    table_ = session.ensure("t", {.kind = kind,
+                                  .rows = rows,
+                                  .cols = cols,
+                                  .type = Type::f64,
+                                  .init = Init::constant(1),
+                                  .optimizer = {"adam", {{"lr", 1}}}});
+    shard_ = shard_of("t");
+    ids_.resize(rows);
+    std::iota(ids_.begin(), ids_.end(), 0);
+    if (kind == Kind::keyed) ids_ = colliding_keys(*shard_, rows);
+  }
+
+  void step(std::size_t first, std::size_t count) const {
+    table_->step(std::span(ids_).subspan(first, count), Numbers(count * table_->cols(), 0.5));
+  }
+
+  // All that a client can learn. The state comes first, since reading it repairs; reading single
+  // elements does not.
+  [[nodiscard]] Numbers everything() const {
+    Numbers all(ids_.size());
+    table_->get_state("steps", ids_, all);
+    Numbers part(ids_.size() * table_->cols());
+    for (const std::string name : {"m", "v", ""}) {
+      name.empty() ? table_->get(ids_, part) : table_->get_state(name, ids_, part);
+      all.insert(all.end(), part.begin(), part.end());
+    }
+    if (shard_->index() == nullptr) return all;
+    const KeyList keys = table_->keys();
+    all.push_back(static_cast<double>(table_->key_count()));
+    for (const std::uint64_t id : ids_)
+      all.push_back(static_cast<double>(std::ranges::count(keys, id)));
+    return all;
+  }
+
+  std::optional<Table> table_;
+  std::shared_ptr<const core::Shard> shard_;
+  KeyList ids_;
+};
+
+class RecordKillAtEachStore : public RecordKill {
+ protected:
+  using Image = std::vector<std::byte>;
+
+  void SetUp() override {
+    if (!SteppedChild::is_allowed()) GTEST_SKIP() << "ptrace is not allowed here";
+  }
+
+  // The segment after each store that `call` makes to it, in a process that is then killed.
+  std::vector<Image> images_of(const std::function<void()>& call) {
+    const std::span segment(shard_->mapping().data(),
+                            shard_->layout().data_offset + shard_->layout().body_bytes);
+    SteppedChild writer([&] { step(0, 0); }, call);
+    daemon().stop();
+    std::vector<Image> images;
+    while (writer.run_until_changed(segment, 1))
+      images.emplace_back(segment.begin(), segment.end());
+    return images;
+  }
+
+  // Puts each image back, as if the writer had died there, and expects all of `call` or none of it.
+  void expect_atomic(const std::function<void()>& call) {
+    const Numbers before = everything();
+    const std::vector<Image> images = images_of(call);
+    const Numbers after = everything();
+    ASSERT_NE(before, after);
+    bool done = false;
+    bool torn_by_control = false;
+    for (const Image& image : images) {
+      std::ranges::copy(image, shard_->mapping().data());
+      const Numbers found = everything();
+      done = done || found == after;
+      ASSERT_EQ(found, done ? after : before) << "after store " << &image - images.data();
+      expect_every_row_usable();
+
+      // The control: a repair that knows only a change's first piece.
+      std::ranges::copy(image, shard_->mapping().data());
+      for (std::size_t slot = 0; slot < shard_->layout().slot_count; ++slot)
+        shard_->stripes().slot(slot).mark &= ~std::uint64_t{3};
+      const Numbers half = everything();
+      torn_by_control = torn_by_control || (half != before && half != after);
+    }
+    EXPECT_TRUE(done);
+    EXPECT_TRUE(torn_by_control);
+    std::ranges::copy(images.back(), shard_->mapping().data());
+    daemon().signal(SIGCONT);
+  }
+
+  // No row was lost, given out twice, or left with state.
+  void expect_every_row_usable() const {
+    if (shard_->index() == nullptr) return;
+    table_->erase(ids_);
+    Numbers values(ids_.size() * table_->cols());
+    std::iota(values.begin(), values.end(), 0);
+    table_->set(ids_, values);
+    Numbers found(values.size());
+    table_->get(ids_, found);
+    EXPECT_EQ(found, values);
+    table_->get_state("v", ids_, found);
+    EXPECT_THAT(found, Each(0));
+  }
+};
+
+TEST_F(RecordKillAtEachStore, KeepsARowWithItsState) {
+  create(Kind::matrix, 3, 11);
+  step(0, 3);
+  expect_atomic([&] { step(1, 1); });
+}
+
+TEST_F(RecordKillAtEachStore, KeepsAChunkOfAnArrayWithItsState) {
+  create(Kind::array, 20, 1);
+  step(3, 2);
+  expect_atomic([&] { table_->step(Numbers(20, 0.5)); });
+}
+
+TEST_F(RecordKillAtEachStore, InsertsAKeyWholeOrNotAtAll) {
+  create(Kind::keyed, 7, 3);
+  expect_atomic([&] { table_->add(KeyList{ids_[0]}, Numbers(3, 2)); });
+  step(1, 4);
+  expect_atomic([&] { step(5, 1); });  // into the chain
+  table_->erase(KeyList{ids_[2]});
+  expect_atomic([&] { step(6, 1); });  // into a row that was used before
+}
+
+TEST_F(RecordKillAtEachStore, ErasesAKeyWholeOrNotAtAll) {
+  create(Kind::keyed, 8, 3);
+  step(0, 8);
+  // From inside the chain, from its head, from a bucket with a chain, and from one without.
+  for (const int which : {6, 7, 1, 2}) expect_atomic([&] { table_->erase(KeyList{ids_[which]}); });
+}
+
+// Each step of gradient 0.5 takes 1 from every weight, so weights and step count must agree.
+TEST_F(RecordKill, AtRandomLeavesAKeyedTableWhole) {
+  create(Kind::keyed, 12, 20);
+  const Shared<std::atomic<int>> calls;
+  std::mt19937 random(5);
+  for (int round = 0; round < 40 && !HasFailure(); ++round) {
+    const auto work = [&] {
+      for (int turn = 0;; turn = ++*calls) {
+        step(0, ids_.size());
+        table_->erase(std::span(ids_).subspan(turn % 6, 7));
+      }
+    };
+    Child first(work);
+    Child second(work);
+    const int seen = *calls;
+    ASSERT_TRUE(eventually([&] { return *calls > seen + 20; }));
+    for (Child* victim : {&first, &second}) {
+      std::this_thread::sleep_for(random() % 200 * 1us);
+      victim->kill();
+    }
+    Numbers weights(ids_.size() * 20);
+    Numbers steps(ids_.size());
+    table_->get(ids_, weights);
+    table_->get_state("steps", ids_, steps);
+    for (std::size_t at = 0; at < weights.size(); ++at)
+      ASSERT_NEAR(weights[at], 1 - steps[at / 20], 1e-3);
+    const auto present = static_cast<std::size_t>(
+        std::ranges::count_if(steps, [](double count) { return count > 0; }));
+    EXPECT_EQ(table_->keys().size(), present);
+    EXPECT_EQ(table_->key_count(), present);
+  }
+  step(0, ids_.size());
+  EXPECT_GT(stat("t")["repairs"], 0) << "no kill fell inside a lock";
+}
+
+}  // namespace
+}  // namespace mvd::test
