@@ -9,6 +9,7 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 add_library(mvd_core STATIC
   base/error.cpp
   base/resources.cpp
+  base/scratch.cpp
   base/text.cpp
   base/threads.cpp
   base/wait.cpp

@@ -1,32 +1,45 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <span>
 
 namespace mvd::core {
 
-// Working memory that a thread keeps from call to call, so that a steady state allocates nothing.
-template <class T>
-class Scratch {
+// It has no destructor, because a program may make calls from its own destructors, which can run
+// later. The memory is freed when the thread ends.
+class ScratchBytes {
  public:
-  // The contents are unspecified, and earlier spans end.
-  std::span<T> take(std::size_t count) {
+  void* take(std::size_t bytes) {
     // One huge call should not cost its memory for good.
-    if (count > room_ || (room_ * sizeof(T) > kKeptBytes && count < room_ / 16)) {
-      room_ = 0;
-      items_.reset();
-      items_.reset(new T[count + count / 4]);
-      room_ = count + count / 4;
-    }
-    return {items_.get(), count};
+    if (bytes > room_ || (room_ > kKeptBytes && bytes < room_ / 16)) resize(bytes);
+    return data_;
   }
 
  private:
   static constexpr std::size_t kKeptBytes = 16 << 20;
+  struct Sweeper;
 
-  std::unique_ptr<T[]> items_;  // NOLINT(modernize-avoid-c-arrays): a vector would zero them
+  void resize(std::size_t bytes);
+  void release();
+
+  void* data_ = nullptr;
   std::size_t room_ = 0;
+  ScratchBytes* next_ = nullptr;
+  bool listed_ = false;
+};
+
+// Working memory that a thread keeps from call to call, so that a steady state allocates nothing.
+// Declare it thread_local.
+template <class T>
+class Scratch {
+ public:
+  // It starts a cache line. The contents are unspecified, and earlier spans end.
+  std::span<T> take(std::size_t count) {
+    return {static_cast<T*>(bytes_.take(count * sizeof(T))), count};
+  }
+
+ private:
+  ScratchBytes bytes_;
 };
 
 }  // namespace mvd::core

@@ -22,7 +22,7 @@ enum class Intent {
 // does differs between makers, and no other was measured.
 inline bool reading_once_pays() {
 #if defined(__x86_64__)
-  return __builtin_cpu_is("amd") != 0;
+  return static_cast<bool>(__builtin_cpu_is("amd"));
 #else
   return false;
 #endif

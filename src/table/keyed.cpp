@@ -47,7 +47,8 @@ void check_room(const Shard& shard, const Ids& keys, const Caller& caller) {
   });
   if (absent.size() <= room) return;
   std::ranges::sort(absent);
-  const std::size_t distinct = absent.size() - std::ranges::unique(absent).size();
+  const auto distinct =
+      static_cast<std::size_t>(std::unique(absent.begin(), absent.end()) - absent.begin());
   room = std::max(room, index.capacity() - index.count(caller));
   if (distinct > room) {
     fail(MVD_FULL,

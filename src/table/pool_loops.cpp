@@ -2,6 +2,7 @@
 #include "table/bags.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/scratch.h"
 #include "base/threads.h"
@@ -36,11 +37,11 @@ HWY_INLINE void keep_largest(const T* row, std::int64_t position, std::size_t co
   if (winners != nullptr) {
 #pragma omp simd
     for (std::size_t c = 0; c < cols; ++c)
-      winners[c] = row[c] <= best[c] || best[c] != best[c] ? winners[c] : position;
+      winners[c] = row[c] <= best[c] || std::isnan(best[c]) ? winners[c] : position;
   }
 #pragma omp simd
   for (std::size_t c = 0; c < cols; ++c)
-    best[c] = row[c] <= best[c] || best[c] != best[c] ? best[c] : row[c];
+    best[c] = row[c] <= best[c] || std::isnan(best[c]) ? best[c] : row[c];
 }
 
 // The way for any table and pooling: get some rows, then pool the copies.
@@ -131,8 +132,11 @@ void sum_in_place(const Share& share) {
       weight += weight_step;
     };
     const std::byte* const end = id + (bags.offsets[bag + 1] - bags.offsets[bag]) * step;
-    for (const std::byte* const stop = std::min(end, last_to_fetch); id < stop; add_row())
+    const std::byte* const stop = std::min(end, last_to_fetch);
+    while (id < stop) {
       fetch(id + ahead * step);
+      add_row();
+    }
     while (id < end) add_row();
     span.finish(out);
     if (changed != 0) [[unlikely]] {

@@ -30,8 +30,7 @@ struct Links {
 
 }  // namespace
 
-Repeats find_repeats(const Ids& given) {
-  const Ids ids = given;
+Repeats find_repeats(const Ids ids) {
   const Links links(ids.count);
   // A quarter full at most, since a collision costs a mispredicted branch.
   thread_local Scratch<std::uint32_t> scratch;

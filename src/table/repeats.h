@@ -17,7 +17,7 @@ struct Repeats {
 };
 
 // Both take at most kMaxStepIds. The result lasts until this thread calls either again.
-Repeats find_repeats(const Ids& ids);
+Repeats find_repeats(Ids ids);
 Repeats without_repeats(std::uint64_t first_id, std::size_t count);
 
 }  // namespace mvd::core

@@ -40,7 +40,7 @@ void step(const Shard& shard, const Bags& bags, const std::byte* gradients, cons
           const Caller& caller, unsigned threads);
 
 // Checks the call, and reads that part of the state into its buffer.
-void get_state(const Shard& shard, std::string_view part, int worker, const Call& call,
+void get_state(const Shard& shard, std::string_view name, int worker, const Call& call,
                const Caller& caller);
 
 }  // namespace mvd::core

@@ -27,14 +27,10 @@ namespace {
 template <class T>
 struct Workspace {
   explicit Workspace(const Layout& layout) {
-    struct alignas(kCacheLine) Line {
-      std::array<std::byte, kCacheLine> bytes;
-    };
-    thread_local Scratch<Line> scratch;
+    thread_local Scratch<std::byte> scratch;
     const std::size_t row = redo_bytes(std::max<std::size_t>(layout.row_bytes, layout.block_bytes));
     const std::size_t commit = redo_bytes(layout.commit_bytes);
-    auto* at = reinterpret_cast<std::byte*>(
-        scratch.take((row + commit + layout.record_bytes) / kCacheLine).data());
+    std::byte* const at = scratch.take(row + commit + layout.record_bytes).data();
     gradient = reinterpret_cast<T*>(at);
     decayed = reinterpret_cast<T*>(at + row);
     record = at + row + commit;
@@ -102,7 +98,7 @@ class Stepper {
     const std::size_t row_bytes = layout_.row_bytes;
     const std::size_t count = batch.rows.size();
     const Stripe* const words = job_.shard.stripes().words;
-    double* const row_values = reinterpret_cast<double*>(data_ + row_values_);
+    auto* const row_values = reinterpret_cast<double*>(data_ + row_values_);
     std::array<std::byte*, kPlanes> planes;
     for (std::size_t plane = 0; plane < kPlanes; ++plane) planes[plane] = data_ + origins_[plane];
     const auto stripe = [&](std::size_t i) -> std::uint64_t {

@@ -26,6 +26,12 @@ extern "C" [[gnu::visibility("default")]] void* malloc(std::size_t bytes) noexce
   ++allocations;
   return __libc_malloc(bytes);
 }
+extern "C" void* __libc_memalign(std::size_t, std::size_t);
+extern "C" [[gnu::visibility("default")]] void* aligned_alloc(std::size_t alignment,
+                                                              std::size_t bytes) noexcept {
+  ++allocations;
+  return __libc_memalign(alignment, bytes);
+}
 #endif
 // NOLINTEND(bugprone-reserved-identifier,readability-*)
 

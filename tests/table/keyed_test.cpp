@@ -16,8 +16,8 @@ using testing::UnorderedElementsAre;
 template <class T>
 class MapComparison {
  public:
-  MapComparison(const Table& table, Keys universe)
-      : table_(table), universe_(std::move(universe)) {}
+  MapComparison(Table table, Keys universe)
+      : table_(std::move(table)), universe_(std::move(universe)) {}
 
   void run(int rounds, std::size_t most_keys) {
     for (int round = 0; round < rounds && !testing::Test::HasFailure(); ++round) {

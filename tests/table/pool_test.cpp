@@ -12,7 +12,7 @@ using Positions = std::vector<std::int64_t>;
 template <class T>
 class PoolComparison {
  public:
-  PoolComparison(const Table& table, std::size_t bags) : table_(table), offsets_(bags + 1) {
+  PoolComparison(Table table, std::size_t bags) : table_(std::move(table)), offsets_(bags + 1) {
     for (std::size_t bag = 0; bag < bags; ++bag)
       offsets_[bag + 1] = offsets_[bag] + random_() % 3 * (random_() % 40);
     ids_.resize(offsets_.back());

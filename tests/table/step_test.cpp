@@ -248,6 +248,21 @@ TEST_F(Step, KeepsStateForEachWorker) {
                     {"worker 2", "0 to 1"}));
 }
 
+TEST_F(Step, WorksWhileTheProgramExits) {
+  const Table table = table_with({"sgd", {{"lr", 1}}});
+  in_processes(1, [&](int) {
+    static const Table* used = &table;
+    used->step({0, 0}, Floats{1, 1});
+    std::atexit([] {
+      const std::vector<Floats> reuse_freed_memory(64, Floats(4, 7));
+      used->step({1, 1}, Floats{1, 2});
+      _exit(std::ranges::count(reuse_freed_memory, Floats(4, 7)) == 64 ? 0 : 1);
+    });
+    std::exit(0);
+  });
+  EXPECT_THAT(all_of(table), ElementsAre(-2, -3, 0, 0, 0));
+}
+
 TEST_F(Step, ClipsGradientsWhoseSquaresOverflow) {
   const Table table = session.ensure(
       "t", {.rows = 1, .cols = 2, .optimizer = {"sgd", {{"lr", 1}, {"clip_norm", 5}}}});

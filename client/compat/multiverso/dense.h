@@ -24,7 +24,7 @@ class Dense : public std::enable_shared_from_this<Dense> {
       : shape_(shape), number_(World::current().next_worker_table()) {}
 
   int get(const Rows& rows, const GetOption* option, bool async);
-  int add(const Rows& rows, const AddOption* option, bool async);
+  int add(const Rows& rows, const AddOption* given, bool async);
 
  private:
   struct Copy;

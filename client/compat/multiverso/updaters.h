@@ -4,11 +4,12 @@
 #include <multiverso/updater/updater.h>
 #include <mvd/optimizer.hpp>
 
+#include <cstdint>
 #include <string_view>
 
 namespace multiverso::detail {
 
-enum class Updater : int { kDefault, kSgd, kMomentum, kAdaGrad, kDcAsgd, kAdaptiveDcAsgd };
+enum class Updater : std::uint8_t { kDefault, kSgd, kMomentum, kAdaGrad, kDcAsgd, kAdaptiveDcAsgd };
 
 // An unknown name gives the default, as in Multiverso, and a line in the log.
 Updater updater_named(std::string_view name);

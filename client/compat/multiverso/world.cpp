@@ -62,14 +62,15 @@ World::World()
 
 void World::exchange_flags() {
   struct Said {
-    std::int32_t is_worker, is_server, sync, ma, updater;
+    bool is_worker, is_server, sync, ma;
+    Updater updater;
   };
   std::vector<Said> all(group_.size());
   const Said own = all[group_.rank()] = {flags().is_worker, flags().is_server, flags().sync,
-                                         flags().ma, static_cast<int>(updater_)};
-  aggregator_.sum(Type::kInt32, all.data(), all.size() * sizeof(Said) / sizeof(std::int32_t));
+                                         flags().ma, updater_};
+  aggregator_.sum(Type::kInt8, all.data(), all.size() * sizeof(Said));
   for (int rank = 0; rank < group_.size(); ++rank) {
-    const auto agree = [&](std::int32_t Said::*flag, const char* name) {
+    const auto agree = [&](auto flag, const char* name) {
       if (all[rank].*flag != own.*flag)
         refuse("ranks {} and {} differ in -{}", group_.rank(), rank, name);
     };
@@ -80,8 +81,8 @@ void World::exchange_flags() {
       if (rank == group_.rank()) role.own_id = role.count();
       role.ranks.push_back(rank);
     };
-    if (all[rank].is_worker != 0) enlist(workers_);
-    if (all[rank].is_server != 0) enlist(servers_);
+    if (all[rank].is_worker) enlist(workers_);
+    if (all[rank].is_server) enlist(servers_);
   }
 }
 
