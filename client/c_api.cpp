@@ -199,7 +199,7 @@ mvd_status mvd_tick(mvd_group* group, int32_t clock) {
   return guarded([&] { required(group, "group").tick(clock); });
 }
 
-mvd_status mvd_await(mvd_group* group, int32_t clock, uint64_t staleness, double timeout) {
+mvd_status mvd_await(mvd_group* group, int32_t clock, int64_t staleness, double timeout) {
   return guarded(
       [&] { required(group, "group").await(clock, staleness, checked_timeout(timeout)); });
 }
@@ -288,7 +288,7 @@ mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* 
   });
 }
 
-mvd_status mvd_get_state(mvd_table* table, const char* part, int32_t worker, mvd_rows rows,
+mvd_status mvd_get_state(mvd_table* table, const char* part, const int32_t* worker, mvd_rows rows,
                          mvd_type type, void* values, size_t count) {
   return guarded([&] {
     table_of(table).get_state(&required(part, "name of the state"), worker,

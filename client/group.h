@@ -18,7 +18,7 @@ class Group {
   void barrier(double seconds);
   void tick(int clock) { own_member().tick(clock); }
   void retire(int clock) { own_member().retire(clock); }
-  void await(int clock, std::uint64_t staleness, double seconds) {
+  void await(int clock, std::int64_t staleness, double seconds) {
     own_member().await_ticks(clock, staleness, session_->limit(seconds));
   }
 

@@ -47,7 +47,7 @@ void Table::report_read_only() const {
 
 core::Method Table::method_of(const mvd_step_options& options) const {
   check_access(true);
-  return core::checked_method(*shard_, options, parameters_, session_->launch().rank);
+  return core::checked_method(*shard_, options, parameters_, session_->launch());
 }
 
 core::Method Table::check_step(const core::Call& call, const mvd_step_options& options) const {
@@ -60,9 +60,11 @@ void Table::step(const core::Call& call, const core::Method& method) const {
   core::step(*shard_, call, method, writer(), threads_for(core::step_bytes(*shard_, call.count)));
 }
 
-void Table::get_state(std::string_view part, int worker, const core::Call& call) const {
+void Table::get_state(std::string_view part, const std::int32_t* worker,
+                      const core::Call& call) const {
   check_current();
-  core::get_state(*shard_, part, worker, call, reader());
+  core::get_state(*shard_, part, core::checked_worker(*shard_, worker, session_->launch()), call,
+                  reader());
 }
 
 void Table::pool(const mvd_bags& bags, const core::Call& buffer) const {

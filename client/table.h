@@ -41,7 +41,7 @@ class Table {
   void step(const core::Call& call, const core::Method& method) const;
 
   // These check their own arguments.
-  void get_state(std::string_view part, int worker, const core::Call& call) const;
+  void get_state(std::string_view part, const std::int32_t* worker, const core::Call& call) const;
   void pool(const mvd_bags& bags, const core::Call& buffer) const;
   void pool_step(const mvd_bags& bags, const core::Call& buffer,
                  const mvd_step_options& options) const;

@@ -20,7 +20,7 @@ class Clock {
   void tick() const { detail::check(mvd_tick(group_.get(), number_)); }
 
   /// Waits until no rank is more than `staleness` ticks behind this one.
-  void await(std::uint64_t staleness = 0, Timeout timeout = kForever) const {
+  void await(std::int64_t staleness = 0, Timeout timeout = kForever) const {
     detail::check(mvd_await(group_.get(), number_, staleness, timeout.count()));
   }
 

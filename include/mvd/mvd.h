@@ -113,7 +113,7 @@ MVD_API mvd_status mvd_tick(mvd_group* group, int32_t clock);
 /* Waits until no rank is more than `staleness` ticks behind this one; what they wrote before those
  * ticks is then visible. It does not wait for a rank that has left or has retired from the clock,
  * and fails if it would wait for one that has died. */
-MVD_API mvd_status mvd_await(mvd_group* group, int32_t clock, uint64_t staleness, double timeout);
+MVD_API mvd_status mvd_await(mvd_group* group, int32_t clock, int64_t staleness, double timeout);
 
 /* For a rank that has no more steps to take but stays in the group. It cannot be undone. */
 MVD_API mvd_status mvd_retire(mvd_group* group, int32_t clock);
@@ -296,10 +296,10 @@ typedef struct mvd_step_options {
 MVD_API mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
                             size_t count, const mvd_step_options* options);
 
-/* Reads one part of a worker's optimizer state, such as Adam's "m"; `worker` is 0 if all share it.
+/* Reads one part of the optimizer's state, such as Adam's "m". `worker` is as in the options.
  * A part has the table's type and columns, or is one MVD_F64 for each row. */
-MVD_API mvd_status mvd_get_state(mvd_table* table, const char* part, int32_t worker, mvd_rows rows,
-                                 mvd_type type, void* values, size_t count);
+MVD_API mvd_status mvd_get_state(mvd_table* table, const char* part, const int32_t* worker,
+                                 mvd_rows rows, mvd_type type, void* values, size_t count);
 
 /* ---- Pooled lookup ---- */
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mvd/mvd.h>
+#include <mvd/error.hpp>
 
 #include <cstdint>
 #include <optional>
@@ -10,8 +11,13 @@
 
 namespace mvd {
 
-/// Names and values, such as {{"lr", 0.01}, {"l1", 1e-6}}. It does not own the names.
-using Parameters = std::vector<mvd_parameter>;
+struct Parameter {
+  std::string name;
+  double value;
+};
+
+/// Such as {{"lr", 0.01}, {"l1", 1e-6}}.
+using Parameters = std::vector<Parameter>;
 
 /// {"adam", {{"lr", 0.01}}}. With no name, the table has no optimizer.
 struct Optimizer {
@@ -34,16 +40,34 @@ struct StepOptions {
 
 namespace detail {
 
-inline mvd_step_options to_c(const StepOptions& options) {
-  mvd_step_options c = {};
-  c.size = sizeof c;
-  if (!options.merge) c.flags |= MVD_STEP_EACH_REPEAT;
-  if (options.check_finite) c.flags |= MVD_STEP_CHECK_FINITE;
-  c.parameters = options.parameters.data();
-  c.parameter_count = options.parameters.size();
-  c.worker = options.worker ? &*options.worker : nullptr;
+// The result points into `parameters`.
+inline std::vector<mvd_parameter> to_c(const Parameters& parameters) {
+  std::vector<mvd_parameter> c;
+  c.reserve(parameters.size());
+  for (const Parameter& parameter : parameters)
+    c.push_back({whole(parameter.name), parameter.value});
   return c;
 }
+
+class CStepOptions {
+ public:
+  explicit CStepOptions(const StepOptions& options) : parameters_(to_c(options.parameters)) {
+    c_.size = sizeof c_;
+    if (!options.merge) c_.flags |= MVD_STEP_EACH_REPEAT;
+    if (options.check_finite) c_.flags |= MVD_STEP_CHECK_FINITE;
+    c_.parameters = parameters_.data();
+    c_.parameter_count = parameters_.size();
+    c_.worker = options.worker ? &*options.worker : nullptr;
+  }
+  CStepOptions(const CStepOptions&) = delete;
+  CStepOptions& operator=(const CStepOptions&) = delete;
+
+  [[nodiscard]] const mvd_step_options* get() const { return &c_; }
+
+ private:
+  std::vector<mvd_parameter> parameters_;
+  mvd_step_options c_ = {};
+};
 
 }  // namespace detail
 }  // namespace mvd

@@ -19,10 +19,12 @@ enum class Pooling : mvd_pooling { sum = MVD_POOL_SUM, mean = MVD_POOL_MEAN, max
 /// A factor for each id, or none. Like a span, it does not own them.
 struct Weights {
   Weights() = default;
+  /// An empty buffer is too few weights, and does not mean none.
   template <Buffer R>
   Weights(const R& factors)
       : type(kTypeOf<std::ranges::range_value_t<R>>),
-        data(std::ranges::data(factors)),
+        data(std::ranges::empty(factors) ? static_cast<const void*>("")
+                                         : std::ranges::data(factors)),
         size(std::ranges::size(factors)) {}
 
   Type type = Type::f32;
@@ -71,9 +73,9 @@ void pool(const Table& table, const Bags& bags, BorrowedBuffer auto&& out) {
 void pool_step(const Table& table, const Bags& bags, const Buffer auto& gradients,
                const StepOptions& options = {}) {
   const mvd_bags c = detail::to_c(bags);
-  const mvd_step_options how = detail::to_c(options);
   detail::check(mvd_pool_step(table.handle(), &c, detail::type_of(gradients),
-                              std::ranges::data(gradients), std::ranges::size(gradients), &how));
+                              std::ranges::data(gradients), std::ranges::size(gradients),
+                              detail::CStepOptions(options).get()));
 }
 
 }  // namespace mvd

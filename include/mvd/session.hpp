@@ -8,6 +8,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace mvd {
 
@@ -46,8 +47,9 @@ class Session {
     c.init_b = spec.init.b;
     c.seed = spec.init.seed;
     c.optimizer = detail::whole(spec.optimizer.name);
-    c.parameters = spec.optimizer.parameters.data();
-    c.parameter_count = spec.optimizer.parameters.size();
+    const std::vector<mvd_parameter> parameters = detail::to_c(spec.optimizer.parameters);
+    c.parameters = parameters.data();
+    c.parameter_count = parameters.size();
     c.workers = spec.optimizer.workers;
     mvd_table* table = nullptr;
     detail::check(mvd_ensure(handle(), detail::whole(name), &c, &table));

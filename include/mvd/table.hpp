@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <string>
@@ -82,13 +83,15 @@ class Table {
   [[nodiscard]] std::uint64_t cols() const { return described().cols; }
   [[nodiscard]] TableSpec spec() const {
     const mvd_table_spec c = described();
+    Parameters parameters;
+    for (const auto& [name, value] : std::span(c.parameters, c.parameter_count))
+      parameters.push_back({name, value});
     return {.kind = Kind{c.kind},
             .rows = c.rows,
             .cols = c.cols,
             .type = Type{c.type},
             .init = {c.init, c.init_a, c.init_b, c.seed},
-            .optimizer = {c.optimizer != nullptr ? c.optimizer : "",
-                          Parameters(c.parameters, c.parameters + c.parameter_count), c.workers},
+            .optimizer = {c.optimizer != nullptr ? c.optimizer : "", parameters, c.workers},
             .locking = Locking{c.locking},
             .lifetime = Lifetime{c.lifetime}};
   }
@@ -97,8 +100,7 @@ class Table {
   void set(Rows rows, const Buffer auto& values) const { call(mvd_set, rows, values); }
   void add(Rows rows, const Buffer auto& values) const { call(mvd_add, rows, values); }
   void step(Rows rows, const Buffer auto& gradients, const StepOptions& options = {}) const {
-    const mvd_step_options how = detail::to_c(options);
-    call(mvd_step, rows, gradients, &how);
+    call(mvd_step, rows, gradients, detail::CStepOptions(options).get());
   }
 
   void get(BorrowedBuffer auto&& out) const { get(Rows::all(), out); }
@@ -117,15 +119,14 @@ class Table {
   }
   Request step_async(Rows rows, BorrowedBuffer auto&& gradients,
                      const StepOptions& options = {}) const {
-    const mvd_step_options how = detail::to_c(options);
-    return start(mvd_step_async, rows, gradients, &how);
+    return start(mvd_step_async, rows, gradients, detail::CStepOptions(options).get());
   }
 
   /// Reads a part of the optimizer's state, such as Adam's "m". One with a value a row is double.
   void get_state(const std::string& part, Rows rows, BorrowedBuffer auto&& out,
-                 int worker = 0) const {
-    detail::check(mvd_get_state(handle(), detail::whole(part), worker, rows.handle(),
-                                detail::type_of(out), std::ranges::data(out),
+                 std::optional<std::int32_t> worker = {}) const {
+    detail::check(mvd_get_state(handle(), detail::whole(part), worker ? &*worker : nullptr,
+                                rows.handle(), detail::type_of(out), std::ranges::data(out),
                                 std::ranges::size(out)));
   }
 

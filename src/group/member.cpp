@@ -145,11 +145,12 @@ std::uint64_t Member::ticks(int clock, int rank) const {
   return roster_.seats()[static_cast<std::size_t>(rank)].clocks[checked_clock(clock)] & ~kRetired;
 }
 
-void Member::await_ticks(int clock, std::uint64_t staleness, const WaitLimit& limit) {
+void Member::await_ticks(int clock, std::int64_t staleness, const WaitLimit& limit) {
+  if (staleness < 0) fail(MVD_INVALID, "the staleness {} is negative", staleness);
   const std::uint64_t own = ticks(clock, rank_);
-  if (own <= staleness) return;
+  const std::uint64_t needed = own - std::min(own, static_cast<std::uint64_t>(staleness));
   const auto behind = [&](const Seat& seat) {
-    return seat.state != SeatState::kLeft && seat.clocks[clock] < own - staleness;
+    return seat.state != SeatState::kLeft && seat.clocks[clock] < needed;
   };
   const auto caught_up = [&] {
     bool all = true;
@@ -165,7 +166,7 @@ void Member::await_ticks(int clock, std::uint64_t staleness, const WaitLimit& li
   if (await(limit, caught_up)) return;
   if (const std::string names = name_ranks(behind); !names.empty()) {
     fail(MVD_TIMEOUT, "waited {} s for {} of {} to reach {} on clock {}", limit.seconds, names,
-         where_, own - staleness, clock);
+         where_, needed, clock);
   }
 }
 

@@ -22,7 +22,7 @@ class Member {
 
   void tick(int clock);
   void retire(int clock);
-  void await_ticks(int clock, std::uint64_t staleness, const WaitLimit& limit);
+  void await_ticks(int clock, std::int64_t staleness, const WaitLimit& limit);
   [[nodiscard]] std::uint64_t ticks(int clock, int rank) const;
 
   [[nodiscard]] std::uint64_t group() const { return roster_.header().id; }

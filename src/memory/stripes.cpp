@@ -89,9 +89,10 @@ std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller
     check_current(*caller.control);
     if (wait.expired()) {
       fail(MVD_TIMEOUT,
-           "waited {} s for a row of table '{}' that process {} has locked; it may be stopped, "
+           "waited {} s for {} of table '{}' that process {} has locked; it may be stopped, "
            "so continue or kill it",
-           wait.seconds(), *table, pid_of(slot(holder).owner.load()));
+           wait.seconds(), &stripe == inner ? "the index" : "a row", *table,
+           pid_of(slot(holder).owner.load()));
     }
     wait.back_off();
   }

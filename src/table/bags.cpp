@@ -21,7 +21,7 @@ void check_list(const Shard& shard, const mvd_rows& list, const char* what) {
 }
 
 void check_weights(const Shard& shard, const mvd_bags& given) {
-  if (given.weight_count == 0) return;
+  if (given.weight_count == 0 && (given.weights == nullptr || given.ids.count == 0)) return;
   if (given.pooling != MVD_POOL_SUM)
     fail(MVD_INVALID, "table '{}': only a sum takes weights", shard.name());
   const mvd_type type = shard.spec().type;
@@ -109,6 +109,22 @@ void drop_padding(const Shard& shard, const mvd_bags& given, std::span<std::uint
   });
 }
 
+void check_winners_are_members(const Shard& shard, const Bags& bags) {
+  const std::size_t cols = shard.spec().cols;
+  for (std::size_t bag = 0; bag < bags.count(); ++bag) {
+    if (bags.offsets[bag] == bags.offsets[bag + 1]) continue;
+    const std::size_t first = bags.position(bags.offsets[bag]);
+    const std::size_t last = bags.position(bags.offsets[bag + 1] - 1);
+    for (const std::int64_t winner : std::span(bags.winners + bag * cols, cols)) {
+      if (static_cast<std::size_t>(winner) - first <= last - first) continue;
+      fail(MVD_INVALID,
+           "table '{}': winner {} is no position in bag {}; pass the winners that pooling these "
+           "bags stored",
+           shard.name(), winner, bag);
+    }
+  }
+}
+
 }  // namespace
 
 Bags checked_bags(const Shard& shard, const mvd_bags& given, const Call& buffer) {
@@ -126,6 +142,7 @@ Bags checked_bags(const Shard& shard, const mvd_bags& given, const Call& buffer)
   check_weights(shard, given);
   check_winners(shard, given, buffer);
   Bags bags{.pooling = given.pooling,
+            .given_ids = given.ids,
             .ids = ids_of(given.ids),
             .offsets = offsets,
             .positions = nullptr,
@@ -136,6 +153,7 @@ Bags checked_bags(const Shard& shard, const mvd_bags& given, const Call& buffer)
   } else {
     shard.check_ids(given.ids);
   }
+  if (bags.winners != nullptr && buffer.verb != Verb::kGet) check_winners_are_members(shard, bags);
   return bags;
 }
 

@@ -12,6 +12,7 @@ namespace mvd::core {
 // Checked bags, with the padding taken out. Each id that is left is an entry.
 struct Bags {
   mvd_pooling pooling;
+  mvd_rows given_ids;
   Ids ids;
   std::span<const std::uint32_t> offsets;  // into `ids`
   const std::uint32_t* positions;  // where each entry was among the ids given; null if unmoved

@@ -87,8 +87,7 @@ class Gradients {
 
   HWY_INLINE Gradient<T> clipped(Gradient<T> gradient, std::size_t count) const {
     if (clip_norm_ > 0) {
-      const double norm =
-          std::abs(gradient.factor) * std::sqrt(sum_of_squares(gradient.values, count));
+      const double norm = std::abs(gradient.factor) * norm_of(gradient.values, count);
       if (norm > clip_norm_) gradient.factor = T(gradient.factor * (clip_norm_ / norm));
     }
     if (clip_value_ == 0) return gradient;

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <numeric>
+#include <string>
 
 #include "base/scratch.h"
 
@@ -54,6 +55,12 @@ inline Ids as_ids(const mvd_rows& rows) {
   const std::span<std::uint64_t> spelled = scratch.take(rows.count);
   std::iota(spelled.begin(), spelled.end(), rows.first);
   return {spelled.data(), spelled.size()};
+}
+
+// An id as its caller wrote it, for messages.
+inline std::string shown_id(const mvd_rows& rows, std::uint64_t id) {
+  const bool is_signed = rows.form == MVD_ROWS_I32 || rows.form == MVD_ROWS_I64;
+  return is_signed ? std::to_string(static_cast<std::int64_t>(id)) : std::to_string(id);
 }
 
 // The i-th id of a selection of any form.

@@ -93,11 +93,15 @@ void insert_record(const Shard& shard, Writer& writer, std::uint64_t key,
 
 std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller& caller) {
   const KeyIndex& index = index_of(shard, "erase keys from");
-  if (shard.check_rows(keys) > kMaxKeys) {
-    fail(MVD_LIMIT, "table '{}': erasing {} keys in one call is past the limit of {}", shard.name(),
-         keys.count, kMaxKeys);
+  shard.check_rows(keys);
+  // No buffer bounds the length of a range, so for a long one the table says which keys to erase.
+  const bool is_long = !has_ids(keys) && keys.count > index.capacity();
+  std::vector<std::uint64_t> within;
+  if (is_long) {
+    index.for_each(caller, [&](std::uint64_t key) {
+      if (key - keys.first < keys.count) within.push_back(key);
+    });
   }
-  constexpr std::uint64_t kAtOnce = 1 << 16;  // no buffer bounds the length of a range
   std::uint64_t erased = 0;
   Writer writer(shard.stripes(), caller);
   const auto erase = [&](std::size_t /*first*/, const Ids& some, const Places& places) {
@@ -107,13 +111,7 @@ std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller&
       if (index.erase(writer, some[i])) ++erased;
     }
   };
-  for (std::uint64_t first = 0; first < keys.count; first += kAtOnce) {
-    const std::uint64_t count = std::min(kAtOnce, keys.count - first);
-    for_each_chunk(index,
-                   has_ids(keys) ? ids_of(keys).slice(first, count)
-                                 : as_ids(mvd_range(keys.first + first, count)),
-                   erase);
-  }
+  for_each_chunk(index, is_long ? Ids{within.data(), within.size()} : as_ids(keys), erase);
   return erased;
 }
 

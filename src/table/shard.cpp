@@ -57,10 +57,8 @@ Shard::Shard(std::string name, const Spec& spec, Mapping mapping)
 }
 
 void Shard::reject_id(const mvd_rows& rows, std::size_t position) const {
-  const std::uint64_t id = ids_of(rows)[position];
-  const bool negative = rows.form <= MVD_ROWS_I64 && static_cast<std::int64_t>(id) < 0;
-  fail(MVD_INVALID, "table '{}': id {}{} at position {} is outside its {} rows", name_,
-       negative ? "-" : "", negative ? -id : id, position, spec_.rows);
+  fail(MVD_INVALID, "table '{}': id {} at position {} is outside its {} rows", name_,
+       shown_id(rows, ids_of(rows)[position]), position, spec_.rows);
 }
 
 std::uint64_t Shard::check_rows(const mvd_rows& rows) const {

@@ -30,11 +30,10 @@ std::size_t find_part(const Shard& shard, std::string_view name) {
 
 }  // namespace
 
-void get_state(const Shard& shard, std::string_view name, int worker, const Call& call,
+void get_state(const Shard& shard, std::string_view name, std::uint64_t worker, const Call& call,
                const Caller& caller) {
   const Layout& layout = shard.layout();
   const std::size_t part = find_part(shard, name);
-  const std::uint64_t whose = checked_worker(shard, worker);
   const bool per_row = part == layout.parts;
   const std::uint64_t rows = shard.check_rows(call.rows);
   if (per_row && call.type != MVD_F64) {
@@ -45,8 +44,8 @@ void get_state(const Shard& shard, std::string_view name, int worker, const Call
                      per_row ? 1 : shard.spec().cols);
   shard.check_ids(call.rows);
 
-  const Piece piece = per_row ? Piece{layout.row_value_offset(whose, 0), sizeof(double)}
-                              : Piece{layout.part_offset(whose, part), layout.row_bytes};
+  const Piece piece = per_row ? Piece{layout.row_value_offset(worker, 0), sizeof(double)}
+                              : Piece{layout.part_offset(worker, part), layout.row_bytes};
   for (std::uint64_t i = 0; i < rows; ++i) {
     const std::uint64_t id = id_at(call.rows, i);
     std::byte* const out = call.values + i * piece.bytes;
@@ -55,7 +54,7 @@ void get_state(const Shard& shard, std::string_view name, int worker, const Call
       continue;
     }
     const std::uint64_t start =
-        per_row ? layout.row_value_offset(whose, id) : piece.offset + id * piece.bytes;
+        per_row ? layout.row_value_offset(worker, id) : piece.offset + id * piece.bytes;
     for (std::uint64_t at = 0, bytes = 0; at < piece.bytes; at += bytes) {
       bytes = std::min<std::uint64_t>(piece.bytes - at, per_row ? piece.bytes : layout.block_bytes);
       const std::uint64_t block = layout.position_of(id * layout.row_bytes + at).block;

@@ -34,15 +34,30 @@ std::size_t first_not_finite(mvd_type type, const void* values, std::size_t coun
                          : first_not_finite(static_cast<const double*>(values), count);
 }
 
+std::size_t rows_in_part(const Shard& shard) {
+  return std::max<std::size_t>(1, kPartBytes / step_bytes(shard, shard.spec().cols));
+}
+
 void step_ids(const StepJob& job, unsigned threads) {
   const std::size_t count = job.repeats.distinct.size();
   if (job.shard.index() != nullptr)
     check_room(job.shard, {job.repeats.distinct.data(), count}, job.caller);
   if (threads < 2) return run_step(job, 0, count);
-  const std::size_t at_once =
-      std::max<std::size_t>(1, kPartBytes / step_bytes(job.shard, job.shard.spec().cols));
+  const std::size_t at_once = rows_in_part(job.shard);
   const auto step_part = [&](std::size_t part) {
     run_step(job, part * at_once, std::min(count, (part + 1) * at_once));
+  };
+  run_parts((count - 1) / at_once + 1, threads, std::cref(step_part));
+}
+
+void step_range(const StepJob& job, std::uint64_t first, std::uint64_t count, unsigned threads) {
+  const std::size_t at_once = rows_in_part(job.shard);
+  const auto step_part = [&](std::size_t part) {
+    StepJob some = job;
+    some.gradients += part * at_once * job.shard.layout().row_bytes;
+    some.repeats =
+        without_repeats(first + part * at_once, std::min(at_once, count - part * at_once));
+    run_step(some, 0, some.repeats.distinct.size());
   };
   run_parts((count - 1) / at_once + 1, threads, std::cref(step_part));
 }
@@ -62,7 +77,7 @@ void step_elements(const StepJob& job, std::uint64_t count, unsigned threads) {
 }  // namespace
 
 Method checked_method(const Shard& shard, const mvd_step_options& options,
-                      const Parameters& parameters, int rank) {
+                      const Parameters& parameters, const Launch& launch) {
   const Spec& spec = shard.spec();
   if (spec.optimizer() == nullptr) {
     fail(MVD_INVALID, "table '{}' has no optimizer to step with; name one when creating it",
@@ -72,9 +87,8 @@ Method checked_method(const Shard& shard, const mvd_step_options& options,
     fail(MVD_INVALID, "table '{}': the step's flags {:#x} have an unknown bit", shard.name(),
          options.flags);
   }
-  const int worker = spec.workers == 0 ? 0 : options.worker != nullptr ? *options.worker : rank;
   Method method{.parameters = parameters,
-                .worker = checked_worker(shard, worker),
+                .worker = checked_worker(shard, options.worker, launch),
                 .merge = (options.flags & MVD_STEP_EACH_REPEAT) == 0,
                 .check_finite = (options.flags & MVD_STEP_CHECK_FINITE) != 0};
   method.parameters.assign(shard.name(), spec.type, options.parameters, options.parameter_count);
@@ -82,8 +96,17 @@ Method checked_method(const Shard& shard, const mvd_step_options& options,
   return method;
 }
 
-std::uint64_t checked_worker(const Shard& shard, int worker) {
-  if (worker < 0 || static_cast<std::uint64_t>(worker) >= shard.layout().states) {
+std::uint64_t checked_worker(const Shard& shard, const std::int32_t* given, const Launch& launch) {
+  const std::uint64_t workers = shard.spec().workers;
+  if (given == nullptr && workers > 1 && launch.ranks == 1) {
+    fail(MVD_INVALID,
+         "table '{}' has state for each of {} workers, and no launcher has given this process "
+         "a rank; say which worker it is",
+         shard.name(), workers);
+  }
+  const std::int64_t worker = given != nullptr ? *given : launch.rank;
+  if (workers == 0 && worker >= 0) return 0;
+  if (worker < 0 || static_cast<std::uint64_t>(worker) >= workers) {
     fail(MVD_INVALID, "table '{}' has no state for worker {}; its workers go from 0 to {}",
          shard.name(), worker, shard.layout().states - 1);
   }
@@ -92,8 +115,8 @@ std::uint64_t checked_worker(const Shard& shard, int worker) {
 
 void check_step(const Shard& shard, const Call& call, const Method& method) {
   const std::uint64_t cols = shard.spec().cols;
-  const bool by_rows = has_ids(call.rows) || shard.spec().kind != MVD_ARRAY;
-  if (const std::uint64_t rows = shard.check_rows(call.rows); by_rows && rows > kMaxStepIds) {
+  const bool is_merged = has_ids(call.rows) || shard.index() != nullptr;
+  if (const std::uint64_t rows = shard.check_rows(call.rows); is_merged && rows > kMaxStepIds) {
     fail(MVD_LIMIT, "table '{}': a step of {} rows is past the limit of {}", shard.name(), rows,
          kMaxStepIds);
   }
@@ -102,7 +125,7 @@ void check_step(const Shard& shard, const Call& call, const Method& method) {
   if (const std::size_t at = first_not_finite(call.type, call.values, call.count);
       at < call.count) {
     fail(MVD_INVALID, "table '{}': the gradient of row {} (position {}, column {}) is not finite",
-         shard.name(), id_at(call.rows, at / cols), at / cols, at % cols);
+         shard.name(), shown_id(call.rows, id_at(call.rows, at / cols)), at / cols, at % cols);
   }
 }
 
@@ -117,14 +140,14 @@ void check_step(const Shard& shard, const Bags& bags, const std::byte* gradients
     if (const std::size_t at = first_not_finite(spec.type, gradients + bag * row_bytes, spec.cols);
         at < spec.cols) {
       fail(MVD_INVALID, "table '{}': the gradient of row {} (bag {}, column {}) is not finite",
-           shard.name(), bags.ids[bags.offsets[bag]], bag, at);
+           shard.name(), shown_id(bags.given_ids, bags.ids[bags.offsets[bag]]), bag, at);
     }
   }
   for (std::size_t entry = 0; bags.weights != nullptr && entry < bags.ids.count; ++entry) {
     if (!std::isfinite(spec.type == MVD_F32 ? bags.weight<float>(entry)
                                             : bags.weight<double>(entry))) {
       fail(MVD_INVALID, "table '{}': the weight of row {} (position {}) is not finite",
-           shard.name(), bags.ids[entry], bags.position(entry));
+           shard.name(), shown_id(bags.given_ids, bags.ids[entry]), bags.position(entry));
     }
   }
 }
@@ -143,8 +166,9 @@ void step(const Shard& shard, const Call& call, const Method& method, const Call
     job.first_element = id_at(call.rows, 0);
     return step_elements(job, rows, threads);
   }
-  job.repeats = has_ids(call.rows) ? find_repeats(ids_of(call.rows))
-                                   : without_repeats(id_at(call.rows, 0), rows);
+  if (!has_ids(call.rows) && shard.index() == nullptr)
+    return step_range(job, id_at(call.rows, 0), rows, threads);
+  job.repeats = find_repeats(as_ids(call.rows));
   step_ids(job, threads);
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "group/launch.h"
 #include "table/bags.h"
 #include "table/shard.h"
 
@@ -19,12 +20,12 @@ struct Method {
   bool check_finite;
 };
 
-// `parameters` and `rank` stand in for what the options leave out.
+// `parameters` and the launch stand in for what the options leave out.
 Method checked_method(const Shard& shard, const mvd_step_options& options,
-                      const Parameters& parameters, int rank);
+                      const Parameters& parameters, const Launch& launch);
 
-// Throws unless the table has state for that worker.
-std::uint64_t checked_worker(const Shard& shard, int worker);
+// Which of the table's states belongs to the worker that is given, or else to the launcher's rank.
+std::uint64_t checked_worker(const Shard& shard, const std::int32_t* given, const Launch& launch);
 
 // Each throws if the gradients, which are the call's values, cannot be used; neither touches a row.
 void check_step(const Shard& shard, const Call& call, const Method& method);
@@ -39,8 +40,8 @@ void step(const Shard& shard, const Call& call, const Method& method, const Call
 void step(const Shard& shard, const Bags& bags, const std::byte* gradients, const Method& method,
           const Caller& caller, unsigned threads);
 
-// Checks the call, and reads that part of the state into its buffer.
-void get_state(const Shard& shard, std::string_view name, int worker, const Call& call,
+// Checks the call, and reads that part of a checked worker's state into its buffer.
+void get_state(const Shard& shard, std::string_view name, std::uint64_t worker, const Call& call,
                const Caller& caller);
 
 }  // namespace mvd::core

@@ -100,6 +100,7 @@ TEST_F(Clocks, RefuseBadNumbersAndForkedChildren) {
   const Group group = session.join();
   EXPECT_TRUE(fails([&] { group.clock(MVD_CLOCKS).tick(); }, MVD_INVALID, {"clock 4"}));
   EXPECT_TRUE(fails([&] { group.clock(-1).await(); }, MVD_INVALID, {"clock -1"}));
+  EXPECT_TRUE(fails([&] { group.clock().await(-1); }, MVD_INVALID, {"negative"}));
   EXPECT_TRUE(fails([&] { (void)group.clock().ticks(1); }, MVD_INVALID, {"rank 1"}));
   in_processes(
       1, [&](int) { EXPECT_TRUE(fails([&] { group.clock().tick(); }, MVD_INVALID, {"forked"})); });

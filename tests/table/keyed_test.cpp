@@ -183,10 +183,11 @@ TEST_F(Keyed, GivesAnErasedKeysRowAwayWithoutItsState) {
   for (const int worker : {0, 1}) table.step({5}, Floats{1}, {.worker = worker});
   EXPECT_TRUE(fails(
       [&] {
-        table.step({5, 6, 6}, Floats{1, 1, 1});
+        table.step({5, 6, 6}, Floats{1, 1, 1}, {.worker = 0});
       },
       MVD_FULL, {"room for 0", "brings 1"}));
-  EXPECT_EQ(table.erase(Rows::range(0, 100'000)), 1);
+  EXPECT_EQ(table.erase(Rows::range(6, 1ULL << 62)), 0);
+  EXPECT_EQ(table.erase(Rows::range(0, 1ULL << 62)), 1);
   table.set({6}, Floats{2});
   for (const int worker : {0, 1}) {
     Floats m(2, 9);

@@ -26,7 +26,8 @@ class PoolComparison {
     table_.set(Rows::range(0, rows_), stored);
     std::vector<T> pooled(gradient.size(), 99);
     Positions winners(pooling == Pooling::max ? pooled.size() : 0);
-    const Bags bags{ids_, offsets_, pooling, weights, padding, winners};
+    const Bags bags{ids_,    offsets_, pooling, weighted ? Weights(weights) : Weights(),
+                    padding, winners};
     pool(table_, bags, pooled);
     pool_step(table_, bags, gradient, {{{"lr", 1}}});
     std::vector<T> stepped(stored.size());
@@ -213,6 +214,14 @@ TEST_F(Pool, RefusesBadBagsAndChangesNothing) {
                   {.check_finite = true});
       },
       MVD_INVALID, {"weight of row 2"}));
+  EXPECT_TRUE(refuses({{0, 1}, {0, 1, 2}, Pooling::sum, Floats()}, {"2 weights", "are 0"}));
+  winners = {0, 0};
+  EXPECT_TRUE(fails(
+      [&] {
+        pool_step(table_, {{0, 2}, {0, 1, 2}, Pooling::max, {}, {}, winners}, Floats{1, 1});
+      },
+      MVD_INVALID, {"winner 0", "bag 1"}));
+  EXPECT_TRUE(fails([&] { pool_step(table_, {{-4}, {0, 1}}, Floats{1}); }, MVD_INVALID, {"id -4"}));
   EXPECT_THAT(all_of(table_), ElementsAre(2, 4, 10));
 
   std::vector<int> out(1);

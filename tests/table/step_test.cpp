@@ -192,6 +192,15 @@ TEST_F(Step, GivesTheSameBitsOnAnyNumberOfThreads) {
   }
 }
 
+TEST_F(Step, ALongRangeGivesEachRowItsOwnGradient) {
+  const Table table = session.ensure(
+      "t", {.rows = 100'000, .cols = 1, .optimizer = {"sgd", {{"lr", 1}, {"grad_scale", -1}}}});
+  Floats numbers(100'000);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  table.step(Rows::range(1, 99'999), std::span(numbers).subspan(1));
+  EXPECT_TRUE(all_of(table) == numbers);
+}
+
 TEST_F(Step, FourProcessesShareAdamsState) {
   const Table table = table_with({"adam", {{"lr", 0.001}}});
   in_processes(4, [&](int) {
@@ -246,6 +255,12 @@ TEST_F(Step, KeepsStateForEachWorker) {
   EXPECT_THAT(backups, ElementsAre(0, -1));
   EXPECT_TRUE(fails([&] { table.step({0}, Floats{1}, {.worker = 2}); }, MVD_INVALID,
                     {"worker 2", "0 to 1"}));
+  EXPECT_TRUE(fails([&] { table.step({0}, Floats{1}); }, MVD_INVALID, {"which worker"}));
+  EXPECT_TRUE(fails(
+      [&] {
+        table.get_state("backup", {0, 1}, backups);
+      },
+      MVD_INVALID, {"which worker"}));
 }
 
 TEST_F(Step, WorksWhileTheProgramExits) {
@@ -268,6 +283,16 @@ TEST_F(Step, ClipsGradientsWhoseSquaresOverflow) {
       "t", {.rows = 1, .cols = 2, .optimizer = {"sgd", {{"lr", 1}, {"clip_norm", 5}}}});
   table.step(Floats{3e30F, 4e30F});
   EXPECT_THAT(all_of(table), ElementsAre(FloatEq(-3), FloatEq(-4)));
+  const Table wide = session.ensure(
+      "f64", {.rows = 1, .cols = 1, .type = Type::f64, .optimizer = table.spec().optimizer});
+  wide.step(Doubles{1e200});
+  EXPECT_NEAR(all_of<double>(wide)[0], -5, 1e-12);
+}
+
+TEST_F(Step, AdamOutlivesAGradientWhoseSquareOverflows) {
+  const Table table = table_with({"adam"});
+  table.step({0, 0, 0}, Floats{2e30F, 1, 1}, {.merge = false});
+  EXPECT_TRUE(std::isfinite(all_of(table)[0]));
 }
 
 TEST_F(Step, WithTheFiniteCheckRefusesTheWholeBatch) {
@@ -296,7 +321,7 @@ TEST_F(Step, RefusesABadOptimizer) {
   EXPECT_TRUE(refuses({"sgd", {{"lr", -0.1}}}, {"lr is -0.1", "zero or more"}));
   EXPECT_TRUE(refuses({"sgd", {{"lr", NAN}}}, {"lr is nan"}));
   EXPECT_TRUE(refuses({"sgd", {{"lr", 1}, {"lr", 2}}}, {"lr is given twice"}));
-  EXPECT_TRUE(refuses({"sgd", {{nullptr, 1}}}, {"NULL"}));
+  EXPECT_TRUE(refuses({"sgd", {{"", 1}}}, {"parameter name"}));
   EXPECT_TRUE(refuses({"adam", {{"beta2", 1}}}, {"beta2 is 1", "below 1"}));
   EXPECT_TRUE(refuses({"adam", {{"eps", 1e-60}}}, {"eps is 1e-60", "f32"}));
   EXPECT_TRUE(refuses({"ftrl", {{"lr", 0}}}, {"more than zero"}));

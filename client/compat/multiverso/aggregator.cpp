@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "elements.h"
+#include "meeting.h"
 
 namespace multiverso::detail {
 namespace {
 
 constexpr std::size_t kChunkBytes = 256 << 10;
 constexpr std::size_t kHeaderWords = 8;  // the call's type and count, and the rest of a cache line
+constexpr std::int64_t kGone = -1;       // in place of the type
 
 }  // namespace
 
@@ -28,8 +30,9 @@ void Aggregator::sum_chunk(T* data, std::size_t count) const {
     return reinterpret_cast<T*>(&rows_[row][kHeaderWords]);
   };
   std::copy_n(data, count, elements(own));
-  group_.barrier();
+  meet(group_);
   for (std::size_t rank = 0; rank < ranks; ++rank) {
+    if (rows_[rank][0] == kGone) refuse("rank {} has called MV_ShutDown", rank);
     if (rows_[rank][0] != rows_[own][0]) refuse("rank {} gave another element type", rank);
     if (rows_[rank][1] != rows_[own][1])
       refuse("rank {} gave {} elements, and this one {}", rank, rows_[rank][1], rows_[own][1]);
@@ -42,9 +45,11 @@ void Aggregator::sum_chunk(T* data, std::size_t count) const {
     const T* const given = elements(rank);
     for (std::size_t i = begin; i < end; ++i) result[i] = static_cast<T>(result[i] + given[i]);
   }
-  group_.barrier();
+  meet(group_);
   std::copy_n(result, count, data);
 }
+
+void Aggregator::leave() const { rows_[group_.rank()][0] = kGone; }
 
 void Aggregator::sum(Type type, void* data, std::size_t count) const {
   if (data == nullptr && count > 0) refuse("the pointer to {} elements is null", count);

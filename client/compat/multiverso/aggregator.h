@@ -16,6 +16,9 @@ class Aggregator {
 
   void sum(Type type, void* data, std::size_t count) const;
 
+  // Before the barriers stop waiting for this rank: a sum without it is then an error.
+  void leave() const;
+
  private:
   template <class T>
   void sum_chunk(T* data, std::size_t count) const;

@@ -36,11 +36,12 @@ mvd::Rows selection_of(const Rows& rows) {
 
 void create_dense(const Shape& shape, double low, double high) {
   World& world = World::current();
-  const int number = world.next_server_table();
-  mvd::TableSpec spec = spec_of(shape);
-  spec.init = low == high ? mvd::Init::constant(low) : mvd::Init::uniform(low, high, number);
-  spec.optimizer = optimizer_for(updater_of(world, shape), world.workers().count());
-  world.ensure(std::to_string(number), spec);
+  world.serve([&](int table) {
+    mvd::TableSpec spec = spec_of(shape);
+    spec.init = low == high ? mvd::Init::constant(low) : mvd::Init::uniform(low, high, table);
+    spec.optimizer = optimizer_for(updater_of(world, shape), world.workers().count());
+    return spec;
+  });
 }
 
 // The arguments of a call that outlives its caller's.
@@ -54,14 +55,7 @@ World& Dense::open() {
   World& world = World::of(number_);
   std::call_once(opened_, [&] {
     const mvd::TableSpec wanted = spec_of(shape_);
-    const mvd::TableSpec found = table_.emplace(world.open(number_.table)).spec();
-    if (found.kind != wanted.kind || found.rows != wanted.rows || found.cols != wanted.cols ||
-        found.type != wanted.type) {
-      refuse(
-          "worker table {} ({} x {}) differs in kind, shape or type from its server table ({} x "
-          "{})",
-          number_.table, wanted.rows, wanted.cols, found.rows, found.cols);
-    }
+    table_ = world.open(number_.table, wanted);
     updater_ = updater_of(world, shape_);
     if (!shape_.is_sparse) return;
     versions_ =
@@ -88,6 +82,8 @@ void Dense::check(const Rows& rows) const {
   const std::size_t size = checked_count(rows.size, "the size");
   const std::size_t ids = checked_count(rows.id_count, "row_ids_n");
   const std::size_t count = rows.form == Rows::kScattered ? 1 : row_count(rows);
+  if (shape_.is_array && size != count)
+    refuse("the array has {} elements, but the buffer has {}", count, size);
   if (size != count * shape_.cols) {
     refuse("{} rows of {} columns need {} elements, but the buffer has {}", count, shape_.cols,
            count * shape_.cols, size);
@@ -151,6 +147,7 @@ int Dense::add(const Rows& rows, const AddOption* given, bool async) {
     return 0;
   }
   if (world.gates()->try_run(Call::kAdd, std::cref(now))) return 0;
+  write({Rows::kPacked, nullptr, 0, nullptr, 0, 0}, option);  // no rows: it only checks the option
   return world.gates()->hold(Call::kAdd, [self = shared_from_this(), copy = copy_of(rows, true),
                                           option] { self->write(copy->rows, option); });
 }
@@ -174,12 +171,13 @@ void Dense::read(const Rows& rows, int reader) {
   const auto get_into = [&](mvd::Rows which, void* data, std::size_t count) {
     visit_buffer(shape_.type, data, count, [&](auto out) { table_->get(which, out); });
   };
-  if (!shape_.is_sparse && rows.form != Rows::kScattered)
+  const bool only_changed = shape_.is_sparse && reader != -1;
+  if (!only_changed && rows.form != Rows::kScattered)
     return get_into(selection_of(rows), rows.data, rows.size);
 
-  std::vector<std::size_t> positions(shape_.is_sparse ? 0 : row_count(rows));
+  std::vector<std::size_t> positions(only_changed ? 0 : row_count(rows));
   std::iota(positions.begin(), positions.end(), 0);
-  if (shape_.is_sparse) positions = take_changed(rows, reader);
+  if (only_changed) positions = take_changed(rows, reader);
   const std::size_t bytes = row_bytes();
   const std::size_t at_once = std::min(positions.size(), kStagedBytes / bytes + 1);
   std::vector<std::byte> staged(at_once * bytes);
@@ -200,6 +198,7 @@ void Dense::write(const Rows& rows, const AddOption& option) const {
                                     : table_->step(which, values, step_for(updater_, option));
     });
   };
+  if (row_count(rows) == 0) return apply(selection_of(rows), nullptr, 0);
   if (!shape_.is_sparse && rows.form != Rows::kScattered)
     return apply(selection_of(rows), rows.data, rows.size);
 

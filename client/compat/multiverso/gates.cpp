@@ -1,14 +1,16 @@
 #include "gates.h"
 
+#include <algorithm>
 #include <chrono>
 #include <climits>
 
 #include "errors.h"
+#include "meeting.h"
 
 namespace multiverso::detail {
 
 Gates::Gates(const mvd::Group& group)
-    : ranks_(group.size()), gets_(group.clock(0)), adds_(group.clock(1)) {}
+    : ranks_(group.size()), gets_(group.clock(kGets)), adds_(group.clock(kAdds)) {}
 
 bool Gates::is_open(Call call) const {
   try {
@@ -26,7 +28,7 @@ void Gates::pass_first(std::unique_lock<std::mutex>& lock, const Action& action)
   lock.unlock();
   gate_of(call).await();
   action();
-  (call == Call::kGet ? gets_ : adds_).tick();
+  count_of(call).tick();
   lock.lock();
   line_.pop_front();
   ++done_;
@@ -82,23 +84,30 @@ void Gates::flush() {
   changed_.wait(lock, [&] { return done_ >= made || !is_open(line_.front().call); });
 }
 
-// Whether our Add waits for a worker's Get, which would wait for our Add.
+// Whether some worker is ahead of us in one count and behind in the other, so that each waits for
+// the other.
 bool Gates::is_deadlocked() const {
+  const std::uint64_t gets = gets_.ticks();
+  const std::uint64_t adds = adds_.ticks();
   for (int rank = 0; rank < ranks_; ++rank) {
-    if (gets_.ticks(rank) < gets_.ticks() && adds_.ticks(rank) > adds_.ticks()) return true;
+    // "Ahead" is read first, since it stays true while the other worker goes on.
+    if (adds_.ticks(rank) > adds && gets_.ticks(rank) < gets) return true;
+    if (gets_.ticks(rank) > gets && adds_.ticks(rank) < adds) return true;
   }
   return false;
 }
 
-// The others go on waiting for our held Adds, since their next Get should have them.
+// The others go on waiting for our held calls, which then have the results that they would have
+// had.
 void Gates::close() {
-  gets_.retire();
   std::unique_lock lock(mutex_);
-  while (!line_.empty()) {
-    if (is_deadlocked()) adds_.retire();
-    changed_.wait_for(lock, std::chrono::milliseconds(5));
+  for (;; changed_.wait_for(lock, std::chrono::milliseconds(5))) {
+    for (const Call call : {Call::kGet, Call::kAdd}) {
+      if (std::ranges::find(line_, call, &Waiting::call) == line_.end() || is_deadlocked())
+        count_of(call).retire();
+    }
+    if (line_.empty()) break;
   }
-  adds_.retire();
   closed_ = true;
   changed_.notify_all();
   lock.unlock();

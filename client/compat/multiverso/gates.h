@@ -48,6 +48,9 @@ class Gates {
   [[nodiscard]] const mvd::Clock& gate_of(Call call) const {
     return call == Call::kGet ? adds_ : gets_;
   }
+  [[nodiscard]] const mvd::Clock& count_of(Call call) const {
+    return call == Call::kGet ? gets_ : adds_;
+  }
   [[nodiscard]] bool is_open(Call call) const;
   [[nodiscard]] bool is_deadlocked() const;
   void pass_first(std::unique_lock<std::mutex>& lock, const Action& action);

@@ -7,12 +7,14 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "errors.h"
 #include "flags.h"
 
 namespace multiverso {
 namespace {
 
 std::atomic<LogLevel> lowest_level = LogLevel::Info;
+std::atomic<bool> failing = false;
 
 void write_log(LogLevel level, const char* format, std::va_list arguments) {
   constexpr std::array kNames = {"DEBUG", "INFO", "ERROR", "FATAL"};
@@ -33,6 +35,12 @@ void write_log(LogLevel level, const char* format, std::va_list arguments) {
 }
 
 }  // namespace
+
+void detail::stop_if_failing() {
+  if (!failing) return;
+  std::fflush(nullptr);
+  std::_Exit(1);
+}
 
 void Log::ResetLogLevel(LogLevel level) { lowest_level = level; }
 
@@ -62,6 +70,7 @@ void Log::Fatal(const char* format, ...) {
   va_start(arguments, format);
   write_log(LogLevel::Fatal, format, arguments);
   va_end(arguments);
+  if (failing.exchange(true)) detail::stop_if_failing();
   std::exit(1);
 }
 

@@ -20,11 +20,11 @@ void MV_Barrier() {
 }
 
 int MV_Rank() {
-  return or_exit(__func__, [] { return World::current().group().rank(); });
+  return or_exit(__func__, [] { return World::place().rank; });
 }
 
 int MV_Size() {
-  return or_exit(__func__, [] { return World::current().group().size(); });
+  return or_exit(__func__, [] { return World::place().size; });
 }
 
 int MV_NumWorkers() {
@@ -58,7 +58,7 @@ void detail::Aggregate(Type type, void* data, int size) {
 
 void detail::Wait(int number) {
   or_exit("Wait", [&] {
-    if (Gates* gates = World::current().gates()) gates->wait(number);
+    if (Gates* gates = World::exists() ? World::current().gates() : nullptr) gates->wait(number);
   });
 }
 

@@ -17,6 +17,10 @@ class Sums {
   explicit Sums(Type type)
       : type_(type), table_type_(table_type(type)), number_(World::current().next_worker_table()) {}
 
+  static mvd::TableSpec levels_spec() {
+    return {.kind = mvd::Kind::array, .rows = kLevels, .cols = 1, .type = mvd::Type::i32};
+  }
+
   void get(std::span<const std::uint64_t> keys, void* values) {
     const auto read = [&] {
       const std::lock_guard lock(mutex_);
@@ -61,11 +65,7 @@ class Sums {
   static constexpr std::size_t kLevels = 7;  // the last has room for 2^30 keys
 
   void catch_up() {
-    if (!in_use_) {
-      in_use_ = World::of(number_).ensure(
-          std::to_string(number_.table),
-          {.kind = mvd::Kind::array, .rows = kLevels, .type = mvd::Type::i32});
-    }
+    if (!in_use_) in_use_ = World::of(number_).open(number_.table, levels_spec());
     std::array<std::int32_t, kLevels> used{};
     in_use_->get(used);
     while (levels_.size() < kLevels && used[levels_.size()] != 0) open_level();
@@ -90,7 +90,8 @@ class Sums {
 };
 
 void NewSumsServer() {
-  or_exit("creating a table", [] { World::current().next_server_table(); });
+  or_exit("creating a table",
+          [] { World::current().serve([](int) { return Sums::levels_spec(); }); });
 }
 
 std::shared_ptr<Sums> NewSumsWorker(Type type) {

@@ -38,6 +38,8 @@ mvd::StepOptions step_for(Updater updater, const AddOption& option) {
   // The others take a delta that the worker has already multiplied by the rate.
   const double rate = option.learning_rate();
   if (rate == 0) refuse("the updater divides by the option's learning rate, which is 0");
+  if (updater == Updater::kAdaGrad && option.rho() < 0)
+    refuse("the option's rho is negative: {}", option.rho());
   mvd::StepOptions step{.parameters = {{"grad_scale", 1 / rate},
                                        {"lr", updater == Updater::kAdaGrad ? option.rho() : rate}},
                         .merge = false,

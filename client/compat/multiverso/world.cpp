@@ -1,11 +1,10 @@
 #include "world.h"
 
-#include <chrono>
-#include <thread>
 #include <utility>
 
 #include "errors.h"
 #include "flags.h"
+#include "meeting.h"
 
 namespace multiverso::detail {
 namespace {
@@ -13,6 +12,7 @@ namespace {
 // Never destroyed at exit: a rank that fails must look dead to the others, not as if it had left.
 World* the_world = nullptr;
 std::uint64_t worlds_made = 0;
+std::optional<World::Place> latest_place;
 
 }  // namespace
 
@@ -20,11 +20,14 @@ void World::init(int* argc, char** argv) {
   if (the_world != nullptr) refuse("it was called before, with no MV_ShutDown since");
   if (argc != nullptr && argv != nullptr) take_flags(*argc, argv);
   the_world = new World;
+  latest_place = {the_world->group_.rank(), the_world->group_.size()};
 }
 
 void World::shut_down() {
   World& world = current();
   if (world.gates_) world.gates_->close();
+  world.aggregator_.leave();
+  for (const ClockUse use : {kBarriers, kServerTables}) world.group_.clock(use).retire();
   world.group_.barrier();
   for (const std::string& name : world.names_) {
     mvd_remove(world.session_.handle(), name.c_str());  // another rank may have been first
@@ -36,6 +39,13 @@ World& World::current() {
   if (the_world == nullptr)
     refuse("{}", worlds_made > 0 ? "MV_ShutDown has been called" : "MV_Init has not been called");
   return *the_world;
+}
+
+bool World::exists() { return the_world != nullptr; }
+
+World::Place World::place() {
+  if (!latest_place) current();
+  return *latest_place;
 }
 
 World& World::of(Number number) {
@@ -55,6 +65,7 @@ World::World()
     refuse("by -ps_role there are {} workers and {} servers, and there must be one of each",
            workers_.count(), servers_.count());
   }
+  if (servers_.own_id < 0) group_.clock(kServerTables).retire();
   if (!flags().sync) return;
   gates_.emplace(group_);
   if (workers_.own_id < 0) gates_->close();
@@ -93,10 +104,10 @@ int World::Role::rank_of(int id) const {
 
 // Only after a barrier is it settled which held Adds can pass.
 void World::barrier() {
-  group_.barrier();
+  meet(group_);
   if (!gates_) return;
   gates_->flush();
-  group_.barrier();
+  meet(group_);
 }
 
 int World::next_table(Role& role) const {
@@ -105,7 +116,12 @@ int World::next_table(Role& role) const {
 }
 
 World::Number World::next_worker_table() { return {serial_, next_table(workers_)}; }
-int World::next_server_table() { return next_table(servers_); }
+
+void World::serve(const std::function<mvd::TableSpec(int table)>& spec_of) {
+  const int table = next_table(servers_);
+  ensure(std::to_string(table), spec_of(table));
+  if (servers_.own_id >= 0) group_.clock(kServerTables).tick();
+}
 
 std::string World::name_of(const std::string& part) const {
   return fmt::format("multiverso.{}.{}", group_.id(), part);
@@ -129,19 +145,29 @@ bool World::keeps(void* handle) {
   return kept_.contains(handle);
 }
 
-mvd::Table World::open(int table) const {
-  using namespace std::chrono_literals;
+mvd::Table World::open(int table, const mvd::TableSpec& wanted) {
   if (workers_.own_id < 0) refuse("by -ps_role this process is no worker");
-  // With no barrier between them, a rank that is only a worker may be ahead of the servers.
-  const auto end = std::chrono::steady_clock::now() + (servers_.own_id < 0 ? 60s : 0s);
-  for (;; std::this_thread::sleep_for(10ms)) {
-    try {
-      return session_.open(name_of(std::to_string(table)));
-    } catch (const mvd::Error& error) {
-      if (error.status() != MVD_NOT_FOUND) throw;
-      if (std::chrono::steady_clock::now() >= end)
-        refuse("no server table has been made for worker table {}", table);
+  if (servers_.own_id < 0) {
+    // With no barrier between them, a rank that is only a worker may be ahead of the servers.
+    const mvd::Clock made = group_.clock(kServerTables);
+    const std::lock_guard lock(mutex_);
+    while (made.ticks() <= static_cast<std::uint64_t>(table)) made.tick();
+    made.await();
+  }
+  try {
+    mvd::Table opened = session_.open(name_of(std::to_string(table)));
+    const mvd::TableSpec found = opened.spec();
+    if (found.kind != wanted.kind || found.rows != wanted.rows || found.cols != wanted.cols ||
+        found.type != wanted.type) {
+      refuse(
+          "worker table {} ({} x {}) differs in kind, shape or type from its server table ({} x "
+          "{})",
+          table, wanted.rows, wanted.cols, found.rows, found.cols);
     }
+    return opened;
+  } catch (const mvd::Error& error) {
+    if (error.status() != MVD_NOT_FOUND) throw;
+    refuse("no server table has been made for worker table {}", table);
   }
 }
 

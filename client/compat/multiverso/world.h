@@ -2,6 +2,7 @@
 
 #include <mvd/mvd.hpp>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -24,8 +25,15 @@ class World {
   static void shut_down();
   // Throws before MV_Init.
   static World& current();
+  static bool exists();
 
-  [[nodiscard]] const mvd::Group& group() const { return group_; }
+  // It is still known after MV_ShutDown.
+  struct Place {
+    int rank;
+    int size;
+  };
+  static Place place();
+
   [[nodiscard]] const Aggregator& aggregator() const { return aggregator_; }
   [[nodiscard]] Updater updater() const { return updater_; }
   [[nodiscard]] Gates* gates() { return gates_ ? &*gates_ : nullptr; }
@@ -56,12 +64,13 @@ class World {
     int table;
   };
   Number next_worker_table();
-  int next_server_table();
+  // Creates the next server table, with a spec that may depend on its number.
+  void serve(const std::function<mvd::TableSpec(int table)>& spec_of);
   // The current world. Throws unless it is the table's.
   static World& of(Number number);
 
-  // Waits for a server to create the table.
-  [[nodiscard]] mvd::Table open(int table) const;
+  // Waits for the servers to create the table, and checks its shape.
+  [[nodiscard]] mvd::Table open(int table, const mvd::TableSpec& wanted);
   // `part` is a table's number, and what follows it for the tables that go with that one.
   mvd::Table ensure(const std::string& part, mvd::TableSpec spec);
 

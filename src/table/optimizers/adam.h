@@ -36,8 +36,8 @@ struct Adam {
   }
 
   void step(T& weight, T gradient, T& m, T& v) const {
-    m += gain1 * (gradient - m);
-    v += gain2 * (gradient * gradient - v);
+    m = (1 - gain1) * m + gain1 * gradient;
+    v = (1 - gain2) * v + gain2 * gradient * gradient;
     weight -= now.rate * m / (now.root_scale * std::sqrt(v) + eps);
   }
 

@@ -34,16 +34,27 @@ struct Elements {
   std::array<T*, 1 + Optimizer::kMostParts> to;
 };
 
+template <class Sum, class T>
+Sum sum_of_squares_as(const T* values, std::size_t count) {
+  Sum sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (std::size_t i = 0; i < count; ++i) sum += Sum{values[i]} * values[i];
+  return sum;
+}
+
 template <class T>
 double sum_of_squares(const T* values, std::size_t count) {
-  T sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (std::size_t i = 0; i < count; ++i) sum += values[i] * values[i];
-  if (std::isnormal(sum)) [[likely]]
-    return sum;
-  double exact = 0;  // the gradients that most need clipping are those whose squares overflow
-  for (std::size_t i = 0; i < count; ++i) exact += double{values[i]} * values[i];
-  return exact;
+  const T sum = sum_of_squares_as<T>(values, count);
+  return std::isnormal(sum) ? sum : sum_of_squares_as<double>(values, count);
+}
+
+// The gradients that most need clipping are those whose squares overflow.
+template <class T>
+double norm_of(const T* values, std::size_t count) {
+  const double sum = sum_of_squares(values, count);
+  return std::isfinite(sum)
+             ? std::sqrt(sum)
+             : static_cast<double>(std::sqrt(sum_of_squares_as<long double>(values, count)));
 }
 
 // Weight decay, decoupled decay and L1, which are the same for all optimizers.

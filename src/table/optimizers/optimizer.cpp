@@ -80,10 +80,13 @@ const Setting& Parameters::setting(std::size_t at) const {
                                        : kCommonSettings[at - Optimizer::kMostSettings];
 }
 
-std::size_t Parameters::find(std::string_view name) const {
-  std::size_t at = 0;
-  while (at < kMostValues && (setting(at).name == nullptr || name != setting(at).name)) ++at;
-  return at;
+// A step asks for a dozen by name, so the first letter settles most comparisons.
+[[gnu::flatten]] std::size_t Parameters::find(std::string_view name) const {
+  for (std::size_t at = 0; at < kMostValues; ++at) {
+    const char* const known = setting(at).name;
+    if (known != nullptr && name.starts_with(known[0]) && name == known) return at;
+  }
+  return kMostValues;
 }
 
 double Parameters::operator[](std::string_view name) const { return values_.at(find(name)); }

@@ -110,6 +110,44 @@ TEST_F(MultiversoSync, ShutDownEndsAWaitInBothDirections) {
   });
 }
 
+TEST_F(MultiversoSync, AGetHeldAtShutDownHasNoLaterAdd) {
+  in_processes(2, [](int rank) {
+    init_as(rank, 2, {"-sync=true"});
+    Counter counter;
+    if (rank == 1) dawdle();
+    counter.add(1);
+    int value = -1;
+    counter.table->GetAsync(&value, 1);
+    counter.add_async(10);
+    multiverso::MV_ShutDown();
+    EXPECT_EQ(value, 2);
+    EXPECT_EQ(multiverso::MV_Rank(), rank);
+  });
+}
+
+TEST_F(MultiversoSync, AFatalErrorExitsEvenIfADestructorShutsDown) {
+  const Outcome outcome = outcome_of([] {
+    init_as(0, 1, {"-sync=true", "-updater_type=adagrad"});
+    std::atexit([] { multiverso::MV_ShutDown(); });
+    multiverso::AddOption option;
+    option.set_rho(-1);
+    const float delta = 1;
+    multiverso::MV_CreateTable(multiverso::ArrayTableOption<float>(1))->Add(&delta, 1, &option);
+  });
+  EXPECT_TRUE(ended(outcome, 1, {"rho is negative"}));
+}
+
+TEST_F(MultiversoSync, BarriersGoOnWithoutARankThatShutsDown) {
+  in_sync(2, [](int rank) {
+    Counter counter;
+    for (int step = 1; step <= 1 + 3 * rank; ++step) {
+      counter.add(1);
+      multiverso::MV_Barrier();
+      EXPECT_EQ(counter.get(), 1 + step);
+    }
+  });
+}
+
 TEST_F(MultiversoSync, AWorkerThatDiesIsNamed) {
   const Child other([] {
     init_as(1, 2, {"-sync=true"});

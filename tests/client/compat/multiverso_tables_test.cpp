@@ -117,6 +117,9 @@ TEST_F(MultiversoTables, ASparseMatrixRefreshesOnlyChangedRows) {
     mv::GetOption second_buffer;
     second_buffer.set_worker_id(rank + 2);
     EXPECT_THAT(refreshed(&second_buffer), ElementsAre(0, 5, 0, 5));
+    second_buffer.set_worker_id(-1);
+    for (int again = 0; again < 2; ++again)
+      EXPECT_THAT(refreshed(&second_buffer), ElementsAre(0, 5, 0, 5));
   });
 }
 
@@ -152,6 +155,24 @@ TEST_F(MultiversoTables, AWorkerMayBeAheadOfItsServer) {
     }
     mv::MV_ShutDown();
   });
+}
+
+TEST_F(MultiversoTables, ARankThatHasShutDownIsNotWaitedForInVain) {
+  const auto while_the_server_shuts_down = [](const std::function<void(float*)>& call) {
+    const Child server([] {
+      init_as(1, 2, {"-ps_role=server"});
+      mv::MV_ShutDown();
+    });
+    return outcome_of([&] {
+      init_as(0, 2, {"-ps_role=worker"});
+      call(Floats(1).data());
+    });
+  };
+  EXPECT_TRUE(ended(
+      while_the_server_shuts_down([](float* data) { mv::ArrayWorker<float>(1).Get(data, 1); }), 1,
+      {"no server table"}));
+  EXPECT_TRUE(ended(while_the_server_shuts_down([](float* data) { mv::MV_Aggregate(data, 1); }), 1,
+                    {"rank 1 has called MV_ShutDown"}));
 }
 
 TEST_F(MultiversoTables, AggregateSumsOverAllRanks) {

@@ -21,7 +21,7 @@ struct MatrixOption {
   integer_t num_row;
   integer_t num_col;
   bool is_sparse;
-  bool is_pipeline;  // has no effect: any number of buffers can be kept fresh
+  bool is_pipeline;  // not needed: give each buffer its own GetOption::worker_id
 };
 
 // With `is_sparse`, a Get writes only the rows that have changed since the last Get of them that

@@ -7,12 +7,16 @@ namespace multiverso {
 
 class GetOption {
  public:
-  // The caller's, unless it was set.
-  int worker_id() const { return worker_id_ >= 0 ? worker_id_ : MV_WorkerId(); }
-  void set_worker_id(int worker_id) { worker_id_ = worker_id; }
+  // The caller's, unless it was set. With -1, a sparse matrix writes every row.
+  int worker_id() const { return is_set_ ? worker_id_ : MV_WorkerId(); }
+  void set_worker_id(int worker_id) {
+    worker_id_ = worker_id;
+    is_set_ = true;
+  }
 
  private:
-  int worker_id_ = -1;
+  int worker_id_ = 0;
+  bool is_set_ = false;
 };
 
 // What the updater named by -updater_type works with.

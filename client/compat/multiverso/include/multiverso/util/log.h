@@ -1,5 +1,9 @@
 #pragma once
 
+// Programs count on getting these along with this header.
+#include <fstream>
+#include <string>
+
 // Both are whole statements, with or without a semicolon after them.
 #define CHECK(condition)                                                                           \
   if (condition) {                                                                                 \
