@@ -106,18 +106,25 @@ class Stepper {
                                      : stripe_of(batch.rows[i] >> layout_.block_shift, mask_);
     };
     const RowFetcher fetcher(row_bytes);
-    // A step is too long for the misses of neighbouring rows to overlap, so rows are asked for in
-    // bursts.
-    const std::size_t burst = (distances(fetcher.bytes() * kPlanes, count).far + 1) / 2;
-    const std::size_t ahead = (burst + 1) / 2;
-    for (std::size_t i = 0, fetched = 0; i < count; ++i) {
-      if (fetched <= i + ahead) {
-        for (const std::size_t end = std::min(count, fetched + burst); fetched < end; ++fetched) {
-          fetcher.fetch<Intent::kWrite>(planes, batch.rows[fetched] * row_bytes);
-          if (F::kHasRowValue) prefetch<Intent::kWrite>(row_values + batch.rows[fetched]);
-          if (writer_) prefetch<Intent::kWrite>(words + stripe(fetched));
+    const auto fetch = [&](std::size_t i) MVD_INLINE_LAMBDA {
+      fetcher.fetch<Intent::kWrite>(planes, batch.rows[i] * row_bytes);
+      if (F::kHasRowValue) prefetch<Intent::kWrite>(row_values + batch.rows[i]);
+      if (writer_) prefetch<Intent::kWrite>(words + stripe(i));
+    };
+    // A step is too long for the page walks of neighbouring rows to overlap, so first lines are
+    // asked for in bursts. The rest follow a row at a time: with bursts of whole rows, Zen 3 drops
+    // requests and a step takes half as long again.
+    constexpr std::size_t kBurst = 6 / kPlanes;
+    const std::size_t ahead = (distances(fetcher.bytes() * kPlanes, count).far + 3) / 4;
+    for (std::size_t i = 0; i < ahead; ++i) fetch(i);
+    for (std::size_t i = 0, walked = ahead; i < count; ++i) {
+      if (walked <= i + 2 * ahead) {
+        for (const std::size_t end = std::min(count, walked + kBurst); walked < end; ++walked) {
+          for (const std::byte* plane : planes)
+            prefetch<Intent::kLater>(plane + batch.rows[walked] * row_bytes);
         }
       }
+      if (i + ahead < count) fetch(i + ahead);
       for (std::uint32_t entry = batch.first[i]; entry != Repeats::kEnd;) {
         const Gradient<T> gradient = gradients_.take(entry);
         if (writer_) writer_->lock(stripe(i));
