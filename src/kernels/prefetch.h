@@ -18,13 +18,17 @@ enum class Intent {
   kWrite,
 };
 
-// Measured on Zen 5: kOnce gathers rows about a tenth faster than kLater, hot ones too. What it
-// does differs between makers, and no other was measured.
-inline bool reading_once_pays() {
+// Whether kLater keeps more misses in flight than a request for L1 does. On Zen 4 it gathers rows
+// over twice as fast as kOnce; on Zen 3 it is no faster, and on Zen 5 a tenth slower. Other makers'
+// processors were not measured.
+inline bool later_reaches_further() {
 #if defined(__x86_64__)
-  return static_cast<bool>(__builtin_cpu_is("amd"));
+  // GCC 12 has no name for Zen 4, which is the one with the first of these and not the second.
+  return !static_cast<bool>(__builtin_cpu_is("amd")) ||
+         (static_cast<bool>(__builtin_cpu_supports("avx512f")) &&
+          !static_cast<bool>(__builtin_cpu_supports("avx512vp2intersect")));
 #else
-  return false;
+  return true;
 #endif
 }
 

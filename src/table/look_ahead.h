@@ -60,4 +60,25 @@ struct Distances {
   return {far, (far + kFarToNear - 1) / kFarToNear};
 }
 
+// An optimizer's step is too long for the misses of neighbouring rows to overlap, so rows are asked
+// into L2 in bursts, and then into L1 one at a time.
+struct Bursts {
+  RowFetcher fetcher;
+  std::size_t rows;  // in a burst
+  std::size_t lead;  // a burst starts when only this many rows are left of those asked for
+  std::size_t near;
+};
+
+[[gnu::always_inline]] inline Bursts bursts(std::size_t row_bytes, std::size_t planes,
+                                            std::size_t rows) {
+  const RowFetcher whole(row_bytes);
+  const std::size_t far = distances(whole.bytes() * planes, rows).far;
+  const std::size_t near = (far + 3) / 4;
+  if (later_reaches_further()) return {whole, far, far, near};
+  // First lines alone, to overlap the page walks. With bursts of whole rows, Zen 3 drops requests
+  // and a step takes half as long again.
+  constexpr std::size_t kMostLines = 6;
+  return {RowFetcher(1), kMostLines / planes, 2 * near, near};
+}
+
 }  // namespace mvd::core

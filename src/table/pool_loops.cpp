@@ -109,9 +109,11 @@ void sum_in_place(const Share& share) {
   const std::size_t step = bags.ids.stride();
   const auto* id = static_cast<const std::byte*>(bags.ids.data) + entry * step;
   const T* weight = bags.weights != nullptr ? static_cast<const T*>(bags.weights) + entry : &kOne;
-  const std::size_t ahead = distances(fetcher.bytes(), last - entry).far;
+  const bool once = !later_reaches_further();
+  // A row is summed in half the time it takes to copy, so L2 is asked twice as far ahead.
+  const std::size_t ahead =
+      std::min(last - entry, distances(fetcher.bytes(), last - entry).far * (once ? 1 : 2));
   const std::byte* const last_to_fetch = id + (last - entry - ahead) * step;
-  const bool once = reading_once_pays();
   const auto fetch = [&](const std::byte* later) MVD_INLINE_LAMBDA {
     const std::byte* const row = data + Ids::low_half(later) * row_bytes;
     once ? fetcher.fetch<Intent::kOnce>(row) : fetcher.fetch<Intent::kLater>(row);

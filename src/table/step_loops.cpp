@@ -111,20 +111,16 @@ class Stepper {
       if (F::kHasRowValue) prefetch<Intent::kWrite>(row_values + batch.rows[i]);
       if (writer_) prefetch<Intent::kWrite>(words + stripe(i));
     };
-    // A step is too long for the page walks of neighbouring rows to overlap, so first lines are
-    // asked for in bursts. The rest follow a row at a time: with bursts of whole rows, Zen 3 drops
-    // requests and a step takes half as long again.
-    constexpr std::size_t kBurst = 6 / kPlanes;
-    const std::size_t ahead = (distances(fetcher.bytes() * kPlanes, count).far + 3) / 4;
-    for (std::size_t i = 0; i < ahead; ++i) fetch(i);
-    for (std::size_t i = 0, walked = ahead; i < count; ++i) {
-      if (walked <= i + 2 * ahead) {
-        for (const std::size_t end = std::min(count, walked + kBurst); walked < end; ++walked) {
-          for (const std::byte* plane : planes)
-            prefetch<Intent::kLater>(plane + batch.rows[walked] * row_bytes);
+    const Bursts burst = bursts(row_bytes, kPlanes, count);
+    for (std::size_t i = 0; i < burst.near; ++i) fetch(i);
+    for (std::size_t i = 0, asked = burst.near; i < count; ++i) {
+      if (asked <= i + burst.lead) {
+        for (const std::size_t end = std::min(count, asked + burst.rows); asked < end; ++asked) {
+          burst.fetcher.fetch<Intent::kLater>(planes, batch.rows[asked] * row_bytes);
+          if (F::kHasRowValue) prefetch<Intent::kLater>(row_values + batch.rows[asked]);
         }
       }
-      if (i + ahead < count) fetch(i + ahead);
+      if (i + burst.near < count) fetch(i + burst.near);
       for (std::uint32_t entry = batch.first[i]; entry != Repeats::kEnd;) {
         const Gradient<T> gradient = gradients_.take(entry);
         if (writer_) writer_->lock(stripe(i));
