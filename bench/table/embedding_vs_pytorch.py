@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time pooled lookup, and a whole training step, in mvd, PyTorch and FBGEMM, in turns.
 
-Needs `pip install torch`; with fbgemm-gpu-cpu, its table-batched embedding is timed too.
+Needs PyTorch, and times FBGEMM if it is installed. docs/performance.md has versions that match.
 Each contender works on the same batches, and the results are compared before any is timed.
 """
 
