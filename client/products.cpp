@@ -33,10 +33,10 @@ void check_reach(std::uint64_t side, const Table& table) {
   }
 }
 
-void check_apart(const Operand& operand, const Dense& c) {
+[[gnu::always_inline]] inline void check_apart(const Operand& operand, const Dense& c) {
   const Dense& dense = operand.dense;
   if (operand.is_dense() && dense.data < c.data + c.span_bytes() &&
-      c.data < dense.data + dense.span_bytes() && !dense.empty() && !c.empty()) {
+      c.data < dense.data + dense.span_bytes() && !dense.empty() && !c.empty()) [[unlikely]] {
     fail(MVD_INVALID, "the result overlaps an operand");
   }
 }
@@ -85,6 +85,8 @@ void multiply(double alpha, const Operand& a, const Operand& b, double beta, con
   if (b.table != nullptr) return multiply_by_table(alpha, a, b, beta, c, threads);
   if (a.table != nullptr) return multiply_by_table(alpha, b.t(), a.t(), beta, c.t(), threads);
   if (a.sparse != nullptr && b.sparse != nullptr) fail(MVD_INVALID, "one operand must be dense");
+  if (a.sparse != nullptr && !a.transposed)  // without a copy of the view
+    return core::multiply(alpha, a.sparse->view(), b.dense, beta, c, threads);
   if (a.sparse != nullptr) return core::multiply(alpha, a.sparse_view(), b.dense, beta, c, threads);
   if (b.sparse != nullptr)
     return core::multiply(alpha, b.sparse_view().t(), a.dense.t(), beta, c.t(), threads);

@@ -36,6 +36,13 @@ std::string in_bytes(const std::string& size) {
   return std::to_string(*bytes);
 }
 
+// CLI11 would read 010 as octal.
+std::string in_decimal(std::string number) {
+  while (number.size() > 1 && number[0] == '0' && number[1] >= '0' && number[1] <= '9')
+    number.erase(0, 1);
+  return number;
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -101,6 +108,7 @@ class CommandLine {
     CLI::App& command =
         add("run", "Start the ranks of a job, and a daemon if none runs", run, run_);
     command.add_option("-n,--ranks", run_.ranks, "How many ranks")
+        ->transform(in_decimal)
         ->check(CLI::Range(1, core::kMaxRanks))
         ->capture_default_str();
     command.add_option("--job", run_.job, "The job's id (default: a new one)")->envname("MVD_JOB");
@@ -146,6 +154,7 @@ class CommandLine {
           "Convert the values (default: the file's type, and f64 for text)")
         ->transform(CLI::IsMember(types, CLI::ignore_case));
     in.add_option("--capacity", file_.capacity, "Room for this many keys in a keyed table")
+        ->transform(in_decimal)
         ->check(CLI::Range(std::int64_t{1}, std::int64_t{core::kMaxKeys}).description(""));
     in.add_option("--optimizer", file_.optimizer, "Give the table this optimizer, such as adam");
     in.add_flag("--replace", file_.replace, "Take the name from the object that has it");

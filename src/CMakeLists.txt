@@ -47,6 +47,7 @@ add_library(mvd_core STATIC
   sparse/editable.cpp
   sparse/entries.cpp
   sparse/product.cpp
+  sparse/scatter.cpp
   sparse/sparse.cpp
   sparse/table_product.cpp
   sparse/triplets.cpp

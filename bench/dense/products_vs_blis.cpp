@@ -60,7 +60,7 @@ void compare(Shape shape, int threads) {
       }
     });
   }
-  const std::vector<double> seconds = bench::contest(jobs, 7);
+  const std::vector<double> seconds = bench::contest(jobs, 21);
   fmt::print("{:<36}", fmt::format("f{} {} x {} x {}{}, {} thread(s)", 8 * sizeof(T), m, n, k,
                                    transposed ? " T" : "", threads));
   for (const double time : seconds) fmt::print("{:>9.1f}", 2e-9 * m * n * k / time);

@@ -57,7 +57,7 @@ void publish(mvd_session* session, const char* name, const char* kind,
   const core::DaemonLink link = required(session, "session").session->link();
   core::Publication publication(link, object_name(name),
                                 read_struct(options, "mvd_publish_options"));
-  const core::Mapping filled = publication.draft_image(kind, slots);
+  publication.draft_image(kind, slots);
   publication.commit();
 }
 

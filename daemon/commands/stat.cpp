@@ -9,8 +9,7 @@
 namespace mvd::daemon {
 namespace {
 
-void add_table_facts(const core::Shard& shard, core::Caller caller, Report& facts) {
-  caller.id = core::kNobody;  // the mapping is read-only
+void add_table_facts(const core::Shard& shard, const core::Caller& caller, Report& facts) {
   const core::Scan scan(shard, caller);
   core::Total sum(MVD_TOTAL_SUM);
   core::Total norm(MVD_TOTAL_NORM);

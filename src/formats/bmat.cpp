@@ -147,7 +147,7 @@ SparseData read_bmat_items(Items items, const Reading& reading) {
                     rows, cols, entries));
   }
   reading.input.blaming([&] {
-    reading.check_room(
+    reading.expect_sparse(
         SparseShape::checked(shape.format, shape.type, rows, cols).bytes_with(entries));
   });
   SparseData data = SparseData::empty(shape);

@@ -73,7 +73,8 @@ class Cursor {
         (joiner != '\0' ? *stop != joiner : !ends_word(*stop))) [[unlikely]] {
       reject(*this, what);
     }
-    at_ = stop + (joiner != '\0' ? 1 : 0);
+    at_ = stop + 1;
+    if (joiner == '\0' && *stop != ' ') at_ = stop;  // a branch, which the next read need not await
     return value;
   }
 

@@ -59,7 +59,8 @@ template <class T>
     const bool is_down = at[1] == '-';
     at += is_down || at[1] == '+' ? 2 : 1;
     if (!is_digit(*at)) return std::nullopt;
-    const auto exponent = static_cast<std::int64_t>(read_digits(at));
+    std::int64_t exponent = *at++ - '0';
+    if (is_digit(*at)) exponent = exponent * 10 + (*at++ - '0');
     power += is_down ? -exponent : exponent;
   }
   if (is_digit(*at) || digits >> std::numeric_limits<T>::digits != 0 ||

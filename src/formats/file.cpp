@@ -36,6 +36,21 @@ std::optional<int> named_descriptor(std::string_view path) {
   return number;
 }
 
+// What a clone without Git LFS has in place of a model or a data set.
+bool is_lfs_pointer(const Descriptor& file) {
+  constexpr std::string_view kStart = "version https://git-lfs";
+  std::string start(kStart.size(), '\0');
+  return pread(file.get(), start.data(), start.size(), 0) > 0 && start == kStart;
+}
+
+// Where the file is, or will be. A link to it stays a link.
+std::filesystem::path through_links(std::filesystem::path path) {
+  std::error_code absent;
+  while (std::filesystem::is_symlink(path, absent))
+    path = path.parent_path() / std::filesystem::read_symlink(path);
+  return path;
+}
+
 }  // namespace
 
 std::string shown_text(std::string_view text, std::size_t most_bytes) {
@@ -54,6 +69,7 @@ Input::Input(std::string path, Progress progress)
   checked(fstat(file.get(), &facts), "inspect " + path_);
   if (S_ISDIR(facts.st_mode)) fail_system(EISDIR, "read " + path_);
   if (S_ISREG(facts.st_mode)) size_ = facts.st_size;
+  if (is_lfs_pointer(file)) reject("it is a Git LFS pointer; fetch the file with git lfs pull");
   file_.reset(gzdopen(file.get(), "rb"));
   if (!file_) throw std::bad_alloc();
   file.release();
@@ -141,14 +157,17 @@ Output::Output(std::string path) : path_(std::move(path)), file_(nullptr, gzclos
   } else if (exists && !S_ISREG(old.st_mode)) {
     descriptor_ = Descriptor(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
   } else {
-    std::error_code unresolved;
-    const std::filesystem::path target = std::filesystem::weakly_canonical(path_, unresolved);
-    target_ = unresolved ? path_ : target.string();
-    const std::filesystem::path temporary =
-        std::filesystem::path(target_).replace_filename("mvd-" + random_token() + ".partial");
-    descriptor_ =
-        Descriptor(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    if (descriptor_) temporary_.path = temporary;
+    if (errno == ELOOP && !exists) report_failure();
+    target_ = through_links(path_);
+    // A file with no name goes with the process, however that ends. NFS has no such files.
+    const std::filesystem::path folder = std::filesystem::absolute(target_).parent_path();
+    temporary_.path = folder / ("mvd-" + random_token() + ".partial");
+    descriptor_ = Descriptor(open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
+    is_nameless_ = static_cast<bool>(descriptor_);
+    if (!is_nameless_) {
+      descriptor_ =
+          Descriptor(open(temporary_.path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    }
     if (descriptor_ && exists) fchmod(descriptor_.get(), old.st_mode & 0777);
   }
   if (!descriptor_) report_failure();
@@ -176,6 +195,10 @@ void Output::finish() {
 
 void Output::commit() {
   finish();
+  if (is_nameless_ && linkat(AT_FDCWD, fmt::format("/proc/self/fd/{}", descriptor_.get()).c_str(),
+                             AT_FDCWD, temporary_.path.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+    report_failure();
+  }
   if (!temporary_.path.empty() && rename(temporary_.path.c_str(), target_.c_str()) != 0)
     report_failure();
   temporary_.path.clear();

@@ -108,7 +108,8 @@ class Output {
 
   const std::string path_;
   std::string target_;
-  Temporary temporary_;  // none for a pipe or a device
+  Temporary temporary_;       // none for a pipe or a device
+  bool is_nameless_ = false;  // until commit()
   Descriptor descriptor_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
 };

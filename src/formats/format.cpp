@@ -66,6 +66,8 @@ const Format& format_for(const std::string& path, const FileOptions& options) {
   refuse_if(!options.keys.empty() && format.write_table == nullptr, "--keys");
   if (!options.keys.empty() && !has_tensors && !options.has_key_file())
     fail(MVD_INVALID, "with the {} format, --keys must name a .npy file", format.name);
+  if (!options.keys.empty() && options.keys == options.tensor)
+    fail(MVD_INVALID, "the keys and the rows need a tensor each");
   if (const int base = options.index_base.value_or(1); base != 0 && base != 1)
     fail(MVD_INVALID, "--index-base is {}, but must be 0 or 1", base);
   if (options.type && (*options.type < 0 || *options.type > MVD_I64))

@@ -45,8 +45,8 @@ struct TableShape {
 struct Reading {
   Input& input;
   const FileOptions& options;
-  // Throws if the result cannot have that many bytes.
-  std::function<void(std::uint64_t)> check_room;
+  // Throws if the result cannot be a sparse matrix of that many bytes.
+  std::function<void(std::uint64_t)> expect_sparse;
   // Row-major memory for a table. If it is keyed, `keys` is no longer null.
   std::function<Dense(const TableShape&)> place;
 

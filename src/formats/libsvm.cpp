@@ -90,6 +90,7 @@ SparseData read_svm_rows(Lines& lines, const Reading& reading, mvd_type type, in
   const FileOptions& options = reading.options;
   std::vector<SvmPiece<T>> pieces(options.threads);
   SparseData data = SparseData::empty({MVD_CSR, type, 0, 0});
+  reading.expect_sparse(0);
   std::uint64_t bytes_checked = 4 << 20;
   const auto keep = [&](unsigned thread, Cursor& /*cursor*/) {
     const SvmPiece<T>& piece = pieces[thread];
@@ -103,7 +104,7 @@ SparseData read_svm_rows(Lines& lines, const Reading& reading, mvd_type type, in
       // No header says how large it is, so it is asked about as it grows.
       if (const std::uint64_t bytes = data.shape.bytes_with(data.indices.size());
           bytes > bytes_checked) {
-        reading.check_room(bytes);
+        reading.expect_sparse(bytes);
         bytes_checked = bytes + bytes / 2;
       }
     });

@@ -7,6 +7,7 @@
 #include "base/scope_exit.h"
 #include "formats/format.h"
 #include "formats/lines.h"
+#include "kernels/prefetch.h"
 #include "sparse/build.h"
 #include "sparse/triplets.h"
 
@@ -186,9 +187,8 @@ SparseData read_coordinates(Lines& lines, const MarketHeader& header, const Spar
   bool has_lower = false;
   read_market_entries<Triplet<T>>(
       lines, header, threads,
-      [header](Cursor& cursor, Buffer<Triplet<T>>& items) {
-        parse_coordinates(cursor, header, items);
-      },
+      [header](Cursor& cursor, Buffer<Triplet<T>>& items)
+          MVD_INLINE_LAMBDA { parse_coordinates(cursor, header, items); },
       [&](const Buffer<Triplet<T>>& items) {
         triplets.add(items);
         listed += items.size();
@@ -250,7 +250,7 @@ void read_matrix_market(Reading& reading) {
   }
   const SparseShape shape = lines.blaming([&] {
     const auto checked = SparseShape::checked(MVD_CSR, type, header.rows, header.cols);
-    reading.check_room(checked.bytes_with(header.entries));
+    reading.expect_sparse(checked.bytes_with(header.entries));
     return checked;
   });
   reading.sparse = visit_floating(

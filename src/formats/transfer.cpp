@@ -32,8 +32,11 @@ class Loader {
         publication_(link, name, publish) {}
 
   void load(const Format& format, Input& input) {
-    Reading reading{
-        input, options_, [&](std::uint64_t bytes) { publication_.check_room(bytes); }, {}};
+    const auto expect_sparse = [&](std::uint64_t bytes) {
+      refuse_table_options(options_);
+      publication_.check_room(bytes);
+    };
+    Reading reading{input, options_, expect_sparse, {}};
     reading.place = [&](const TableShape& shape) { return place(shape, reading); };
     if (options_.has_key_file()) {
       Input keys(options_.keys, {});
@@ -41,9 +44,8 @@ class Loader {
     }
     format.read(reading);
     if (reading.sparse) {
-      refuse_table_options(options_);
       const BatchSlot slot{reading.sparse->view()};
-      mapping_ = publication_.draft_image(kSparseObject, {&slot, 1});
+      publication_.draft_image(kSparseObject, {&slot, 1});
     } else if (reading.keys) {
       insert_rows(*reading.keys, input);
     }
@@ -94,12 +96,12 @@ class Loader {
   const FileOptions& options_;
   const mvd_lifetime lifetime_;
   Publication publication_;
-  std::optional<Mapping> mapping_;  // of a sparse matrix
   std::optional<Shard> table_;
   std::optional<OwnedDense> rows_;  // of a keyed table
 };
 
-void write_table(const Shard& shard, Caller caller, const std::string& path, FileOptions options) {
+void write_table(const Shard& shard, const Caller& caller, const std::string& path,
+                 FileOptions options) {
   const Format& format = format_for(path, options);
   refuse_load_options(options);
   if (format.write_table == nullptr) {
@@ -123,7 +125,6 @@ void write_table(const Shard& shard, Caller caller, const std::string& path, Fil
   if (is_keyed && !options.keys.empty() && !options.has_key_file())
     check_name("tensor name", options.keys);
 
-  caller.id = kNobody;  // the mapping is read-only
   const Scan table(shard, caller);
   Output output(path);
   std::optional<Output> keys;

@@ -144,18 +144,18 @@ HWY_INLINE void fetch_four(const T* vector, const std::uint32_t* indices, std::u
 
 // For one column. Four loads fill a vector faster than AMD's gather instruction does.
 template <class T, bool kFar>
-HWY_NOINLINE void gather_vector(const Panel<T>& panel) {
+HWY_NOINLINE void gather_vector(const ProductJob& job, Interval lines) {
   const hn::CappedTag<T, 4> tag;
-  const std::uint64_t* const starts = panel.a.starts;
-  const std::uint64_t* const ends = panel.a.ends;
-  const std::uint32_t* const indices = panel.a.indices;
-  const T* const values = reinterpret_cast<const T*>(panel.a.values);
-  const T* const x = indexed_vector(panel.b, panel.a);
-  T* const y = panel.c;
-  const T alpha = panel.alpha;
-  const T beta = panel.beta;
-  const auto [first, stop] = panel.lines;
-  const std::uint64_t last = ends[stop - 1];
+  const std::uint64_t* const starts = job.a.starts;
+  const std::uint64_t* const ends = job.a.ends;
+  const std::uint32_t* const indices = job.a.indices;
+  const T* const values = reinterpret_cast<const T*>(job.a.values);
+  const T* const x = indexed_vector(&job.b.at<const T>(0, 0), job.a);
+  T* const y = &job.c.at<T>(0, 0);
+  const auto alpha = T(job.alpha);
+  const auto beta = T(job.beta);
+  const auto [first, stop] = lines;
+  const std::uint64_t last = kFar && first < stop ? ends[stop - 1] : 0;
   for (std::uint64_t row = first; row < stop; ++row) {
     std::uint64_t entry = starts[row];
     const std::uint64_t end = ends[row];
@@ -193,17 +193,30 @@ HWY_NOINLINE void gather_vector(const Panel<T>& panel) {
   }
 }
 
+// c = beta c. A load cannot be served from memset's masked stores, and would wait for them.
+template <class T>
+HWY_INLINE void start_vector(double beta, const Dense& c) {
+  const hn::CappedTag<T, 4> tag;
+  constexpr std::uint64_t kShort = 256;
+  if (beta != 0 || c.rows < 4 || c.rows > kShort) return scale(beta, c);
+  T* const y = &c.at<T>(0, 0);
+  const std::uint64_t last = c.rows - hn::MaxLanes(tag);
+  for (std::uint64_t i = 0; i < c.rows; i += hn::MaxLanes(tag))
+    hn::StoreU(hn::Zero(tag), tag, y + std::min(i, last));
+}
+
 template <class T, bool kFar>
-HWY_NOINLINE void scatter_vector(const Panel<T>& panel) {
-  const std::uint64_t* const starts = panel.a.starts;
-  const std::uint64_t* const ends = panel.a.ends;
-  const std::uint32_t* const indices = panel.a.indices;
-  const T* const values = reinterpret_cast<const T*>(panel.a.values);
-  const T* const x = panel.b;
-  T* const y = indexed_vector(panel.c, panel.a);
-  const T alpha = panel.alpha;
-  const auto [first, stop] = panel.lines;
-  const std::uint64_t last = ends[stop - 1];
+HWY_NOINLINE void scatter_vector(const ProductJob& job, Interval lines) {
+  const std::uint64_t* const starts = job.a.starts;
+  const std::uint64_t* const ends = job.a.ends;
+  const std::uint32_t* const indices = job.a.indices;
+  const T* const values = reinterpret_cast<const T*>(job.a.values);
+  const T* const x = &job.b.at<T>(0, 0);
+  T* const y = indexed_vector(&job.c.at<T>(0, 0), job.a);
+  const auto alpha = T(job.alpha);
+  const auto [first, stop] = lines;
+  const std::uint64_t last = kFar && first < stop ? ends[stop - 1] : 0;
+  start_vector<T>(job.beta, job.c);
   for (std::uint64_t column = first; column < stop; ++column) {
     const T factor = alpha * x[column];
     std::uint64_t entry = starts[column];
@@ -245,18 +258,25 @@ auto panel_loops(std::size_t width) {
 }
 
 template <class T>
+auto vector_loop(const ProductJob& job) {
+  if (job.far) return job.a.by_rows() ? gather_vector<T, true> : scatter_vector<T, true>;
+  return job.a.by_rows() ? gather_vector<T, false> : scatter_vector<T, false>;
+}
+
+template <class T>
 auto loop_for(const ProductJob& job, std::size_t width) {
-  const bool by_rows = job.a.by_rows();
-  if (width == 1 && job.b.row_step == 1 && job.c.row_step == 1) {
-    if (job.far) return by_rows ? gather_vector<T, true> : scatter_vector<T, true>;
-    return by_rows ? gather_vector<T, false> : scatter_vector<T, false>;
-  }
-  return (by_rows ? panel_loops<T, GatherLoops>(width)
-                  : panel_loops<T, ScatterLoops>(width))[job.far ? 1 : 0];
+  return (job.a.by_rows() ? panel_loops<T, GatherLoops>(width)
+                          : panel_loops<T, ScatterLoops>(width))[job.far ? 1 : 0];
 }
 
 template <class T>
 void for_each_panel(const ProductJob& job, Interval lines) {
+  // A small product with one column takes less time than the general way to it does.
+  if (job.c.cols == 1 && job.b.row_step == 1 && job.c.row_step == 1) {
+    return vector_loop<T>(job)(job, lines);
+  }
+  if (!job.a.by_rows()) scale(job.beta, job.c);
+  if (lines.first == lines.end) return;
   for (std::size_t first = 0, width = 0; first < job.c.cols; first += width) {
     const std::size_t left = job.c.cols - first;
     width =
@@ -281,7 +301,7 @@ namespace mvd::core {
 HWY_EXPORT(product_on_target);
 
 void run_product(const ProductJob& job, Interval lines) {
-  if (lines.first < lines.end) HWY_DYNAMIC_DISPATCH(product_on_target)(job, lines);
+  HWY_DYNAMIC_DISPATCH(product_on_target)(job, lines);
 }
 
 }  // namespace mvd::core

@@ -25,7 +25,7 @@ struct Interval {
 };
 
 // With just these lines of `a`. For CSR that gives those rows of c = alpha a b + beta c. For CSC it
-// is c += alpha a b.
+// gives all of c, as if the other lines were empty.
 void run_product(const ProductJob& job, Interval lines);
 
 }  // namespace mvd::core

@@ -32,7 +32,7 @@ class Scan {
 
  private:
   const Shard& shard_;
-  const Caller caller_;
+  Caller caller_;
   std::vector<std::uint64_t> keys_;
   std::uint64_t rows_;
 };

@@ -58,12 +58,10 @@ Mapping Publication::draft_table(const Spec& spec) {
                Layout(spec).segment_bytes);
 }
 
-Mapping Publication::draft_image(const char* kind, std::span<const BatchSlot> slots) {
+void Publication::draft_image(const char* kind, std::span<const BatchSlot> slots) {
   const std::uint64_t bytes = image_bytes(slots);
-  Mapping mapping =
-      draft({{"object", kind}, {"bytes", bytes}, {"facts", image_facts(kind, slots)}}, bytes);
-  write_image(slots, mapping.data());
-  return mapping;
+  image_ = draft({{"object", kind}, {"bytes", bytes}, {"facts", image_facts(kind, slots)}}, bytes);
+  write_image(slots, image_->data());
 }
 
 void Publication::commit() const { ask("publish", {{"draft", draft_}}); }

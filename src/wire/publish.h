@@ -39,9 +39,9 @@ class Publication {
   // Throws if the daemon could not hold that much.
   void check_room(std::uint64_t bytes) const;
 
-  // One of these, then commit(), while the mapping lives.
+  // One of these, then commit(). The caller fills a table, and keeps it mapped until then.
   [[nodiscard]] Mapping draft_table(const Spec& spec);
-  [[nodiscard]] Mapping draft_image(const char* kind, std::span<const BatchSlot> slots);
+  void draft_image(const char* kind, std::span<const BatchSlot> slots);
   void commit() const;
 
  private:
@@ -52,6 +52,7 @@ class Publication {
   const std::string name_;
   const mvd_publish_options options_;
   std::uint64_t draft_ = 0;
+  std::optional<Mapping> image_;
 };
 
 // A batch, or the one slot of a published sparse matrix, with the memory that it lies in.

@@ -102,7 +102,39 @@ TEST_F(Files, CommandsSayWhatIsWrong) {
   EXPECT_TRUE(
       ended(run_mvd({"save", "k", path("b.npy"), "--keys", path("./b.npy")}), 2, {"a file each"}));
   EXPECT_TRUE(ended(run_mvd({"save", "t", path("absent/b.npy")}), 1, {"cannot write"}));
+  EXPECT_TRUE(ended(run_mvd({"save", "k", path("b.safetensors"), "--keys", "w", "--tensor", "w"}),
+                    2, {"a tensor each"}));
+  EXPECT_TRUE(ended(run_mvd({"load", "b", write_file("b.npy", "version https://git-lfs.example")}),
+                    1, {"Git LFS"}));
   EXPECT_EQ(stat()["objects"], 3);
+}
+
+TEST_F(Files, ALeadingZeroDoesNotMeanOctal) {
+  session.ensure("k", {.kind = Kind::keyed, .rows = 1, .cols = 1});
+  save(session, "k", path("k.safetensors"));
+  EXPECT_TRUE(ended(run_mvd({"load", "b", path("k.safetensors"), "--capacity", "010"}), 0));
+  EXPECT_EQ(stat("b")["rows"], 10);
+}
+
+TEST_F(Files, ASaveGoesThroughALinkToAFileThatIsNotThereYet) {
+  session.ensure("t", {.rows = 1, .cols = 1});
+  std::filesystem::create_symlink("first.npy", path("latest.npy"));
+  save(session, "t", path("latest.npy"));
+  EXPECT_TRUE(std::filesystem::is_symlink(path("latest.npy")));
+  EXPECT_FALSE(read_file("first.npy").empty());
+  std::filesystem::create_symlink("loop.npy", path("loop.npy"));
+  EXPECT_TRUE(fails([&] { save(session, "t", path("loop.npy")); }, MVD_SYSTEM));
+}
+
+TEST_F(Files, ASaveThatIsKilledLeavesNothing) {
+  session.ensure("t", {.rows = 100'000, .cols = 8});
+  std::filesystem::create_directory(path("out"));
+  const auto die_in_a_write = [] {
+    const rlimit small = {100'000, 100'000};
+    setrlimit(RLIMIT_FSIZE, &small);
+  };
+  Program({built("mvd"), "save", "t", path("out/t.npy")}, die_in_a_write).finish();
+  EXPECT_TRUE(std::filesystem::is_empty(path("out")));
 }
 
 TEST_F(Files, PipesAndRedirectionsWork) {

@@ -1,0 +1,100 @@
+/* Batches, publishing and files. Part of <mvd/mvd.h>, whose rules apply. */
+#ifndef MVD_C_PUBLISH_H_
+#define MVD_C_PUBLISH_H_
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+#include <mvd/c/sparse.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Batches ---- */
+
+typedef struct mvd_batch mvd_batch;
+
+/* One input of a model, for a number of items. Any part may be left zero. */
+typedef struct mvd_slot {
+  uint32_t size;
+  mvd_matrix value; /* dense or sparse, with a row for each item */
+  mvd_rows ids;     /* a list with one for each item */
+  /* Lists that rise from 0 to the number of items, as the offsets of mvd_bags do. Each sequence
+   * starts where a subsequence does. */
+  mvd_rows sequence_starts;
+  mvd_rows subsequence_starts;
+} mvd_slot;
+
+/* Checks the slots and copies them. A batch never changes. */
+MVD_API mvd_status mvd_batch_create(const mvd_slot* slots, size_t count, mvd_batch** batch);
+
+/* Another handle to the same memory, to be closed on its own. */
+MVD_API mvd_status mvd_batch_share(const mvd_batch* batch, mvd_batch** same);
+MVD_API void mvd_batch_close(mvd_batch* batch);
+MVD_API size_t mvd_batch_size(const mvd_batch* batch);
+
+/* Set `slot->size` first. What it then points to is read-only, and lasts as long as the batch. */
+MVD_API mvd_status mvd_batch_get_slot(const mvd_batch* batch, size_t index, mvd_slot* slot);
+
+/* 1 once a published batch has been replaced or removed, else 0. */
+MVD_API int mvd_batch_outdated(const mvd_batch* batch);
+
+/* ---- Publishing ---- */
+
+typedef struct mvd_publish_options {
+  uint32_t size;
+  mvd_lifetime lifetime;
+  int32_t replace; /* 1 takes the name from the object that has it; 0 fails with MVD_EXISTS */
+} mvd_publish_options;
+
+/* These copy into shared memory, and give the copy its name once it is whole. `options` may be
+ * NULL. */
+MVD_API mvd_status mvd_sparse_publish(mvd_session* session, const char* name,
+                                      const mvd_sparse* sparse, const mvd_publish_options* options);
+MVD_API mvd_status mvd_batch_publish(mvd_session* session, const char* name, const mvd_batch* batch,
+                                     const mvd_publish_options* options);
+
+/* These map, read-only and with no copy. The handle keeps what it opened, and works on after that
+ * is replaced or removed or the daemon ends. */
+MVD_API mvd_status mvd_sparse_open(mvd_session* session, const char* name, mvd_sparse** sparse);
+MVD_API mvd_status mvd_batch_open(mvd_session* session, const char* name, mvd_batch** batch);
+
+/* ---- Files ---- */
+
+/* docs/files.md describes the formats. An option that does not apply to the call is an error. */
+typedef struct mvd_file_options {
+  uint32_t size;
+  uint32_t threads;          /* as for products */
+  const char* format;        /* such as "libsvm"; default by the path's extension */
+  const mvd_type* type;      /* to load as; default the file's own, and MVD_F64 for text */
+  const int32_t* index_base; /* of LIBSVM's features, 0 or 1; default 1 */
+  const char* tensor;        /* which of a safetensors file's; default the only one */
+  const char* keys;          /* of a keyed table: the path of a .npy file, or a tensor's name */
+  uint64_t capacity;         /* of a keyed table that is loaded; default as saved, else its keys */
+  const char* optimizer;     /* of a table that is loaded; default none */
+  /* Called now and then on the calling thread, with `done` from 0 to 1. Anything but 0 ends the
+   * call with MVD_CANCELLED. */
+  int (*progress)(void* context, double done);
+  void* context;
+} mvd_file_options;
+
+/* Publishes a sparse file as a sparse matrix, and a dense one as a table. If it fails, or the
+ * process dies, nothing is left. All options may be NULL. */
+MVD_API mvd_status mvd_load(mvd_session* session, const char* name, const char* path,
+                            const mvd_file_options* options, const mvd_publish_options* publish);
+
+/* Writes a table or a published sparse matrix. A file at `path` is replaced only by a whole one. */
+MVD_API mvd_status mvd_save(mvd_session* session, const char* name, const char* path,
+                            const mvd_file_options* options);
+
+/* The same for a sparse matrix, with no daemon. */
+MVD_API mvd_status mvd_sparse_read(const char* path, const mvd_file_options* options,
+                                   mvd_sparse** sparse);
+MVD_API mvd_status mvd_sparse_write(const mvd_sparse* sparse, const char* path,
+                                    const mvd_file_options* options);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif /* MVD_C_PUBLISH_H_ */

@@ -1,0 +1,74 @@
+/* Errors and sessions. Part of <mvd/mvd.h>, whose rules apply. */
+#ifndef MVD_C_SESSION_H_
+#define MVD_C_SESSION_H_
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MVD_API __attribute__((visibility("default")))
+
+/* ---- Errors ---- */
+
+typedef int32_t mvd_status;
+enum {
+  MVD_OK = 0,
+  MVD_INVALID = 1,     /* a bad argument; nothing was changed */
+  MVD_NOT_FOUND = 2,   /* no object has that name */
+  MVD_MISMATCH = 3,    /* the object, group or daemon exists but is not as described */
+  MVD_NO_MEMORY = 4,   /* the budget, /dev/shm, the cgroup or the machine has too little */
+  MVD_READ_ONLY = 5,   /* a write through a handle that may only read */
+  MVD_STALE = 6,       /* the table was removed, or its job or daemon is gone */
+  MVD_TIMEOUT = 7,     /* a wait reached its deadline */
+  MVD_CANCELLED = 8,   /* a wait was ended by mvd_session_cancel */
+  MVD_UNAVAILABLE = 9, /* no daemon answers at the address */
+  MVD_PEER_DIED = 10,  /* a rank of the group died */
+  MVD_CONFLICT = 11,   /* another live process holds the rank or the address */
+  MVD_LIMIT = 12,      /* a documented limit was passed */
+  MVD_SYSTEM = 13,     /* the operating system refused something */
+  MVD_FULL = 14,       /* a keyed table has no room for the new keys */
+  MVD_EXISTS = 15,     /* another object has the name */
+  MVD_BAD_FILE = 16    /* a file is not what its format demands; nothing was loaded */
+};
+
+/* Why this thread's latest failed call failed. Valid until its next failure. */
+MVD_API const char* mvd_last_error(void);
+
+/* The library's version, as "MAJOR.MINOR.PATCH". */
+MVD_API const char* mvd_version(void);
+
+/* Timeouts are in seconds. A negative one has already passed, and this one never does. */
+#define MVD_FOREVER HUGE_VAL
+
+/* ---- Sessions ---- */
+
+typedef struct mvd_session mvd_session;
+
+typedef struct mvd_connect_options {
+  uint32_t size;
+  uint32_t threads;    /* most threads in one call; default MVD_THREADS, else a share of the CPUs */
+  const char* address; /* default MVD_ADDRESS, else the user's daemon, started if none runs */
+  const char* job;     /* default MVD_JOB, else the launcher's job, else a job of its own */
+  double timeout;      /* for the daemon, a locked row or a join; default MVD_TIMEOUT, else 60 */
+} mvd_connect_options;
+
+/* `options` may be NULL. */
+MVD_API mvd_status mvd_connect(const mvd_connect_options* options, mvd_session** session);
+MVD_API void mvd_session_close(mvd_session* session);
+
+/* From cancel until resume, every wait of the session, its tables and its groups ends with
+ * MVD_CANCELLED. Both may be called from a signal handler. */
+MVD_API void mvd_session_cancel(mvd_session* session);
+MVD_API void mvd_session_resume(mvd_session* session);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif /* MVD_C_SESSION_H_ */

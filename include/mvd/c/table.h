@@ -1,0 +1,266 @@
+/* Tables and their rows. Part of <mvd/mvd.h>, whose rules apply. */
+#ifndef MVD_C_TABLE_H_
+#define MVD_C_TABLE_H_
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+#include <mvd/c/session.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Tables ---- */
+
+typedef struct mvd_table mvd_table;
+
+typedef int32_t mvd_type;
+enum { MVD_F32 = 0, MVD_F64 = 1, MVD_I32 = 2, MVD_I64 = 3 };
+
+typedef int32_t mvd_kind;
+enum {
+  MVD_MATRIX = 0, /* rows x cols; a row of up to 64 KiB is atomic */
+  MVD_ARRAY = 1,  /* `rows` elements, locked in chunks so that ranges are fast; `cols` is 1 */
+  MVD_KEYED = 2   /* room for `rows` rows, each under any 64-bit key; a write inserts its keys */
+};
+
+typedef int32_t mvd_locking;
+enum {
+  MVD_LOCKED = 0, /* no lost update and no torn row, even when a writer is killed */
+  MVD_HOGWILD = 1 /* no locks and no promise */
+};
+
+typedef int32_t mvd_lifetime;
+enum {
+  MVD_LIFETIME_DAEMON = 0, /* seen by every job, until it is removed or the daemon ends */
+  MVD_LIFETIME_JOB = 1     /* seen by this job alone, and gone with its last process */
+};
+
+/* Initial values depend only on the seed, the row or key, and the column. */
+typedef int32_t mvd_init;
+enum {
+  MVD_INIT_CONSTANT = 0, /* init_a, so zero by default */
+  MVD_INIT_UNIFORM = 1,  /* from init_a up to, but not including, init_b */
+  MVD_INIT_NORMAL = 2    /* mean init_a, standard deviation init_b; floating-point tables only */
+};
+
+/* A setting of an optimizer, such as {"lr", 0.01}. docs/training.md lists them. */
+typedef struct mvd_parameter {
+  const char* name;
+  double value;
+} mvd_parameter;
+
+typedef struct mvd_table_spec {
+  uint32_t size;
+  mvd_kind kind;
+  uint64_t rows;
+  uint64_t cols;
+  mvd_type type;
+  mvd_locking locking;
+  mvd_lifetime lifetime;
+  mvd_init init;
+  double init_a;
+  double init_b;
+  uint64_t seed;
+  const char* optimizer; /* what mvd_step applies, such as "adam"; default none */
+  const mvd_parameter* parameters;
+  size_t parameter_count;
+  uint64_t workers; /* how many have optimizer state of their own; default one state for all */
+} mvd_table_spec;
+
+typedef int32_t mvd_access;
+enum { MVD_ACCESS_WRITE = 0 /* and read */, MVD_ACCESS_READ = 1 };
+
+/* Creates the table, or opens it if it exists; of several racing callers exactly one creates.
+ * An existing table keeps its values, and must match in everything but the initial values and the
+ * optimizer's parameters. The handle steps with the parameters given here; one from mvd_open, with
+ * those that the table was created with. */
+MVD_API mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_table_spec* spec,
+                              mvd_table** table);
+MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access,
+                            mvd_table** table);
+
+/* Frees the name of a table, sparse matrix or batch. A table's handles become stale. The memory
+ * goes with the last handle or view. */
+MVD_API mvd_status mvd_remove(mvd_session* session, const char* name);
+
+MVD_API void mvd_table_close(mvd_table* table);
+
+/* Fills in how the table was created, with all of this handle's parameters. Set `spec->size` first.
+ * The pointers in it are valid until the handle is closed. */
+MVD_API mvd_status mvd_table_describe(const mvd_table* table, mvd_table_spec* spec);
+
+/* Which rows a call is about (for an array, which elements). Make one with the functions below. */
+typedef struct mvd_rows {
+  int32_t form;
+  uint64_t count;
+  uint64_t first;
+  const void* ids;
+} mvd_rows;
+enum {
+  MVD_ROWS_ALL = 0,
+  MVD_ROWS_RANGE = 1,
+  MVD_ROWS_I32 = 2,
+  MVD_ROWS_I64 = 3,
+  MVD_ROWS_U32 = 4,
+  MVD_ROWS_U64 = 5
+};
+
+static inline mvd_rows mvd_all_rows(void) {
+  const mvd_rows rows = {MVD_ROWS_ALL, 0, 0, NULL};
+  return rows;
+}
+static inline mvd_rows mvd_range(uint64_t first, uint64_t count) {
+  const mvd_rows rows = {MVD_ROWS_RANGE, count, first, NULL};
+  return rows;
+}
+/* Ids count from 0, come in any order and may repeat. For a keyed table they are keys, and a
+ * negative one is the key with the same 64 bits. */
+static inline mvd_rows mvd_ids32(const int32_t* ids, size_t count) {
+  const mvd_rows rows = {MVD_ROWS_I32, count, 0, ids};
+  return rows;
+}
+static inline mvd_rows mvd_ids64(const int64_t* ids, size_t count) {
+  const mvd_rows rows = {MVD_ROWS_I64, count, 0, ids};
+  return rows;
+}
+static inline mvd_rows mvd_unsigned_ids32(const uint32_t* ids, size_t count) {
+  const mvd_rows rows = {MVD_ROWS_U32, count, 0, ids};
+  return rows;
+}
+static inline mvd_rows mvd_unsigned_ids64(const uint64_t* ids, size_t count) {
+  const mvd_rows rows = {MVD_ROWS_U64, count, 0, ids};
+  return rows;
+}
+
+/* `values` holds `count` elements of the table's `type`: one row after another, in the order
+ * asked for. The whole call is checked before any row is touched, so the ids must not change until
+ * it returns. Each row is atomic and the batch is not: a call that ends in MVD_TIMEOUT,
+ * MVD_CANCELLED or MVD_STALE may have done some of its rows.
+ * Repeated ids are applied in order: adds accumulate and the last set wins. Integers wrap. */
+MVD_API mvd_status mvd_get(mvd_table* table, mvd_rows rows, mvd_type type, void* values,
+                           size_t count);
+MVD_API mvd_status mvd_set(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
+                           size_t count);
+MVD_API mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
+                           size_t count);
+
+/* ---- Keyed tables ---- */
+
+/* A key that was never written reads as its initial values, and reading never inserts it. A write
+ * whose new keys do not fit fails with MVD_FULL. It has then changed nothing, unless another call
+ * took the room while it ran. */
+
+/* mvd_get, which also sets found[i] to 1 if the i-th key is in the table, and to 0 if not. */
+MVD_API mvd_status mvd_find(mvd_table* table, mvd_rows keys, mvd_type type, void* values,
+                            size_t count, uint8_t* found, size_t found_count);
+
+/* Removes the keys with their rows and state, and skips absent ones. `erased` may be NULL. */
+MVD_API mvd_status mvd_erase(mvd_table* table, mvd_rows keys, uint64_t* erased);
+
+MVD_API mvd_status mvd_count_keys(mvd_table* table, uint64_t* count);
+
+/* Stores the first `room` keys, in no particular order, and in `count` how many there are. A key
+ * that is there for the whole call is counted, and none is counted twice. */
+MVD_API mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t* count);
+
+/* ---- Optimizers ---- */
+
+typedef uint32_t mvd_step_flags;
+enum {
+  MVD_STEP_EACH_REPEAT =
+      1, /* a repeated id takes a step for each gradient, not one for their sum */
+  MVD_STEP_CHECK_FINITE = 2 /* refuse the whole call if a gradient or weight is NaN or infinite */
+};
+
+typedef struct mvd_step_options {
+  uint32_t size;
+  mvd_step_flags flags;
+  const mvd_parameter* parameters; /* these replace the handle's, for this call */
+  size_t parameter_count;
+  const int32_t* worker; /* whose state, if the table has `workers`; default the launcher's rank */
+} mvd_step_options;
+
+/* Applies the table's optimizer. `gradients` is laid out and checked as the values of mvd_add are,
+ * and a row changes atomically with its state. `options` may be NULL. */
+MVD_API mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
+                            size_t count, const mvd_step_options* options);
+
+/* Reads one part of the optimizer's state, such as Adam's "m". `worker` is as in the options.
+ * A part has the table's type and columns, or is one MVD_F64 for each row. */
+MVD_API mvd_status mvd_get_state(mvd_table* table, const char* part, const int32_t* worker,
+                                 mvd_rows rows, mvd_type type, void* values, size_t count);
+
+/* ---- Pooled lookup ---- */
+
+typedef int32_t mvd_pooling;
+enum { MVD_POOL_SUM = 0, MVD_POOL_MEAN = 1, MVD_POOL_MAX = 2 };
+
+/* Bag b holds the ids from position offsets[b] up to, but not including, offsets[b + 1]. */
+typedef struct mvd_bags {
+  uint32_t size;
+  mvd_pooling pooling;
+  mvd_rows ids;        /* made by mvd_ids32 or its kin, as `offsets` is */
+  mvd_rows offsets;    /* one more than there are bags, from 0 to the number of ids */
+  const void* weights; /* for MVD_POOL_SUM: none, or a factor of the table's type for each id */
+  size_t weight_count;
+  mvd_type weight_type;
+  const int64_t* padding; /* an id that is skipped, and need not be a row; default none */
+  /* For MVD_POOL_MAX, one for each pooled element: the position of the id that gave it, or -1.
+   * mvd_pool writes them, if there are any, and mvd_pool_step needs them. */
+  int64_t* winners;
+  size_t winner_count;
+} mvd_bags;
+
+/* Stores one row for each bag; an empty bag gives zeros. The table holds MVD_F32 or MVD_F64. */
+MVD_API mvd_status mvd_pool(mvd_table* table, const mvd_bags* bags, mvd_type type, void* pooled,
+                            size_t count);
+
+/* The backward pass of mvd_pool and mvd_step in one. `gradients` has one row for each bag. */
+MVD_API mvd_status mvd_pool_step(mvd_table* table, const mvd_bags* bags, mvd_type type,
+                                 const void* gradients, size_t count,
+                                 const mvd_step_options* options);
+
+/* ---- Asynchronous calls ---- */
+
+typedef struct mvd_request mvd_request;
+
+/* These check their arguments, copy the ids and options, and return. A session's requests run in
+ * the order they were made, on a thread of the library's. `values` belongs to the request until it
+ * has finished, and blocking calls do not wait for it. */
+MVD_API mvd_status mvd_get_async(mvd_table* table, mvd_rows rows, mvd_type type, void* values,
+                                 size_t count, mvd_request** request);
+MVD_API mvd_status mvd_set_async(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
+                                 size_t count, mvd_request** request);
+MVD_API mvd_status mvd_add_async(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
+                                 size_t count, mvd_request** request);
+MVD_API mvd_status mvd_step_async(mvd_table* table, mvd_rows rows, mvd_type type,
+                                  const void* gradients, size_t count,
+                                  const mvd_step_options* options, mvd_request** request);
+
+/* Returns the request's outcome, as often as asked. If `timeout` passes first, it returns MVD_OK
+ * with `*finished` 0 and the request goes on. `finished` may be NULL with MVD_FOREVER. */
+MVD_API mvd_status mvd_request_wait(mvd_request* request, double timeout, int* finished);
+
+/* Waits for the request to finish, so that its buffer is free, and drops its outcome. */
+MVD_API void mvd_request_close(mvd_request* request);
+
+/* ---- Views ---- */
+
+typedef struct mvd_view mvd_view;
+
+/* The table's own memory, with no copy and no lock: a row read while it is written may be torn.
+ * Only a hogwild table gives MVD_ACCESS_WRITE, and a keyed table has no view. A view outlives its
+ * table, session and daemon. */
+MVD_API mvd_status mvd_view_open(mvd_table* table, mvd_access access, mvd_view** view);
+MVD_API void mvd_view_close(mvd_view* view);
+
+/* Row r starts r * stride elements after the data. */
+MVD_API void* mvd_view_data(const mvd_view* view);
+MVD_API size_t mvd_view_stride(const mvd_view* view);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif /* MVD_C_TABLE_H_ */
