@@ -7,6 +7,7 @@ option(MVD_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(MVD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 include(cmake/Settings.cmake)
+include(cmake/Java.cmake)
 
 add_subdirectory(src)
 add_subdirectory(daemon)

@@ -29,3 +29,13 @@ if(Eigen3_FOUND AND GRAPHBLAS_LIBRARY)
   target_link_libraries(sparse_vs_peers PRIVATE mvd_bench_support
     CLI11::CLI11 Eigen3::Eigen fmt::fmt OpenMP::OpenMP_CXX ${GRAPHBLAS_LIBRARY} ${CMAKE_DL_LIBS})
 endif()
+
+add_executable(reduce_vs_read EXCLUDE_FROM_ALL functions/reduce_vs_read.cpp)
+target_link_libraries(reduce_vs_read PRIVATE mvd_bench_support fmt::fmt OpenMP::OpenMP_CXX)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  add_executable(allreduce_vs_mpi EXCLUDE_FROM_ALL group/allreduce_vs_mpi.cpp)
+  target_link_libraries(allreduce_vs_mpi PRIVATE mvd_bench_support mvd::rabit fmt::fmt MPI::MPI_CXX)
+endif()

@@ -1,6 +1,8 @@
 add_library(mvd SHARED
   c_api/batches.cpp
   c_api/files.cpp
+  c_api/functions.cpp
+  c_api/groups.cpp
   c_api/products.cpp
   c_api/sessions.cpp
   c_api/sparse.cpp
@@ -10,6 +12,7 @@ add_library(mvd SHARED
   request.cpp
   request_queue.cpp
   session.cpp
+  snapshots.cpp
   sparse.cpp
   table.cpp)
 add_library(mvd::mvd ALIAS mvd)
@@ -24,6 +27,10 @@ add_dependencies(mvd mvd_program)  # connect() may have to start it
 
 add_subdirectory(compat/multiverso)
 add_subdirectory(compat/paddle)
+add_subdirectory(compat/rabit)
+if(MVD_HAS_JAVA)
+  add_subdirectory(java)
+endif()
 if(MVD_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

@@ -39,14 +39,16 @@ core::Member& Group::own_member() {
   return member_;
 }
 
-void Group::barrier(double seconds) {
+Group::Turn Group::take_turn(double seconds) {
   core::Member& member = own_member();
-  const std::unique_lock alone(one_barrier_at_a_time_, std::try_to_lock);
+  std::unique_lock alone(turn_, std::try_to_lock);
   if (!alone) {
-    core::fail(MVD_CONFLICT, "another thread is at a barrier as rank {}; each must join for itself",
-               member_.rank());
+    core::fail(
+        MVD_CONFLICT,
+        "another thread is at a barrier or in a collective as rank {}; each must join for itself",
+        member_.rank());
   }
-  member.barrier(session_->limit(seconds));
+  return {std::move(alone), member, collectives_, snapshots_, session_->limit(seconds)};
 }
 
 }  // namespace mvd::client

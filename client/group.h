@@ -3,8 +3,9 @@
 #include <memory>
 #include <mutex>
 
-#include "group/member.h"
+#include "group/collectives.h"
 #include "session.h"
+#include "snapshots.h"
 
 namespace mvd::client {
 
@@ -15,7 +16,16 @@ class Group {
   Group(std::shared_ptr<Session> session, int rank, int ranks);
   ~Group();
 
-  void barrier(double seconds);
+  // For a barrier, a collective or a snapshot: the rank is this thread's while the result lives.
+  struct Turn {
+    std::unique_lock<std::mutex> alone;
+    core::Member& member;
+    core::Collectives& collectives;
+    Snapshots& snapshots;
+    core::WaitLimit limit;
+  };
+  Turn take_turn(double seconds);
+
   void tick(int clock) { own_member().tick(clock); }
   void retire(int clock) { own_member().retire(clock); }
   void await(int clock, std::int64_t staleness, double seconds) {
@@ -33,8 +43,10 @@ class Group {
 
   const std::shared_ptr<Session> session_;
   const core::ClientId client_;
-  std::mutex one_barrier_at_a_time_;
+  std::mutex turn_;
   core::Member member_;
+  core::Collectives collectives_{member_};
+  Snapshots snapshots_{*session_, member_, collectives_};
   core::SeatState parting_ = core::SeatState::kLeft;
 };
 

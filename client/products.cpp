@@ -1,7 +1,10 @@
 #include "products.h"
 
+#include <array>
+
 #include "base/error.h"
 #include "dense/table_products.h"
+#include "functions/functions.h"
 #include "sparse/entries.h"
 #include "sparse/product.h"
 
@@ -155,13 +158,12 @@ void scale_add(double alpha, const Operand& a, double beta, const Dense& c) {
 
 double total(const Operand& matrix, mvd_total kind) {
   if (matrix.sparse != nullptr) return core::total(matrix.sparse->view(), kind);
-  core::Total sum(kind);
-  if (matrix.is_dense()) {
-    sum.add(matrix.dense);
-  } else {
-    core::Scan(matrix.table->shard(), matrix.table->reader())
-        .for_each_block([&](std::uint64_t /*first*/, const Dense& rows) { sum.add(rows); });
+  core::Total sum(kind);  // which checks the kind
+  if (const Table* const table = matrix.table) {
+    return core::reduce_table(table->shard(), std::array{"sum", "asum", "nrm2"}[kind],
+                              table->reader(), table->session()->thread_budget());
   }
+  sum.add(matrix.dense);
   return sum.result();
 }
 

@@ -23,6 +23,10 @@ class Table {
         const core::Parameters& parameters);
 
   void check_current() const { shard_->stripes().check_current(session_->control()); }
+  void check_access(bool writes) const {
+    check_current();
+    if (writes && !writable_) report_read_only();
+  }
 
   void check(const core::Call& call) const {
     check_access(call.verb != core::Verb::kGet);
@@ -63,18 +67,14 @@ class Table {
     return {writable_ ? session_->client_if_enrolled() : core::kNobody, &session_->control(),
             session_->limit()};
   }
-
- private:
-  void check_access(bool writes) const {
-    check_current();
-    if (writes && !writable_) report_read_only();
-  }
-  [[noreturn]] void report_read_only() const;
-  [[nodiscard]] core::Method method_of(const mvd_step_options& options) const;
-
   [[nodiscard]] core::Caller writer() const {
     return {session_->client(), &session_->control(), session_->limit()};
   }
+
+ private:
+  [[noreturn]] void report_read_only() const;
+  [[nodiscard]] core::Method method_of(const mvd_step_options& options) const;
+
   [[nodiscard]] unsigned threads_for(std::uint64_t bytes) const {
     return bytes >= core::kParallelBytes ? session_->thread_budget() : 1;
   }

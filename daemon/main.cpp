@@ -111,6 +111,11 @@ class CommandLine {
         ->transform(in_decimal)
         ->check(CLI::Range(1, core::kMaxRanks))
         ->capture_default_str();
+    command
+        .add_option("--restart", run_.restarts, "Start all ranks again after a failure, this often")
+        ->transform(in_decimal)
+        ->check(CLI::Range(0, 1'000'000))
+        ->capture_default_str();
     command.add_option("--job", run_.job, "The job's id (default: a new one)")->envname("MVD_JOB");
     command
         .add_option("--grace", run_.grace_seconds,

@@ -33,6 +33,11 @@ add_library(mvd_core STATIC
   formats/npy.cpp
   formats/safetensors.cpp
   formats/transfer.cpp
+  functions/reduce.cpp
+  functions/rewrite.cpp
+  functions/selection.cpp
+  functions/update.cpp
+  group/collectives.cpp
   group/launch.cpp
   group/member.cpp
   group/roster.cpp
@@ -71,8 +76,8 @@ add_library(mvd_core STATIC
   wire/request.cpp
   wire/spec_json.cpp)
 # Highway includes these files again for each target.
-set(loops table/row_loops.cpp table/key_map.cpp table/keyed_loops.cpp
-  table/pool_loops.cpp table/step_loops.cpp sparse/product_loops.cpp)
+set(loops functions/operations.cpp group/combine.cpp table/row_loops.cpp table/key_map.cpp
+  table/keyed_loops.cpp table/pool_loops.cpp table/step_loops.cpp sparse/product_loops.cpp)
 target_sources(mvd_core PRIVATE ${loops})
 set_source_files_properties(${loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # blis.h defines thousands of macros.

@@ -18,6 +18,10 @@ add_executable(multiverso_app client/compat/multiverso_app.cpp)
 set_target_properties(multiverso_app PROPERTIES CXX_STANDARD 11)
 target_link_libraries(multiverso_app PRIVATE mvd::multiverso)
 
+add_executable(rabit_app client/compat/rabit_app.cpp)
+set_target_properties(rabit_app PROPERTIES CXX_STANDARD 11)
+target_link_libraries(rabit_app PRIVATE mvd::rabit)
+
 add_executable(mvd_tests
   base/resources_test.cpp
   client/async_test.cpp
@@ -26,6 +30,7 @@ add_executable(mvd_tests
   client/compat/multiverso_tables_test.cpp
   client/compat/multiverso_test.cpp
   client/compat/paddle_test.cpp
+  client/compat/rabit_test.cpp
   client/connect_test.cpp
   client/cost_test.cpp
   client/table_test.cpp
@@ -37,9 +42,13 @@ add_executable(mvd_tests
   dense/dense_test.cpp
   formats/load_test.cpp
   formats/sparse_files_test.cpp
+  functions/function_races_test.cpp
+  functions/functions_test.cpp
   group/clock_test.cpp
+  group/collectives_test.cpp
   group/group_test.cpp
   group/launch_test.cpp
+  group/snapshot_test.cpp
   memory/kill_test.cpp
   memory/liveness_test.cpp
   memory/record_kill_test.cpp
@@ -57,8 +66,18 @@ add_executable(mvd_tests
   table/shard_test.cpp
   table/step_test.cpp)
 if(MVD_BUILD_EXAMPLES)
-  target_sources(mvd_tests PRIVATE client/examples/logreg_test.cpp client/examples/word2vec_test.cpp)
-  add_dependencies(mvd_tests mvd-logreg mvd-word2vec)
+  target_sources(mvd_tests PRIVATE
+    client/examples/kmeans_test.cpp client/examples/logreg_test.cpp client/examples/word2vec_test.cpp)
+  add_dependencies(mvd_tests mvd-kmeans mvd-logreg mvd-word2vec)
+endif()
+if(MVD_HAS_JAVA AND NOT MVD_SANITIZE)  # a JVM cannot load a sanitized library
+  include(UseJava)
+  set(CMAKE_JAVA_COMPILE_FLAGS -Xlint:all -Werror)
+  add_jar(rabit_java_test client/java/RabitTest.java INCLUDE_JARS mvd-rabit)
+  add_dependencies(mvd_tests rabit_java_test)
+  target_sources(mvd_tests PRIVATE client/java/java_test.cpp)
+  target_compile_definitions(mvd_tests PRIVATE MVD_JAVA="${Java_JAVA_EXECUTABLE}"
+    MVD_CLASS_PATH="$<TARGET_PROPERTY:mvd-rabit,JAR_FILE>:$<TARGET_PROPERTY:rabit_java_test,JAR_FILE>")
 endif()
 target_include_directories(mvd_tests PRIVATE .)
 set(MVD_TEST_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH
@@ -67,8 +86,9 @@ target_compile_definitions(mvd_tests PRIVATE MVD_TEST_DATA="${MVD_TEST_DATA}"
   MVD_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" MVD_LIBRARY="$<TARGET_FILE:mvd>")
 # Tests wait for processes and do no arithmetic to speak of; optimising them would triple the build.
 target_compile_options(mvd_tests PRIVATE -O0)
-target_link_libraries(mvd_tests PRIVATE mvd::mvd mvd::multiverso mvd::paddle mvd_core GTest::gmock_main)
-add_dependencies(mvd_tests c_worker multiverso_app readme_worker)
+target_link_libraries(mvd_tests PRIVATE
+  mvd::mvd mvd::multiverso mvd::paddle mvd::rabit mvd_core GTest::gmock_main)
+add_dependencies(mvd_tests c_worker multiverso_app rabit_app readme_worker)
 gtest_discover_tests(mvd_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 function(mvd_has_scipy result python)

@@ -22,3 +22,7 @@ target_link_libraries(mvd-word2vec PRIVATE
 add_executable(mvd-logreg logreg/main.cpp)
 target_include_directories(mvd-logreg PRIVATE .)
 target_link_libraries(mvd-logreg PRIVATE mvd::mvd CLI11::CLI11 fmt::fmt)
+
+add_executable(mvd-kmeans kmeans/main.cpp kmeans/points.cpp)
+target_include_directories(mvd-kmeans PRIVATE .)
+target_link_libraries(mvd-kmeans PRIVATE mvd::mvd CLI11::CLI11 fmt::fmt ZLIB::ZLIB)

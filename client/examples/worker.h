@@ -1,12 +1,14 @@
 // The frame of an example that runs as the ranks of a job.
 #pragma once
 
+#include <unistd.h>
 #include <mvd/mvd.hpp>
 
 #include <CLI/CLI.hpp>
 
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <optional>
 
@@ -19,6 +21,19 @@ void add_number(CLI::App& app, const char* flag, Number& value, double least, do
   app.add_option(flag, value, meaning)
       ->check(CLI::Range(static_cast<Number>(least), static_cast<Number>(most)).description(""))
       ->capture_default_str();
+}
+
+// Throws, before any work is done, if a table could not be saved as --out asks.
+inline void check_table_file(const std::string& path, std::initializer_list<std::string> inputs) {
+  for (const std::string& input : inputs) {
+    if (std::error_code absent; std::filesystem::equivalent(input, path, absent))
+      throw std::runtime_error("--out names one of the input files");
+  }
+  const std::filesystem::path out = std::filesystem::absolute(path);
+  if (out.extension() != ".npy" && out.extension() != ".safetensors" && out.extension() != ".mtx")
+    throw std::runtime_error("--out must end in .npy, .safetensors or .mtx");
+  if (access(out.parent_path().c_str(), W_OK) != 0)
+    throw std::runtime_error("cannot write in the folder of " + path);
 }
 
 // Reads the flags that `declare` adds, joins the job, and calls `work`. Returns the exit code.

@@ -40,6 +40,7 @@ struct RunOptions {
   std::string socket;
   std::string job;
   int ranks = 1;
+  int restarts = 0;
   double grace_seconds = 5;
   std::vector<std::string> command;
 };

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <filesystem>
 
 #include "base/text.h"
@@ -32,16 +34,18 @@ int run(const RunOptions& options) {
   const core::Control control(std::move(enrolment->control));
 
   Ranks ranks(options.grace_seconds);
-  for (int rank = 0; rank < options.ranks; ++rank) {
-    const bool started =
-        ranks.start(options.command, {{"MVD_ADDRESS", address.path},
-                                      {"MVD_JOB", job},
-                                      {core::kOuterLaunchVariable, core::describe_other_launcher()},
-                                      {"MVD_RANK", std::to_string(rank)},
-                                      {"MVD_RANKS", std::to_string(options.ranks)}});
-    if (!started) break;
+  int exit_code = 0;
+  for (int attempt = 0;; ++attempt) {
+    exit_code = ranks.run(options.command, options.ranks,
+                          {{"MVD_ADDRESS", address.path},
+                           {"MVD_JOB", job},
+                           {core::kOuterLaunchVariable, core::describe_other_launcher()},
+                           {"MVD_ATTEMPT", std::to_string(attempt)}});
+    if (attempt == options.restarts || !ranks.may_restart()) break;
+    Ranks::say(fmt::format("restart {} of {}", attempt + 1, options.restarts));
+    core::ask(address.path, {{"op", "restart"}, {"job", job}, {"instance", enrolment->instance}},
+              {.seconds = core::default_timeout()});
   }
-  const int exit_code = ranks.supervise();
 
   enrolment.reset();
   let_daemon_leave(control);

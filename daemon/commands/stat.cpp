@@ -2,25 +2,20 @@
 
 #include "base/text.h"
 #include "commands/query.h"
+#include "functions/functions.h"
 #include "sparse/entries.h"
-#include "table/scan.h"
 #include "wire/attach.h"
 
 namespace mvd::daemon {
 namespace {
 
 void add_table_facts(const core::Shard& shard, const core::Caller& caller, Report& facts) {
-  const core::Scan scan(shard, caller);
-  core::Total sum(MVD_TOTAL_SUM);
-  core::Total norm(MVD_TOTAL_NORM);
-  scan.for_each_block([&](std::uint64_t /*first*/, const core::Dense& rows) {
-    sum.add(rows);
-    norm.add(rows);
-  });
-  if (shard.index() != nullptr) facts["keys"] = scan.rows();
-  facts["nnz"] = scan.rows() * shard.spec().cols;
-  facts["sum"] = sum.result();
-  facts["norm"] = norm.result();
+  const std::uint64_t rows =
+      shard.index() != nullptr ? shard.index()->count(caller) : shard.spec().rows;
+  if (shard.index() != nullptr) facts["keys"] = rows;
+  facts["nnz"] = rows * shard.spec().cols;
+  facts["sum"] = core::reduce_table(shard, "sum", caller, 1);
+  facts["norm"] = core::reduce_table(shard, "nrm2", caller, 1);
   facts["repairs"] = shard.stripes().repairs->load();
 }
 
@@ -39,7 +34,8 @@ Report object_facts(const QueryOptions& options) {
   reply.body["job"] = job;
   Report facts = object_report(reply.body);
   if (reply.body.at("object") == core::kTableObject)
-    add_table_facts(*core::attach_table(*options.name, reply, false), link.caller, facts);
+    add_table_facts(*core::attach_table(*options.name, reply, false), link.caller.only_reading(),
+                    facts);
   if (reply.body.at("object") == core::kSparseObject)
     add_sparse_facts(core::Image(reply).matrix(), facts);
   return facts;

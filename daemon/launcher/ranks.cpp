@@ -24,15 +24,17 @@ constexpr int kSignalBase = 128;
 // The first rank to exit may only have noticed that another is failing, which has yet to say why.
 constexpr std::chrono::seconds kLastWords{1};
 
-// With fputs, which unlike fmt::print does not throw when nobody reads our output any more.
-void say(const std::string& text) { std::fputs(("mvd run: " + text + "\n").c_str(), stderr); }
-
 std::string describe_end(const siginfo_t& end) {
   if (end.si_code == CLD_EXITED) return fmt::format("exited with status {}", end.si_status);
   return fmt::format("was killed by signal {} ({})", end.si_status, strsignal(end.si_status));
 }
 
 }  // namespace
+
+// With fputs, which unlike fmt::print does not throw when nobody reads our output any more.
+void Ranks::say(const std::string& text) {
+  std::fputs(("mvd run: " + text + "\n").c_str(), stderr);
+}
 
 Ranks::Ranks(double grace_seconds) : grace_(grace_seconds) {
   std::signal(SIGCHLD, SIG_DFL);  // were it ignored, there would be no statuses to collect
@@ -48,12 +50,13 @@ Ranks::Ranks(double grace_seconds) : grace_(grace_seconds) {
 }
 
 // Ranks stay unreaped until now, so that their ids cannot pass to processes that are not ours.
-Ranks::~Ranks() {
+void Ranks::reap() {
   if (exit_code_ != 0) signal_all(SIGKILL);  // whatever a failed job's ranks had started
   for (const Rank& rank : ranks_) {
     if (rank.running) kill(-rank.pid, SIGKILL);
     waitpid(rank.pid, nullptr, 0);
   }
+  ranks_.clear();
 }
 
 void Ranks::become_rank(const std::vector<std::string>& command,
@@ -139,20 +142,39 @@ void Ranks::on_signal(int signal) {
     return signal_all(SIGKILL);
   }
   signal_all(signal);
+  hung_up_ |= signal == SIGHUP;
   if (signal == SIGINT || signal == SIGTERM || signal == SIGQUIT) {
     interrupted_ = true;
     signal_all(SIGCONT);
   }
 }
 
-int Ranks::supervise() {
+int Ranks::run(const std::vector<std::string>& command, int count,
+               std::map<std::string, std::string> variables) {
+  exit_code_ = 0;
+  terminate_at_ = kill_at_ = std::nullopt;
+  stopping_ = false;
+  variables["MVD_RANKS"] = std::to_string(count);
+  for (int rank = 0; rank < count; ++rank) {
+    variables["MVD_RANK"] = std::to_string(rank);
+    if (!start(command, variables)) break;
+  }
   while (std::ranges::any_of(ranks_, &Rank::running)) {
     const timespec tick{0, 20'000'000};
     const int signal = sigtimedwait(&watched_, nullptr, kill_at_ ? &tick : nullptr);
     stop_when_due();
     if (signal > 0) on_signal(signal);
   }
+  reap();
   return exit_code_;
+}
+
+bool Ranks::may_restart() {
+  // Ranks that fail at once end a run before it has looked at any signal.
+  const timespec now{};
+  for (int signal = 0; (signal = sigtimedwait(&watched_, nullptr, &now)) > 0;) on_signal(signal);
+  return exit_code_ != 0 && exit_code_ != kCannotExecute && exit_code_ != kNotFound &&
+         !interrupted_ && !hung_up_;
 }
 
 }  // namespace mvd::daemon

@@ -17,14 +17,16 @@ class Ranks {
  public:
   // Ranks that are told to stop get `grace_seconds` before SIGKILL.
   explicit Ranks(double grace_seconds);
-  ~Ranks();
+  ~Ranks() { reap(); }
 
-  // Starts the next rank. False if some rank has already failed, and so no more should start.
-  bool start(const std::vector<std::string>& command,
-             const std::map<std::string, std::string>& variables);
+  // Starts so many ranks, passes signals on until all have ended, and returns our exit code.
+  int run(const std::vector<std::string>& command, int count,
+          std::map<std::string, std::string> variables);
 
-  // Passes signals on until every rank has ended, and returns our exit code.
-  int supervise();
+  // Whether the latest run failed, by itself, in a way that another might not.
+  [[nodiscard]] bool may_restart();
+
+  static void say(const std::string& text);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -36,6 +38,10 @@ class Ranks {
   [[noreturn]] void become_rank(const std::vector<std::string>& command,
                                 const std::map<std::string, std::string>& variables,
                                 pid_t launcher) const;
+  // False if some rank has already failed, and so no more should start.
+  bool start(const std::vector<std::string>& command,
+             const std::map<std::string, std::string>& variables);
+  void reap();
   void note_exits();
   void stop_when_due();
   void on_signal(int signal);
@@ -47,6 +53,7 @@ class Ranks {
   std::vector<Rank> ranks_;
   int exit_code_ = 0;
   bool interrupted_ = false;  // the user asked the ranks to stop
+  bool hung_up_ = false;
   // Both are set at the first failure.
   std::optional<Clock::time_point> terminate_at_;
   std::optional<Clock::time_point> kill_at_;

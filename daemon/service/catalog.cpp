@@ -40,7 +40,6 @@ bool Catalog::install(const ObjectPtr& object, bool replace) {
   if (old && !replace) return false;
   objects_[object->name()] = object;
   if (old) old->mark_removed();
-  spdlog::info("{} {} '{}'", old ? "replaced" : "published", object->kind(), object->name());
   return true;
 }
 

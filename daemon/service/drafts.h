@@ -20,11 +20,19 @@ class Drafts {
     return serial_;
   }
 
-  ObjectPtr take(std::uint64_t id) {
+  ObjectPtr find(std::uint64_t id) {
     const std::lock_guard lock(mutex_);
-    auto draft = drafts_.extract(id);
-    if (!draft) core::fail(MVD_STALE, "the daemon no longer has the object that was being filled");
-    return std::move(draft.mapped());
+    const auto found = drafts_.find(id);
+    if (found == drafts_.end())
+      core::fail(MVD_STALE, "the daemon no longer has the object that was being filled");
+    return found->second;
+  }
+
+  ObjectPtr take(std::uint64_t id) {
+    ObjectPtr draft = find(id);
+    const std::lock_guard lock(mutex_);
+    drafts_.erase(id);
+    return draft;
   }
 
   // A draft that nobody maps will never be finished, whether its client died or gave up.

@@ -24,13 +24,18 @@ core::Descriptor Groups::join(const Claim& claim, const core::Control& control, 
     fail(MVD_LIMIT, "a group of {} ranks is past the limit of {}", claim.ranks, core::kMaxRanks);
   }
   const std::lock_guard lock(mutex_);
+  // Its request may be from before a restart.
+  if (!control.lives(claim.client)) fail(MVD_STALE, "the client that asks to join has ended");
   refuse_if_held(claim, control);
   drop_deserted();
   if (groups_.empty() || groups_.back().formed) {
     Store::Allocation memory =
         store.allocate_bookkeeping("a group", core::Roster::segment_bytes(claim.ranks));
-    new (memory.mapping.data()) core::GroupHeader{.id = ++serial_};
-    groups_.push_back({memory.segment, core::Roster(std::move(memory.mapping), claim.ranks)});
+    ++serial_;
+    new (memory.mapping.data())
+        core::GroupHeader{.id = serial_, .ordinal = serial_ - serial_at_start_};
+    groups_.push_back(
+        {memory.segment, core::Roster(std::move(memory.mapping), claim.ranks), serial_});
   }
 
   Group& group = groups_.back();
@@ -88,6 +93,21 @@ void Groups::free_unclaimed_seats(const core::Control& control) {
     }
   }
   drop_deserted();
+}
+
+void Groups::restart() {
+  const std::lock_guard lock(mutex_);
+  for (const Group& group : groups_) {
+    for (const Seat& seat : group.roster.seats()) bury_locked(seat.client);
+  }
+  groups_.clear();
+  serial_at_start_ = serial_;
+}
+
+void Groups::while_running(std::uint64_t group, const std::function<void()>& action) {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::count(groups_, group, &Group::id) == 0) fail(MVD_STALE, "the group has ended");
+  action();
 }
 
 void Groups::bury(core::ClientId client) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -24,6 +25,11 @@ class Groups {
   // Seats the client in the forming group, and returns a descriptor for that group's segment.
   core::Descriptor join(const Claim& claim, const core::Control& control, Store& store);
 
+  // Ends every group, and counts the next one as the first.
+  void restart();
+  // Runs `action` unless that group has ended, and keeps it from ending meanwhile.
+  void while_running(std::uint64_t group, const std::function<void()>& action);
+
   // Tells the other ranks about every seat that `client` had not left.
   void bury(core::ClientId client);
   void free_unclaimed_seats(const core::Control& control);
@@ -32,6 +38,7 @@ class Groups {
   struct Group {
     std::shared_ptr<const core::Segment> segment;
     core::Roster roster;
+    std::uint64_t id;
     bool formed = false;
   };
 
@@ -43,6 +50,7 @@ class Groups {
   std::mutex mutex_;
   std::list<Group> groups_;
   std::uint64_t serial_ = 0;
+  std::uint64_t serial_at_start_ = 0;
 };
 
 }  // namespace mvd::daemon

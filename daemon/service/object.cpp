@@ -22,8 +22,9 @@ Object::Object(std::string name, const core::Spec& spec, Store& store)
 Object::Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes,
                Store& store)
     : name_(std::move(name)), kind_(std::move(kind)), facts_(std::move(facts)) {
-  if ((kind_ != core::kSparseObject && kind_ != core::kBatchObject) || !facts_.is_object() ||
-      bytes < sizeof(core::ImageHeader)) {
+  if ((kind_ != core::kSparseObject && kind_ != core::kBatchObject &&
+       kind_ != core::kSnapshotObject) ||
+      !facts_.is_object() || bytes < sizeof(core::ImageHeader)) {
     core::fail(MVD_INVALID, "the daemon knows no such kind of object");
   }
   Store::Allocation memory = store.allocate_data(kind_ + " '" + name_ + "'", bytes);

@@ -10,7 +10,7 @@
 
 namespace mvd::daemon {
 
-// What has a name in the daemon: a table, or the image of a sparse matrix or batch.
+// What has a name in the daemon: a table, or the image of a sparse matrix, batch or snapshot.
 class Object {
  public:
   // A table with its initial values.

@@ -1,6 +1,7 @@
 #include "service/service.h"
 
 #include <fcntl.h>
+#include <spdlog/spdlog.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -17,6 +18,8 @@ namespace {
 using core::fail;
 using core::Json;
 using core::Message;
+
+constexpr const char* kSnapshotName = "mvd.snapshot";
 
 // Segments are named after the socket, which is how a daemon knows its predecessor's.
 std::string segment_prefix(const std::string& socket_path) {
@@ -66,6 +69,11 @@ Message Service::answer(const Json& request, const core::Channel& channel) {
   if (operation == "draft") return draft(request);
   if (operation == "publish") return publish(request);
   if (operation == "join") return join(request);
+  if (operation == "open_draft") return drafts_.find(request.at("draft"))->lend(true);
+  if (operation == "draft_snapshot") return draft_snapshot(request);
+  if (operation == "keep_snapshot") return keep_snapshot(request);
+  if (operation == "open_snapshot") return open_snapshot(request);
+  if (operation == "restart") return restart(request);
   if (operation == "report") return report();
   fail(MVD_INVALID, "the daemon knows no such request");
 }
@@ -160,6 +168,12 @@ Message Service::vacancy(const Json& request) {
   return {};
 }
 
+Message Service::lend_draft(const ObjectPtr& object) {
+  Message reply = object->lend(true);
+  reply.body["draft"] = drafts_.add(object);
+  return reply;
+}
+
 Message Service::draft(const Json& request) {
   check_vacant(request);
   const std::string name = object_name(request);
@@ -168,9 +182,7 @@ Message Service::draft(const Json& request) {
       kind == core::kTableObject
           ? std::make_shared<Object>(name, core::spec_from_json(name, request.at("spec")), store_)
           : std::make_shared<Object>(name, kind, request.at("facts"), request.at("bytes"), store_);
-  Message reply = object->lend(true);
-  reply.body["draft"] = drafts_.add(object);
-  return reply;
+  return lend_draft(object);
 }
 
 Message Service::publish(const Json& request) {
@@ -179,6 +191,7 @@ Message Service::publish(const Json& request) {
   const JobPtr job = running_job(request);
   if (!(request.at("for_job") ? job->catalog : catalog_).install(object, request.at("replace")))
     report_taken(object->name());
+  spdlog::info("published {} '{}'", object->kind(), object->name());
   return {};
 }
 
@@ -191,6 +204,39 @@ Message Service::join(const Json& request) {
   // It may have died, and been buried, while this request was on its way.
   if (!presence_.control().lives(claim.client)) job->groups.bury(claim.client);
   return reply;
+}
+
+Message Service::draft_snapshot(const Json& request) {
+  return lend_draft(std::make_shared<Object>(kSnapshotName, core::kSnapshotObject,
+                                             request.at("facts"), request.at("bytes"), store_));
+}
+
+// A request from before a restart is refused, or the new ranks might load different snapshots.
+Message Service::keep_snapshot(const Json& request) {
+  const ObjectPtr snapshot = drafts_.take(request.at("draft"));
+  const JobPtr job = running_job(request);
+  job->groups.while_running(request.at("group"), [&] {
+    if (const ObjectPtr old = job->catalog.find(kSnapshotName)) check_kind(*old, snapshot->kind());
+    job->catalog.install(snapshot, true);
+  });
+  return {};
+}
+
+Message Service::open_snapshot(const Json& request) {
+  const ObjectPtr snapshot = running_job(request)->catalog.find(kSnapshotName);
+  if (!snapshot) return {};
+  check_kind(*snapshot, core::kSnapshotObject);
+  return snapshot->lend(false);
+}
+
+// The job is as new, but for its snapshot.
+Message Service::restart(const Json& request) {
+  const JobPtr job = running_job(request);
+  job->groups.restart();
+  for (const ObjectPtr& object : job->catalog.objects()) {
+    if (object->kind() != core::kSnapshotObject) job->catalog.remove(object->name());
+  }
+  return {};
 }
 
 Message Service::report() {

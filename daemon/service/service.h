@@ -42,7 +42,13 @@ class Service {
   core::Message draft(const core::Json& request);
   core::Message publish(const core::Json& request);
   core::Message join(const core::Json& request);
+  core::Message draft_snapshot(const core::Json& request);
+  core::Message keep_snapshot(const core::Json& request);
+  core::Message open_snapshot(const core::Json& request);
+  core::Message restart(const core::Json& request);
   core::Message report();
+
+  core::Message lend_draft(const ObjectPtr& object);
 
   [[nodiscard]] JobPtr running_job(const core::Json& request) const;
   // Throws unless an object may be published under the name, with that lifetime.

@@ -8,7 +8,6 @@
 #include <mvd/spec.hpp>
 
 #include <cstdint>
-#include <exception>
 #include <functional>
 #include <optional>
 #include <string>
@@ -33,34 +32,24 @@ namespace detail {
 
 // `call` gets the options as C has them, and returns a status.
 inline void with_file_options(const FileOptions& options, const auto& call) {
-  struct Reporter {
-    static int report(void* context, double done) noexcept {
-      auto& self = *static_cast<Reporter*>(context);
-      try {
-        if (self.progress) self.progress(done);
-      } catch (...) {
-        self.thrown = std::current_exception();
-      }
-      return self.thrown ? 1 : 0;
-    }
-    const std::function<void(double)>& progress;
-    std::exception_ptr thrown;
-  } reporter{options.progress, nullptr};
   const auto type = static_cast<mvd_type>(options.type.value_or(Type::f32));
-  const mvd_file_options c = {sizeof c,
-                              options.threads,
-                              whole(options.format),
-                              options.type ? &type : nullptr,
-                              options.index_base ? &*options.index_base : nullptr,
-                              whole(options.tensor),
-                              whole(options.keys),
-                              options.capacity,
-                              whole(options.optimizer),
-                              Reporter::report,
-                              &reporter};
-  const mvd_status status = call(&c);
-  if (reporter.thrown) std::rethrow_exception(reporter.thrown);
-  check(status);
+  const auto report = [&](double done) {
+    if (options.progress) options.progress(done);
+  };
+  with_callback(report, [&](int (*progress)(void*, double), void* context) {
+    const mvd_file_options c = {sizeof c,
+                                options.threads,
+                                whole(options.format),
+                                options.type ? &type : nullptr,
+                                options.index_base ? &*options.index_base : nullptr,
+                                whole(options.tensor),
+                                whole(options.keys),
+                                options.capacity,
+                                whole(options.optimizer),
+                                progress,
+                                context};
+    return call(&c);
+  });
 }
 
 }  // namespace detail

@@ -3,12 +3,52 @@
 #include <mvd/mvd.h>
 #include <mvd/error.hpp>
 
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <ranges>
+#include <span>
+#include <type_traits>
 #include <utility>
 
 namespace mvd {
+
+enum class Reduction : mvd_reduction {
+  sum = MVD_REDUCE_SUM,
+  min = MVD_REDUCE_MIN,
+  max = MVD_REDUCE_MAX,
+  bit_or = MVD_REDUCE_OR
+};
+
+/// A vector, array, span or the like that a collective can write to, and whose bytes can be copied.
+template <class R>
+concept CollectiveBuffer = std::ranges::contiguous_range<R> && std::ranges::borrowed_range<R> &&
+    std::ranges::output_range<R, std::ranges::range_value_t<R>> &&
+    std::is_trivially_copyable_v<std::ranges::range_value_t<R>>;
+
+/// As mvd_snapshot. std::as_bytes makes a part from a span.
+struct Snapshot {
+  std::uint64_t version = 0;
+  std::span<const std::byte> global = {};
+  std::span<const std::byte> local = {};
+};
+
+namespace detail {
+
+template <class T>
+constexpr mvd_type number_type() {
+  static_assert(std::is_arithmetic_v<T> && !std::same_as<T, bool> &&
+                    (sizeof(T) == 1 || sizeof(T) == 4 || sizeof(T) == 8),
+                "allreduce takes numbers of 1, 4 or 8 bytes");
+  if (std::floating_point<T>) return sizeof(T) == 4 ? MVD_F32 : MVD_F64;
+  if (sizeof(T) == 1) return std::is_signed_v<T> ? MVD_I8 : MVD_U8;
+  if (std::is_signed_v<T>) return sizeof(T) == 4 ? MVD_I32 : MVD_I64;
+  return sizeof(T) == 4 ? MVD_U32 : MVD_U64;
+}
+
+}  // namespace detail
 
 /// One of the counters by which ranks keep pace with each other. It keeps its rank in the group.
 ///
@@ -60,6 +100,52 @@ class Group {
   /// Waits for every rank that has not left, and throws if one has died.
   void barrier(Timeout timeout = kForever) const {
     detail::check(mvd_barrier(handle(), timeout.count()));
+  }
+
+  /// In place. Every rank gets the same bits.
+  template <CollectiveBuffer R>
+  void allreduce(R&& values, Reduction reduction = Reduction::sum,
+                 Timeout timeout = kForever) const {
+    detail::check(mvd_allreduce(handle(), static_cast<mvd_reduction>(reduction),
+                                detail::number_type<std::ranges::range_value_t<R>>(),
+                                std::ranges::data(values), std::ranges::size(values),
+                                timeout.count()));
+  }
+
+  void broadcast(CollectiveBuffer auto&& values, int root, Timeout timeout = kForever) const {
+    const std::span all(values);
+    detail::check(mvd_broadcast(handle(), root, all.data(), all.size_bytes(), timeout.count()));
+  }
+
+  /// This rank has `count` of the elements in place, from `first` on, and gets the others' shares.
+  void allgather(CollectiveBuffer auto&& values, std::size_t first, std::size_t count,
+                 Timeout timeout = kForever) const {
+    const std::span all(values);
+    const auto in_bytes = [](std::size_t elements) {
+      return elements <= SIZE_MAX / sizeof all[0] ? elements * sizeof all[0] : SIZE_MAX;
+    };
+    detail::check(mvd_allgather(handle(), all.data(), all.size_bytes(), in_bytes(first),
+                                in_bytes(count), timeout.count()));
+  }
+
+  void save_snapshot(const Snapshot& snapshot, Timeout timeout = kForever) const {
+    const mvd_snapshot c = {sizeof c,
+                            snapshot.version,
+                            snapshot.global.data(),
+                            snapshot.global.size(),
+                            snapshot.local.data(),
+                            snapshot.local.size()};
+    detail::check(mvd_save_snapshot(handle(), &c, timeout.count()));
+  }
+
+  /// Its version is 0 if there is none. Its parts last until the next load or save.
+  [[nodiscard]] Snapshot load_snapshot() const {
+    mvd_snapshot c = {};
+    c.size = sizeof c;
+    detail::check(mvd_load_snapshot(handle(), &c));
+    return {c.version,
+            {static_cast<const std::byte*>(c.global), c.global_bytes},
+            {static_cast<const std::byte*>(c.local), c.local_bytes}};
   }
 
   /// There are MVD_CLOCKS of them.

@@ -5,6 +5,7 @@
 #include <mvd/batch.hpp>
 #include <mvd/error.hpp>
 #include <mvd/files.hpp>
+#include <mvd/functions.hpp>
 #include <mvd/group.hpp>
 #include <mvd/pool.hpp>
 #include <mvd/products.hpp>

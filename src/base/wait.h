@@ -1,6 +1,8 @@
 // Waiting with a deadline: by spinning, by sleeping, on a futex or on a descriptor.
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -60,6 +62,18 @@ bool spin_until(const Done& done) {
 #endif
   }
   return false;
+}
+
+// Polls `done` and offers the CPU to others, for longer than it takes to wake a sleeper. Any
+// shorter, and two ranks that wake each other would each fall asleep in the meantime, round after
+// round.
+template <class Done>
+bool yield_until(const Done& done) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  for (; !done(); sched_yield()) {
+    if (std::chrono::steady_clock::now() > end) return false;
+  }
+  return true;
 }
 
 }  // namespace mvd::core

@@ -170,11 +170,11 @@ void load(const DaemonLink& link, const std::string& name, const std::string& pa
 void save(const DaemonLink& link, const std::string& name, const std::string& path,
           const FileOptions& options) {
   const Message lent = link.ask({{"op", "open"}, {"name", name}}, link.caller.limit);
-  if (lent.body.at("object") == kBatchObject)
-    fail(MVD_INVALID, "'{}' is a batch, which no file format holds", name);
-  if (lent.body.at("object") == kSparseObject)
-    return write_sparse(Image(lent).matrix(), path, options);
-  write_table(*attach_table(name, lent, false), link.caller, path, options);
+  const std::string kind = lent.body.at("object");
+  if (kind == kSparseObject) return write_sparse(Image(lent).matrix(), path, options);
+  if (kind != kTableObject)
+    fail(MVD_INVALID, "'{}' is a {}, which no file format holds", name, kind);
+  write_table(*attach_table(name, lent, false), link.caller.only_reading(), path, options);
 }
 
 }  // namespace mvd::core

@@ -86,6 +86,7 @@ std::string describe_other_launcher() {
 Launch read_launch() {
   Launch launch{.job = kOwnJob};
   if (const Launcher* launcher = innermost_launcher()) {
+    launch.is_launched = true;
     launch.ranks = *environment_integer(launcher->ranks, 1, INT_MAX);
     launch.rank = *environment_integer(launcher->rank, 0, launch.ranks - 1);
     launch.local_ranks = environment_integer(launcher->local_ranks, 1, INT_MAX).value_or(1);

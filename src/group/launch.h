@@ -8,6 +8,7 @@ namespace mvd::core {
 struct Launch {
   int rank = 0;
   int ranks = 1;
+  bool is_launched = false;
   int local_ranks = 1;  // on this machine, if the launcher tells
   std::string job;
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "base/error.h"
@@ -28,10 +29,9 @@ Member::Member(Roster roster, int rank, const Control& control, std::string wher
   roster_.header().segment.check(SegmentKind::kGroup);
 }
 
-// False at the deadline.
+// Sleeps until done. False at the deadline.
 template <class Done>
 bool Member::await(const WaitLimit& limit, const Done& done) {
-  if (spin_until(done)) return true;
   GroupHeader& header = roster_.header();
   ++header.sleepers;
   const ScopeExit awake([&] { --header.sleepers; });
@@ -67,6 +67,11 @@ void Member::report_death(std::size_t rank) const {
   fail(MVD_PEER_DIED, "rank {} (process {}) of {} {}", rank, pid_of(seat.client), where_, fate);
 }
 
+void Member::report_other_order(std::size_t at_barrier, std::size_t in_collective) const {
+  fail(MVD_MISMATCH, "the ranks disagree: rank {} is at a barrier, and rank {} in a collective",
+       at_barrier, in_collective);
+}
+
 void Member::leave(SeatState parting) {
   seat_.state = parting;
   roster_.announce();
@@ -82,7 +87,7 @@ void Member::await_group(const WaitLimit& limit) {
     return false;
   };
   try {
-    if (await(limit, formed)) return;
+    if (spin_until(formed) || await(limit, formed)) return;
     const auto in_state = [&](SeatState state, const char* what) {
       const std::string names = name_ranks([&](const Seat& seat) { return seat.state == state; });
       return names.empty() ? names : fmt::format("; {} {}", names, what);
@@ -116,16 +121,56 @@ bool Member::barrier_is_open() const {
 void Member::barrier(const WaitLimit& limit) {
   if (step_ % 2 == 0) seat_.step = ++step_;
   const bool last = barrier_is_open();
-  if (!last && !await(limit, [&] { return barrier_is_open(); })) {
-    const auto late = [&](const Seat& seat) {
-      return seat.state == SeatState::kTaken && seat.step < step_;
-    };
+  const auto late = [&](const Seat& seat) {
+    return seat.state == SeatState::kTaken && seat.step < step_;
+  };
+  const auto may_pass = [&] {
+    if (barrier_is_open()) return true;
+    // The post first: a rank may pass the barrier and then begin a collective.
+    for (std::size_t rank = 0; rank < roster_.seats().size(); ++rank) {
+      if (roster_.rounds_of(rank) > roster_.rounds_of(rank_) && late(roster_.seats()[rank]))
+        report_other_order(rank_, rank);
+    }
+    return false;
+  };
+  if (!last && !spin_until([&] { return barrier_is_open(); }) && !await(limit, may_pass)) {
     if (const std::string names = name_ranks(late); !names.empty()) {
       fail(MVD_TIMEOUT, "waited {} s at a barrier for {} of {}", limit.seconds, names, where_);
     }
   }
   seat_.step = ++step_;
   if (last) roster_.announce();
+}
+
+// Throws if it never will. The seat is read first, since a rank may post and then do anything.
+bool Member::has_posted(std::size_t rank, std::uint64_t round) const {
+  const Seat& seat = roster_.seats()[rank];
+  const SeatState state = seat.state;
+  const bool has_quit = seat.quit_collectives;
+  const std::uint64_t step = seat.step;
+  if (roster_.post(rank, round).round >= round) return true;
+  if (step > step_ && step % 2 == 1) report_other_order(rank, rank_);
+  if (is_loss(state)) report_death(rank);
+  if (state == SeatState::kLeft || has_quit) {
+    fail(MVD_PEER_DIED, "rank {} of {} {}, and a collective needs every rank", rank, where_,
+         has_quit ? "gave up waiting in an earlier call" : "has left the group");
+  }
+  return false;
+}
+
+void Member::await_round(std::uint64_t round, const WaitLimit& limit) {
+  const auto late = [&](const Seat& seat) {
+    return !has_posted(&seat - roster_.seats().data(), round);
+  };
+  // Not stopping at the first that is late, since one behind it may be dead.
+  if (await(limit, [&] { return std::ranges::count_if(roster_.seats(), late) == 0; })) return;
+  if (const std::string names = name_ranks(late); !names.empty())
+    fail(MVD_TIMEOUT, "waited {} s in a collective for {} of {}", limit.seconds, names, where_);
+}
+
+void Member::quit_collectives() {
+  seat_.quit_collectives = true;
+  roster_.announce();
 }
 
 void Member::tick(int clock) {
@@ -163,7 +208,7 @@ void Member::await_ticks(int clock, std::int64_t staleness, const WaitLimit& lim
     }
     return all;
   };
-  if (await(limit, caught_up)) return;
+  if (spin_until(caught_up) || await(limit, caught_up)) return;
   if (const std::string names = name_ranks(behind); !names.empty()) {
     fail(MVD_TIMEOUT, "waited {} s for {} of {} to reach {} on clock {}", limit.seconds, names,
          where_, needed, clock);

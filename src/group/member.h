@@ -8,7 +8,8 @@
 
 namespace mvd::core {
 
-// One rank's side of a group. One thread at a time may be in a barrier; any may use the clocks.
+// One rank's side of a group. One thread at a time may be in a barrier or a collective; any may use
+// the clocks.
 class Member {
  public:
   // The daemon has already given `rank` its seat. `where` names the job and the address in errors.
@@ -20,12 +21,18 @@ class Member {
   void barrier(const WaitLimit& limit);
   void leave(SeatState parting);
 
+  // Sleeps until every rank has posted that round of a collective.
+  void await_round(std::uint64_t round, const WaitLimit& limit);
+  void quit_collectives();
+
   void tick(int clock);
   void retire(int clock);
   void await_ticks(int clock, std::int64_t staleness, const WaitLimit& limit);
   [[nodiscard]] std::uint64_t ticks(int clock, int rank) const;
 
   [[nodiscard]] std::uint64_t group() const { return roster_.header().id; }
+  [[nodiscard]] std::uint64_t ordinal() const { return roster_.header().ordinal; }
+  [[nodiscard]] const Roster& roster() const { return roster_; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int ranks() const { return static_cast<int>(roster_.seats().size()); }
 
@@ -35,7 +42,9 @@ class Member {
   template <class Which>
   [[nodiscard]] std::string name_ranks(const Which& which) const;
   [[noreturn]] void report_death(std::size_t rank) const;
+  [[noreturn]] void report_other_order(std::size_t at_barrier, std::size_t in_collective) const;
   [[nodiscard]] bool barrier_is_open() const;
+  [[nodiscard]] bool has_posted(std::size_t rank, std::uint64_t round) const;
 
   Roster roster_;
   int rank_;

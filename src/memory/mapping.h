@@ -34,9 +34,6 @@ class Mapping {
 
   [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(region_.get_address()); }
   [[nodiscard]] std::size_t size() const { return region_.get_size(); }
-  [[nodiscard]] bool writable() const {
-    return region_.get_mode() == boost::interprocess::read_write;
-  }
 
   template <class T>
   [[nodiscard]] T* at(std::size_t offset) const {

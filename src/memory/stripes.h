@@ -76,6 +76,9 @@ struct alignas(64) Slot {
 
 // Who makes a call, and how long it may wait. With no id it cannot repair or write.
 struct Caller {
+  // For a mapping that is read-only.
+  [[nodiscard]] Caller only_reading() const { return {kNobody, control, limit}; }
+
   ClientId id;
   const Control* control;
   WaitLimit limit;

@@ -68,15 +68,15 @@ void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
   });
 }
 
-void fill_initial_row(const Spec& spec, std::uint64_t key, std::byte* row) {
+void fill_initial_columns(const Spec& spec, std::uint64_t id, std::uint64_t first,
+                          std::size_t count, std::byte* out) {
   visit_type(spec.type, [&]<class T>(T) {
-    T* const values = reinterpret_cast<T*>(row);
+    T* const values = reinterpret_cast<T*>(out);
     if (spec.init == MVD_INIT_CONSTANT) {
-      std::fill_n(values, spec.cols, static_cast<T>(spec.init_a));
+      std::fill_n(values, count, static_cast<T>(spec.init_a));
       return;
     }
-    for (std::uint64_t column = 0; column < spec.cols; ++column)
-      values[column] = initial_value<T>(spec, key, column);
+    for (std::size_t i = 0; i < count; ++i) values[i] = initial_value<T>(spec, id, first + i);
   });
 }
 

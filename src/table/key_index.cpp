@@ -159,6 +159,13 @@ std::uint64_t KeyIndex::count(const Caller& caller) const {
   return recent_count();
 }
 
+std::vector<std::uint64_t> KeyIndex::sorted_keys(const Caller& caller) const {
+  std::vector<std::uint64_t> keys;
+  for_each(caller, [&](std::uint64_t key) { keys.push_back(key); });
+  std::ranges::sort(keys);
+  return keys;
+}
+
 void KeyIndex::for_each(const Caller& caller,
                         const std::function<void(std::uint64_t)>& visit) const {
   boost::container::small_vector<std::uint64_t, 32> keys;

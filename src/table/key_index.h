@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "memory/stripes.h"
 #include "table/key_map.h"
@@ -45,6 +46,7 @@ class KeyIndex {
   [[nodiscard]] std::uint64_t recent_count() const;
   [[nodiscard]] std::uint64_t count(const Caller& caller) const;
   void for_each(const Caller& caller, const std::function<void(std::uint64_t key)>& visit) const;
+  [[nodiscard]] std::vector<std::uint64_t> sorted_keys(const Caller& caller) const;
 
  private:
   struct Supply {

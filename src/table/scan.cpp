@@ -6,10 +6,8 @@ namespace mvd::core {
 
 Scan::Scan(const Shard& shard, const Caller& caller)
     : shard_(shard), caller_(caller), rows_(shard.spec().rows) {
-  if (!shard.mapping().writable()) caller_.id = kNobody;  // who neither locks nor repairs
   if (shard.index() == nullptr) return;
-  shard.index()->for_each(caller_, [&](std::uint64_t key) { keys_.push_back(key); });
-  std::ranges::sort(keys_);
+  keys_ = shard.index()->sorted_keys(caller);
   rows_ = keys_.size();
 }
 

@@ -32,7 +32,7 @@ class Scan {
 
  private:
   const Shard& shard_;
-  Caller caller_;
+  const Caller caller_;
   std::vector<std::uint64_t> keys_;
   std::uint64_t rows_;
 };

@@ -50,6 +50,10 @@ class Shard {
   // that its ids are rows of the table:
   void check_ids(const mvd_rows& rows) const;
   [[noreturn]] void reject_id(const mvd_rows& rows, std::size_t position) const;
+  // that elements of `type` are the table's:
+  void check_type(mvd_type type) const {
+    check_buffer({Verb::kGet, {}, type, nullptr, 0}, spec_.type, 0, 0);
+  }
   // that a buffer holds `rows` x `cols` elements of the type `wanted`.
   void check_buffer(const Call& call, mvd_type wanted, std::uint64_t rows,
                     std::uint64_t cols) const;
@@ -61,6 +65,12 @@ class Shard {
   void get(const Ids& ids, std::byte* values, const Caller& caller) const {
     run_batch({Verb::kGet, {}, spec_.type, values, ids.count * spec_.cols}, caller,
               {ids, nullptr, values});
+  }
+
+  // The same for bytes of a table that has no keys. Each block's share of them is from one instant.
+  void get_bytes(std::uint64_t offset, std::size_t bytes, std::byte* values,
+                 const Caller& caller) const {
+    run_bytes({Verb::kGet, {}, spec_.type, values, 0}, caller, offset, offset + bytes, values);
   }
 
   void mark_removed() const { header_->removed = 1; }

@@ -106,6 +106,10 @@ void check_init(std::string_view table, const Spec& spec) {
 
 }  // namespace
 
+void check_initial_values(std::string_view table, const Spec& spec) {
+  visit_type(spec.type, [&]<class T>(T) { check_init<T>(table, spec); });
+}
+
 Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
   Spec spec = {given.kind,
                given.rows,
@@ -126,7 +130,7 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
   check_choice(table, "init", spec.init, MVD_INIT_NORMAL);
   if (spec.kind == MVD_ARRAY && spec.cols == 0) spec.cols = 1;
   check_shape(table, spec);
-  visit_type(spec.type, [&]<class T>(T) { check_init<T>(table, spec); });
+  check_initial_values(table, spec);
   if (spec.kind == MVD_KEYED) {
     check_keyed(table, spec);
     check_whole_rows(table, spec, "a keyed table");
@@ -194,6 +198,10 @@ std::string_view type_name(mvd_type type) {
     case MVD_F64: return "f64";
     case MVD_I32: return "i32";
     case MVD_I64: return "i64";
+    case MVD_I8: return "i8";
+    case MVD_U8: return "u8";
+    case MVD_U32: return "u32";
+    case MVD_U64: return "u64";
     default: return "an unknown type";
   }
 }

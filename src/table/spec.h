@@ -35,6 +35,9 @@ struct Spec {
 // Throws what is wrong with `given`.
 Spec checked_spec(std::string_view table, const mvd_table_spec& given);
 
+// The part of that check that is about init, init_a and init_b.
+void check_initial_values(std::string_view table, const Spec& spec);
+
 // Throws if the parameters clip by a row's norm where a row is one element.
 void check_clipping(std::string_view table, mvd_kind kind, const Parameters& parameters);
 
@@ -56,7 +59,12 @@ constexpr std::size_t element_bytes(mvd_type type) {
   return type == MVD_F64 || type == MVD_I64 ? 8 : 4;
 }
 
-// Returns visit(T()) for the C++ type of a valid `type`.
+// The same for any type, those that only collectives have among them.
+constexpr std::size_t number_bytes(mvd_type type) {
+  return type == MVD_I8 || type == MVD_U8 ? 1 : type == MVD_U64 ? 8 : element_bytes(type);
+}
+
+// Returns visit(T()) for the C++ type of a table's `type`.
 template <class Visit>
 auto visit_type(mvd_type type, const Visit& visit) {
   if (type == MVD_F32) return visit(float{});

@@ -24,10 +24,11 @@ struct DaemonLink {
 // The deadline of a request that makes the daemon reserve so much memory.
 WaitLimit stretched(WaitLimit limit, std::uint64_t bytes);
 
-// What the daemon holds. An image is a sparse matrix or a batch.
+// What the daemon holds. An image is a sparse matrix, a batch or a snapshot.
 inline constexpr const char* kTableObject = "table";
 inline constexpr const char* kSparseObject = "sparse matrix";
 inline constexpr const char* kBatchObject = "batch";
+inline constexpr const char* kSnapshotObject = "snapshot";
 
 // An object on its way into the daemon. Nobody else sees it until commit(), and the daemon drops it
 // as soon as this process no longer maps it.

@@ -28,7 +28,7 @@ void forget_launchers() {
   Words names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    for (const char* start : {"MVD_", "OMP", "PMI", "MPI_", "SLURM_", "MASTER_",
+    for (const char* start : {"MVD_", "OMP", "PMI", "MPI_", "SLURM_", "MASTER_", "DMLC_",
                               "RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE="}) {
       if (text.starts_with(start)) names.emplace_back(text.substr(0, text.find('=')));
     }
@@ -58,6 +58,24 @@ testing::AssertionResult ended(const Outcome& outcome, int status, const Words& 
   if (outcome.status == status) return has_parts(outcome.err, parts);
   return testing::AssertionFailure()
          << "status " << outcome.status << ": " << outcome.out << outcome.err;
+}
+
+bool Sandbox::has_mpirun() { return Program({"mpirun.openmpi", "--version"}).finish().status == 0; }
+
+// Each has a folder of its own, since two that start at once would race to make a shared one.
+Words Sandbox::mpirun(int ranks) const {
+  return {"sh",
+          "-c",
+          "TMPDIR=" + path("") + R"($$; export TMPDIR; mkdir "$TMPDIR"; exec "$@")",
+          "sh",
+          "mpirun.openmpi",
+          "--allow-run-as-root",
+          "--oversubscribe",
+          "--mca",
+          "oob_tcp_if_include",
+          "lo",
+          "-n",
+          std::to_string(ranks)};
 }
 
 Sandbox::Sandbox() {

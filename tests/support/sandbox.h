@@ -65,6 +65,10 @@ class Sandbox : public testing::Test {
   // What `mvd stat [NAME] --json` prints.
   static Json stat(const std::string& name = "");
 
+  // The words that start so many ranks under Open MPI.
+  static bool has_mpirun();
+  [[nodiscard]] Words mpirun(int ranks) const;
+
   // A table as the engine sees it.
   [[nodiscard]] std::shared_ptr<const core::Shard> shard_of(const std::string& name) const;
 

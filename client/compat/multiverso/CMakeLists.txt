@@ -2,7 +2,6 @@ find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
 add_library(multiverso SHARED
-  aggregator.cpp
   c_api.cpp
   dense.cpp
   flags.cpp

@@ -1,5 +1,6 @@
 #include <multiverso/multiverso.h>
 
+#include "elements.h"
 #include "errors.h"
 #include "world.h"
 
@@ -52,8 +53,12 @@ int MV_ServerIdToRank(int server_id) {
 }
 
 void detail::Aggregate(Type type, void* data, int size) {
-  or_exit("MV_Aggregate",
-          [&] { World::current().aggregator().sum(type, data, checked_count(size, "the size")); });
+  or_exit("MV_Aggregate", [&] {
+    visit_type(type, [&]<class T>(T) {
+      World::current().group().allreduce(
+          std::span(static_cast<T*>(data), checked_count(size, "the size")));
+    });
+  });
 }
 
 void detail::Wait(int number) {

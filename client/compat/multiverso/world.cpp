@@ -26,7 +26,6 @@ void World::init(int* argc, char** argv) {
 void World::shut_down() {
   World& world = current();
   if (world.gates_) world.gates_->close();
-  world.aggregator_.leave();
   for (const ClockUse use : {kBarriers, kServerTables}) world.group_.clock(use).retire();
   world.group_.barrier();
   for (const std::string& name : world.names_) {
@@ -58,8 +57,7 @@ World::World()
       has_tables_(!flags().ma),
       updater_(updater_named(flags().updater_type)),
       session_(mvd::connect({.threads = flags().omp_threads})),
-      group_(session_.join()),
-      aggregator_(group_, ensure("sums", Aggregator::spec_for(group_.size()))) {
+      group_(session_.join()) {
   exchange_flags();
   if (has_tables_ && (workers_.count() == 0 || servers_.count() == 0)) {
     refuse("by -ps_role there are {} workers and {} servers, and there must be one of each",
@@ -79,7 +77,7 @@ void World::exchange_flags() {
   std::vector<Said> all(group_.size());
   const Said own = all[group_.rank()] = {flags().is_worker, flags().is_server, flags().sync,
                                          flags().ma, updater_};
-  aggregator_.sum(Type::kInt8, all.data(), all.size() * sizeof(Said));
+  group_.allgather(all, group_.rank(), 1);
   for (int rank = 0; rank < group_.size(); ++rank) {
     const auto agree = [&](auto flag, const char* name) {
       if (all[rank].*flag != own.*flag)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <multiverso/detail.h>
 #include <mvd/mvd.hpp>
 
 #include <functional>
@@ -11,7 +12,6 @@
 #include <string>
 #include <vector>
 
-#include "aggregator.h"
 #include "gates.h"
 #include "updaters.h"
 
@@ -34,7 +34,7 @@ class World {
   };
   static Place place();
 
-  [[nodiscard]] const Aggregator& aggregator() const { return aggregator_; }
+  [[nodiscard]] const mvd::Group& group() const { return group_; }
   [[nodiscard]] Updater updater() const { return updater_; }
   [[nodiscard]] Gates* gates() { return gates_ ? &*gates_ : nullptr; }
 
@@ -91,7 +91,6 @@ class World {
   const mvd::Group group_;
   std::mutex mutex_;
   std::set<std::string> names_;
-  const Aggregator aggregator_;
   Role workers_{"worker"};
   Role servers_{"server"};
   std::optional<Gates> gates_;

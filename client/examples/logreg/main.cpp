@@ -5,13 +5,11 @@
 // Rank 0 loads the training set into shared memory. Every rank maps it, and steps one table of
 // weights with its share of the batches.
 #include <fmt/core.h>
-#include <unistd.h>
 #include <mvd/mvd.hpp>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <filesystem>
 #include <numeric>
 #include <random>
 
@@ -161,21 +159,9 @@ void train(Model& model, const mvd::Sparse& data, const mvd::Group& group, const
   if (group.rank() == 0) bar.show(1);
 }
 
-void check_out(const Options& options) {
-  for (const std::string& input : {options.train, options.test}) {
-    if (std::error_code absent; std::filesystem::equivalent(input, options.out, absent))
-      throw std::runtime_error("--out names one of the input files");
-  }
-  const std::filesystem::path out = std::filesystem::absolute(options.out);
-  if (out.extension() != ".npy" && out.extension() != ".safetensors" && out.extension() != ".mtx")
-    throw std::runtime_error("--out must end in .npy, .safetensors or .mtx");
-  if (access(out.parent_path().c_str(), W_OK) != 0)
-    throw std::runtime_error("cannot write in the folder of " + options.out);
-}
-
 // Before the training, so that a bad file costs no time. Returns the test set.
 std::optional<mvd::Sparse> load_data(const mvd::Session& session, const Options& options) {
-  if (!options.out.empty()) check_out(options);
+  if (!options.out.empty()) examples::check_table_file(options.out, {options.train, options.test});
   mvd::load(session, "logreg.train", options.train, as_libsvm(options),
             {.lifetime = mvd::Lifetime::job});
   const mvd::Sparse data = mvd::Sparse::open(session, "logreg.train");

@@ -1,4 +1,4 @@
-/* Errors and sessions. Part of <mvd/mvd.h>, whose rules apply. */
+/* Errors, types and sessions. Part of <mvd/mvd.h>, whose rules apply. */
 #ifndef MVD_C_SESSION_H_
 #define MVD_C_SESSION_H_
 
@@ -44,6 +44,12 @@ MVD_API const char* mvd_version(void);
 
 /* Timeouts are in seconds. A negative one has already passed, and this one never does. */
 #define MVD_FOREVER HUGE_VAL
+
+/* ---- Types ---- */
+
+typedef int32_t mvd_type;
+enum { MVD_F32 = 0, MVD_F64 = 1, MVD_I32 = 2, MVD_I64 = 3 };
+enum { MVD_I8 = 4, MVD_U8 = 5, MVD_U32 = 6, MVD_U64 = 7 }; /* for mvd_allreduce alone */
 
 /* ---- Sessions ---- */
 

@@ -13,9 +13,6 @@ extern "C" {
 
 typedef struct mvd_table mvd_table;
 
-typedef int32_t mvd_type;
-enum { MVD_F32 = 0, MVD_F64 = 1, MVD_I32 = 2, MVD_I64 = 3 };
-
 typedef int32_t mvd_kind;
 enum {
   MVD_MATRIX = 0, /* rows x cols; a row of up to 64 KiB is atomic */

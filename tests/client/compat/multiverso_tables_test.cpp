@@ -42,13 +42,8 @@ TEST_F(MultiversoTables, AnApplicationRunsUnderMvdRun) {
 }
 
 TEST_F(MultiversoTables, AnApplicationRunsUnderMpirun) {
-  if (Program({"mpirun.openmpi", "--version"}).finish().status != 0)
-    GTEST_SKIP() << "Open MPI is not installed";
-  // Two that start at once would race to make their shared folder.
-  expect_two_jobs({"sh", "-c",
-                   "TMPDIR=" + path("") + R"($$; export TMPDIR; mkdir "$TMPDIR"; exec "$@")", "sh",
-                   "mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--mca",
-                   "oob_tcp_if_include", "lo", "-n", "3"});
+  if (!has_mpirun()) GTEST_SKIP() << "Open MPI is not installed";
+  expect_two_jobs(mpirun(3));
 }
 
 TEST_F(MultiversoTables, EveryFormOfAMatrixCallWorks) {
@@ -172,7 +167,7 @@ TEST_F(MultiversoTables, ARankThatHasShutDownIsNotWaitedForInVain) {
       while_the_server_shuts_down([](float* data) { mv::ArrayWorker<float>(1).Get(data, 1); }), 1,
       {"no server table"}));
   EXPECT_TRUE(ended(while_the_server_shuts_down([](float* data) { mv::MV_Aggregate(data, 1); }), 1,
-                    {"rank 1 has called MV_ShutDown"}));
+                    {"rank 1 is at a barrier"}));
 }
 
 TEST_F(MultiversoTables, AggregateSumsOverAllRanks) {
@@ -192,7 +187,7 @@ TEST_F(MultiversoTables, AggregateSumsOverAllRanks) {
     mv::MV_Aggregate(values.data(), rank + 1);
   };
   const Program other({"true"}, [&] { aggregate(1); });
-  EXPECT_TRUE(ended(outcome_of([&] { aggregate(0); }), 1, {"rank 1 gave 2 elements"}));
+  EXPECT_TRUE(ended(outcome_of([&] { aggregate(0); }), 1, {"rank 1 asks for the sum of 2 f32"}));
 }
 
 TEST_F(MultiversoTables, MisuseSaysWhyAndExitsWithOne) {

@@ -1,0 +1,22 @@
+// What RabitInit's arguments, the environment and the launcher say together.
+#pragma once
+
+#include <mvd/mvd.hpp>
+
+#include <optional>
+#include <span>
+#include <string>
+
+namespace rabit::detail {
+
+struct Settings {
+  std::string role;                      // empty for a worker
+  std::optional<mvd::JoinOptions> seat;  // none for a rank that is alone
+  std::string ignored_tracker;
+  mvd::Timeout timeout = mvd::kForever;
+};
+
+// Throws if they ask for what we cannot do.
+Settings read_settings(std::span<char* const> arguments);
+
+}  // namespace rabit::detail

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <mvd/mvd.h>
+
+#include <functional>
+#include <optional>
+
+#include "group/collectives.h"
+#include "session.h"
+
+namespace mvd::client {
+
+// A rank's part in saving and loading its job's snapshot. For one thread at a time.
+//
+// A snapshot is one segment, which the ranks fill together and the daemon then names in one step.
+class Snapshots {
+ public:
+  Snapshots(Session& session, const core::Member& member, core::Collectives& collectives)
+      : session_(session), member_(member), collectives_(collectives) {}
+
+  void save(const mvd_snapshot& parts, const core::WaitLimit& limit);
+  mvd_snapshot load();
+
+ private:
+  // Every rank runs its action. If any throws, all do.
+  void together(const core::WaitLimit& limit, const std::function<void()>& action);
+  std::vector<std::uint64_t> agree_on_layout(const mvd_snapshot& parts,
+                                             const core::WaitLimit& limit);
+
+  Session& session_;
+  const core::Member& member_;
+  core::Collectives& collectives_;
+  std::optional<core::Mapping> loaded_;
+};
+
+}  // namespace mvd::client

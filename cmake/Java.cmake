@@ -1,0 +1,15 @@
+# Sets MVD_HAS_JAVA where there is a JDK. -DCMAKE_DISABLE_FIND_PACKAGE_Java=ON does without.
+find_package(Java 9 QUIET COMPONENTS Development)
+if(Java_FOUND)
+  if(NOT JAVA_HOME)  # the headers that go with this javac
+    file(REAL_PATH ${Java_JAVAC_EXECUTABLE} javac)
+    get_filename_component(JAVA_HOME ${javac}/../.. ABSOLUTE)
+  endif()
+  find_package(JNI QUIET OPTIONAL_COMPONENTS JVM)
+endif()
+if(Java_FOUND AND JNI_FOUND)
+  set(MVD_HAS_JAVA ON)
+  set(CMAKE_JAVA_COMPILE_FLAGS --release 8 -encoding UTF-8 -Xlint:all,-options -Werror)
+else()
+  message(STATUS "No JDK was found, so the Java class is left out")
+endif()

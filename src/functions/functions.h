@@ -1,0 +1,42 @@
+// Row functions on one shard, with the contracts of <mvd/c/functions.h>. Each checks its arguments.
+#pragma once
+
+#include <mvd/mvd.h>
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "table/shard.h"
+
+namespace mvd::core {
+
+// Up to `threads` are used, if the work is worth them. The results do not depend on how many.
+void reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                 const mvd_rows* others, std::span<double> results, const Caller& caller,
+                 unsigned threads);
+inline double reduce_table(const Shard& shard, std::string_view function, const Caller& caller,
+                           unsigned threads) {
+  double result = 0;
+  reduce_rows(shard, function, mvd_all_rows(), nullptr, {&result, 1}, caller, threads);
+  return result;
+}
+
+void get_columns(const Shard& shard, const Call& call, const mvd_rows& columns,
+                 const Caller& caller);
+
+using RowReader = std::function<void(std::span<const std::uint64_t> ids, const std::byte* values)>;
+void visit_rows(const Shard& shard, const mvd_rows& rows, mvd_type type, const RowReader& reader,
+                const Caller& caller);
+
+void update_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                 std::span<const mvd_argument> arguments, const mvd_update_options& options,
+                 const Caller& caller, unsigned threads);
+
+using RowWriter = std::function<void(std::uint64_t id, std::uint64_t first_column,
+                                     std::byte* values, std::size_t count)>;
+void transform_rows(const Shard& shard, const mvd_rows& rows, mvd_type type,
+                    const RowWriter& writer, const Caller& caller);
+
+}  // namespace mvd::core

@@ -1,0 +1,51 @@
+// The built-in row functions, as kernels on spans. To add one, add a line to operations.cpp.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace mvd::core {
+
+enum class Merge : std::uint8_t { kSum, kMax, kMin };
+
+// A NaN on either side gives a NaN.
+template <Merge kMerge, class T>
+[[gnu::always_inline]] inline T merged(T a, T b) {
+  if constexpr (kMerge == Merge::kSum) return a + b;
+  return (kMerge == Merge::kMax ? b > a : b < a) || b != b ? b : a;
+}
+
+// What some elements come to. Its range takes the square of any double.
+using Partial = long double;
+
+struct Reducer {
+  // Of at most 2^24 elements. A function of one row does not read `y`.
+  using Fold = Partial (*)(const std::byte* x, const std::byte* y, std::size_t count);
+
+  std::string_view name;
+  bool is_paired;
+  Merge merge;
+  double of_nothing;
+  bool takes_root;
+  std::array<Fold, 4> folds;  // by type
+};
+
+struct Mapper {
+  static constexpr std::size_t kMostInputs = 3;
+  using Inputs = std::array<const std::byte*, kMostInputs>;
+  // `out` overlaps no input.
+  using Map = void (*)(const Inputs& in, std::byte* out, std::size_t count);
+
+  std::string_view name;
+  std::size_t inputs;
+  std::array<Map, 4> maps;  // by type; null for integers if it needs floats
+};
+
+// With the kernels for this CPU.
+std::span<const Reducer> reducers();
+std::span<const Mapper> mappers();
+
+}  // namespace mvd::core

@@ -1,0 +1,155 @@
+// The functions that write: from a name and arguments to a checked Rewrite.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/error.h"
+#include "functions/functions.h"
+#include "functions/rewrite.h"
+#include "table/initial_values.h"
+
+namespace mvd::core {
+namespace {
+
+// Those that are no map of elements.
+constexpr std::string_view kDiagonal = "diag";
+constexpr std::string_view kUniform = "uniform";
+constexpr std::string_view kNormal = "normal";
+
+const Mapper& find_mapper(std::string_view name) {
+  const std::span<const Mapper> all = mappers();
+  if (const auto found = std::ranges::find(all, name, &Mapper::name); found != all.end())
+    return *found;
+  std::vector<std::string_view> known;
+  for (const Mapper& mapper : all) known.push_back(mapper.name);
+  known.insert(known.end(), {kDiagonal, kUniform, kNormal});
+  reject_function(name, known);
+}
+
+// Calls visit(the cells of one row, their elements) for each row that the cells touch.
+template <class Visit>
+void for_each_row(const Spec& spec, Cells cells, std::byte* values, const Visit& visit) {
+  for (; cells.count > 0; ++cells.id, cells.column = 0) {
+    const std::size_t some = std::min(cells.count, spec.cols - cells.column);
+    visit(Cells{cells.id, cells.column, some}, values);
+    values += some * element_bytes(spec.type);
+    cells.count -= some;
+  }
+}
+
+void check_number(const Shard& shard, double number) {
+  visit_type(shard.spec().type, [&]<class T>(T) {
+    const auto least = static_cast<double>(std::numeric_limits<T>::lowest());
+    if (std::is_integral_v<T> ? number == std::trunc(number) && number >= least && number < -least
+                              : !std::isfinite(number) || std::abs(number) <= -least) {
+      return;
+    }
+    fail(MVD_INVALID, "table '{}' holds {}, and {} is not one", shard.name(),
+         type_name(shard.spec().type), number);
+  });
+}
+
+Rewrite::Input checked_input(const Shard& shard, const Rewrite& rewrite, const mvd_argument& given,
+                             const Caller& caller) {
+  if (given.form == MVD_ARGUMENT_NUMBER) {
+    check_number(shard, given.number);
+    return given.number;
+  }
+  if (given.form == MVD_ARGUMENT_ROWS) {
+    // The keys may have changed since they were listed for the rows themselves.
+    if (given.rows.form == MVD_ROWS_ALL && !rewrite.inserts) return rewrite.rows;
+    const Selection rows(shard, given.rows, caller);
+    rewrite.rows.check_pairs_with(rows, shard);
+    return rows;
+  }
+  if (given.form != MVD_ARGUMENT_VALUES)
+    fail(MVD_INVALID, "an argument has the unknown form {}", given.form);
+  auto* const values = static_cast<std::byte*>(const_cast<void*>(given.values));
+  shard.check_buffer({Verb::kSet, {}, given.type, values, given.count}, shard.spec().type,
+                     rewrite.rows.count(),
+                     rewrite.shape == Rewrite::kDiagonal ? 1 : rewrite.columns.count);
+  return Rewrite::Values{values};
+}
+
+// The values that a table created with this distribution and seed would start with.
+void plan_random(const Shard& shard, std::string_view function,
+                 std::span<const mvd_argument> arguments, std::uint64_t seed, Rewrite& rewrite) {
+  if (arguments.size() != 2 ||
+      std::ranges::count(arguments, MVD_ARGUMENT_NUMBER, &mvd_argument::form) != 2)
+    fail(MVD_INVALID, "'{}' takes two numbers", function);
+  Spec spec = shard.spec();
+  spec.init = function == kUniform ? MVD_INIT_UNIFORM : MVD_INIT_NORMAL;
+  spec.init_a = arguments[0].number;
+  spec.init_b = arguments[1].number;
+  spec.seed = seed;
+  check_initial_values(shard.name(), spec);
+  rewrite.compute = [spec](const Cells& cells, const Mapper::Inputs& /*none*/, std::byte* out) {
+    for_each_row(spec, cells, out, [&](const Cells& row, std::byte* values) {
+      fill_initial_columns(spec, row.id, row.column, row.count, values);
+    });
+  };
+}
+
+void plan_diagonal(const Shard& shard, const mvd_rows& rows, std::size_t arguments,
+                   Rewrite& rewrite, const Caller& caller) {
+  const std::uint64_t cols = shard.spec().cols;
+  if (arguments != 1 || rewrite.shape == Rewrite::kColumns)
+    fail(MVD_INVALID, "'{}' takes one argument, and no columns", kDiagonal);
+  rewrite.shape = Rewrite::kDiagonal;
+  if (rows.form == MVD_ROWS_ALL && shard.index() == nullptr)
+    rewrite.rows = Selection(shard, mvd_range(0, std::min(shard.spec().rows, cols)), caller);
+  checked_columns(shard, rewrite.rows.slice(0, rewrite.rows.count()));
+}
+
+}  // namespace
+
+void update_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                 std::span<const mvd_argument> arguments, const mvd_update_options& options,
+                 const Caller& caller, unsigned threads) {
+  Rewrite rewrite{Selection(shard, rows, caller), rows.form != MVD_ROWS_ALL,
+                  options.columns.form == MVD_ROWS_ALL ? Rewrite::kWholeRows : Rewrite::kColumns,
+                  checked_columns(shard, options.columns)};
+  if (function == kUniform || function == kNormal) {
+    plan_random(shard, function, arguments, options.seed, rewrite);
+    return run_rewrite(shard, rewrite, caller, threads);
+  }
+  if (function == kDiagonal) plan_diagonal(shard, rows, arguments.size(), rewrite, caller);
+  const Mapper& mapper = find_mapper(function == kDiagonal ? "copy" : function);
+  const Mapper::Map map = mapper.maps[shard.spec().type];
+  if (map == nullptr) {
+    fail(MVD_INVALID, "table '{}' holds {}, and '{}' needs f32 or f64", shard.name(),
+         type_name(shard.spec().type), function);
+  }
+  if (arguments.size() + 1 == mapper.inputs) {
+    rewrite.inputs.emplace_back(rewrite.rows);
+  } else if (arguments.size() != mapper.inputs) {
+    fail(MVD_INVALID, "'{}' takes {} arguments, or {} after the rows themselves, but got {}",
+         function, mapper.inputs, mapper.inputs - 1, arguments.size());
+  }
+  for (const mvd_argument& argument : arguments)
+    rewrite.inputs.push_back(checked_input(shard, rewrite, argument, caller));
+  if (const double* const t = std::get_if<double>(&rewrite.inputs.back());
+      function == "soft_threshold" && t != nullptr && !(*t >= 0))
+    fail(MVD_INVALID, "a soft threshold must be zero or more, not {}", *t);
+  rewrite.compute = [map](const Cells& cells, const Mapper::Inputs& in, std::byte* out) {
+    map(in, out, cells.count);
+  };
+  run_rewrite(shard, rewrite, caller, threads);
+}
+
+void transform_rows(const Shard& shard, const mvd_rows& rows, mvd_type type,
+                    const RowWriter& writer, const Caller& caller) {
+  shard.check_type(type);
+  Rewrite rewrite{Selection(shard, rows, caller), rows.form != MVD_ROWS_ALL};
+  rewrite.inputs.emplace_back(rewrite.rows);
+  rewrite.compute = [&](const Cells& cells, const Mapper::Inputs& in, std::byte* out) {
+    std::memcpy(out, in[0], cells.count * element_bytes(type));
+    for_each_row(shard.spec(), cells, out, [&](const Cells& row, std::byte* values) {
+      writer(row.id, row.column, values, row.count);
+    });
+  };
+  run_rewrite(shard, rewrite, caller, 1);
+}
+
+}  // namespace mvd::core

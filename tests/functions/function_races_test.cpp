@@ -1,0 +1,80 @@
+// Row functions among other writers, and among writers that die.
+#include <csignal>
+#include <deque>
+
+#include "support/locks.h"
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+class FunctionRaces : public WithDaemon, public testing::WithParamInterface<Kind> {
+ protected:
+  const Table table_ = session.ensure("t", {.kind = GetParam(), .rows = 3, .cols = 300});
+};
+INSTANTIATE_TEST_SUITE_P(, FunctionRaces, testing::Values(Kind::matrix, Kind::keyed),
+                         [](const auto& test) {
+                           return test.param == Kind::keyed ? "Keyed" : "Matrix";
+                         });
+
+// More writers than the table has slots, with rows that each other's updates read.
+TEST_P(FunctionRaces, CrosswiseUpdatesNeitherDeadlockNorLoseAnAdd) {
+  constexpr int kWriters = 40;
+  constexpr int kRounds = 200;
+  in_processes(kWriters, [&](int writer) {
+    const std::int64_t own = writer % 2;
+    for (int round = 0; round < kRounds; ++round) {
+      update_rows(table_, "axpy", {own}, {0, Rows{1 - own}});
+      round % 2 == 0 ? update_rows(table_, "add", {own}, {1}) : table_.add({own}, Floats(300, 1));
+    }
+  });
+  Floats rows(600);
+  table_.get({0, 1}, rows);
+  EXPECT_THAT(rows, Each(kWriters / 2 * kRounds));
+}
+
+TEST_P(FunctionRaces, NoFunctionSeesATornRow) {
+  // Each row always sums to zero.
+  Floats seesaw(300);
+  seesaw.front() = 1;
+  seesaw.back() = -1;
+  table_.set({0}, seesaw);
+  Child writer([&] {
+    for (;;) update_rows(table_, "mul", {0}, {-1});
+  });
+  int changes = 0;
+  Floats ends(2);
+  for (int round = 0; round < 20'000 || changes < 20; ++round) {
+    ASSERT_EQ(reduce_rows(table_, "sum", Rows::range(0, 2)), 0);
+    ASSERT_EQ(reduce_rows(table_, "dot", {0}, {0}), 2);
+    update_rows(table_, "copy", {2}, {Rows{0}});
+    ASSERT_EQ(reduce_rows(table_, "sum", {2, 0}), 0);
+    const float before = ends[0];
+    get_columns(table_, {0}, {0, 299}, ends);
+    ASSERT_EQ(ends[0], -ends[1]);
+    changes += ends[0] != before ? 1 : 0;
+  }
+}
+
+TEST_P(FunctionRaces, AnUpdateKilledAtAnyStoreHappensWhollyOrNotAtAll) {
+  if (!SteppedChild::is_allowed()) GTEST_SKIP() << "ptrace is not allowed here";
+  const Table table = session.ensure("small", {.kind = GetParam(), .rows = 2, .cols = 8});
+  const auto shard = shard_of("small");
+  const std::span segment(shard->mapping().data(),
+                          shard->layout().data_offset + shard->layout().body_bytes);
+  std::array<int, 2> outcomes{};
+  for (int stores = 1;; ++stores) {
+    table.set({0}, Floats(8, 1));
+    SteppedChild writer([&] { update_rows(table, "abs", {0}); },
+                        [&] { update_rows(table, "add", {0}, {1}); });
+    if (!writer.run_until_changed(segment, stores)) break;
+    writer.kill();
+    const double sum = reduce_rows(table, "sum", {0});
+    ASSERT_THAT(sum, testing::AnyOf(8, 16)) << "after store " << stores;
+    ++outcomes[sum == 16 ? 1 : 0];
+  }
+  EXPECT_THAT(outcomes, Each(testing::Gt(1)));
+}
+
+}  // namespace
+}  // namespace mvd::test
