@@ -146,10 +146,11 @@ class Reduction {
     return fold_(x, y, bytes / element_bytes(shard_.spec().type));
   }
 
-  // Apart from its first bytes, so that no load straddles two cache lines.
+  // Its first bytes go apart, so that the rest is aligned: a kernel that prefetches the odd cache
+  // lines takes half as long again.
   [[nodiscard]] Partial of_tile(std::uint64_t offset, const std::byte* x, const std::byte* y,
                                 std::size_t bytes) const {
-    const std::size_t head = std::min(-offset % 64, bytes);
+    const std::size_t head = std::min(-offset % 256, bytes);
     const Partial rest = of_spans(x + head, y + head, bytes - head);
     return head > 0 ? merge(of_spans(x, y, head), rest) : rest;
   }
