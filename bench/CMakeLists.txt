@@ -30,6 +30,9 @@ if(Eigen3_FOUND AND GRAPHBLAS_LIBRARY)
     CLI11::CLI11 Eigen3::Eigen fmt::fmt OpenMP::OpenMP_CXX ${GRAPHBLAS_LIBRARY} ${CMAKE_DL_LIBS})
 endif()
 
+add_executable(checkpoint_vs_file EXCLUDE_FROM_ALL checkpoint/checkpoint_vs_file.cpp)
+target_link_libraries(checkpoint_vs_file PRIVATE mvd_bench_support fmt::fmt)
+
 add_executable(reduce_vs_read EXCLUDE_FROM_ALL functions/reduce_vs_read.cpp)
 target_link_libraries(reduce_vs_read PRIVATE mvd_bench_support fmt::fmt OpenMP::OpenMP_CXX)
 

@@ -2,10 +2,10 @@
 
 #include <mvd/mvd.h>
 
-#include <functional>
 #include <optional>
 
 #include "group/collectives.h"
+#include "group/snapshot_image.h"
 #include "session.h"
 
 namespace mvd::client {
@@ -22,10 +22,7 @@ class Snapshots {
   mvd_snapshot load();
 
  private:
-  // Every rank runs its action. If any throws, all do.
-  void together(const core::WaitLimit& limit, const std::function<void()>& action);
-  std::vector<std::uint64_t> agree_on_layout(const mvd_snapshot& parts,
-                                             const core::WaitLimit& limit);
+  core::SnapshotLayout agree_on_layout(const mvd_snapshot& parts, const core::WaitLimit& limit);
 
   Session& session_;
   const core::Member& member_;

@@ -12,23 +12,27 @@ std::shared_ptr<Table> Table::ensure(std::shared_ptr<Session> session, const std
   const core::WaitLimit limit = core::stretched(session->limit(), core::Layout(checked).body_bytes);
   const core::Message lent = session->ask(
       {{"op", "ensure"}, {"name", name}, {"spec", core::spec_to_json(checked)}}, limit);
-  return std::make_shared<Table>(std::move(session), core::attach_table(name, lent, true), true,
-                                 checked.parameters);
+  return std::make_shared<Table>(std::move(session), core::attach_table(name, lent, true),
+                                 MVD_ACCESS_WRITE, checked.parameters);
 }
 
 std::shared_ptr<Table> Table::open(std::shared_ptr<Session> session, const std::string& name,
-                                   bool writable) {
+                                   mvd_access access) {
+  if (access < 0 || access > MVD_ACCESS_PINNED)
+    core::fail(MVD_INVALID, "access {} is unknown", access);
+  const bool writable = access == MVD_ACCESS_WRITE;
   const core::Message lent = session->ask(
       {{"op", "open"}, {"name", name}, {"object", core::kTableObject}, {"writable", writable}});
-  const std::shared_ptr<const core::Shard> shard = core::attach_table(name, lent, writable);
-  return std::make_shared<Table>(std::move(session), shard, writable, shard->spec().parameters);
+  const std::shared_ptr<const core::Shard> shard =
+      core::attach_table(name, lent, writable, core::Pinning{access == MVD_ACCESS_PINNED});
+  return std::make_shared<Table>(std::move(session), shard, access, shard->spec().parameters);
 }
 
 Table::Table(std::shared_ptr<Session> session, std::shared_ptr<const core::Shard> shard,
-             bool writable, const core::Parameters& parameters)
+             mvd_access access, const core::Parameters& parameters)
     : session_(std::move(session)),
       shard_(std::move(shard)),
-      writable_(writable),
+      access_(access),
       parameters_(parameters),
       listed_(parameters.list()) {}
 

@@ -17,10 +17,13 @@ class Table {
   static std::shared_ptr<Table> ensure(std::shared_ptr<Session> session, const std::string& name,
                                        const mvd_table_spec& spec);
   static std::shared_ptr<Table> open(std::shared_ptr<Session> session, const std::string& name,
-                                     bool writable);
+                                     mvd_access access);
+  [[nodiscard]] std::shared_ptr<Table> reopen() const {
+    return open(session_, shard_->name(), access_);
+  }
 
-  Table(std::shared_ptr<Session> session, std::shared_ptr<const core::Shard> shard, bool writable,
-        const core::Parameters& parameters);
+  Table(std::shared_ptr<Session> session, std::shared_ptr<const core::Shard> shard,
+        mvd_access access, const core::Parameters& parameters);
 
   void check_current() const { shard_->stripes().check_current(session_->control()); }
   void check_access(bool writes) const {
@@ -81,7 +84,8 @@ class Table {
 
   const std::shared_ptr<Session> session_;
   const std::shared_ptr<const core::Shard> shard_;
-  const bool writable_;
+  const mvd_access access_;
+  const bool writable_ = access_ == MVD_ACCESS_WRITE;
   const core::Parameters parameters_;
   const std::vector<mvd_parameter> listed_;
 };

@@ -59,6 +59,7 @@ class CommandLine {
     add_run();
     add_queries();
     add_files();
+    add_checkpoints();
   }
 
   int execute(int argc, char** argv) {
@@ -100,6 +101,30 @@ class CommandLine {
         ->envname("MVD_BACKING")
         ->check(CLI::IsMember({"shm", "memfd"}))
         ->capture_default_str();
+    CLI::Option* const state =
+        command
+            .add_option("--state-dir", serve_.state_folder,
+                        "Restore from this folder, and save there on stopping")
+            ->type_name("DIR")
+            ->check([](const std::string& folder) {
+              return folder.empty() ? "the name is empty" : "";
+            });
+    command
+        .add_option("--checkpoint-every", serve_.checkpoint_seconds,
+                    "Also save this often, such as 30s, 10m or 2h")
+        ->transform(
+            CLI::AsNumberWithUnit(
+                std::map<std::string, double>{
+                    {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}})
+                .description(""))
+        ->check(CLI::Range(1e-3, 1e9).description(""))
+        ->type_name("TIME")
+        ->needs(state);
+    command.add_option("--keep", serve_.kept_checkpoints, "How many of those checkpoints stay")
+        ->transform(in_decimal)
+        ->check(CLI::Range(1, 1'000'000).description(""))
+        ->capture_default_str()
+        ->needs(state);
     // How the library starts a daemon: detached, and leaving with its last client.
     command.add_flag("--on-demand", serve_.on_demand)->group("");
   }
@@ -129,7 +154,7 @@ class CommandLine {
   }
 
   void add_queries() {
-    add("stop", "Stop the daemon; its objects are lost", stop, query_);
+    add("stop", "Stop the daemon; with no state folder, its objects are lost", stop, query_);
     CLI::App& ls = add("ls", "List the tables, sparse matrices and batches", list, query_);
     CLI::App& stat = add("stat", "Describe an object, or with no name the daemon", show, query_);
     CLI::App& rm = add("rm", "Remove an object", remove, query_);
@@ -166,11 +191,25 @@ class CommandLine {
     out.add_option("--job", file_.job, "The job that owns the object");
   }
 
+  void add_checkpoints() {
+    for (CLI::App* command :
+         {&add("checkpoint", "Save objects whole, in a folder", checkpoint, checkpoint_),
+          &add("restore", "Bring back a checkpoint's objects, replacing any of their names",
+               restore, checkpoint_)}) {
+      command->add_option("DIR", checkpoint_.folder, "The checkpoint's folder")->required();
+      command->add_option("NAME", checkpoint_.names, "The objects (default: all)");
+      command->add_option("--job", checkpoint_.job,
+                          "The one job whose objects are saved, or that gets them");
+      command->add_flag("--json", checkpoint_.json, "List the objects as JSON");
+    }
+  }
+
   CLI::App app_{"mvd: a shared-memory parameter server", "mvd"};
   ServeOptions serve_;
   RunOptions run_;
   QueryOptions query_;
   FileCommandOptions file_;
+  CheckpointCommandOptions checkpoint_;
   const CLI::Option* program_ = nullptr;
   std::function<int()> chosen_;
 };

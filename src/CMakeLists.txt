@@ -20,6 +20,11 @@ add_library(mvd_core STATIC
   base/text.cpp
   base/threads.cpp
   base/wait.cpp
+  checkpoint/frames.cpp
+  checkpoint/images.cpp
+  checkpoint/restore.cpp
+  checkpoint/save.cpp
+  checkpoint/tables.cpp
   dense/blis.cpp
   dense/dense.cpp
   dense/table_products.cpp
@@ -41,6 +46,7 @@ add_library(mvd_core STATIC
   group/launch.cpp
   group/member.cpp
   group/roster.cpp
+  group/snapshot_image.cpp
   memory/control.cpp
   memory/mapping.cpp
   memory/segment.cpp

@@ -22,8 +22,18 @@ add_executable(rabit_app client/compat/rabit_app.cpp)
 set_target_properties(rabit_app PROPERTIES CXX_STANDARD 11)
 target_link_libraries(rabit_app PRIVATE mvd::rabit)
 
+add_library(mvd_sandbox STATIC support/process.cpp support/sandbox.cpp)
+target_include_directories(mvd_sandbox PUBLIC .)
+target_compile_definitions(mvd_sandbox PUBLIC MVD_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+# Tests wait for processes and do no arithmetic to speak of; optimising them would triple the build.
+target_compile_options(mvd_sandbox PUBLIC -O0)
+target_link_libraries(mvd_sandbox PUBLIC mvd::mvd mvd_core GTest::gmock)
+
 add_executable(mvd_tests
   base/resources_test.cpp
+  checkpoint/checkpoint_test.cpp
+  checkpoint/damage_test.cpp
+  checkpoint/state_folder_test.cpp
   client/async_test.cpp
   client/bad_input_test.cpp
   client/compat/multiverso_sync_test.cpp
@@ -33,9 +43,11 @@ add_executable(mvd_tests
   client/compat/rabit_test.cpp
   client/connect_test.cpp
   client/cost_test.cpp
+  client/serving_test.cpp
   client/table_test.cpp
   client/threads_test.cpp
   daemon/commands_test.cpp
+  daemon/endurance_test.cpp
   daemon/memory_test.cpp
   daemon/run_test.cpp
   daemon/serve_test.cpp
@@ -56,10 +68,9 @@ add_executable(mvd_tests
   sparse/publish_test.cpp
   sparse/sparse_test.cpp
   sparse/table_product_test.cpp
+  support/every_object.cpp
   support/locks.cpp
   support/matrices.cpp
-  support/process.cpp
-  support/sandbox.cpp
   support/textbook.cpp
   table/keyed_test.cpp
   table/pool_test.cpp
@@ -79,17 +90,28 @@ if(MVD_HAS_JAVA AND NOT MVD_SANITIZE)  # a JVM cannot load a sanitized library
   target_compile_definitions(mvd_tests PRIVATE MVD_JAVA="${Java_JAVA_EXECUTABLE}"
     MVD_CLASS_PATH="$<TARGET_PROPERTY:mvd-rabit,JAR_FILE>:$<TARGET_PROPERTY:rabit_java_test,JAR_FILE>")
 endif()
-target_include_directories(mvd_tests PRIVATE .)
 set(MVD_TEST_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH
   "Public data sets, in mtx/ and libsvm/; the tests that need them are skipped without")
 target_compile_definitions(mvd_tests PRIVATE MVD_TEST_DATA="${MVD_TEST_DATA}"
-  MVD_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" MVD_LIBRARY="$<TARGET_FILE:mvd>")
-# Tests wait for processes and do no arithmetic to speak of; optimising them would triple the build.
-target_compile_options(mvd_tests PRIVATE -O0)
+  MVD_TEST_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}"
+  MVD_LIBRARY="$<TARGET_FILE:mvd>")
 target_link_libraries(mvd_tests PRIVATE
-  mvd::mvd mvd::multiverso mvd::paddle mvd::rabit mvd_core GTest::gmock_main)
+  mvd_sandbox mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main)
 add_dependencies(mvd_tests c_worker multiverso_app rabit_app readme_worker)
 gtest_discover_tests(mvd_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+find_package(CLI11 REQUIRED)
+add_executable(fault_suite faults/fault_suite.cpp faults/ledger.cpp)
+# Its writers should spend their time in mvd, where the kills are meant to land.
+set_source_files_properties(faults/ledger.cpp PROPERTIES COMPILE_OPTIONS -O2)
+target_link_libraries(fault_suite PRIVATE mvd_sandbox CLI11::CLI11)
+add_test(NAME Faults.LoseNothing COMMAND fault_suite)
+
+find_program(SPIN spin)
+add_test(NAME Faults.TheModelOfRepairHolds COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/faults/check_model)
+if(NOT SPIN OR MVD_SANITIZE)  # it runs nothing that is built here
+  set_tests_properties(Faults.TheModelOfRepairHolds PROPERTIES DISABLED ON)
+endif()
 
 function(mvd_has_scipy result python)
   execute_process(COMMAND ${python} -c "import scipy" RESULT_VARIABLE failed ERROR_QUIET)
@@ -111,4 +133,11 @@ foreach(format IN ITEMS mtx libsvm bmat npy safetensors)
   target_link_libraries(fuzz_${format} PRIVATE mvd_core)
   target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
 endforeach()
-set_source_files_properties(formats/fuzz_reader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+foreach(input IN ITEMS control checkpoint)
+  add_executable(fuzz_${input} EXCLUDE_FROM_ALL faults/fuzz_service.cpp)
+  target_link_libraries(fuzz_${input} PRIVATE mvd_service)
+  target_link_options(fuzz_${input} PRIVATE -fsanitize=fuzzer)
+endforeach()
+target_compile_definitions(fuzz_checkpoint PRIVATE MVD_FUZZ_CHECKPOINTS)
+set_source_files_properties(formats/fuzz_reader.cpp faults/fuzz_service.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

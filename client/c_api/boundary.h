@@ -9,12 +9,16 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "group.h"
 #include "session.h"
 #include "sparse.h"
 #include "table.h"
 
 struct mvd_session {
   std::shared_ptr<mvd::client::Session> session;
+};
+struct mvd_group : mvd::client::Group {
+  using Group::Group;
 };
 struct mvd_table {
   std::shared_ptr<const mvd::client::Table> table;

@@ -1,5 +1,6 @@
-// The exported functions for files.
+// The exported functions for files and checkpoints.
 #include "c_api/boundary.h"
+#include "checkpoint/checkpoint.h"
 #include "formats/transfer.h"
 
 using namespace mvd::client;
@@ -7,7 +8,15 @@ namespace core = mvd::core;
 
 namespace {
 
-// `session` may be null.
+// Here and below, `session` may be null.
+core::Progress progress_of(const auto& options, const Session* session) {
+  return [report = options.progress, context = options.context, session](double done) {
+    if ((session != nullptr && *session->limit().cancelled) ||
+        (report != nullptr && report(context, done) != 0))
+      fail(MVD_CANCELLED, "the call was cancelled");
+  };
+}
+
 core::FileOptions file_options(const mvd_file_options* options, const Session* session) {
   const mvd_file_options given = read_struct(options, "mvd_file_options");
   const auto text = [](const char* chars) { return chars != nullptr ? chars : ""; };
@@ -22,12 +31,30 @@ core::FileOptions file_options(const mvd_file_options* options, const Session* s
           .capacity = given.capacity,
           .optimizer = text(given.optimizer),
           .threads = threads_for(given.threads, session),
-          .progress = [given, session](double done) {
-            if ((session != nullptr && *session->limit().cancelled) ||
-                (given.progress != nullptr && given.progress(given.context, done) != 0)) {
-              fail(MVD_CANCELLED, "the call was cancelled");
-            }
-          }};
+          .progress = progress_of(given, session)};
+}
+
+mvd_status run_on_folder(decltype(core::checkpoint)* action, core::Collective purpose,
+                         mvd_session* session, const char* folder,
+                         const mvd_checkpoint_options* options) {
+  return guarded([&] {
+    const mvd_checkpoint_options given = read_struct(options, "mvd_checkpoint_options");
+    const auto run = [&] {
+      Session& connected = *required(session, "session").session;
+      core::CheckpointOptions chosen{.job = connected.launch().job,
+                                     .progress = progress_of(given, &connected)};
+      for (std::size_t i = 0; i < given.name_count; ++i)
+        chosen.names.push_back(object_name((&required(given.names, "pointer to the names"))[i]));
+      action(connected.link(), &required(folder, "folder"), chosen);
+    };
+    if (given.group == nullptr) return run();
+    const Group::Turn turn = given.group->take_turn(MVD_FOREVER);
+    turn.collectives.allgather(nullptr, 0, 0, 0, turn.limit, purpose);
+    turn.collectives.together(
+        purpose == core::Collective::kRestore ? "restore" : "save a checkpoint", turn.limit, [&] {
+          if (turn.member.rank() == 0) run();
+        });
+  });
 }
 
 }  // namespace
@@ -64,4 +91,14 @@ mvd_status mvd_sparse_write(const mvd_sparse* sparse, const char* path,
     core::write_sparse(matrix.view(), &required(path, "path"),
                        file_options(options, matrix.session().get()));
   });
+}
+
+mvd_status mvd_checkpoint(mvd_session* session, const char* folder,
+                          const mvd_checkpoint_options* options) {
+  return run_on_folder(core::checkpoint, core::Collective::kCheckpoint, session, folder, options);
+}
+
+mvd_status mvd_restore(mvd_session* session, const char* folder,
+                       const mvd_checkpoint_options* options) {
+  return run_on_folder(core::restore, core::Collective::kRestore, session, folder, options);
 }

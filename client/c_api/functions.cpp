@@ -28,12 +28,22 @@ void go_on_if_zero(int answer) {
 }  // namespace
 
 mvd_status mvd_reduce_rows(mvd_table* handle, const char* function, mvd_rows rows,
-                           const mvd_rows* others, double* results, size_t result_count) {
+                           const mvd_rows* others, double* result) {
   return guarded([&] {
     const Table& table = accessible(handle, false);
-    core::reduce_rows(table.shard(), &required(function, "name of the function"), rows, others,
-                      checked_span(results, result_count, "results"), table.reader(),
-                      table.session()->thread_budget());
+    double& place = required(result, "place for the result");
+    place = core::reduce_rows(table.shard(), &required(function, "name of the function"), rows,
+                              others, table.reader(), table.session()->thread_budget());
+  });
+}
+
+mvd_status mvd_reduce_each_row(mvd_table* handle, const char* function, mvd_rows rows,
+                               const mvd_rows* others, double* results, size_t count) {
+  return guarded([&] {
+    const Table& table = accessible(handle, false);
+    core::reduce_each_row(table.shard(), &required(function, "name of the function"), rows, others,
+                          checked_span(results, count, "results"), table.reader(),
+                          table.session()->thread_budget());
   });
 }
 

@@ -1,10 +1,5 @@
 // The exported functions for groups.
 #include "c_api/boundary.h"
-#include "group.h"
-
-struct mvd_group : mvd::client::Group {
-  using Group::Group;
-};
 
 using namespace mvd::client;
 
@@ -12,7 +7,14 @@ namespace {
 
 template <class Action>
 mvd_status in_turn(mvd_group* group, double timeout, const Action& action) {
-  return guarded([&] { action(required(group, "group").take_turn(checked_timeout(timeout))); });
+  return guarded([&] {
+    const Group::Turn turn =
+        required(group, "group")
+            .take_turn(std::isnan(timeout) ? MVD_FOREVER : checked_timeout(timeout));
+    if (std::isnan(timeout))
+      turn.collectives.refuse({MVD_INVALID, "the timeout is not a number"}, turn.limit);
+    action(turn);
+  });
 }
 
 }  // namespace
@@ -51,7 +53,10 @@ uint64_t mvd_group_id(const mvd_group* group) {
 }
 
 mvd_status mvd_barrier(mvd_group* group, double timeout) {
-  return in_turn(group, timeout, [](const Group::Turn& turn) { turn.member.barrier(turn.limit); });
+  return guarded([&] {
+    const Group::Turn turn = required(group, "group").take_turn(checked_timeout(timeout));
+    turn.member.barrier(turn.limit);
+  });
 }
 
 mvd_status mvd_tick(mvd_group* group, int32_t clock) {

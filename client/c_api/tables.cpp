@@ -53,8 +53,16 @@ mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_table_sp
 mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access, mvd_table** table) {
   return create(table, [&] {
     return new mvd_table{
-        Table::open(required(session, "session").session, object_name(name), is_writable(access))};
+        Table::open(required(session, "session").session, object_name(name), access)};
   });
+}
+
+int mvd_table_outdated(const mvd_table* table) {
+  return table != nullptr && table->table->shard().is_removed() ? 1 : 0;
+}
+
+mvd_status mvd_table_reopen(const mvd_table* table, mvd_table** latest) {
+  return create(latest, [&] { return new mvd_table{table_of(table).reopen()}; });
 }
 
 void mvd_table_close(mvd_table* table) { delete table; }

@@ -6,6 +6,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <cctype>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -19,6 +20,11 @@ template <class Number>
 void add_number(CLI::App& app, const char* flag, Number& value, double least, double most,
                 const char* meaning) {
   app.add_option(flag, value, meaning)
+      ->transform([](std::string number) {  // CLI11 would read 010 as octal
+        while (number.size() > 1 && number[0] == '0' && std::isdigit(number[1] & 0xff) != 0)
+          number.erase(0, 1);
+        return number;
+      })
       ->check(CLI::Range(static_cast<Number>(least), static_cast<Number>(most)).description(""))
       ->capture_default_str();
 }

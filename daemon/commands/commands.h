@@ -13,6 +13,9 @@ struct ServeOptions {
   std::optional<std::uint64_t> memory;
   std::string backing = "shm";
   bool on_demand = false;
+  std::string state_folder;
+  std::optional<double> checkpoint_seconds;
+  std::size_t kept_checkpoints = 3;
 };
 
 // For the commands that ask a running daemon.
@@ -36,6 +39,11 @@ struct FileCommandOptions : QueryOptions {
   bool replace = false;
 };
 
+struct CheckpointCommandOptions : QueryOptions {
+  std::string folder;
+  std::vector<std::string> names;
+};
+
 struct RunOptions {
   std::string socket;
   std::string job;
@@ -52,6 +60,8 @@ int show(const QueryOptions& options);
 int remove(const QueryOptions& options);
 int load(const FileCommandOptions& options);
 int save(const FileCommandOptions& options);
+int checkpoint(const CheckpointCommandOptions& options);
+int restore(const CheckpointCommandOptions& options);
 int run(const RunOptions& options);
 
 }  // namespace mvd::daemon

@@ -42,6 +42,10 @@ int run(const RunOptions& options) {
                            {core::kOuterLaunchVariable, core::describe_other_launcher()},
                            {"MVD_ATTEMPT", std::to_string(attempt)}});
     if (attempt == options.restarts || !ranks.may_restart()) break;
+    if (!control.daemon_lives()) {
+      Ranks::say("the daemon is gone, and the job's snapshot with it; there is no restart");
+      break;
+    }
     Ranks::say(fmt::format("restart {} of {}", attempt + 1, options.restarts));
     core::ask(address.path, {{"op", "restart"}, {"job", job}, {"instance", enrolment->instance}},
               {.seconds = core::default_timeout()});

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "commands/commands.h"
 #include "service/server.h"
+#include "service/state_folder.h"
 #include "wire/address.h"
 
 namespace mvd::daemon {
@@ -59,6 +60,37 @@ void raise_file_limit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+void run_daemon(const std::string& path, const ServeOptions& options, int stop_signal) {
+  const PathClaim claim(path);
+  const core::Backing backing =
+      options.backing == "memfd" ? core::Backing::kMemfd : core::Backing::kShm;
+  const Settings settings{path, backing, options.memory, options.on_demand,
+                          !options.state_folder.empty()};
+  Service service(settings);
+  std::optional<StateFolder> state;
+  if (settings.saves_on_stopping) {
+    const std::optional<std::chrono::duration<double>> period(options.checkpoint_seconds);
+    state.emplace(service,
+                  StateFolder::Policy{options.state_folder, period, options.kept_checkpoints});
+  }
+  Stoppers stoppers;
+  {
+    Server server(service, settings, stoppers);
+    if (options.on_demand) report_ready();
+    spdlog::info("serving {}", path);
+    server.run(stop_signal);
+  }
+  try {
+    if (state) state->save_finally();
+  } catch (const std::exception& error) {
+    const std::string message =
+        std::string("the daemon has stopped, but its last checkpoint failed: ") + error.what();
+    stoppers.tell({{"status", MVD_SYSTEM}, {"error", message}});
+    throw core::Error(MVD_SYSTEM, message);
+  }
+  stoppers.tell(core::Json::object());
+}
+
 }  // namespace
 
 int serve(const ServeOptions& options) {
@@ -70,15 +102,7 @@ int serve(const ServeOptions& options) {
   spdlog::set_pattern("%Y-%m-%d %T mvd: %v");
 
   try {
-    const PathClaim claim(path);
-    const core::Backing backing =
-        options.backing == "memfd" ? core::Backing::kMemfd : core::Backing::kShm;
-    const Settings settings{path, backing, options.memory, options.on_demand};
-    Service service(settings);
-    Server server(service, settings);
-    if (options.on_demand) report_ready();
-    spdlog::info("serving {}", path);
-    server.run(stop_signal.get());
+    run_daemon(path, options, stop_signal.get());
   } catch (const core::Error& error) {
     if (!options.on_demand || error.status() != MVD_CONFLICT) throw;
     // That daemon will do, or is leaving. Without this pause, a client would start daemon after

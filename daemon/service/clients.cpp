@@ -22,6 +22,7 @@ core::ClientId Clients::admit(core::Descriptor socket, const core::Descriptor& l
   const JobPtr known = job_locked(job);
   clients_.emplace(id,
                    Client{std::move(socket), known ? known : std::make_shared<Job>(job), worker});
+  waiting_.erase(job);
   if (worker) presence_.publish_workers(++workers_);
   return id;
 }
@@ -85,7 +86,27 @@ JobPtr Clients::job_locked(const std::string& id) const {
   for (const auto& [ignored, client] : clients_) {
     if (client.job->id == id) return client.job;
   }
-  return nullptr;
+  const auto found = waiting_.find(id);
+  return found != waiting_.end() ? found->second : nullptr;
+}
+
+JobPtr Clients::expect_job(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  const JobPtr known = job_locked(id);
+  return known ? known : waiting_[id] = std::make_shared<Job>(id);
+}
+
+// Not one that somebody holds, who may be about to fill it.
+void Clients::forget_empty_jobs() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(waiting_, [](const auto& entry) {
+    return entry.second.use_count() == 1 && entry.second->catalog.objects().empty();
+  });
+}
+
+void Clients::keep_jobs() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, client] : clients_) waiting_.emplace(client.job->id, client.job);
 }
 
 JobPtr Clients::job(const std::string& id) const {
@@ -94,8 +115,8 @@ JobPtr Clients::job(const std::string& id) const {
 }
 
 std::vector<JobPtr> Clients::jobs() const {
-  std::map<std::string, JobPtr> by_id;
   const std::lock_guard lock(mutex_);
+  std::map<std::string, JobPtr> by_id = waiting_;
   for (const auto& [id, client] : clients_) by_id.emplace(client.job->id, client.job);
   std::vector<JobPtr> all;
   all.reserve(by_id.size());

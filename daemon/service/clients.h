@@ -56,8 +56,14 @@ class Clients {
   // Whether some client hung up just now and will probably be dead in a moment.
   [[nodiscard]] bool expects_death() const;
 
+  // The job of that id. If it has no client, it waits for one, for as long as it has objects.
+  JobPtr expect_job(const std::string& id);
+  void forget_empty_jobs();
+  // Has every job wait like that when its clients have gone.
+  void keep_jobs();
+
   [[nodiscard]] bool empty() const;
-  [[nodiscard]] JobPtr job(const std::string& id) const;  // null if it has no client
+  [[nodiscard]] JobPtr job(const std::string& id) const;  // null if there is none
   [[nodiscard]] std::vector<JobPtr> jobs() const;
   [[nodiscard]] std::vector<Facts> workers() const;
 
@@ -77,6 +83,7 @@ class Clients {
   const Presence& presence_;
   mutable std::mutex mutex_;  // guards the rest
   std::map<core::ClientId, Client> clients_;
+  std::map<std::string, JobPtr> waiting_;
   std::uint64_t serial_ = 1;  // the daemon's own is 1
   unsigned workers_ = 0;
 };

@@ -120,8 +120,7 @@ void Groups::bury_locked(core::ClientId client) {
   for (const Group& group : groups_) {
     for (Seat& seat : group.roster.seats()) {
       if (seat.client != client || !taken(seat)) continue;
-      seat.state = SeatState::kDied;
-      group.roster.announce();
+      group.roster.vacate(seat, SeatState::kDied);
     }
   }
 }

@@ -9,11 +9,16 @@
 
 namespace mvd::daemon {
 
-Object::Object(std::string name, const core::Spec& spec, Store& store)
+Object::Object(std::string name, const core::Spec& spec, Store& store, Contents contents)
     : name_(std::move(name)), kind_(core::kTableObject) {
   Store::Allocation memory =
       store.allocate_data("table '" + name_ + "'", core::Layout(spec).segment_bytes);
-  core::Shard::format(memory.mapping, spec, core::usable_cpus(core::affinity_cpus()));
+  core::Spec filled = spec;
+  if (contents == kBlank) {
+    filled.init = MVD_INIT_CONSTANT;
+    filled.init_a = 0;
+  }
+  core::Shard::format(memory.mapping, filled, core::usable_cpus(core::affinity_cpus()));
   segment_ = std::move(memory.segment);
   shard_.emplace(name_, spec, std::move(memory.mapping));
   spdlog::info("created table '{}': {}", name_, core::describe(spec));

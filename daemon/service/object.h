@@ -13,8 +13,9 @@ namespace mvd::daemon {
 // What has a name in the daemon: a table, or the image of a sparse matrix, batch or snapshot.
 class Object {
  public:
-  // A table with its initial values.
-  Object(std::string name, const core::Spec& spec, Store& store);
+  enum Contents : bool { kInitialValues, kBlank };
+  Object(std::string name, const core::Spec& spec, Store& store,
+         Contents contents = kInitialValues);
   // Room for an image, which a client will fill. `facts` are only listed.
   Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes, Store& store);
 

@@ -27,19 +27,36 @@ core::Descriptor new_event() {
       core::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd"));
 }
 
-void send_error(const core::Channel& channel, mvd_status status, const std::string& message) {
+void send_if_heard(const core::Channel& channel, const core::Json& body) {
   try {
-    channel.send({.body = {{"status", status}, {"error", message}}}, core::Wait({.seconds = 0}));
+    channel.send({.body = body}, core::Wait({.seconds = 0}));
   } catch (const core::Error&) {
     // It is not listening.
   }
 }
 
+void send_error(const core::Channel& channel, mvd_status status, const std::string& message) {
+  send_if_heard(channel, {{"status", status}, {"error", message}});
+}
+
 }  // namespace
 
-Server::Server(Service& service, const Settings& settings)
+void Stoppers::add(core::Descriptor socket) {
+  const std::lock_guard lock(mutex_);
+  sockets_.push_back(socket.release());
+}
+
+void Stoppers::tell(const core::Json& outcome) {
+  const std::lock_guard lock(mutex_);
+  for (const int socket : sockets_)
+    send_if_heard({core::Descriptor(dup(socket)), "the client"}, outcome);
+}
+
+Server::Server(Service& service, const Settings& settings, Stoppers& stoppers)
     : service_(service),
       on_demand_(settings.on_demand),
+      saves_on_stopping_(settings.saves_on_stopping),
+      stoppers_(stoppers),
       wakeups_(new_event()),
       spare_(new_event()),
       listener_(settings.socket_path) {}
@@ -53,13 +70,12 @@ void Server::handle(core::Channel& channel) {
   try {
     const core::Message request = channel.receive(core::kMaxRequestBytes, core::Wait(limit));
     if (request.body.at("op") == "stop") {
-      channel.send({}, core::Wait(limit));
-      core::Descriptor asker = channel.release();
-      asker.release();  // left open, so that it sees this process end
+      channel.send({.body = {{"saves", saves_on_stopping_}}}, core::Wait(limit));
+      stoppers_.add(channel.release());
       stopping_ = true;
       return;
     }
-    channel.send(service_.answer(request.body, channel), core::Wait(limit));
+    channel.send(service_.answer(request.body, &channel), core::Wait(limit));
     shutdown(channel.fd(), SHUT_WR);  // our copies of the reply's descriptors are closed
     if (request.body.at("op") == "hello") had_client_ = true;
   } catch (const core::Json::exception& error) {

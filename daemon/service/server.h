@@ -9,11 +9,23 @@
 
 namespace mvd::daemon {
 
+// Those who have asked the daemon to stop. Their sockets stay open, so that they see its process
+// end.
+class Stoppers {
+ public:
+  void add(core::Descriptor socket);
+  void tell(const core::Json& outcome);
+
+ private:
+  std::mutex mutex_;
+  std::vector<int> sockets_;
+};
+
 // Accepts connections, answers each on a thread of its own so that none can hold up another, and
 // sweeps between them.
 class Server {
  public:
-  Server(Service& service, const Settings& settings);
+  Server(Service& service, const Settings& settings, Stoppers& stoppers);
   ~Server();
 
   // Returns after a stop request, or when the descriptor `stop_signal` becomes readable, or,
@@ -33,6 +45,8 @@ class Server {
 
   Service& service_;
   const bool on_demand_;
+  const bool saves_on_stopping_;
+  Stoppers& stoppers_;
   const core::Descriptor wakeups_;
   core::Descriptor spare_;  // given up to accept a connection when none is left
   std::atomic<bool> stopping_ = false;

@@ -5,7 +5,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -55,27 +57,62 @@ Service::Service(const Settings& settings)
       presence_(store_, settings.on_demand),
       clients_(presence_) {}
 
-Message Service::answer(const Json& request, const core::Channel& channel) {
+Message Service::answer(const Json& request, const core::Channel* channel) {
   if (request.contains("instance") && text_of(request, "instance") != instance_) {
     fail(MVD_STALE, "the session is stale: another daemon now serves {}", socket_path_);
   }
   sweep(Clients::Suspects::kHungUp);  // so that no answer counts a client that has already ended
   const std::string operation = text_of(request, "op");
-  if (operation == "hello") return hello(request, channel);
+  if (operation == "hello" && channel != nullptr) return hello(request, *channel);
   if (operation == "ensure") return ensure(request);
   if (operation == "open") return open(request);
   if (operation == "remove") return remove(request);
   if (operation == "vacancy") return vacancy(request);
   if (operation == "draft") return draft(request);
   if (operation == "publish") return publish(request);
+  if (operation == "publish_set") return publish_set(request);
+  if (operation == "room") {
+    store_.check_room("the checkpoint", request.at("bytes"));
+    return {};
+  }
   if (operation == "join") return join(request);
-  if (operation == "open_draft") return drafts_.find(request.at("draft"))->lend(true);
+  if (operation == "open_draft") return drafts_.find(request.at("draft")).object->lend(true);
   if (operation == "draft_snapshot") return draft_snapshot(request);
   if (operation == "keep_snapshot") return keep_snapshot(request);
   if (operation == "open_snapshot") return open_snapshot(request);
   if (operation == "restart") return restart(request);
   if (operation == "report") return report();
   fail(MVD_INVALID, "the daemon knows no such request");
+}
+
+core::DaemonLink Service::own_link() {
+  return {[this](const Json& request, const core::WaitLimit& /*limit*/) {
+            return answer(request, nullptr);
+          },
+          {presence_.id(), &presence_.control(), {.seconds = core::default_timeout()}}};
+}
+
+std::vector<ObjectPtr> Service::all_tables() const {
+  std::vector<ObjectPtr> tables = catalog_.objects();
+  for (const JobPtr& job : clients_.jobs())
+    std::ranges::copy(job->catalog.objects(), std::back_inserter(tables));
+  std::erase_if(tables, [](const ObjectPtr& object) { return object->shard() == nullptr; });
+  return tables;
+}
+
+void Service::end_writing() {
+  clients_.keep_jobs();
+  const std::vector<ObjectPtr> tables = all_tables();
+  for (const ObjectPtr& table : tables) table->mark_removed();
+  // A call checks its table and only then takes a slot, which in a large call it does part by part.
+  const core::Caller caller = own_link().caller;
+  core::Wait wait(caller.limit);
+  for (int quiet_looks = 0; quiet_looks < 50 && !wait.expired(); wait.back_off()) {
+    const auto is_quiet = [&](const ObjectPtr& table) {
+      return table->shard()->stripes().has_no_writer(caller);
+    };
+    quiet_looks = std::ranges::all_of(tables, is_quiet) ? quiet_looks + 1 : 0;
+  }
 }
 
 void Service::sweep(Clients::Suspects suspects) {
@@ -93,6 +130,7 @@ void Service::sweep(Clients::Suspects suspects) {
 
 void Service::free_unused() {
   for (const JobPtr& job : clients_.jobs()) job->groups.free_unclaimed_seats(presence_.control());
+  clients_.forget_empty_jobs();
   store_.collect();
 }
 
@@ -135,9 +173,12 @@ Message Service::ensure(const Json& request) {
 Message Service::open(const Json& request) {
   const std::string name = object_name(request);
   const std::string kind = request.value("object", "");
-  const JobPtr job = clients_.job(text_of(request, "job"));
+  // A checkpoint says whose object it means; a job sees its own, and then the daemon's.
+  const bool has_owner = request.contains("owner");
+  const std::string id = text_of(request, has_owner ? "owner" : "job");
+  const JobPtr job = clients_.job(id);
   ObjectPtr object = job ? job->catalog.find(name) : nullptr;
-  if (!object) object = catalog_.find(name);
+  if (!object && (!has_owner || id.empty())) object = catalog_.find(name);
   if (!object) fail(MVD_NOT_FOUND, "there is no {} '{}'", kind.empty() ? "object" : kind, name);
   if (!kind.empty()) check_kind(*object, kind);
   return object->lend(object->shard() != nullptr && request.value("writable", false));
@@ -168,21 +209,24 @@ Message Service::vacancy(const Json& request) {
   return {};
 }
 
-Message Service::lend_draft(const ObjectPtr& object) {
-  Message reply = object->lend(true);
-  reply.body["draft"] = drafts_.add(object);
+Message Service::lend_draft(const Drafts::Draft& draft) {
+  Message reply = draft.object->lend(true);
+  reply.body["draft"] = drafts_.add(draft);
   return reply;
 }
 
 Message Service::draft(const Json& request) {
-  check_vacant(request);
+  if (!request.contains("set")) check_vacant(request);
+  const std::string owner = request.value("owner", "");
+  if (!owner.empty()) core::check_name("job id", owner);
   const std::string name = object_name(request);
   const std::string kind = text_of(request, "object");
   const ObjectPtr object =
       kind == core::kTableObject
-          ? std::make_shared<Object>(name, core::spec_from_json(name, request.at("spec")), store_)
+          ? std::make_shared<Object>(name, core::spec_from_json(name, request.at("spec")), store_,
+                                     Object::kBlank)
           : std::make_shared<Object>(name, kind, request.at("facts"), request.at("bytes"), store_);
-  return lend_draft(object);
+  return lend_draft({object, request.value("set", ""), owner});
 }
 
 Message Service::publish(const Json& request) {
@@ -192,6 +236,25 @@ Message Service::publish(const Json& request) {
   if (!(request.at("for_job") ? job->catalog : catalog_).install(object, request.at("replace")))
     report_taken(object->name());
   spdlog::info("published {} '{}'", object->kind(), object->name());
+  return {};
+}
+
+// All or none, since nothing can fail once the names have been checked.
+Message Service::publish_set(const Json& request) {
+  const std::vector<Drafts::Draft> drafts =
+      drafts_.take_set(text_of(request, "set"), request.at("count"));
+  // A job must not see two objects of one name.
+  std::map<std::string, JobPtr> owners;
+  for (const Drafts::Draft& draft : drafts) {
+    if (draft.owner.empty()) continue;
+    if (catalog_.find(draft.object->name()))
+      fail(MVD_EXISTS, "'{}' exists already, with another lifetime; remove it first",
+           draft.object->name());
+    owners.emplace(draft.owner, nullptr);
+  }
+  for (auto& [id, job] : owners) job = clients_.expect_job(id);
+  for (const Drafts::Draft& draft : drafts)
+    (draft.owner.empty() ? catalog_ : owners[draft.owner]->catalog).install(draft.object, true);
   return {};
 }
 
@@ -207,8 +270,8 @@ Message Service::join(const Json& request) {
 }
 
 Message Service::draft_snapshot(const Json& request) {
-  return lend_draft(std::make_shared<Object>(kSnapshotName, core::kSnapshotObject,
-                                             request.at("facts"), request.at("bytes"), store_));
+  return lend_draft({std::make_shared<Object>(kSnapshotName, core::kSnapshotObject,
+                                              request.at("facts"), request.at("bytes"), store_)});
 }
 
 // A request from before a restart is refused, or the new ranks might load different snapshots.

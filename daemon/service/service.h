@@ -7,7 +7,7 @@
 #include "service/drafts.h"
 #include "service/presence.h"
 #include "service/store.h"
-#include "wire/channel.h"
+#include "wire/publish.h"
 
 namespace mvd::daemon {
 
@@ -16,6 +16,7 @@ struct Settings {
   core::Backing backing;
   std::optional<std::uint64_t> budget;
   bool on_demand;  // leave with the last client
+  bool saves_on_stopping = false;
 };
 
 // What the daemon knows, and its answer to each request. Any thread may call it.
@@ -23,8 +24,14 @@ class Service {
  public:
   explicit Service(const Settings& settings);
 
-  // Throws what should go back as an error.
-  core::Message answer(const core::Json& request, const core::Channel& channel);
+  // Throws what should go back as an error. The daemon's own requests have no channel.
+  core::Message answer(const core::Json& request, const core::Channel* channel);
+
+  // For the daemon to be a client of its own.
+  [[nodiscard]] core::DaemonLink own_link();
+
+  // Turns every table stale, and waits for the writes that had begun.
+  void end_writing();
 
   // Repairs after clients that died, tells their groups, and ends jobs that have no client left.
   void sweep(Clients::Suspects suspects);
@@ -41,6 +48,7 @@ class Service {
   core::Message vacancy(const core::Json& request);
   core::Message draft(const core::Json& request);
   core::Message publish(const core::Json& request);
+  core::Message publish_set(const core::Json& request);
   core::Message join(const core::Json& request);
   core::Message draft_snapshot(const core::Json& request);
   core::Message keep_snapshot(const core::Json& request);
@@ -48,7 +56,9 @@ class Service {
   core::Message restart(const core::Json& request);
   core::Message report();
 
-  core::Message lend_draft(const ObjectPtr& object);
+  core::Message lend_draft(const Drafts::Draft& draft);
+  // The daemon's, and every job's.
+  [[nodiscard]] std::vector<ObjectPtr> all_tables() const;
 
   [[nodiscard]] JobPtr running_job(const core::Json& request) const;
   // Throws unless an object may be published under the name, with that lifetime.

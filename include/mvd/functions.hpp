@@ -8,8 +8,10 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -17,31 +19,34 @@ namespace mvd {
 
 /// One number for all the rows, such as their "sum" or "nrm2".
 inline double reduce_rows(const Table& table, const std::string& function,
-                          Rows rows = Rows::all()) {
+                          const Rows& rows = Rows::all()) {
   double result = 0;
   detail::check(
-      mvd_reduce_rows(table.handle(), detail::whole(function), rows.handle(), nullptr, &result, 1));
+      mvd_reduce_rows(table.handle(), detail::whole(function), rows.handle(), nullptr, &result));
   return result;
 }
 
 /// The same for "dot" and "equal", which pair the rows with as many others.
-inline double reduce_rows(const Table& table, const std::string& function, Rows rows, Rows others) {
+inline double reduce_rows(const Table& table, const std::string& function, const Rows& rows,
+                          const Rows& others) {
   double result = 0;
-  detail::check(mvd_reduce_rows(table.handle(), detail::whole(function), rows.handle(),
-                                &others.handle(), &result, 1));
+  const mvd_rows paired = others.handle();
+  detail::check(
+      mvd_reduce_rows(table.handle(), detail::whole(function), rows.handle(), &paired, &result));
   return result;
 }
 
 /// These two give a number for each row, or each pair.
-inline void reduce_each_row(const Table& table, const std::string& function, Rows rows,
+inline void reduce_each_row(const Table& table, const std::string& function, const Rows& rows,
                             std::span<double> results) {
-  detail::check(mvd_reduce_rows(table.handle(), detail::whole(function), rows.handle(), nullptr,
-                                results.data(), results.size()));
+  detail::check(mvd_reduce_each_row(table.handle(), detail::whole(function), rows.handle(), nullptr,
+                                    results.data(), results.size()));
 }
-inline void reduce_each_row(const Table& table, const std::string& function, Rows rows, Rows others,
-                            std::span<double> results) {
-  detail::check(mvd_reduce_rows(table.handle(), detail::whole(function), rows.handle(),
-                                &others.handle(), results.data(), results.size()));
+inline void reduce_each_row(const Table& table, const std::string& function, const Rows& rows,
+                            const Rows& others, std::span<double> results) {
+  const mvd_rows paired = others.handle();
+  detail::check(mvd_reduce_each_row(table.handle(), detail::whole(function), rows.handle(), &paired,
+                                    results.data(), results.size()));
 }
 
 inline void get_columns(const Table& table, Rows rows, Rows columns, BorrowedBuffer auto&& out) {
@@ -50,21 +55,27 @@ inline void get_columns(const Table& table, Rows rows, Rows columns, BorrowedBuf
                                 std::ranges::size(out)));
 }
 
-/// A number, Rows of the same table, or Argument::values(buffer). It owns neither ids nor values.
+/// A number; rows of the same table, as Rows or as ids in braces; or Argument::values(buffer),
+/// which does not own the buffer.
 class Argument {
  public:
   Argument(double number) : argument_(mvd_of_number(number)) {}
-  Argument(const Rows& rows) : argument_(mvd_of_rows(rows.handle())) {}
+  Argument(Rows rows) : rows_(std::move(rows)) {}
+  Argument(std::initializer_list<std::int64_t> ids) : rows_(ids) {}
   static Argument values(const Buffer auto& values) {
     return Argument(mvd_of_values(detail::type_of(values), std::ranges::data(values),
                                   std::ranges::size(values)));
   }
 
-  [[nodiscard]] const mvd_argument& handle() const { return argument_; }
+  [[nodiscard]] mvd_argument handle() const {
+    return rows_ ? mvd_of_rows(rows_->handle()) : argument_;
+  }
 
  private:
   explicit Argument(const mvd_argument& argument) : argument_(argument) {}
-  mvd_argument argument_;
+
+  mvd_argument argument_{};
+  std::optional<Rows> rows_;
 };
 
 struct UpdateOptions {
@@ -74,8 +85,8 @@ struct UpdateOptions {
 
 /// rows = function(arguments). With one argument too few, the rows themselves are the first.
 ///
-///     mvd::update_rows(table, "add", {2}, {mvd::Rows{0}, mvd::Rows{1}});   // row 2 = row 0 + row
-///     1 mvd::update_rows(table, "mul", mvd::Rows::all(), {0.5});
+///     mvd::update_rows(table, "add", {2}, {{0}, {1}});   // row 2 = row 0 + row 1
+///     mvd::update_rows(table, "mul", mvd::Rows::all(), {0.5});
 inline void update_rows(const Table& table, const std::string& function, Rows rows,
                         std::initializer_list<Argument> arguments = {},
                         const UpdateOptions& options = {}) {
@@ -106,6 +117,10 @@ Value map_reduce(const Table& table, Rows rows, Value result, auto&& per_shard, 
   detail::with_callback(
       [&, cols = table.cols()](const std::uint64_t* ids, const void* values, std::size_t count) {
         const ShardRows<T> some{{ids, count}, {static_cast<const T*>(values), count * cols}, cols};
+        static_assert(
+            std::is_same_v<std::remove_cvref_t<decltype(merge(std::move(result), per_shard(some)))>,
+                           Value>,
+            "the first result must have the type that merge returns");
         result = merge(std::move(result), per_shard(some));
       },
       [&](mvd_row_reader reader, void* context) {

@@ -11,6 +11,7 @@
 #ifndef MVD_MVD_H_
 #define MVD_MVD_H_
 
+#include <mvd/c/checkpoint.h>
 #include <mvd/c/functions.h>
 #include <mvd/c/group.h>
 #include <mvd/c/publish.h>

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <mvd/batch.hpp>
+#include <mvd/checkpoint.hpp>
 #include <mvd/error.hpp>
 #include <mvd/files.hpp>
 #include <mvd/functions.hpp>

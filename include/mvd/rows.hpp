@@ -4,12 +4,16 @@
 #include <mvd/mvd.h>
 #include <mvd/error.hpp>
 
+#include <algorithm>
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <ranges>
 #include <span>
 #include <type_traits>
+#include <vector>
 
 namespace mvd {
 
@@ -41,7 +45,8 @@ constexpr mvd_type type_of(const R& /*buffer*/) {
 
 }  // namespace detail
 
-/// Which rows a call is about. Like a span, it refers to ids and does not own them.
+/// Which rows a call is about. Like a span, it refers to a container's ids and does not own them;
+/// ids in braces it copies.
 class Rows {
  public:
   static Rows all() { return Rows(mvd_all_rows()); }
@@ -52,18 +57,29 @@ class Rows {
   /// 32- or 64-bit ids, signed or not, in any order and with any repeats.
   template <std::ranges::contiguous_range R, std::integral Id = std::ranges::range_value_t<R>>
   Rows(const R& ids) : rows_{form_of<Id>(), std::ranges::size(ids), 0, std::ranges::data(ids)} {}
-  Rows(std::initializer_list<std::int64_t> ids) : rows_(mvd_ids64(ids.begin(), ids.size())) {}
+  Rows(std::initializer_list<std::int64_t> ids)
+      : rows_(mvd_ids64(nullptr, ids.size())), has_few_(ids.size() <= kFew) {
+    if (has_few_) {
+      std::ranges::copy(ids, few_.begin());
+    } else {
+      many_ = std::make_shared<const std::vector<std::int64_t>>(ids);
+      rows_.ids = many_->data();
+    }
+  }
 
   /// The ids, which must be a list of that type.
   template <std::integral Id>
   [[nodiscard]] std::span<const Id> list() const {
     if (rows_.form != form_of<Id>())
       throw Error(MVD_INVALID, "the ids are not a list of that type");
-    return {static_cast<const Id*>(rows_.ids), rows_.count};
+    return {static_cast<const Id*>(handle().ids), rows_.count};
   }
 
   explicit Rows(const mvd_rows& rows) : rows_(rows) {}
-  [[nodiscard]] const mvd_rows& handle() const { return rows_; }
+  /// It may point into this object.
+  [[nodiscard]] mvd_rows handle() const {
+    return has_few_ ? mvd_ids64(few_.data(), rows_.count) : rows_;
+  }
 
  private:
   template <class Id>
@@ -73,7 +89,12 @@ class Rows {
     return sizeof(Id) == 4 ? MVD_ROWS_U32 : MVD_ROWS_U64;
   }
 
+  static constexpr std::size_t kFew = 4;
+
   mvd_rows rows_;
+  bool has_few_ = false;
+  std::array<std::int64_t, kFew> few_{};
+  std::shared_ptr<const std::vector<std::int64_t>> many_;
 };
 
 }  // namespace mvd

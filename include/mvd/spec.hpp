@@ -12,7 +12,11 @@ namespace mvd {
 enum class Kind : mvd_kind { matrix = MVD_MATRIX, array = MVD_ARRAY, keyed = MVD_KEYED };
 enum class Locking : mvd_locking { locked = MVD_LOCKED, hogwild = MVD_HOGWILD };
 enum class Lifetime : mvd_lifetime { daemon = MVD_LIFETIME_DAEMON, job = MVD_LIFETIME_JOB };
-enum class Access : mvd_access { write = MVD_ACCESS_WRITE, read = MVD_ACCESS_READ };
+enum class Access : mvd_access {
+  write = MVD_ACCESS_WRITE,
+  read = MVD_ACCESS_READ,
+  pinned = MVD_ACCESS_PINNED
+};
 
 /// Initial values: zeros unless made by one of the functions.
 struct Init {

@@ -172,6 +172,17 @@ class Table {
     return View<T>(view, rows(), cols());
   }
 
+  /// Whether it has been replaced or removed.
+  [[nodiscard]] bool outdated() const { return mvd_table_outdated(handle()) != 0; }
+
+  /// This, or if it is outdated, the table that has its name now.
+  [[nodiscard]] Table latest() const {
+    if (!outdated()) return *this;
+    mvd_table* newer = nullptr;
+    detail::check(mvd_table_reopen(handle(), &newer));
+    return Table(newer);
+  }
+
   [[nodiscard]] mvd_table* handle() const { return handle_.get(); }
 
  private:

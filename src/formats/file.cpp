@@ -51,7 +51,26 @@ std::filesystem::path through_links(std::filesystem::path path) {
   return path;
 }
 
+// A folder that may not be read, or a file system that syncs none, has done what it can.
+void sync_folder_of(const std::filesystem::path& file) {
+  const Descriptor folder(open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder && fsync(folder.get()) != 0 && errno != EINVAL)
+    fail_system(errno, "sync " + file.parent_path().string());
+}
+
 }  // namespace
+
+void make_folders(const std::filesystem::path& folder) {
+  if (folder.empty()) fail(MVD_INVALID, "the folder's name is empty");
+  std::filesystem::path path;
+  for (const std::filesystem::path& part : std::filesystem::absolute(folder)) {
+    std::error_code fault;
+    if (std::filesystem::is_directory(path /= part, fault)) continue;
+    std::filesystem::create_directory(path, fault);
+    if (fault) fail(MVD_SYSTEM, "cannot make the folder {}: {}", path.string(), fault.message());
+    sync_folder_of(path);
+  }
+}
 
 std::string shown_text(std::string_view text, std::size_t most_bytes) {
   std::string shown = "'";
@@ -72,7 +91,7 @@ Input::Input(std::string path, Progress progress)
   if (is_lfs_pointer(file)) reject("it is a Git LFS pointer; fetch the file with git lfs pull");
   file_.reset(gzdopen(file.get(), "rb"));
   if (!file_) throw std::bad_alloc();
-  file.release();
+  descriptor_ = file.release();
   gzbuffer(file_.get(), kZlibBufferBytes);
   peek();  // from here on, zlib knows whether it is gzipped
 }
@@ -112,6 +131,12 @@ void Input::skip(std::uint64_t bytes, std::string_view what) {
   const Buffer<std::byte> dropped(std::min<std::uint64_t>(bytes, 1 << 20));
   for (; bytes > 0; bytes -= std::min(bytes, dropped.size()))
     read(dropped.data(), std::min(bytes, dropped.size()), what);
+}
+
+void Input::read_ahead(std::uint64_t bytes) const {
+  constexpr std::uint64_t kMostAhead = 256 << 20;
+  posix_fadvise(descriptor_, gzoffset(file_.get()), static_cast<off_t>(std::min(bytes, kMostAhead)),
+                POSIX_FADV_WILLNEED);
 }
 
 int Input::get() {
@@ -185,6 +210,10 @@ void Output::report_failure() const {
 
 void Output::write(const void* from, std::uint64_t bytes) {
   if (bytes > 0 && gzfwrite(from, 1, bytes, file_.get()) != bytes) report_failure();
+  // So that the disk works while we do, and not only in the final sync.
+  if ((unsent_ += bytes) < kBytesAtOnce || temporary_.path.empty()) return;
+  sync_file_range(descriptor_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+  unsent_ = 0;
 }
 
 void Output::finish() {
@@ -199,9 +228,9 @@ void Output::commit() {
                              AT_FDCWD, temporary_.path.c_str(), AT_SYMLINK_FOLLOW) != 0) {
     report_failure();
   }
-  if (!temporary_.path.empty() && rename(temporary_.path.c_str(), target_.c_str()) != 0)
-    report_failure();
-  temporary_.path.clear();
+  if (temporary_.path.empty()) return;
+  if (rename(temporary_.path.c_str(), target_.c_str()) != 0) report_failure();
+  sync_folder_of(std::exchange(temporary_.path, ""));
 }
 
 }  // namespace mvd::core

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -26,6 +27,9 @@ using Progress = std::function<void(double)>;
 // Part of a file, in quotes, short and safe to print.
 std::string shown_text(std::string_view text, std::size_t most_bytes = 40);
 
+// Makes the folder and those above it, so that they outlast a power cut.
+void make_folders(const std::filesystem::path& folder);
+
 class Input {
  public:
   static constexpr int kEnd = -1;
@@ -44,6 +48,8 @@ class Input {
     read(&value, sizeof value, what);
     return value;
   }
+  // Has the disk start on so many of the next bytes, while we do something else.
+  void read_ahead(std::uint64_t bytes) const;
   int get();
   void unget(int byte);
   int peek();
@@ -78,6 +84,7 @@ class Input {
   const Progress progress_;
   const std::thread::id reporter_ = std::this_thread::get_id();
   std::optional<std::uint64_t> size_;
+  int descriptor_ = -1;  // which file_ owns
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
 };
 
@@ -110,6 +117,7 @@ class Output {
   std::string target_;
   Temporary temporary_;       // none for a pipe or a device
   bool is_nameless_ = false;  // until commit()
+  std::uint64_t unsent_ = 0;  // bytes that the disk has not been told to start on
   Descriptor descriptor_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
 };

@@ -13,14 +13,14 @@
 namespace mvd::core {
 
 // Up to `threads` are used, if the work is worth them. The results do not depend on how many.
-void reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
-                 const mvd_rows* others, std::span<double> results, const Caller& caller,
-                 unsigned threads);
+double reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                   const mvd_rows* others, const Caller& caller, unsigned threads);
+void reduce_each_row(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                     const mvd_rows* others, std::span<double> results, const Caller& caller,
+                     unsigned threads);
 inline double reduce_table(const Shard& shard, std::string_view function, const Caller& caller,
                            unsigned threads) {
-  double result = 0;
-  reduce_rows(shard, function, mvd_all_rows(), nullptr, {&result, 1}, caller, threads);
-  return result;
+  return reduce_rows(shard, function, mvd_all_rows(), nullptr, caller, threads);
 }
 
 void get_columns(const Shard& shard, const Call& call, const mvd_rows& columns,

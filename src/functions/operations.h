@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -15,7 +16,7 @@ enum class Merge : std::uint8_t { kSum, kMax, kMin };
 template <Merge kMerge, class T>
 [[gnu::always_inline]] inline T merged(T a, T b) {
   if constexpr (kMerge == Merge::kSum) return a + b;
-  return (kMerge == Merge::kMax ? b > a : b < a) || b != b ? b : a;
+  return (kMerge == Merge::kMax ? b > a : b < a) || std::isnan(b) ? b : a;
 }
 
 // What some elements come to. Its range takes the square of any double.

@@ -15,15 +15,6 @@
 namespace mvd::core {
 namespace {
 
-const Reducer& find_reducer(std::string_view name) {
-  std::vector<std::string_view> known;
-  const std::span<const Reducer> all = reducers();
-  if (const auto found = std::ranges::find(all, name, &Reducer::name); found != all.end())
-    return *found;
-  for (const Reducer& reducer : all) known.push_back(reducer.name);
-  reject_function(name, known);
-}
-
 // Versions only grow, so the words of these bytes' stripes sum to the same after a reading as they
 // did, without their holders, before it, only if no writer met it.
 class Watch {
@@ -34,6 +25,10 @@ class Watch {
     end_ = shard.layout().position_of(offset + bytes - 1).block + 1;
     before_ = sum(~kHolderMask);
   }
+
+  // Over the whole table.
+  explicit Watch(const Shard& shard)
+      : stripes_(shard.stripes()), end_(UINT64_MAX), before_(sum(~kHolderMask)) {}
 
   [[nodiscard]] bool was_stable() const {
     std::atomic_thread_fence(std::memory_order_acquire);
@@ -62,6 +57,27 @@ class Watch {
   std::uint64_t before_ = 0;
 };
 
+// By a Get, which fetches rows ahead and knows keys.
+class RowCopies {
+ public:
+  RowCopies(const Shard& shard, const mvd_rows& rows, const Caller& caller)
+      : row_bytes_(shard.layout().row_bytes),
+        values_(rows.count * row_bytes_),
+        found_(shard.index() != nullptr ? rows.count : 0) {
+    shard.run({Verb::kGet, rows, shard.spec().type, values_.data(), rows.count * shard.spec().cols,
+               found_.data()},
+              caller);
+  }
+
+  std::byte* operator[](std::size_t i) const { return values_.data() + i * row_bytes_; }
+  [[nodiscard]] bool is_absent(std::size_t i) const { return !found_.empty() && found_[i] == 0; }
+
+ private:
+  std::uint64_t row_bytes_;
+  Buffer<std::byte> values_;
+  Buffer<std::uint8_t> found_;
+};
+
 class Reduction {
  public:
   Reduction(const Shard& shard, const Reducer& reducer, const Caller& caller)
@@ -75,6 +91,12 @@ class Reduction {
     return reducer_.merge == Merge::kMax ? merged<Merge::kMax>(a, b) : merged<Merge::kMin>(a, b);
   }
 
+  [[nodiscard]] Partial merge(std::span<const Partial> parts) const {
+    Partial total = reducer_.of_nothing;
+    for (const Partial part : parts) total = merge(total, part);
+    return total;
+  }
+
   [[nodiscard]] double finish(Partial total) const {
     return static_cast<double>(reducer_.takes_root ? std::sqrt(total) : total);
   }
@@ -82,44 +104,69 @@ class Reduction {
   // Of the table's bytes from `x` on, paired with those from `y` on. They are read where they are:
   // under one watch, which costs a third less, until that has met a writer.
   [[nodiscard]] Partial of_bytes(std::uint64_t x, std::uint64_t y, std::uint64_t bytes) const {
-    const std::byte* const data = shard_.stripes().data;
-    const auto in_place = [&](std::uint64_t at_x, std::uint64_t at_y, std::uint64_t some) {
-      return of_tile(at_x, data + at_x, data + at_y, some);
-    };
     if (!met_writer_) {
-      const auto whole =
-          if_undisturbed(x, y, bytes, [&] { return by_tiles(x, y, bytes, in_place); });
+      const auto whole = if_undisturbed(x, y, bytes, [&] { return unwatched(x, y, bytes); });
       if (whole) return *whole;
       met_writer_ = true;
     }
     return by_tiles(x, y, bytes, [&](std::uint64_t at_x, std::uint64_t at_y, std::uint64_t some) {
       const auto tile =
-          if_undisturbed(at_x, at_y, some, [&] { return in_place(at_x, at_y, some); });
+          if_undisturbed(at_x, at_y, some, [&] { return unwatched(at_x, at_y, some); });
       return tile ? *tile : of_copies(at_x, at_y, some);
     });
   }
 
-  // Of each pair of rows.
-  void of_rows(const mvd_rows& xs, const mvd_rows& ys, std::span<Partial> results) const {
+  [[nodiscard]] Partial unwatched(std::uint64_t x, std::uint64_t y, std::uint64_t bytes) const {
+    const std::byte* const data = shard_.stripes().data;
+    return by_tiles(x, y, bytes, [&](std::uint64_t at_x, std::uint64_t at_y, std::uint64_t some) {
+      return of_tile(at_x, data + at_x, data + at_y, some);
+    });
+  }
+
+  // Merges read(begin, bytes) of the parts of those bytes, in order.
+  template <class Read>
+  Partial by_parts(std::uint64_t begin, std::uint64_t bytes, unsigned threads,
+                   const Read& read) const {
+    const std::vector edges = part_edges(shard_.layout(), begin, begin + bytes);
+    return merge_parts(
+        edges.size() - 1, bytes >= kParallelBytes ? threads : 1,
+        [&](std::size_t part) { return read(edges[part], edges[part + 1] - edges[part]); });
+  }
+
+  template <class Run>
+  Partial merge_parts(std::size_t count, unsigned threads, const Run& run) const {
+    std::vector<Partial> parts(count);
+    run_parts(count, threads, [&](std::size_t part) { parts[part] = run(part); });
+    return merge(parts);
+  }
+
+  // Of a whole keyed table, read where it is; unless keys have left gaps, or a writer is met.
+  [[nodiscard]] std::optional<Partial> of_packed_keys(unsigned threads) const {
+    const Watch watch(shard_);
+    const std::uint64_t rows = shard_.index()->used_rows();
+    if (rows != shard_.index()->recent_count()) return std::nullopt;
+    const Partial total =
+        by_parts(0, rows * shard_.layout().row_bytes, threads,
+                 [&](std::uint64_t at, std::uint64_t bytes) { return unwatched(at, at, bytes); });
+    return watch.was_stable() ? std::optional(total) : std::nullopt;
+  }
+
+  // Of each pair of rows. If it `skips`, a key that is not there comes to nothing.
+  void of_rows(const mvd_rows& xs, const mvd_rows& ys, bool skips,
+               std::span<Partial> results) const {
     const std::uint64_t bytes = shard_.layout().row_bytes;
     if (shard_.layout().blocks_per_row > 1) {
       for (std::size_t i = 0; i < results.size(); ++i)
         results[i] = of_bytes(id_at(xs, i) * bytes, id_at(ys, i) * bytes, bytes);
       return;
     }
-    // Get fetches rows ahead, and knows keys.
-    const auto copy_of = [&](const mvd_rows& rows) {
-      Buffer<std::byte> copy(rows.count * bytes);
-      shard_.run(
-          {Verb::kGet, rows, shard_.spec().type, copy.data(), rows.count * shard_.spec().cols},
-          caller_);
-      return copy;
-    };
-    const Buffer<std::byte> x = copy_of(xs);
-    const Buffer<std::byte> y = reducer_.is_paired ? copy_of(ys) : Buffer<std::byte>();
-    for (std::size_t i = 0; i < results.size(); ++i)
-      results[i] =
-          of_spans(&x[i * bytes], &(id_at(xs, i) == id_at(ys, i) ? x : y)[i * bytes], bytes);
+    const RowCopies x(shard_, xs, caller_);
+    const RowCopies y(shard_, reducer_.is_paired ? ys : mvd_range(0, 0), caller_);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i] = skips && x.is_absent(i)
+                       ? reducer_.of_nothing
+                       : of_spans(x[i], (id_at(xs, i) == id_at(ys, i) ? x : y)[i], bytes);
+    }
   }
 
  private:
@@ -174,83 +221,115 @@ std::uint64_t rows_at_once(const Shard& shard) {
   return std::clamp<std::uint64_t>(4 * kTileBytes / shard.layout().row_bytes, 1, kMostRows);
 }
 
-}  // namespace
-
-// Split into parts, run on each, and merge in order.
-void reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
-                 const mvd_rows* others, std::span<double> results, const Caller& caller,
-                 unsigned threads) {
-  const Reducer& reducer = find_reducer(function);
-  if (reducer.is_paired != (others != nullptr)) {
+const Reducer& checked_reducer(std::string_view function, const mvd_rows* others) {
+  const Reducer& reducer = find_function(reducers(), function);
+  if (reducer.is_paired != (others != nullptr))
     fail(MVD_INVALID, "'{}' takes {}", function,
          reducer.is_paired ? "two selections of rows" : "one selection of rows");
-  }
-  const Selection xs(shard, rows, caller);
-  const Selection ys = others != nullptr ? Selection(shard, *others, caller) : xs;
-  xs.check_pairs_with(ys, shard);
-  const bool is_total = results.size() == 1;
-  if (!is_total && results.size() != xs.count()) {
-    fail(MVD_INVALID,
-         "table '{}': there is room for {} results, and not for one, or one for each of {} rows",
-         shard.name(), results.size(), xs.count());
+  return reducer;
+}
+
+bool is_all_twice(const mvd_rows& rows, const mvd_rows* others) {
+  return rows.form == MVD_ROWS_ALL && (others == nullptr || others->form == MVD_ROWS_ALL);
+}
+
+// A function of one row has each paired with itself.
+struct RowPairs {
+  RowPairs(const Shard& shard, const mvd_rows& rows, const mvd_rows* others, const Caller& caller)
+      : xs(shard, rows, caller),
+        ys(others == nullptr || is_all_twice(rows, others) ? xs
+                                                           : Selection(shard, *others, caller)) {
+    xs.check_pairs_with(ys, shard);
   }
 
-  const Reduction reduction(shard, reducer, caller);
-  const std::uint64_t row_bytes = shard.layout().row_bytes;
-  if (xs.count() * row_bytes < kParallelBytes) threads = 1;
-  std::vector<Partial> parts;
-  if (is_total && xs.is_contiguous() && ys.is_contiguous()) {
-    const std::vector edges =
-        part_edges(shard.layout(), xs[0] * row_bytes, (xs[0] + xs.count()) * row_bytes);
-    parts.resize(edges.size() - 1);
-    run_parts(parts.size(), threads, [&](std::size_t part) {
-      parts[part] = reduction.of_bytes(edges[part], edges[part] - edges[0] + ys[0] * row_bytes,
-                                       edges[part + 1] - edges[part]);
-    });
-  } else {
+  // Returns the total, and stores each pair's result unless there is no room.
+  [[nodiscard]] Partial reduce(const Shard& shard, const Reduction& reduction,
+                               std::span<double> results, unsigned threads) const {
     const std::uint64_t step = rows_at_once(shard);
-    parts.resize((xs.count() + step - 1) / step, reducer.of_nothing);
-    run_parts(parts.size(), threads, [&](std::size_t part) {
+    if (xs.count() * shard.layout().row_bytes < kParallelBytes) threads = 1;
+    return reduction.merge_parts((xs.count() + step - 1) / step, threads, [&](std::size_t part) {
       const std::uint64_t first = part * step;
       std::vector<Partial> each(std::min(step, xs.count() - first));
-      reduction.of_rows(xs.slice(first, each.size()), ys.slice(first, each.size()), each);
-      Partial total = reducer.of_nothing;
-      for (std::size_t i = 0; i < each.size(); ++i) {
-        total = reduction.merge(total, each[i]);
-        if (!is_total) results[first + i] = reduction.finish(each[i]);
-      }
-      parts[part] = total;
+      reduction.of_rows(xs.slice(first, each.size()), ys.slice(first, each.size()), xs.is_listing(),
+                        each);
+      for (std::size_t i = 0; i < each.size() && !results.empty(); ++i)
+        results[first + i] = reduction.finish(each[i]);
+      return reduction.merge(each);
     });
   }
-  Partial total = reducer.of_nothing;
-  for (const Partial part : parts) total = reduction.merge(total, part);
-  if (is_total) results[0] = reduction.finish(total);
+
+  Selection xs;
+  Selection ys;
+};
+
+}  // namespace
+
+double reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                   const mvd_rows* others, const Caller& caller, unsigned threads) {
+  const Reduction reduction(shard, checked_reducer(function, others), caller);
+  if (shard.index() != nullptr && is_all_twice(rows, others)) {
+    if (const std::optional<Partial> total = reduction.of_packed_keys(threads))
+      return reduction.finish(*total);
+  }
+  const RowPairs pairs(shard, rows, others, caller);
+  if (!pairs.xs.is_contiguous() || !pairs.ys.is_contiguous())
+    return reduction.finish(pairs.reduce(shard, reduction, {}, threads));
+  const std::uint64_t row_bytes = shard.layout().row_bytes;
+  const std::uint64_t x = pairs.xs[0] * row_bytes;
+  const std::uint64_t y = pairs.ys[0] * row_bytes;
+  return reduction.finish(reduction.by_parts(x, pairs.xs.count() * row_bytes, threads,
+                                             [&](std::uint64_t at, std::uint64_t bytes) {
+                                               return reduction.of_bytes(at, y + (at - x), bytes);
+                                             }));
+}
+
+void reduce_each_row(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                     const mvd_rows* others, std::span<double> results, const Caller& caller,
+                     unsigned threads) {
+  const Reduction reduction(shard, checked_reducer(function, others), caller);
+  const RowPairs pairs(shard, rows, others, caller);
+  if (results.size() != pairs.xs.count())
+    fail(MVD_INVALID, "table '{}': there are {} rows, but room for {} results", shard.name(),
+         pairs.xs.count(), results.size());
+  static_cast<void>(pairs.reduce(shard, reduction, results, threads));
 }
 
 void get_columns(const Shard& shard, const Call& call, const mvd_rows& columns,
                  const Caller& caller) {
   const Selection rows(shard, call.rows, caller);
-  const mvd_rows chosen = checked_columns(shard, columns);
-  shard.check_buffer(call, shard.spec().type, rows.count(), chosen.count);
-  for (std::uint64_t i = 0; i < rows.count() && chosen.count > 0; ++i)
-    read_columns(shard, rows[i], chosen, call.values + i * chosen.count * element_bytes(call.type),
-                 caller);
+  const Columns chosen(shard, columns);
+  shard.check_buffer(call, shard.spec().type, rows.count(), chosen.count());
+  if (call.count == 0) return;
+  const auto out = [&](std::uint64_t i) {
+    return call.values + i * chosen.count() * element_bytes(call.type);
+  };
+  constexpr std::uint64_t kShortRowBytes =
+      1024;  // which a Get brings whole in the time of one miss
+  if (shard.layout().row_bytes > kShortRowBytes) {
+    for (std::uint64_t i = 0; i < rows.count(); ++i) chosen.read(rows[i], out(i), caller);
+    return;
+  }
+  for (std::uint64_t first = 0, some = 0; first < rows.count(); first += some) {
+    some = std::min(rows_at_once(shard), rows.count() - first);
+    const RowCopies copies(shard, rows.slice(first, some), caller);
+    for (std::uint64_t i = 0; i < some; ++i) chosen.gather(copies[i], out(first + i));
+  }
 }
 
 void visit_rows(const Shard& shard, const mvd_rows& rows, mvd_type type, const RowReader& reader,
                 const Caller& caller) {
   shard.check_type(type);
   const Selection chosen(shard, rows, caller);
-  const std::uint64_t step = std::min(rows_at_once(shard), chosen.count());
-  const Buffer<std::byte> copies(step * shard.layout().row_bytes);
   std::vector<std::uint64_t> ids;
-  for (std::uint64_t first = 0; first < chosen.count(); first += step) {
-    ids.resize(std::min(step, chosen.count() - first));
-    for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = chosen[first + i];
-    shard.run({Verb::kGet, chosen.slice(first, ids.size()), type, copies.data(),
-               ids.size() * shard.spec().cols},
-              caller);
-    reader(ids, copies.data());
+  for (std::uint64_t first = 0, some = 0; first < chosen.count(); first += some, ids.clear()) {
+    some = std::min(rows_at_once(shard), chosen.count() - first);
+    const RowCopies copies(shard, chosen.slice(first, some), caller);
+    for (std::size_t i = 0; i < some; ++i) {
+      if (chosen.is_listing() && copies.is_absent(i)) continue;
+      if (ids.size() < i) std::copy_n(copies[i], shard.layout().row_bytes, copies[ids.size()]);
+      ids.push_back(chosen[first + i]);
+    }
+    if (!ids.empty()) reader(ids, copies[0]);
   }
 }
 

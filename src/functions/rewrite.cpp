@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/scope_exit.h"
 #include "base/threads.h"
+#include "kernels/prefetch.h"
 #include "table/initial_values.h"
 #include "table/keyed.h"
 
@@ -56,39 +57,28 @@ class Rewriter {
   }
 
   // `first` counts the update's elements before these.
-  void run_columns(std::uint64_t position, const mvd_rows& columns, std::uint64_t first) {
+  void run_columns(std::uint64_t position, const Columns& columns, std::uint64_t first) {
     const std::uint64_t id = rewrite_.rows[position];
-    fetch_inputs(position, first * size_, columns.count * size_,
-                 [&](std::uint64_t from, std::byte* to) {
-                   read_columns(shard_, from, columns, to, caller_);
-                 });
-    if (!has_ids(columns) && shard_.index() == nullptr) {
-      const std::uint64_t begin = columns.first * size_;
-      return replace(id, begin, begin + columns.count * size_,
-                     [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
-                       rewrite_.compute({id, at / size_, bytes / size_}, inputs_at(at - begin, old),
-                                        fresh_.data());
-                     });
+    fetch_inputs(position, first * size_, columns.count() * size_,
+                 [&](std::uint64_t from, std::byte* to) { columns.read(from, to, caller_); });
+    if (columns.groups().empty()) {
+      const std::uint64_t begin = columns[0] * size_;
+      replace(id, begin, begin + columns.count() * size_,
+              [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
+                rewrite_.compute({id, at / size_, bytes / size_}, inputs_at(at - begin, old),
+                                 fresh_.data());
+              });
     }
-    const auto compute_one = [&](std::size_t i, std::byte* cell) {
-      alignas(8) std::array<std::byte, 8> old{};
-      std::memcpy(old.data(), cell, size_);
-      rewrite_.compute({id, id_at(columns, i), 1}, inputs_at(i * size_, old.data()), cell);
-    };
-    if (layout_.blocks_per_row == 1) {
-      return replace(id, 0, layout_.row_bytes,
-                     [&](std::uint64_t /*at*/, std::size_t bytes, const std::byte* old) {
-                       std::memcpy(fresh_.data(), old, bytes);
-                       for (std::size_t i = 0; i < columns.count; ++i)
-                         compute_one(i, &fresh_[id_at(columns, i) * size_]);
-                     });
-    }
-    for (std::size_t i = 0; i < columns.count; ++i) {
-      const std::uint64_t begin = id_at(columns, i) * size_;
-      replace(id, begin, begin + size_,
-              [&](std::uint64_t /*at*/, std::size_t bytes, const std::byte* old) {
+    for (const Columns::Group& group : columns.groups()) {
+      replace(id, group.begin, group.end,
+              [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
                 std::memcpy(fresh_.data(), old, bytes);
-                compute_one(i, fresh_.data());
+                for (const std::size_t i : group.positions) {
+                  std::byte* const cell = &fresh_[columns[i] * size_ - at];
+                  alignas(8) std::array<std::byte, 8> before{};
+                  std::memcpy(before.data(), cell, size_);
+                  rewrite_.compute({id, columns[i], 1}, inputs_at(i * size_, before.data()), cell);
+                }
               });
     }
   }
@@ -196,7 +186,7 @@ class Rewriter {
 // Whether the rows may be taken as one run of bytes, in any order.
 bool is_one_run(const Rewrite& rewrite) {
   const Selection& rows = rewrite.rows;
-  return rewrite.shape == Rewrite::kWholeRows && rows.is_contiguous() &&
+  return rewrite.shape == Rewrite::kWholeRows && !rewrite.by_single_rows && rows.is_contiguous() &&
          std::ranges::all_of(rewrite.inputs, [&](const Rewrite::Input& input) {
            const auto* const from = std::get_if<Selection>(&input);
            if (from == nullptr) return true;
@@ -212,7 +202,7 @@ void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& calle
                  unsigned threads) {
   const Selection& rows = rewrite.rows;
   const std::uint64_t row_bytes = shard.layout().row_bytes;
-  if (rows.count() == 0 || (rewrite.shape == Rewrite::kColumns && rewrite.columns.count == 0))
+  if (rows.count() == 0 || (rewrite.shape == Rewrite::kColumns && rewrite.columns->count() == 0))
     return;
   if (is_one_run(rewrite)) {
     const std::vector edges =
@@ -223,16 +213,26 @@ void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& calle
                            .run_bytes(0, edges[part] - edges[0], edges[part + 1] - edges[0]);
                      });
   }
-  if (shard.index() != nullptr && rewrite.inserts)
-    check_room(shard, as_ids(rows.slice(0, rows.count())), caller);
+  if (shard.index() != nullptr && rewrite.inserts) {
+    // A range's keys differ, so one more than the table holds are too many already.
+    const mvd_rows keys = rows.slice(0, rows.count());
+    check_room(
+        shard,
+        as_ids(has_ids(keys) ? keys : rows.slice(0, std::min(keys.count, shard.spec().rows + 1))),
+        caller);
+  }
   Rewriter rewriter(shard, rewrite, caller);
   for (std::uint64_t position = 0; position < rows.count(); ++position) {
+    constexpr std::uint64_t kRowsAhead = 8;
+    if (shard.index() == nullptr && position + kRowsAhead < rows.count())
+      prefetch<Intent::kWrite>(shard.stripes().data + rows[position + kRowsAhead] * row_bytes,
+                               std::min<std::uint64_t>(row_bytes, 256));
     if (rewrite.shape == Rewrite::kWholeRows) {
       rewriter.run_bytes(position, 0, row_bytes);
     } else if (rewrite.shape == Rewrite::kColumns) {
-      rewriter.run_columns(position, rewrite.columns, position * rewrite.columns.count);
+      rewriter.run_columns(position, *rewrite.columns, position * rewrite.columns->count());
     } else {
-      rewriter.run_columns(position, mvd_range(rows[position], 1), position);
+      rewriter.run_columns(position, Columns(shard, mvd_range(rows[position], 1)), position);
     }
   }
 }

@@ -31,7 +31,8 @@ struct Rewrite {
   Selection rows;
   bool inserts;  // keys that are not there, where the others skip them
   Shape shape = kWholeRows;
-  mvd_rows columns = {};
+  const Columns* columns = nullptr;
+  bool by_single_rows = false;  // so that those before a failure stay done
   std::vector<Input> inputs = {};
   std::function<void(const Cells&, const Mapper::Inputs&, std::byte* out)> compute = {};
 };

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/scratch.h"
@@ -54,32 +54,59 @@ mvd_rows checked_columns(const Shard& shard, const mvd_rows& columns) {
   return columns;
 }
 
-void read_columns(const Shard& shard, std::uint64_t id, const mvd_rows& columns, std::byte* out,
-                  const Caller& caller) {
-  const Layout& layout = shard.layout();
+Columns::Columns(const Shard& shard, const mvd_rows& columns)
+    : shard_(shard), columns_(checked_columns(shard, columns)) {
+  if (is_range() && shard.index() == nullptr) return;
   const std::size_t size = element_bytes(shard.spec().type);
-  const auto gather = [&](const std::byte* row) {
-    visit_type(shard.spec().type, [&]<class T>(T) {
-      for (std::size_t i = 0; i < columns.count; ++i)
-        reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(row)[id_at(columns, i)];
-    });
+  const std::uint64_t record_bytes =
+      shard.layout().blocks_per_row > 1 ? kChunkBytes : shard.layout().row_bytes;
+  const auto record_of = [&](std::size_t position) {
+    return (*this)[position] * size / record_bytes;
   };
-  if (shard.index() != nullptr) {
+  positions_.resize(count());
+  std::iota(positions_.begin(), positions_.end(), 0);
+  if (shard.layout().blocks_per_row > 1) std::ranges::stable_sort(positions_, {}, record_of);
+  for (const std::size_t& position : positions_) {
+    const std::uint64_t begin = (*this)[position] * size;
+    if (groups_.empty() || groups_.back().begin / record_bytes != record_of(position))
+      groups_.push_back({begin, begin, {&position, 0}});
+    Group& group = groups_.back();
+    group = {std::min(group.begin, begin),
+             std::max(group.end, begin + size),
+             {group.positions.data(), group.positions.size() + 1}};
+  }
+}
+
+void Columns::gather(const Group& group, const std::byte* row, std::byte* out) const {
+  visit_type(shard_.spec().type, [&]<class T>(T) {
+    for (const std::size_t i : group.positions)
+      reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(row)[(*this)[i]];
+  });
+}
+
+void Columns::gather(const std::byte* row, std::byte* out) const {
+  const std::size_t size = element_bytes(shard_.spec().type);
+  if (groups_.empty()) std::copy_n(row + columns_.first * size, count() * size, out);
+  for (const Group& group : groups_) gather(group, row, out);
+}
+
+void Columns::read(std::uint64_t id, std::byte* out, const Caller& caller) const {
+  const Layout& layout = shard_.layout();
+  if (shard_.index() != nullptr) {
     thread_local Scratch<std::byte> scratch;
     std::byte* const row = scratch.take(layout.row_bytes).data();
-    shard.get({&id, 1}, row, caller);
-    return gather(row);
+    shard_.get({&id, 1}, row, caller);
+    return gather(row, out);
   }
   const std::uint64_t start = id * layout.row_bytes;
-  if (!has_ids(columns))
-    return shard.get_bytes(start + columns.first * size, columns.count * size, out, caller);
-  if (layout.blocks_per_row == 1) {
-    const auto read = [&] { gather(shard.stripes().data + start); };
-    return shard.stripes().read_stably(stripe_of(id >> layout.block_shift, shard.stripes().mask),
-                                       caller, std::cref(read));
+  const std::size_t size = element_bytes(shard_.spec().type);
+  if (is_range())
+    return shard_.get_bytes(start + columns_.first * size, count() * size, out, caller);
+  for (const Group& group : groups_) {
+    const auto read = [&] { gather(group, shard_.stripes().data + start, out); };
+    const std::uint64_t block = layout.position_of(start + group.begin).block;
+    shard_.stripes().read_stably(stripe_of(block, shard_.stripes().mask), caller, std::cref(read));
   }
-  for (std::size_t i = 0; i < columns.count; ++i)
-    shard.get_bytes(start + id_at(columns, i) * size, size, out + i * size, caller);
 }
 
 std::uint64_t cut_after(const Layout& layout, std::uint64_t begin, std::uint64_t end,

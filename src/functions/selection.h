@@ -3,7 +3,9 @@
 
 #include <mvd/mvd.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +25,9 @@ class Selection {
   // Whether the rows lie one after another in memory.
   [[nodiscard]] bool is_contiguous() const { return is_contiguous_; }
 
+  // Whether they are the keys that a table had, some of which may have gone since.
+  [[nodiscard]] bool is_listing() const { return keys_ != nullptr; }
+
   // Throws unless there are as many.
   void check_pairs_with(const Selection& other, const Shard& shard) const;
 
@@ -32,12 +37,41 @@ class Selection {
   bool is_contiguous_;
 };
 
-// Columns as a range or as ids. Throws if one is outside the table.
-mvd_rows checked_columns(const Shard& shard, const mvd_rows& columns);
+// Checked columns, as a range or as ids.
+class Columns {
+ public:
+  // Those of a list that lie in one record, which are read or written together.
+  struct Group {
+    std::uint64_t begin;  // the bytes of the row from the first of them to the last
+    std::uint64_t end;
+    std::span<const std::size_t> positions;  // in the list, in its order
+  };
 
-// Copies these columns of one row.
-void read_columns(const Shard& shard, std::uint64_t id, const mvd_rows& columns, std::byte* out,
-                  const Caller& caller);
+  Columns(const Shard& shard, const mvd_rows& columns);
+  Columns(const Columns&) = delete;
+  Columns& operator=(const Columns&) = delete;
+
+  [[nodiscard]] std::uint64_t count() const { return columns_.count; }
+  std::uint64_t operator[](std::uint64_t position) const { return id_at(columns_, position); }
+  [[nodiscard]] bool is_range() const { return !has_ids(columns_); }
+  // None for a range, unless the table is keyed.
+  [[nodiscard]] const std::vector<Group>& groups() const { return groups_; }
+
+  // Copies them from one row of the table, or from a copy of one.
+  void read(std::uint64_t id, std::byte* out, const Caller& caller) const;
+  void gather(const std::byte* row, std::byte* out) const;
+
+ private:
+  void gather(const Group& group, const std::byte* row, std::byte* out) const;
+
+  const Shard& shard_;
+  const mvd_rows columns_;
+  std::vector<std::size_t> positions_;
+  std::vector<Group> groups_;
+};
+
+// Throws if one is outside the table.
+mvd_rows checked_columns(const Shard& shard, const mvd_rows& columns);
 
 // A tile is what is worked on at a time: it stays in the L1 cache, and cuts no block.
 inline constexpr std::uint64_t kTileBytes = 16 << 10;
@@ -52,5 +86,17 @@ std::vector<std::uint64_t> part_edges(const Layout& layout, std::uint64_t begin,
 
 [[noreturn]] void reject_function(std::string_view given,
                                   const std::vector<std::string_view>& known);
+
+// `others` are names to offer as well, if there is no such function.
+template <class Function>
+const Function& find_function(std::span<const Function> all, std::string_view name,
+                              std::initializer_list<std::string_view> others = {}) {
+  if (const auto found = std::ranges::find(all, name, &Function::name); found != all.end())
+    return *found;
+  std::vector<std::string_view> known(all.size());
+  std::ranges::transform(all, known.begin(), &Function::name);
+  known.insert(known.end(), others);
+  reject_function(name, known);
+}
 
 }  // namespace mvd::core

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <optional>
 
 #include "base/error.h"
 #include "functions/functions.h"
@@ -17,16 +18,6 @@ constexpr std::string_view kDiagonal = "diag";
 constexpr std::string_view kUniform = "uniform";
 constexpr std::string_view kNormal = "normal";
 
-const Mapper& find_mapper(std::string_view name) {
-  const std::span<const Mapper> all = mappers();
-  if (const auto found = std::ranges::find(all, name, &Mapper::name); found != all.end())
-    return *found;
-  std::vector<std::string_view> known;
-  for (const Mapper& mapper : all) known.push_back(mapper.name);
-  known.insert(known.end(), {kDiagonal, kUniform, kNormal});
-  reject_function(name, known);
-}
-
 // Calls visit(the cells of one row, their elements) for each row that the cells touch.
 template <class Visit>
 void for_each_row(const Spec& spec, Cells cells, std::byte* values, const Visit& visit) {
@@ -39,6 +30,9 @@ void for_each_row(const Spec& spec, Cells cells, std::byte* values, const Visit&
 }
 
 void check_number(const Shard& shard, double number) {
+  if (shard.spec().type == MVD_I64 && std::abs(number) >= 0x1p53)
+    fail(MVD_INVALID, "{} may have been rounded on its way, as a double; pass it among values",
+         number);
   visit_type(shard.spec().type, [&]<class T>(T) {
     const auto least = static_cast<double>(std::numeric_limits<T>::lowest());
     if (std::is_integral_v<T> ? number == std::trunc(number) && number >= least && number < -least
@@ -68,7 +62,9 @@ Rewrite::Input checked_input(const Shard& shard, const Rewrite& rewrite, const m
   auto* const values = static_cast<std::byte*>(const_cast<void*>(given.values));
   shard.check_buffer({Verb::kSet, {}, given.type, values, given.count}, shard.spec().type,
                      rewrite.rows.count(),
-                     rewrite.shape == Rewrite::kDiagonal ? 1 : rewrite.columns.count);
+                     rewrite.shape == Rewrite::kDiagonal ? 1
+                     : rewrite.columns != nullptr        ? rewrite.columns->count()
+                                                         : shard.spec().cols);
   return Rewrite::Values{values};
 }
 
@@ -107,26 +103,31 @@ void plan_diagonal(const Shard& shard, const mvd_rows& rows, std::size_t argumen
 void update_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
                  std::span<const mvd_argument> arguments, const mvd_update_options& options,
                  const Caller& caller, unsigned threads) {
-  Rewrite rewrite{Selection(shard, rows, caller), rows.form != MVD_ROWS_ALL,
-                  options.columns.form == MVD_ROWS_ALL ? Rewrite::kWholeRows : Rewrite::kColumns,
-                  checked_columns(shard, options.columns)};
+  Rewrite rewrite{Selection(shard, rows, caller), rows.form != MVD_ROWS_ALL};
+  std::optional<Columns> columns;
+  if (options.columns.form != MVD_ROWS_ALL) {
+    rewrite.shape = Rewrite::kColumns;
+    rewrite.columns = &columns.emplace(shard, options.columns);
+  }
   if (function == kUniform || function == kNormal) {
     plan_random(shard, function, arguments, options.seed, rewrite);
     return run_rewrite(shard, rewrite, caller, threads);
   }
   if (function == kDiagonal) plan_diagonal(shard, rows, arguments.size(), rewrite, caller);
-  const Mapper& mapper = find_mapper(function == kDiagonal ? "copy" : function);
+  const Mapper& mapper = find_function(mappers(), function == kDiagonal ? "copy" : function,
+                                       {kDiagonal, kUniform, kNormal});
   const Mapper::Map map = mapper.maps[shard.spec().type];
   if (map == nullptr) {
     fail(MVD_INVALID, "table '{}' holds {}, and '{}' needs f32 or f64", shard.name(),
          type_name(shard.spec().type), function);
   }
-  if (arguments.size() + 1 == mapper.inputs) {
-    rewrite.inputs.emplace_back(rewrite.rows);
-  } else if (arguments.size() != mapper.inputs) {
-    fail(MVD_INVALID, "'{}' takes {} arguments, or {} after the rows themselves, but got {}",
-         function, mapper.inputs, mapper.inputs - 1, arguments.size());
+  const std::size_t least = mapper.name == "copy" ? 1 : mapper.inputs - 1;
+  if (arguments.size() < least || arguments.size() > mapper.inputs) {
+    fail(MVD_INVALID, "'{}' takes {}{} argument(s), but got {}", function,
+         least < mapper.inputs ? fmt::format("{} or ", least) : "", mapper.inputs,
+         arguments.size());
   }
+  if (arguments.size() < mapper.inputs) rewrite.inputs.emplace_back(rewrite.rows);
   for (const mvd_argument& argument : arguments)
     rewrite.inputs.push_back(checked_input(shard, rewrite, argument, caller));
   if (const double* const t = std::get_if<double>(&rewrite.inputs.back());
@@ -142,12 +143,11 @@ void transform_rows(const Shard& shard, const mvd_rows& rows, mvd_type type,
                     const RowWriter& writer, const Caller& caller) {
   shard.check_type(type);
   Rewrite rewrite{Selection(shard, rows, caller), rows.form != MVD_ROWS_ALL};
+  rewrite.by_single_rows = true;
   rewrite.inputs.emplace_back(rewrite.rows);
   rewrite.compute = [&](const Cells& cells, const Mapper::Inputs& in, std::byte* out) {
     std::memcpy(out, in[0], cells.count * element_bytes(type));
-    for_each_row(shard.spec(), cells, out, [&](const Cells& row, std::byte* values) {
-      writer(row.id, row.column, values, row.count);
-    });
+    writer(cells.id, cells.column, out, cells.count);
   };
   run_rewrite(shard, rewrite, caller, 1);
 }

@@ -32,6 +32,8 @@ std::string describe(const Signature& call) {
       return fmt::format("a broadcast of {} bytes from rank {}", call.count, call.choice);
     case Collective::kAllgather: return fmt::format("an allgather of {} bytes", call.count);
     case Collective::kSnapshot: return "a snapshot";
+    case Collective::kCheckpoint: return "a checkpoint";
+    case Collective::kRestore: return "a restore";
     default: return "a collective with invalid arguments";
   }
 }
@@ -118,7 +120,7 @@ void Collectives::send(const Signature& signature, std::span<const std::byte> da
 
 void Collectives::refuse(const Error& error, const WaitLimit& limit) {
   try {
-    if (ranks_ > 1 && !broken_) agree({}, limit);
+    if (ranks_ > 1 && !member_.has_quit_collectives()) agree({}, limit);
   } catch (const Error&) {
     // Our own fault is the one to report.
   }
@@ -128,6 +130,8 @@ void Collectives::refuse(const Error& error, const WaitLimit& limit) {
 template <class Check>
 void Collectives::begin(const WaitLimit& limit, const Check& check) {
   if (broken_) throw Error(*broken_);
+  if (member_.has_quit_collectives())
+    fail(MVD_MISMATCH, "the ranks have been out of step since an earlier barrier");
   try {
     check();
   } catch (const Error& error) {
@@ -276,6 +280,25 @@ void Collectives::allgather(void* data, std::size_t bytes, std::size_t first, st
       std::copy_n(latest(rank).mailbox(), part.size(), part.data());
     }
   }
+}
+
+void Collectives::together(const char* task, const WaitLimit& limit,
+                           const std::function<void()>& action) {
+  struct {
+    mvd_status status;
+    std::array<char, 1000> message;
+  } outcome{};
+  try {
+    action();
+  } catch (const std::exception& error) {
+    outcome.status = status_of(error);
+    std::strncpy(outcome.message.data(), error.what(), outcome.message.size() - 1);
+  }
+  std::int32_t failed = outcome.status != MVD_OK ? member_.rank() : member_.ranks();
+  allreduce(MVD_REDUCE_MIN, MVD_I32, &failed, 1, limit);
+  if (failed == member_.ranks()) return;
+  broadcast(failed, &outcome, sizeof outcome, limit);
+  fail(outcome.status, "rank {} cannot {}: {}", failed, task, outcome.message.data());
 }
 
 }  // namespace mvd::core

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -27,6 +28,9 @@ class Collectives {
   // `purpose` is what the ranks must agree that they are doing.
   void allgather(void* data, std::size_t bytes, std::size_t first, std::size_t own_bytes,
                  const WaitLimit& limit, Collective purpose = Collective::kAllgather);
+
+  // Every rank runs its action. If any throws, all do, saying that it cannot do the task.
+  void together(const char* task, const WaitLimit& limit, const std::function<void()>& action);
 
   // Takes the place of a call that cannot be made, and throws `error`.
   [[noreturn]] void refuse(const Error& error, const WaitLimit& limit);

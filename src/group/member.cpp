@@ -38,7 +38,7 @@ bool Member::await(const WaitLimit& limit, const Done& done) {
   for (const Wait wait(limit);;) {
     const std::uint32_t news = header.news;
     if (done()) return true;
-    if (!control_.daemon_lives()) fail(MVD_STALE, "the daemon of {} is gone", where_);
+    check_daemon();
     if (wait.expired()) return false;
     wait.sleep_on(header.news, news);
   }
@@ -59,7 +59,16 @@ std::string Member::name_ranks(const Which& which) const {
                      total > kMostNamed ? fmt::format(" and {} more", total - kMostNamed) : "");
 }
 
+void Member::check_daemon() const {
+  if (!control_.daemon_lives()) fail(MVD_STALE, "the daemon of {} is gone", where_);
+}
+
+// One loss brings others, as the ranks that notice it fail; the first is the one to name.
 void Member::report_death(std::size_t rank) const {
+  check_daemon();
+  if (const std::size_t first = roster_.header().first_loss - 1UL;
+      first < roster_.seats().size() && is_loss(roster_.seats()[first].state))
+    rank = first;
   const Seat& seat = roster_.seats()[rank];
   const char* fate = "died, or ended without leaving the group";
   if (seat.state == SeatState::kGaveUp) fate = "gave up waiting for the others to join";
@@ -67,15 +76,14 @@ void Member::report_death(std::size_t rank) const {
   fail(MVD_PEER_DIED, "rank {} (process {}) of {} {}", rank, pid_of(seat.client), where_, fate);
 }
 
+// Else the next collective here would pair up with the one that has failed there.
 void Member::report_other_order(std::size_t at_barrier, std::size_t in_collective) const {
+  quit_collectives();
   fail(MVD_MISMATCH, "the ranks disagree: rank {} is at a barrier, and rank {} in a collective",
        at_barrier, in_collective);
 }
 
-void Member::leave(SeatState parting) {
-  seat_.state = parting;
-  roster_.announce();
-}
+void Member::leave(SeatState parting) { roster_.vacate(seat_, parting); }
 
 void Member::await_group(const WaitLimit& limit) {
   const auto formed = [&] {
@@ -111,6 +119,9 @@ bool Member::barrier_is_open() const {
     const SeatState state = seats[rank].state;
     const std::uint64_t step = seats[rank].step;
     if (step > step_) return true;
+    if (state == SeatState::kLeft && step < step_ &&
+        roster_.rounds_of(rank) > roster_.rounds_of(rank_))
+      report_other_order(rank_, rank);
     if (is_loss(state)) dead = std::min(dead, rank);
     if (state == SeatState::kTaken && step < step_) all_here = false;
   }
@@ -152,6 +163,7 @@ bool Member::has_posted(std::size_t rank, std::uint64_t round) const {
   if (step > step_ && step % 2 == 1) report_other_order(rank, rank_);
   if (is_loss(state)) report_death(rank);
   if (state == SeatState::kLeft || has_quit) {
+    check_daemon();
     fail(MVD_PEER_DIED, "rank {} of {} {}, and a collective needs every rank", rank, where_,
          has_quit ? "gave up waiting in an earlier call" : "has left the group");
   }
@@ -168,7 +180,7 @@ void Member::await_round(std::uint64_t round, const WaitLimit& limit) {
     fail(MVD_TIMEOUT, "waited {} s in a collective for {} of {}", limit.seconds, names, where_);
 }
 
-void Member::quit_collectives() {
+void Member::quit_collectives() const {
   seat_.quit_collectives = true;
   roster_.announce();
 }

@@ -23,7 +23,10 @@ class Member {
 
   // Sleeps until every rank has posted that round of a collective.
   void await_round(std::uint64_t round, const WaitLimit& limit);
-  void quit_collectives();
+  void quit_collectives() const;
+  [[nodiscard]] bool has_quit_collectives() const {
+    return seat_.quit_collectives.load(std::memory_order_relaxed);
+  }
 
   void tick(int clock);
   void retire(int clock);
@@ -41,6 +44,7 @@ class Member {
   bool await(const WaitLimit& limit, const Done& done);
   template <class Which>
   [[nodiscard]] std::string name_ranks(const Which& which) const;
+  void check_daemon() const;
   [[noreturn]] void report_death(std::size_t rank) const;
   [[noreturn]] void report_other_order(std::size_t at_barrier, std::size_t in_collective) const;
   [[nodiscard]] bool barrier_is_open() const;

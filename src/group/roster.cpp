@@ -12,4 +12,13 @@ void Roster::announce() const {
   wake_all(header().news);
 }
 
+void Roster::vacate(Seat& seat, SeatState parting) const {
+  std::uint32_t none = 0;
+  if (is_loss(parting))
+    header().first_loss.compare_exchange_strong(
+        none, static_cast<std::uint32_t>(&seat - seats_.data() + 1));
+  seat.state = parting;
+  announce();
+}
+
 }  // namespace mvd::core

@@ -41,13 +41,22 @@ inline constexpr std::uint64_t kRetired = std::uint64_t{1} << 63;
 struct alignas(64) GroupHeader {
   SegmentHeader segment{SegmentKind::kGroup};
   std::uint64_t id = 0;
-  std::uint64_t ordinal = 0;                // among the groups since the job last started
-  std::atomic<std::uint32_t> formed = 0;    // every rank has joined
-  std::atomic<std::uint32_t> news = 0;      // the futex that waiters sleep on
+  std::uint64_t ordinal = 0;                  // among the groups since the job last started
+  std::atomic<std::uint32_t> first_loss = 0;  // a rank plus one: the cause of any that follow
+  std::atomic<std::uint32_t> formed = 0;      // every rank has joined
+  std::atomic<std::uint32_t> news = 0;        // the futex that waiters sleep on
   std::atomic<std::uint32_t> sleepers = 0;  // a killed sleeper stays counted, which costs only time
 };
 
-enum class Collective : std::uint8_t { kRefused, kAllreduce, kBroadcast, kAllgather, kSnapshot };
+enum class Collective : std::uint8_t {
+  kRefused,
+  kAllreduce,
+  kBroadcast,
+  kAllgather,
+  kSnapshot,
+  kCheckpoint,
+  kRestore
+};
 
 // What the ranks of a collective must agree on.
 struct Signature {
@@ -104,6 +113,9 @@ class Roster {
   [[nodiscard]] std::uint64_t rounds_of(std::size_t rank) const {
     return std::max(post(rank, 0).round.load(), post(rank, 1).round.load());
   }
+
+  // Gives a seat its last state, and announces that.
+  void vacate(Seat& seat, SeatState parting) const;
 
   // Call after any change that may end a wait.
   void announce() const;

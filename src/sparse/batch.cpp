@@ -3,6 +3,7 @@
 #include <boost/align/align_up.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "base/error.h"
@@ -14,15 +15,6 @@ namespace mvd::core {
 namespace {
 
 constexpr std::array kListNames = {"the ids", "the sequence starts", "the subsequence starts"};
-
-struct SlotRecord {
-  std::int32_t form;  // of mvd_matrix
-  std::int32_t has_labels;
-  SparseShape shape;
-  std::uint64_t indices;
-  std::array<std::int32_t, BatchSlot::kLists> list_forms;
-  std::array<std::uint64_t, BatchSlot::kLists> list_counts;
-};
 
 // Where a slot's arrays start in the image.
 struct SlotPlaces {
@@ -56,33 +48,18 @@ class ImageLayout {
   }
   [[nodiscard]] std::uint64_t bytes() const { return end_; }
 
+  std::function<void(std::uint64_t start, std::uint64_t bytes)> on_array;
+
  private:
   std::uint64_t take(std::uint64_t count, std::size_t size) {
     if (count > kMaxTableBytes || end_ > kMaxTableBytes)
       fail(MVD_LIMIT, "the batch is past the limit of 64 TiB");
+    if (on_array) on_array(end_, count * size);
     return std::exchange(end_, boost::alignment::align_up(end_ + count * size, 64));
   }
 
   std::uint64_t end_ = sizeof(ImageHeader);
 };
-
-SlotRecord record_of(const BatchSlot& slot) {
-  SlotRecord record{};
-  if (const auto* dense = std::get_if<Dense>(&slot.value)) {
-    record.form = MVD_MATRIX_ROW_MAJOR;
-    record.shape = {MVD_CSR, dense->type, dense->rows, dense->cols};
-  } else if (const auto* sparse = std::get_if<Sparse>(&slot.value)) {
-    record.form = MVD_MATRIX_SPARSE;
-    record.has_labels = sparse->labels != nullptr ? 1 : 0;
-    record.shape = static_cast<const SparseShape&>(*sparse);
-    record.indices = sparse->has_blocks() ? sparse->lines : sparse->entries;
-  }
-  for (std::size_t i = 0; i < BatchSlot::kLists; ++i) {
-    record.list_forms[i] = slot.lists[i].form;
-    record.list_counts[i] = slot.lists[i].count;
-  }
-  return record;
-}
 
 void write_sparse_arrays(const Sparse& from, const SlotPlaces& places, std::byte* image) {
   auto* const indices = reinterpret_cast<std::uint32_t*>(image + places.indices);
@@ -162,18 +139,57 @@ void check_slot(const BatchSlot& slot) {
   if (has_ids(subsequences)) check_nesting(ids_of(sequences), ids_of(subsequences));
 }
 
-std::uint64_t image_bytes(std::span<const BatchSlot> slots) {
+SlotRecord record_of(const BatchSlot& slot) {
+  SlotRecord record{};
+  if (const auto* dense = std::get_if<Dense>(&slot.value)) {
+    record.form = MVD_MATRIX_ROW_MAJOR;
+    record.shape = {MVD_CSR, dense->type, dense->rows, dense->cols};
+  } else if (const auto* sparse = std::get_if<Sparse>(&slot.value)) {
+    record.form = MVD_MATRIX_SPARSE;
+    record.has_labels = sparse->labels != nullptr ? 1 : 0;
+    record.shape = static_cast<const SparseShape&>(*sparse);
+    record.indices = sparse->has_blocks() ? sparse->lines : sparse->entries;
+  }
+  for (std::size_t i = 0; i < BatchSlot::kLists; ++i) {
+    record.list_forms[i] = slot.lists[i].form;
+    record.list_counts[i] = slot.lists[i].count;
+  }
+  return record;
+}
+
+std::vector<SlotRecord> records_of(std::span<const BatchSlot> slots) {
+  std::vector<SlotRecord> records(slots.size());
+  std::ranges::transform(slots, records.begin(), record_of);
+  return records;
+}
+
+std::uint64_t image_bytes(std::span<const SlotRecord> slots) {
   ImageLayout layout(slots.size());
-  for (const BatchSlot& slot : slots) layout.place(record_of(slot));
+  for (const SlotRecord& slot : slots) layout.place(slot);
   return layout.bytes();
 }
 
-void write_image(std::span<const BatchSlot> slots, std::byte* image) {
+void format_image(std::span<const SlotRecord> slots, std::byte* image) {
   new (image) ImageHeader{.slots = slots.size()};
-  auto* record = reinterpret_cast<SlotRecord*>(image + sizeof(ImageHeader));
+  std::ranges::copy(slots, reinterpret_cast<SlotRecord*>(image + sizeof(ImageHeader)));
+}
+
+std::vector<std::span<std::byte>> image_arrays(std::span<const SlotRecord> slots,
+                                               std::byte* image) {
+  ImageLayout layout(slots.size());
+  std::vector<std::span<std::byte>> arrays;
+  layout.on_array = [&](std::uint64_t start, std::uint64_t bytes) {
+    arrays.emplace_back(image + start, bytes);
+  };
+  for (const SlotRecord& slot : slots) layout.place(slot);
+  return arrays;
+}
+
+void write_image(std::span<const BatchSlot> slots, std::byte* image) {
+  format_image(records_of(slots), image);
   ImageLayout layout(slots.size());
   for (const BatchSlot& slot : slots) {
-    const SlotPlaces places = layout.place(*record++ = record_of(slot));
+    const SlotPlaces places = layout.place(record_of(slot));
     if (const auto* dense = std::get_if<Dense>(&slot.value))
       copy(*dense, Dense::row_major(dense->type, image + places.values, dense->rows, dense->cols));
     if (const auto* sparse = std::get_if<Sparse>(&slot.value))

@@ -27,6 +27,19 @@ struct BatchSlot {
 // Throws unless its lists agree with each other and with its value.
 void check_slot(const BatchSlot& slot);
 
+// What says the sizes of a slot's arrays.
+struct SlotRecord {
+  std::int32_t form;  // of mvd_matrix
+  std::int32_t has_labels;
+  SparseShape shape;
+  std::uint64_t indices;
+  std::array<std::int32_t, BatchSlot::kLists> list_forms;
+  std::array<std::uint64_t, BatchSlot::kLists> list_counts;
+};
+
+SlotRecord record_of(const BatchSlot& slot);
+std::vector<SlotRecord> records_of(std::span<const BatchSlot> slots);
+
 struct ImageHeader {
   SegmentHeader segment{SegmentKind::kBatch};
   std::atomic<std::uint32_t> outdated = 0;  // set by the daemon
@@ -34,8 +47,13 @@ struct ImageHeader {
 };
 
 // An image is the header, a record for each slot, and then the arrays, each starting a cache line.
-std::uint64_t image_bytes(std::span<const BatchSlot> slots);
+std::uint64_t image_bytes(std::span<const SlotRecord> slots);
 void write_image(std::span<const BatchSlot> slots, std::byte* image);
+
+// The same in two steps: all but the arrays, and where those go. Each slot has its values, indices,
+// offsets, labels and lists, of which some are empty.
+void format_image(std::span<const SlotRecord> slots, std::byte* image);
+std::vector<std::span<std::byte>> image_arrays(std::span<const SlotRecord> slots, std::byte* image);
 
 // The slots point into the image. Throws if its arrays do not lie inside it.
 std::vector<BatchSlot> read_image(std::span<std::byte> image);

@@ -1,6 +1,7 @@
 // Which row of a keyed table holds which key. docs/architecture.md explains it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -44,6 +45,10 @@ class KeyIndex {
   [[nodiscard]] std::uint64_t capacity() const { return map_.capacity; }
   // It never waits, and so may miss the change that a dead writer has left to be finished.
   [[nodiscard]] std::uint64_t recent_count() const;
+  // Rows that have ever had a key, which are the first. It takes no lock either.
+  [[nodiscard]] std::uint64_t used_rows() const {
+    return std::min<std::uint64_t>(supply_->used, capacity());
+  }
   [[nodiscard]] std::uint64_t count(const Caller& caller) const;
   void for_each(const Caller& caller, const std::function<void(std::uint64_t key)>& visit) const;
   [[nodiscard]] std::vector<std::uint64_t> sorted_keys(const Caller& caller) const;

@@ -18,6 +18,8 @@ constexpr std::size_t kStreamingBytes = 16 << 20;
 // 2^64 over the golden ratio: multiplying by it spreads regular ids evenly.
 constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
 
+constexpr std::atomic<std::uint32_t> kNeverRemoved = 0;
+
 }  // namespace
 
 void Shard::format(const Mapping& mapping, const Spec& spec, unsigned threads) {
@@ -26,7 +28,7 @@ void Shard::format(const Mapping& mapping, const Spec& spec, unsigned threads) {
   new (mapping.data()) TableHeader{.spec = spec, .salt = std::random_device()()};
 }
 
-Shard::Shard(std::string name, const Spec& spec, Mapping mapping)
+Shard::Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning)
     : name_(std::move(name)),
       spec_(spec),
       layout_(spec),
@@ -45,7 +47,7 @@ Shard::Shard(std::string name, const Spec& spec, Mapping mapping)
           .data = mapping_.data() + layout_.data_offset,
           .body_bytes = layout_.body_bytes,
           .repairs = &header_->repairs,
-          .removed = &header_->removed,
+          .removed = pinning == Pinning::kPinned ? &kNeverRemoved : &header_->removed,
           .table = &name_},
       loops_(row_loops_for(spec)) {
   header_->segment.check(SegmentKind::kTable);

@@ -31,6 +31,9 @@ struct Call {
   std::uint8_t* found = nullptr;  // for a keyed Get: null, or one for each key
 };
 
+// A pinned table does not turn stale when it is removed.
+enum class Pinning : bool { kNone, kPinned };
+
 // A table's rows in shared memory, and the engine that every process runs on them.
 // All members may be called from any thread.
 class Shard {
@@ -38,7 +41,7 @@ class Shard {
   // Writes the header and the initial values into a new segment of Layout(spec).segment_bytes.
   static void format(const Mapping& mapping, const Spec& spec, unsigned threads);
 
-  Shard(std::string name, const Spec& spec, Mapping mapping);
+  Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning = Pinning::kNone);
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
 
@@ -74,6 +77,9 @@ class Shard {
   }
 
   void mark_removed() const { header_->removed = 1; }
+  [[nodiscard]] bool is_removed() const {
+    return header_->removed.load(std::memory_order_relaxed) != 0;
+  }
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Spec& spec() const { return spec_; }

@@ -11,10 +11,11 @@ namespace mvd::core {
 
 // Maps the table that the daemon lent in `reply`.
 inline std::shared_ptr<const Shard> attach_table(const std::string& name, const Message& reply,
-                                                 bool writable) {
+                                                 bool writable, Pinning pinning = Pinning::kNone) {
   const Spec spec = spec_from_json(name, reply.body.at("spec"));
   return std::make_shared<Shard>(
-      name, spec, Mapping(reply.descriptors.at(0).get(), Layout(spec).segment_bytes, writable));
+      name, spec, Mapping(reply.descriptors.at(0).get(), Layout(spec).segment_bytes, writable),
+      pinning);
 }
 
 }  // namespace mvd::core

@@ -7,19 +7,19 @@
 #include "wire/spec_json.h"
 
 namespace mvd::core {
-namespace {
 
-// What the daemon lists, without looking into the segment.
-Json image_facts(const char* kind, std::span<const BatchSlot> slots) {
-  if (std::string_view(kind) == kBatchObject) return {{"kind", "batch"}, {"slots", slots.size()}};
-  const auto& matrix = std::get<Sparse>(slots[0].value);
+Json image_facts(std::string_view kind, std::span<const SlotRecord> slots) {
+  if (kind == kBatchObject) return {{"kind", "batch"}, {"slots", slots.size()}};
+  const SparseShape& matrix = slots[0].shape;
   return {{"kind", format_name(matrix.format)},
           {"type", type_name(matrix.type)},
           {"rows", matrix.rows},
           {"cols", matrix.cols}};
 }
 
-}  // namespace
+Json snapshot_facts(std::uint64_t version, std::uint64_t group, std::size_t ranks) {
+  return {{"kind", kSnapshotObject}, {"version", version}, {"group", group}, {"ranks", ranks}};
+}
 
 WaitLimit stretched(WaitLimit limit, std::uint64_t bytes) {
   constexpr double kSlowestBytesPerSecond = 20e6;  // slower than any machine fills memory
@@ -59,14 +59,16 @@ Mapping Publication::draft_table(const Spec& spec) {
 }
 
 void Publication::draft_image(const char* kind, std::span<const BatchSlot> slots) {
-  const std::uint64_t bytes = image_bytes(slots);
-  image_ = draft({{"object", kind}, {"bytes", bytes}, {"facts", image_facts(kind, slots)}}, bytes);
+  const std::vector<SlotRecord> records = records_of(slots);
+  const std::uint64_t bytes = image_bytes(records);
+  image_ =
+      draft({{"object", kind}, {"bytes", bytes}, {"facts", image_facts(kind, records)}}, bytes);
   write_image(slots, image_->data());
 }
 
 void Publication::commit() const { ask("publish", {{"draft", draft_}}); }
 
-Image::Image(std::span<const BatchSlot> slots) : own_(image_bytes(slots)) {
+Image::Image(std::span<const BatchSlot> slots) : own_(image_bytes(records_of(slots))) {
   write_image(slots, own_.data());
   slots_ = read_image(own_);
 }

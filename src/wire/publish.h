@@ -30,6 +30,10 @@ inline constexpr const char* kSparseObject = "sparse matrix";
 inline constexpr const char* kBatchObject = "batch";
 inline constexpr const char* kSnapshotObject = "snapshot";
 
+// What the daemon lists of an image, without looking into it.
+Json image_facts(std::string_view kind, std::span<const SlotRecord> slots);
+Json snapshot_facts(std::uint64_t version, std::uint64_t group, std::size_t ranks);
+
 // An object on its way into the daemon. Nobody else sees it until commit(), and the daemon drops it
 // as soon as this process no longer maps it.
 class Publication {

@@ -59,7 +59,7 @@ class SteadyState : public WithDaemon {
   void make_calls() {
     for (const Table* table : {&matrix_, &array_, &keyed_}) {
       const std::span values(values_.data(), ids_.size() * table->cols());
-      for (const Rows rows : {Rows(ids_), Rows::range(3, ids_.size())}) {
+      for (const Rows& rows : {Rows(ids_), Rows::range(3, ids_.size())}) {
         table->add(rows, values);
         table->set(rows, values);
         table->get(rows, values);

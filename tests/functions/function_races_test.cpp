@@ -56,6 +56,36 @@ TEST_P(FunctionRaces, NoFunctionSeesATornRow) {
   }
 }
 
+using WideAndKeyedRaces = WithDaemon;
+
+TEST_F(WideAndKeyedRaces, ColumnsOfOneRecordChangeAndAreReadTogether) {
+  const Table wide = session.ensure("wide", {.rows = 1, .cols = 20'000});
+  const Rows columns{19'000, 1, 5000, 0};
+  Child writer([&] {
+    for (;;) update_rows(wide, "add", {0}, {1}, {.columns = columns});
+  });
+  Floats read(4);
+  for (int round = 0; round < 20'000 || read[1] < 1000; ++round) {
+    get_columns(wide, {0}, columns, read);
+    ASSERT_EQ(read[1], read[3]);
+  }
+}
+
+TEST_F(WideAndKeyedRaces, AKeyThatIsErasedMeanwhileIsLeftOutOfAllRows) {
+  const Table keyed = session.ensure(
+      "keyed", {.kind = Kind::keyed, .rows = 200, .cols = 1, .init = Init::constant(5)});
+  keyed.set(Rows::range(0, 100), Floats(100, 1));
+  Child writer([&] {
+    for (;; keyed.erase({999})) keyed.set({999}, Floats{1});
+  });
+  const auto largest = [](const ShardRows<float>& rows) { return std::ranges::max(rows.values); };
+  for (int round = 0; round < 2000; ++round) {
+    ASSERT_EQ(reduce_rows(keyed, "max"), 1);
+    ASSERT_THAT(reduce_rows(keyed, "dot", Rows::all(), Rows::all()), testing::AnyOf(100, 101));
+    ASSERT_EQ(map_reduce<float>(keyed, Rows::all(), 0.0F, largest, std::ranges::max), 1);
+  }
+}
+
 TEST_P(FunctionRaces, AnUpdateKilledAtAnyStoreHappensWhollyOrNotAtAll) {
   if (!SteppedChild::is_allowed()) GTEST_SKIP() << "ptrace is not allowed here";
   const Table table = session.ensure("small", {.kind = GetParam(), .rows = 2, .cols = 8});

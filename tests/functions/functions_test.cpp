@@ -14,12 +14,12 @@ using IdList = std::vector<std::uint64_t>;
 using testing::DoubleEq;
 using testing::IsNan;
 
-const std::vector<TableSpec> kShapes = {{.rows = 300, .cols = 3},
-                                        {.rows = 200, .cols = 100},
-                                        {.rows = 4, .cols = 20'001},
-                                        {.kind = Kind::array, .rows = 70'001},
-                                        {.kind = Kind::keyed, .rows = 50, .cols = 7},
-                                        {.rows = 40, .cols = 9, .locking = Locking::hogwild}};
+const std::vector<TableSpec> kTableShapes = {{.rows = 300, .cols = 3},
+                                             {.rows = 200, .cols = 100},
+                                             {.rows = 4, .cols = 20'001},
+                                             {.kind = Kind::array, .rows = 70'001},
+                                             {.kind = Kind::keyed, .rows = 50, .cols = 7},
+                                             {.rows = 40, .cols = 9, .locking = Locking::hogwild}};
 
 // Some rows, as a range or as ids.
 struct Choice {
@@ -139,7 +139,7 @@ INSTANTIATE_TEST_SUITE_P(, RowFunctions, OnEachTarget::targets(), OnEachTarget::
 
 TEST_P(RowFunctions, AgreeWithPlainLoopsOnEveryShapeAndType) {
   std::mt19937 random(GetParam() % 1009);
-  for (TableSpec spec : kShapes) {
+  for (TableSpec spec : kTableShapes) {
     for (const Type type : {Type::f32, Type::f64, Type::i32, Type::i64}) {
       spec.type = type;
       core::visit_type(static_cast<mvd_type>(type), [&]<class T>(T) {
@@ -252,6 +252,8 @@ TEST_F(Functions, ArithmeticTakesRowsNumbersAndValues) {
     return row;
   };
   EXPECT_THAT(gives("add", {Rows{0}, Rows{1}}), ElementsAre(6, -6, 5));
+  const Rows first{0};
+  EXPECT_THAT(gives("add", {first, {1}}), ElementsAre(6, -6, 5));
   EXPECT_THAT(gives("sub", {Rows{1}}), ElementsAre(4, -9, 1));
   EXPECT_THAT(gives("sub", {1, Rows{2}}), ElementsAre(-3, 10, 0));
   EXPECT_THAT(gives("mul", {Rows{2}}), ElementsAre(9, 100, 0));
@@ -303,7 +305,11 @@ TEST_F(Functions, KeysAreInsertedWhenNamedAndListedWhenNot) {
   reduce_each_row(table, "sum", Rows::all(), sums);
   EXPECT_THAT(sums, ElementsAre(32, 16));
   EXPECT_TRUE(fails([&] { update_rows(table, "abs", {1, 2}); }, MVD_FULL));
+  EXPECT_TRUE(fails([&] { update_rows(table, "abs", Rows::range(0, 1ULL << 40)); }, MVD_FULL));
   EXPECT_EQ(table.key_count(), 2);
+  EXPECT_EQ(reduce_rows(table, "sum"), 48);
+  table.erase({-1});
+  EXPECT_EQ(reduce_rows(table, "sum"), 32);
 }
 
 TEST_F(Functions, UsersWriteTheirOwn) {
@@ -341,19 +347,20 @@ TEST_F(Functions, BadCallsNameTheCauseAndChangeNothing) {
     EXPECT_TRUE(fails(call, MVD_INVALID, {part}));
   };
   std::vector<int> out(1);
-  Doubles results(3);
+  Doubles results(1);
   refused([&] { reduce_rows(table, "mean"); }, "there are sum, asum");
   refused([&] { reduce_rows(table, "sum", {0, 2}); }, "id 2 at position 1");
   refused([&] { reduce_rows(table, "dot", {0}); }, "two selections");
   refused([&] { reduce_rows(table, "dot", {0}, {0, 1}); }, "paired");
-  refused([&] { reduce_each_row(table, "sum", Rows::all(), results); }, "3 results");
+  refused([&] { reduce_each_row(table, "sum", Rows::all(), results); }, "room for 1");
   refused([&] { get_columns(table, {0}, {-1}, out); }, "column -1");
   refused([&] { get_columns(table, {0}, Rows::range(1, 2), out); }, "do not fit");
   refused([&] { get_columns(table, {0}, {0, 1}, out); }, "need 2 elements");
   refused([&] { update_rows(table, "tanh", {0}); }, "there are copy, add");
   refused([&] { update_rows(table, "copy", {0, 2}, {1}); }, "id 2");
   refused([&] { update_rows(table, "add", {0, 1}, {Rows{0, 2}, 1}); }, "id 2");
-  refused([&] { update_rows(table, "add", {0}); }, "takes 2 arguments");
+  refused([&] { update_rows(table, "add", {0}); }, "takes 1 or 2");
+  refused([&] { update_rows(table, "copy", {0}); }, "takes 1 arg");
   refused([&] { update_rows(table, "add", {0}, {0.5}); }, "0.5");
   refused([&] { update_rows(table, "add", {0}, {3e9}); }, "i32");
   refused([&] { update_rows(table, "add", {0}, {Argument::values(Floats(2))}); }, "holds f32");

@@ -188,6 +188,8 @@ TEST_F(Collectives, RanksThatDisagreeAllFailAndCanGoOn) {
              MVD_INVALID);
     EXPECT_TRUE(
         fails([&] { group.allreduce(many, Reduction::bit_or); }, MVD_INVALID, {"integers"}));
+    all_fail([&] { group.allreduce(many, Reduction::sum, Timeout(odd ? NAN : 60)); }, {"invalid"},
+             MVD_INVALID);
     EXPECT_EQ(mvd_allreduce(group.handle(), MVD_REDUCE_SUM, MVD_F32, nullptr, 1, 60), MVD_INVALID);
     EXPECT_EQ(mvd_allreduce(group.handle(), MVD_REDUCE_SUM, 8, many.data(), 1, 60), MVD_INVALID);
     EXPECT_EQ(mvd_allreduce(group.handle(), 4, MVD_F32, many.data(), 1, 60), MVD_INVALID);
@@ -197,14 +199,12 @@ TEST_F(Collectives, RanksThatDisagreeAllFailAndCanGoOn) {
 }
 
 TEST_F(Collectives, ABarrierAgainstACollectiveFailsBoth) {
-  const Shared<std::atomic<int>> told;
   in_processes(2, [&](int rank) {
     const Group group = join_job(rank, 2);
     Floats values(1);
     EXPECT_TRUE(fails([&] { rank == 0 ? group.barrier() : group.allreduce(values); }, MVD_MISMATCH,
                       {"rank 0 is at a barrier, and rank 1 in a collective"}));
-    ++*told;
-    EXPECT_TRUE(eventually([&] { return *told == 2; }));
+    EXPECT_TRUE(fails([&] { group.allreduce(values); }, MVD_MISMATCH, {"earlier"}));
   });
 }
 
@@ -234,6 +234,20 @@ TEST_F(Collectives, ARankKilledInsideAnAllreduceIsNamedToTheOthers) {
     killed.kill();
     for (Child& other : others) EXPECT_EQ(other.wait(), 0);
   }
+}
+
+TEST_F(Collectives, TheFirstLossIsNamedAndNotThoseThatItCaused) {
+  Child killed([] {
+    const Group group = join_job(2, 3);
+    sleep_forever();
+  });
+  Child follower([] { EXPECT_TRUE(fails([] { join_job(0, 3).barrier(); }, MVD_PEER_DIED)); });
+  const Group group = join_job(1, 3);
+  killed.kill();
+  EXPECT_EQ(follower.wait(), 0);
+  Floats values(1);
+  EXPECT_TRUE(fails([&] { group.barrier(); }, MVD_PEER_DIED, {"rank 2"}));
+  EXPECT_TRUE(fails([&] { group.allreduce(values); }, MVD_PEER_DIED, {"rank 2"}));
 }
 
 TEST_F(Collectives, ARankThatHasLeftIsNamed) {

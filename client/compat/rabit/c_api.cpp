@@ -26,6 +26,7 @@ int reporting(const char* call, const Action& action) {
   } catch (const std::exception& error) {
     std::snprintf(last_error.data(), last_error.size(), "%s: %s", call, error.what());
     std::fprintf(stderr, "%s\n", last_error.data());
+    if (Rank::exits_on_error()) std::exit(1);
     return -1;
   }
 }
@@ -158,7 +159,11 @@ int RabitAllreduce(void* values, size_t count, int type, int operation, void (*p
     const mvd_reduction reduction = numbered(kOperations, operation, "operation", rank);
     if (reduction == MVD_REDUCE_OR && (element == MVD_F32 || element == MVD_F64))
       refuse_everywhere(rank, "a bitwise or needs integers, not floats");
-    if (prepare != nullptr) prepare(prepare_argument);
+    try {
+      if (prepare != nullptr) prepare(prepare_argument);
+    } catch (const std::exception& error) {
+      refuse_everywhere(rank, error.what());
+    }
     if (rank.group() == nullptr) return 0;
     return zero_or_throw(
         mvd_allreduce(rank.group(), reduction, element, values, count, rank.timeout()));

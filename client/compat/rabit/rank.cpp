@@ -46,6 +46,7 @@ void Rank::init(std::span<char* const> arguments) {
   Rank& rank = of_this_thread();
   if (rank.group_) return;
   rank = {};
+  rank.exits_on_error_ = read_exit_on_error(arguments);
   try {
     rank.join(arguments);
   } catch (const std::exception& error) {
@@ -53,6 +54,8 @@ void Rank::init(std::span<char* const> arguments) {
     throw;
   }
 }
+
+bool Rank::exits_on_error() { return own_rank != nullptr && own_rank->exits_on_error_; }
 
 void Rank::join(std::span<char* const> arguments) {
   const Settings settings = read_settings(arguments);

@@ -16,6 +16,7 @@ constexpr const char* kHowToStart = "start the program with mvd run -n N, or wit
 
 struct Setting {
   explicit operator bool() const { return !value.empty(); }
+  [[nodiscard]] bool is_off() const { return value == "0" || value == "false" || value == "False"; }
   [[nodiscard]] std::string shown() const { return fmt::format("{}={}", name, value); }
 
   template <class Number>
@@ -54,8 +55,7 @@ mvd::Timeout read_timeout(std::span<char* const> arguments) {
   constexpr double kRabitsDefault = 1800;
   const Setting wanted = find_setting(arguments, "rabit_timeout", "rabit_timeout");
   const Setting seconds = find_setting(arguments, "rabit_timeout_sec", "MVD_TIMEOUT");
-  if (wanted.value == "0" || wanted.value == "false" || wanted.value == "False")
-    return mvd::kForever;
+  if (wanted.is_off()) return mvd::kForever;
   if (seconds) return mvd::Timeout(seconds.number(0.0));
   return wanted ? mvd::Timeout(kRabitsDefault) : mvd::kForever;
 }
@@ -85,6 +85,11 @@ std::optional<mvd::JoinOptions> read_seat(std::span<char* const> arguments, int 
 }
 
 }  // namespace
+
+bool read_exit_on_error(std::span<char* const> arguments) {
+  const Setting exits = find_setting(arguments, "rabit_exit_on_error", "RABIT_EXIT_ON_ERROR");
+  return exits && !exits.is_off();
+}
 
 Settings read_settings(std::span<char* const> arguments) {
   Settings settings;

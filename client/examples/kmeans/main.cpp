@@ -9,9 +9,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <cstring>
 #include <filesystem>
+#include <limits>
 #include <numeric>
 #include <random>
 
@@ -88,44 +87,59 @@ std::vector<float> first_centres(const Share& points, const mvd::Group& group,
   }
 }
 
+double length_of(std::span<const float> a) {
+  return std::sqrt(
+      std::transform_reduce(a.begin(), a.end(), 0.0, std::plus(), [](double x) { return x * x; }));
+}
+
+// The nearest centre c to x has the largest x.c - |c|^2 / 2, and one product gives every x.c. But
+// it is rounded, so it only rules centres out; the distances to the rest decide.
+struct Nearest {
+  Nearest(std::span<const float> point, std::span<const float> products,
+          std::span<const float> centres, std::span<const double> lengths) {
+    const auto width = static_cast<double>(point.size());
+    const double rounding = width * std::numeric_limits<float>::epsilon() * length_of(point);
+    const auto score = [&](std::size_t k, double side) {
+      const double doubt = (rounding + width * 1e-15 * lengths[k]) * lengths[k] +
+                           width * std::numeric_limits<float>::min();
+      return products[k] - lengths[k] * lengths[k] / 2 + side * doubt;
+    };
+    double sure = -HUGE_VAL;
+    for (std::size_t k = 0; k < lengths.size(); ++k) sure = std::max(sure, score(k, -1));
+    for (std::size_t k = 0; k < lengths.size(); ++k) {
+      if (score(k, 1) < sure) continue;
+      const double found = squared_distance(point, centres.subspan(k * point.size(), point.size()));
+      if (found < distance) std::tie(distance, cluster) = std::pair(found, k);
+    }
+  }
+
+  double distance = HUGE_VAL;  // squared
+  std::size_t cluster = 0;
+};
+
 // Returns the sum of each cluster's points; then their counts; then the sum of squared distances.
-//
-// The nearest centre c to x has the largest x.d - c.d + |d|^2 / 2, where d = c - m for any m. That
-// is one product for all points and centres, and with m among the centres it keeps its digits far
-// from the origin.
 std::vector<double> gather_clusters(const Share& points, std::span<const float> centres) {
   const std::size_t width = points.all.cols();
   const std::size_t clusters = centres.size() / width;
-  std::vector<float> offsets(centres.size());
-  std::vector<double> biases(clusters);
-  for (std::size_t at = 0; at < centres.size(); ++at) {
-    const double offset = offsets[at] = centres[at] - centres[at % width];
-    biases[at / width] += offset * (offset / 2 - centres[at]);
-  }
-  // Whole pages, since the last bits of a product may depend on where its result lies.
-  constexpr std::size_t kPage = 4096;
+  std::vector<double> lengths(clusters);
+  for (std::size_t k = 0; k < clusters; ++k)
+    lengths[k] = length_of(centres.subspan(k * width, width));
   const std::uint64_t step = std::clamp<std::size_t>((1 << 20) / clusters, 1, 512);
-  const std::unique_ptr<float, void (*)(void*)> scores(
-      static_cast<float*>(
-          std::aligned_alloc(kPage, (step * clusters * sizeof(float) / kPage + 1) * kPage)),
-      std::free);
-  if (!scores) throw std::bad_alloc();
-
+  std::vector<float> products;
   std::vector<double> totals(centres.size() + clusters + 1);
   for (std::uint64_t first = 0; first < points.count; first += step) {
     const std::uint64_t rows = std::min(step, points.count - first);
-    mvd::multiply(points.some(first, rows), mvd::row_major(offsets, clusters, width).t(),
-                  mvd::row_major(std::span(scores.get(), rows * clusters), rows, clusters));
+    products.resize(rows * clusters);
+    mvd::multiply(points.some(first, rows), mvd::row_major(centres, clusters, width).t(),
+                  mvd::row_major(products, rows, clusters));
     for (std::uint64_t i = 0; i < rows; ++i) {
-      const float* const row = scores.get() + i * clusters;
-      std::size_t best = 0;
-      for (std::size_t k = 1; k < clusters; ++k)
-        best = row[k] + biases[k] > row[best] + biases[best] ? k : best;
       const std::span<const float> point = points[first + i];
-      std::transform(point.begin(), point.end(), &totals[best * width], &totals[best * width],
-                     std::plus());
-      ++totals[centres.size() + best];
-      totals.back() += squared_distance(point, centres.subspan(best * width, width));
+      const Nearest nearest(point, std::span(products).subspan(i * clusters, clusters), centres,
+                            lengths);
+      double* const sum = &totals[nearest.cluster * width];
+      std::transform(point.begin(), point.end(), sum, sum, std::plus());
+      ++totals[centres.size() + nearest.cluster];
+      totals.back() += nearest.distance;
     }
   }
   return totals;
@@ -152,8 +166,8 @@ void load_data(const mvd::Session& session, const Options& options) {
     throw std::runtime_error(options.data + " holds a keyed table");
   // Products are in f32.
   if (const double largest = mvd::reduce_rows(table, "amax"); !(largest < 1e15))
-    throw std::runtime_error(
-        fmt::format("{} has the value {}; all must be below 1e15 in size", options.data, largest));
+    throw std::runtime_error(fmt::format(
+        "{} has the value {}; all must be numbers below 1e15 in size", options.data, largest));
   if (table.rows() < static_cast<std::uint64_t>(options.clusters))
     throw std::runtime_error(
         fmt::format("there are only {} points, for {} clusters", table.rows(), options.clusters));
@@ -183,6 +197,8 @@ void work(const mvd::Session& session, const mvd::Group& group, const Options& o
     group.allreduce(totals);
     if (done == static_cast<std::uint64_t>(options.iterations) ||
         !move_centres(centres, totals, width)) {
+      if (speaks && done == static_cast<std::uint64_t>(options.iterations))
+        fmt::print(stderr, "stopped by --iterations; the centres may still be moving\n");
       if (speaks) fmt::print("{} iterations, inertia {:.9g}\n", done, totals.back());
       break;
     }

@@ -13,10 +13,12 @@ extern "C" {
  * first, each record is read or changed atomically, and the batch is not atomic. In a keyed table,
  * mvd_all_rows() is the keys that it has, in rising order. */
 
-/* Stores a number for all the rows together, or one for each, as `result_count` says. A function of
- * two rows, such as "dot", pairs `rows` with as many `others`; for the rest, `others` is NULL. */
+/* These store a number for all the rows together, and one for each. A function of two rows, such as
+ * "dot", pairs `rows` with as many `others`; for the rest, `others` is NULL. */
 MVD_API mvd_status mvd_reduce_rows(mvd_table* table, const char* function, mvd_rows rows,
-                                   const mvd_rows* others, double* results, size_t result_count);
+                                   const mvd_rows* others, double* result);
+MVD_API mvd_status mvd_reduce_each_row(mvd_table* table, const char* function, mvd_rows rows,
+                                       const mvd_rows* others, double* results, size_t count);
 
 /* mvd_get of just these columns, which are selected as rows are, in any order and with any repeats.
  */
@@ -71,7 +73,7 @@ typedef int (*mvd_row_reader)(void* context, const uint64_t* ids, const void* va
 MVD_API mvd_status mvd_visit_rows(mvd_table* table, mvd_rows rows, mvd_type type,
                                   mvd_row_reader reader, void* context);
 
-/* Changes a copy of one row, or of a part of one over 64 KiB, which then replaces it atomically.
+/* Changes a copy of one row, or of a part of one over 64 KiB, which then replaces its records.
  * The row is locked meanwhile, so the function must be brief and must not call mvd. */
 typedef int (*mvd_row_writer)(void* context, uint64_t id, uint64_t first_column, void* values,
                               size_t count);

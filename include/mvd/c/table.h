@@ -65,7 +65,12 @@ typedef struct mvd_table_spec {
 } mvd_table_spec;
 
 typedef int32_t mvd_access;
-enum { MVD_ACCESS_WRITE = 0 /* and read */, MVD_ACCESS_READ = 1 };
+enum {
+  MVD_ACCESS_WRITE = 0, /* and read */
+  MVD_ACCESS_READ = 1,
+  MVD_ACCESS_PINNED =
+      2 /* for mvd_open: it reads, and goes on after the table is replaced or removed */
+};
 
 /* Creates the table, or opens it if it exists; of several racing callers exactly one creates.
  * An existing table keeps its values, and must match in everything but the initial values and the
@@ -79,6 +84,12 @@ MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access a
 /* Frees the name of a table, sparse matrix or batch. A table's handles become stale. The memory
  * goes with the last handle or view. */
 MVD_API mvd_status mvd_remove(mvd_session* session, const char* name);
+
+/* 1 once the table has been replaced or removed, else 0. It is one load. */
+MVD_API int mvd_table_outdated(const mvd_table* table);
+
+/* mvd_open of what has the table's name now, with the same access. */
+MVD_API mvd_status mvd_table_reopen(const mvd_table* table, mvd_table** latest);
 
 MVD_API void mvd_table_close(mvd_table* table);
 

@@ -40,7 +40,7 @@ void run_round(int round, Model& global, Model& local) {
   std::vector<double> each(ranks);
   each[rank] = local.weights[1];
   rabit::Allgather(each.data(), each.size(), rank, 1, 1);
-  unsigned char present = 1U << rank % 8;
+  auto present = static_cast<unsigned char>(1U << rank % 8);
   rabit::Allreduce<rabit::op::BitOR>(&present, 1);
   global.weights[0] += static_cast<float>(each.back() + present);
 }

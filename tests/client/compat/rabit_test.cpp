@@ -79,9 +79,9 @@ TEST_F(Rabit, AllTenTypesAndFourOperationsHaveTheirNumbers) {
     RabitAllreduce(
         &value, 1, 2, 2, [](void* same) { *static_cast<int*>(same) = 4; }, &value);
     EXPECT_EQ(value, 8);
-    std::vector<double> list(rank == 1 ? 2 : 5, rank);
+    std::vector<std::pair<int, float>> list(rank == 1 ? 2 : 5, {rank, 3});
     rabit::Broadcast(&list, 1);
-    EXPECT_THAT(list, ElementsAre(1, 1));
+    EXPECT_THAT(list, ElementsAre(testing::Pair(1, 3), testing::Pair(1, 3)));
   });
 }
 
@@ -99,6 +99,9 @@ TEST_F(Rabit, ACallThatIsWrongOnOneRankFailsOnAll) {
     expect_failure(RabitAllgather(values.data(), 2, rank, 2, 0, 6),
                    rank == 1 ? "do not fit" : "invalid");
     EXPECT_THROW(rabit::Allreduce<rabit::op::BitOR>(values.data(), 1), rabit::Error);
+    const auto give_up = [](void* /*nothing*/) { rabit::utils::Error("no data"); };
+    expect_failure(RabitAllreduce(values.data(), 2, 6, 2, rank == 0 ? +give_up : nullptr, nullptr),
+                   rank == 0 ? "no data" : "invalid");
     EXPECT_EQ(allreduce(2, 6, 2), 0);
   });
 }
@@ -198,6 +201,7 @@ TEST_F(Rabit, TrackerVariablesAreHonouredOrRefusedAloud) {
   EXPECT_TRUE(ended(with("DMLC_ROLE=server"), 0, {"DMLC_ROLE"}));
   EXPECT_TRUE(ended(with("DMLC_NUM_WORKER=4", two), 1, {"disagrees with the launcher"}));
   EXPECT_TRUE(ended(with("DMLC_TRACKER_URI=127.0.0.1", two), 0, {"is ignored", "2 rank(s)"}));
+  EXPECT_EQ(Child([] { init({"rabit_exit_on_error=1", "DMLC_TRACKER_URI=localhost"}); }).wait(), 1);
   in_processes(1, [](int) {
     EXPECT_FALSE(init({"DMLC_TRACKER_URI=localhost"}));
     expect_failure(RabitGetWorldSize(), "RabitInit has failed");

@@ -31,13 +31,13 @@ class Kmeans : public WithDaemon {
   }
 };
 
-TEST_F(Kmeans, FindsTheMeansOfClearClustersFarFromTheOrigin) {
-  Floats values;
+TEST_F(Kmeans, FindsTheMeansOfClearClustersWhereProductsLoseTheirDigits) {
+  Floats values = {-5e6};
   for (int i = 0; i < 3000; ++i)
     values.push_back(static_cast<float>(1'000'000 + i % 3 * 100 + i % 2));
   EXPECT_THAT(
-      sorted_centres({"--data", points_file(values, 1), "-k", "3", "--out", path("out.npy")}),
-      ElementsAre(1'000'000.5, 1'000'100.5, 1'000'200.5));
+      sorted_centres({"--data", points_file(values, 1), "-k", "04", "--out", path("out.npy")}),
+      ElementsAre(-5e6, 1'000'000.5, 1'000'100.5, 1'000'200.5));
 }
 
 TEST_F(Kmeans, ReadsImagesAndSaysWhatIsWrong) {

@@ -65,7 +65,7 @@ class MemoryStream : public Stream {
 
 template <class List>
 void BroadcastList(List& items, int root) {
-  static_assert(std::is_trivially_copyable<typename List::value_type>::value,
+  static_assert(IsPlain<typename List::value_type>::value,
                 "Broadcast takes vectors of plain values");
   std::uint64_t count = items.size();
   Checked(RabitBroadcast(&count, sizeof count, root));

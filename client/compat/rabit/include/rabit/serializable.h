@@ -11,6 +11,11 @@
 // NOLINTBEGIN(modernize-use-auto, modernize-type-traits, misc-no-recursion)
 namespace rabit {
 
+/// What can be copied as bytes. Unlike "trivially copyable", it takes in pairs of numbers.
+template <class T>
+using IsPlain = std::integral_constant<bool, std::is_trivially_copy_constructible<T>::value &&
+                                                 std::is_trivially_destructible<T>::value>;
+
 /// Besides bytes, it takes plain values, strings, and vectors of any of these.
 class Stream {
  public:
@@ -44,9 +49,6 @@ class Stream {
   }
 
  private:
-  template <class T>
-  using IsPlain = std::integral_constant<bool, std::is_trivially_copyable<T>::value>;
-
   template <class List>
   void WriteAll(const List& items, std::true_type /*plain*/) {
     Write<std::uint64_t>(items.size());

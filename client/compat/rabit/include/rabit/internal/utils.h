@@ -2,6 +2,7 @@
 
 #include <cstdarg>
 #include <cstdio>
+#include <cstring>
 #include <stdexcept>
 #include <string>
 
@@ -36,7 +37,19 @@ inline void Check(bool holds, const char* format, ...) {
   va_start(arguments, format);
   const std::string message = detail::Format(format, arguments);
   va_end(arguments);
-  throw Error(message);
+  throw rabit::Error(message);
+}
+
+template <class... Arguments>
+void Error(const char* format, Arguments... arguments) {
+  Check(false, format, arguments...);
+}
+
+inline void Printf(const char* format, ...) {
+  std::va_list arguments;
+  va_start(arguments, format);
+  std::fputs(detail::Format(format, arguments).c_str(), stdout);
+  va_end(arguments);
 }
 
 template <class... Arguments>
@@ -45,4 +58,11 @@ void Assert(bool holds, const char* format, Arguments... arguments) {
 }
 
 }  // namespace utils
+
+/// The elements of a vector or string, or null if it has none.
+template <class List>
+auto BeginPtr(List& items) -> decltype(&items[0]) {
+  return items.empty() ? nullptr : &items[0];
+}
+
 }  // namespace rabit

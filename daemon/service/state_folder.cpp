@@ -1,0 +1,110 @@
+#include "service/state_folder.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/text.h"
+#include "checkpoint/checkpoint.h"
+
+namespace mvd::daemon {
+
+namespace fs = std::filesystem;
+
+StateFolder::StateFolder(Service& service, Policy policy)
+    : service_(service), policy_(std::move(policy)) {
+  const std::string folder = policy_.folder;
+  core::make_folders(folder);
+  claim_ = core::Descriptor(
+      core::checked(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open " + folder));
+  if (flock(claim_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    core::fail(MVD_CONFLICT, "another daemon keeps its state in {}", folder);
+  core::checked(access(folder.c_str(), W_OK), "write in " + folder);
+  if (fs::exists(policy_.folder / core::kCheckpointFile)) {
+    core::fail(MVD_INVALID,
+               "{} is one checkpoint, not a state folder; to start from it, make it the folder "
+               "000001 in one",
+               folder);
+  }
+  restore_newest();
+  if (policy_.period)
+    saver_ = std::jthread([this](const std::stop_token& stop) { save_by_the_period(stop); });
+}
+
+fs::path StateFolder::path_of(std::uint64_t number) const {
+  return policy_.folder / fmt::format("{:06}", number);
+}
+
+// Not those of saves that came to nothing, which are used again.
+std::vector<std::uint64_t> StateFolder::numbers_newest_first() const {
+  std::vector<std::uint64_t> numbers;
+  for (const fs::directory_entry& entry : fs::directory_iterator(policy_.folder)) {
+    const std::string name = entry.path().filename();
+    std::uint64_t number = 0;
+    std::from_chars(name.data(), name.data() + name.size(), number);
+    if (path_of(number).filename() == name && fs::exists(entry.path() / core::kCheckpointFile))
+      numbers.push_back(number);
+  }
+  std::ranges::sort(numbers, std::greater());
+  return numbers;
+}
+
+// Only damage is a reason to go back. With too little memory, say, an older one would pass for the
+// newest, which would in time be deleted.
+void StateFolder::restore_newest() {
+  const std::vector<std::uint64_t> numbers = numbers_newest_first();
+  for (auto number = numbers.begin(); number != numbers.end(); ++number) {
+    try {
+      const std::size_t count = core::restore(service_.own_link(), path_of(*number), {}).size();
+      spdlog::info("restored {} object(s) from {}", count, path_of(*number).string());
+      std::for_each(numbers.begin(), number, [&](std::uint64_t damaged) {
+        fs::rename(path_of(damaged),
+                   path_of(damaged).string() + ".damaged-" + core::random_token());
+      });
+      return;
+    } catch (const core::Error& error) {
+      if (error.status() != MVD_BAD_FILE || *number == numbers.back()) throw;
+      spdlog::warn("{}; going back to an older checkpoint", error.what());
+    }
+  }
+}
+
+void StateFolder::save(const std::stop_token& stop) {
+  const std::vector<std::uint64_t> numbers = numbers_newest_first();
+  const fs::path next = path_of(numbers.empty() ? 1 : numbers.front() + 1);
+  const auto go_on = [&](double /*done*/) {
+    if (stop.stop_requested()) core::fail(MVD_CANCELLED, "the daemon is stopping");
+  };
+  const std::size_t count = core::checkpoint(service_.own_link(), next, {.progress = go_on}).size();
+  spdlog::info("saved {} object(s) in {}", count, next.string());
+  for (std::size_t i = policy_.kept - 1; i < numbers.size(); ++i) {
+    std::error_code stays;  // as does a folder in which the user has put something
+    fs::remove(path_of(numbers[i]) / core::kCheckpointFile, stays);
+    fs::remove(path_of(numbers[i]), stays);
+  }
+}
+
+void StateFolder::save_by_the_period(const std::stop_token& stop) {
+  std::mutex unshared;
+  std::unique_lock lock(unshared);
+  std::condition_variable_any stopping;
+  while (!stopping.wait_for(lock, stop, *policy_.period, [&] { return stop.stop_requested(); })) {
+    try {
+      save(stop);
+    } catch (const std::exception& error) {
+      if (!stop.stop_requested())
+        spdlog::error("cannot save a checkpoint, and will try again: {}", error.what());
+    }
+  }
+}
+
+void StateFolder::save_finally() {
+  saver_ = {};
+  service_.end_writing();
+  save({});
+}
+
+}  // namespace mvd::daemon

@@ -1,0 +1,41 @@
+/* Checkpoints on disk. Part of <mvd/mvd.h>, whose rules apply. */
+#ifndef MVD_C_CHECKPOINT_H_
+#define MVD_C_CHECKPOINT_H_
+
+/* NOLINTBEGIN(modernize-*): this header is C. */
+#include <mvd/c/group.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct mvd_checkpoint_options {
+  uint32_t size;
+  const char* const* names; /* default all of the daemon's objects and all of this job's */
+  size_t name_count;
+  /* Makes the call a collective: rank 0 does the work once all ranks have come, they wait for it,
+   * and all get its outcome. So a checkpoint has exactly what they wrote before. */
+  mvd_group* group;
+  int (*progress)(void* context, double done); /* as in mvd_file_options */
+  void* context;
+} mvd_checkpoint_options;
+
+/* Saves objects whole, with optimizer state, keys and labels, in `folder`, which is made if need
+ * be. Whatever happens, the folder holds its earlier checkpoint or the new one, and on MVD_OK that
+ * is on the disk. Others may write meanwhile: no record is torn, but they are not from one instant.
+ * `options` may be NULL. */
+MVD_API mvd_status mvd_checkpoint(mvd_session* session, const char* folder,
+                                  const mvd_checkpoint_options* options);
+
+/* Publishes the checkpoint's objects, in place of any that have their names; so handles to those
+ * tables become stale. What a job owned goes to this job. If it fails, nothing has changed; a
+ * folder with no checkpoint gives MVD_NOT_FOUND. */
+MVD_API mvd_status mvd_restore(mvd_session* session, const char* folder,
+                               const mvd_checkpoint_options* options);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*) */
+
+#endif /* MVD_C_CHECKPOINT_H_ */

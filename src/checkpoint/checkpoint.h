@@ -1,0 +1,37 @@
+// What mvd checkpoint and mvd restore do, and the calls of the same names, and a daemon with a
+// state folder.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/file.h"
+#include "wire/publish.h"
+
+namespace mvd::core {
+
+inline constexpr const char* kCheckpointFile = "checkpoint.mvd";
+
+struct CheckpointOptions {
+  std::vector<std::string> names = {};  // none for all
+  // Saving takes this job's objects and no other's. Restoring gives it its own or, if the
+  // checkpoint has only one job's, those. With none, every job's are saved, and go back to a job of
+  // the same id.
+  std::optional<std::string> job = {};
+  Progress progress = {};
+};
+
+struct Checkpointed {
+  std::string name;
+  std::string job;  // empty for the daemon's
+};
+
+// Both return the objects that they took.
+std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
+                                     const CheckpointOptions& options);
+std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,
+                                  const CheckpointOptions& options);
+
+}  // namespace mvd::core

@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <list>
+#include <set>
+
+#include "base/text.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/images.h"
+#include "checkpoint/tables.h"
+#include "wire/spec_json.h"
+
+namespace mvd::core {
+namespace {
+
+// An object of the manifest.
+struct Target {
+  explicit Target(const Json& description)
+      : id{description.at("name"), description.at("job")}, kind(description.at("object")) {
+    check_name("name", id.name);
+    if (!id.job.empty()) check_name("job id", id.job);
+    if (kind != kTableObject) {
+      image.emplace(description);
+      bytes = image->bytes();
+      return;
+    }
+    spec = spec_from_json(id.name, description.at("spec"));
+    if ((spec.lifetime == MVD_LIFETIME_JOB) == id.job.empty())
+      fail(MVD_INVALID, "a table's lifetime does not go with its job");
+    bytes = Layout(spec).segment_bytes;
+  }
+
+  Checkpointed id;
+  std::string kind;
+  Spec spec{};
+  std::optional<ImagePlan> image;
+  std::uint64_t bytes;
+  bool is_wanted = true;
+};
+
+std::vector<Target> read_manifest(FrameReader& file) {
+  if (file.begin() == 0 || file.bytes() > kMaxFileHeaderBytes)
+    file.reject("it has no list of objects");
+  std::string text(file.bytes(), '\0');
+  file.read({std::as_writable_bytes(std::span(text))});
+  std::vector<Target> targets;
+  std::set<std::pair<std::string, std::string>> names;
+  try {
+    constexpr int kDeepest = 8;
+    const Json manifest =
+        Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+          if (depth > kDeepest) fail(MVD_INVALID, "its list of objects is nested too deeply");
+          return true;
+        });
+    for (const Json& description : manifest.at("objects")) {
+      const Checkpointed& id = targets.emplace_back(description).id;
+      if (!names.emplace(id.name, id.job).second) fail(MVD_INVALID, "it has '{}' twice", id.name);
+    }
+  } catch (const Json::exception& error) {
+    file.reject("its list of objects is malformed: " + shown_text(error.what(), 200));
+  } catch (const Error& error) {
+    file.reject(error.what());
+  }
+  return targets;
+}
+
+void choose_targets(std::vector<Target>& targets, const CheckpointOptions& options,
+                    const std::string& path) {
+  std::set<std::string> jobs;
+  for (Target& target : targets) {
+    target.is_wanted =
+        options.names.empty() || std::ranges::count(options.names, target.id.name) > 0;
+    if (target.is_wanted && !target.id.job.empty()) jobs.insert(target.id.job);
+  }
+  for (const std::string& name : options.names) {
+    if (std::ranges::none_of(targets, [&](const Target& target) { return target.id.name == name; }))
+      fail(MVD_NOT_FOUND, "{} has no object {}", path, shown_text(name, kMaxNameBytes));
+  }
+  if (!options.job) return;
+  if (jobs.size() > 1 && !jobs.contains(*options.job)) {
+    fail(MVD_INVALID,
+         "{} has the objects of {} jobs, such as '{}', and none is '{}'; choose one by its id, or "
+         "name the objects",
+         path, jobs.size(), *jobs.begin(), *options.job);
+  }
+  for (Target& target : targets) {
+    if (target.id.job.empty()) continue;
+    if (jobs.size() == 1) target.id.job = *options.job;
+    target.is_wanted = target.is_wanted && target.id.job == *options.job;
+  }
+}
+
+// The bytes of the table's planes are in the file, so a file far smaller is refused before the
+// daemon reserves them. A keyed table may be empty.
+void check_plausible(const FrameReader& file, const Target& target) {
+  const std::uint64_t least =
+      target.image || target.spec.kind == MVD_KEYED ? 0 : Layout(target.spec).data_bytes;
+  if (least > file.input().most_left())
+    file.input().reject("the file is truncated: it ends inside '{}'", target.id.name);
+}
+
+}  // namespace
+
+std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,
+                                  const CheckpointOptions& options) {
+  const std::filesystem::path path = folder / kCheckpointFile;
+  if (std::error_code fault; !std::filesystem::exists(path, fault) && !fault)
+    fail(MVD_NOT_FOUND, "{} holds no checkpoint: there is no {} in it", folder.string(),
+         kCheckpointFile);
+  FrameReader file(path, options.progress);
+  std::vector<Target> targets = read_manifest(file);
+  choose_targets(targets, options, path);
+  std::uint64_t all_bytes = 0;
+  for (const Target& target : targets)
+    all_bytes = std::min(all_bytes + (target.is_wanted ? target.bytes : 0), 2 * kMaxTableBytes);
+  link.ask({{"op", "room"}, {"bytes", all_bytes}}, link.caller.limit);
+
+  // The daemon keeps a draft for as long as it is mapped.
+  std::list<Shard> tables;
+  std::list<Mapping> images;
+  std::vector<Checkpointed> restored;
+  const std::string set = random_token();
+  for (const Target& target : targets) {
+    if (!target.is_wanted) {
+      while (file.begin() > 0) file.skip();
+      continue;
+    }
+    check_plausible(file, target);
+    file.input().read_ahead(target.bytes);
+    Json request = {{"op", "draft"},
+                    {"set", set},
+                    {"owner", target.id.job},
+                    {"name", target.id.name},
+                    {"object", target.kind}};
+    request.update(target.image ? Json{{"bytes", target.bytes}, {"facts", target.image->facts()}}
+                                : Json{{"spec", spec_to_json(target.spec)}});
+    const Message lent = link.ask(request, stretched(link.caller.limit, target.bytes));
+    Mapping draft(lent.descriptors.at(0).get(), target.bytes, true);
+    if (target.image) {
+      target.image->read(file, {images.emplace_back(std::move(draft)).data(), target.bytes});
+    } else {
+      read_table_frames(file, tables.emplace_back(target.id.name, target.spec, std::move(draft)),
+                        link.caller);
+    }
+    restored.push_back(target.id);
+  }
+  file.expect_end();
+  if (options.progress) options.progress(1);
+  link.ask({{"op", "publish_set"}, {"set", set}, {"count", restored.size()}},
+           stretched(link.caller.limit, all_bytes));
+  return restored;
+}
+
+}  // namespace mvd::core

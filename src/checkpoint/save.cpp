@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <deque>
+
+#include "base/text.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/images.h"
+#include "checkpoint/tables.h"
+#include "wire/attach.h"
+
+namespace mvd::core {
+namespace {
+
+// An object, mapped. It stays so even if it is removed meanwhile.
+struct Source {
+  Source(const Checkpointed& id, const Message& lent)
+      : description{{"name", id.name}, {"job", id.job}, {"object", lent.body.at("object")}},
+        bytes(lent.body.at("bytes")) {
+    if (description.at("object") == kTableObject) {
+      table = attach_table(id.name, lent, true, Pinning::kPinned);
+      description["spec"] = spec_to_json(table->spec());
+    } else {
+      image.emplace(lent.descriptors.at(0).get(), bytes, false);
+      arrays = describe_image(description, lent.body.at("facts"), {image->data(), bytes});
+    }
+  }
+
+  Json description;
+  std::uint64_t bytes;
+  std::shared_ptr<const Shard> table;
+  std::optional<Mapping> image;
+  Payload arrays;
+};
+
+// Returns those that were opened.
+std::vector<Checkpointed> open_sources(const DaemonLink& link, const CheckpointOptions& options,
+                                       std::deque<Source>& sources) {
+  for (const std::string& name : options.names) check_name("name", name);
+  std::vector<Checkpointed> opened;
+  const Message report = link.ask({{"op", "report"}}, link.caller.limit);
+  for (const Json& entry : report.body.at("objects")) {
+    const Checkpointed id{entry.at("name"), entry.at("job")};
+    if (!id.job.empty() && id.job != options.job.value_or(id.job)) continue;
+    if (!options.names.empty() && std::ranges::count(options.names, id.name) == 0) continue;
+    try {
+      // Writable, so that a row that is never still can be read under its lock.
+      sources.emplace_back(
+          id, link.ask({{"op", "open"}, {"name", id.name}, {"owner", id.job}, {"writable", true}},
+                       link.caller.limit));
+      opened.push_back(id);
+    } catch (const Error& error) {
+      if (error.status() != MVD_NOT_FOUND) throw;  // else it was removed just now
+    }
+  }
+  for (const std::string& name : options.names) {
+    if (std::ranges::count(opened, name, &Checkpointed::name) == 0)
+      fail(MVD_NOT_FOUND, "there is no object '{}'", name);
+  }
+  return opened;
+}
+
+}  // namespace
+
+std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
+                                     const CheckpointOptions& options) {
+  std::deque<Source> sources;
+  std::vector<Checkpointed> opened = open_sources(link, options, sources);
+  make_folders(folder);
+  FrameWriter file(folder / kCheckpointFile);
+
+  Json manifest = {{"objects", Json::array()}};
+  double all_bytes = 0;
+  for (const Source& source : sources) {
+    manifest["objects"].push_back(source.description);
+    all_bytes += static_cast<double>(source.bytes);
+  }
+  std::string text = manifest.dump();
+  if (text.size() > kMaxFileHeaderBytes)
+    fail(MVD_LIMIT, "the objects' descriptions are past the limit of {}",
+         rounded_size(kMaxFileHeaderBytes));
+  file.write(text.size(), {std::as_writable_bytes(std::span(text))});
+
+  const auto report = [&](double done) {
+    if (options.progress) options.progress(done);
+  };
+  double done = 0;
+  for (const Source& source : sources) {
+    constexpr double kMostDone = 0.99;  // 1 is for when it is on the disk
+    const double share = static_cast<double>(source.bytes) / all_bytes;
+    const auto wrote = [&](double part) { report(std::min(done + share * part, kMostDone)); };
+    source.table ? write_table_frames(file, *source.table, link.caller, wrote)
+                 : write_array_frames(file, source.arrays, wrote);
+    done += share;
+  }
+  file.finish();
+  report(1);
+  file.commit();
+  return opened;
+}
+
+}  // namespace mvd::core

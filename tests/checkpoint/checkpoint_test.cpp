@@ -1,0 +1,176 @@
+#include <csignal>
+#include <fstream>
+#include <numeric>
+#include <random>
+
+#include "support/every_object.h"
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+using Checkpoints = WithDaemon;
+
+TEST_F(Checkpoints, EveryKindOfObjectComesBackInANewDaemon) {
+  const Group group = session.join();
+  create_every_object(session, group);
+  double done = 0;
+  const auto rises = [&](double now) { EXPECT_GE(now, std::exchange(done, now)); };
+  checkpoint(session, path("a/b"), {.progress = rises});
+  EXPECT_EQ(std::exchange(done, 0), 1);
+  const std::string before = describe_every_object(session, group);
+
+  start_daemon();
+  const Session fresh = connect({.job = "another"});
+  restore(fresh, path("a/b"), {.progress = rises});
+  EXPECT_EQ(done, 1);
+  EXPECT_EQ(describe_every_object(fresh, fresh.join()), before);
+  EXPECT_THAT(before, AllOf(HasSubstr("labels 1 -1 0.5"), HasSubstr("2 keys"),
+                            HasSubstr("snapshot 12: 07")));
+}
+
+// The text was written from the objects before they were saved. Neither file may ever change.
+TEST_F(Checkpoints, OneOfVersion1StillOpensWhole) {
+  restore(session, MVD_TEST_SOURCES "/checkpoint/version-1");
+  std::ostringstream expected;
+  expected << std::ifstream(MVD_TEST_SOURCES "/checkpoint/version-1/contents.txt").rdbuf();
+  EXPECT_EQ(describe_every_object(session, session.join()), expected.str());
+}
+
+TEST_F(Checkpoints, TrainingGoesOnToTheBitsOfAnUnbrokenRun) {
+  const std::vector<TableSpec> specs = {
+      {.rows = 30'000, .cols = 21, .init = Init::normal(0, 1), .optimizer = {"adam"}},
+      {.rows = 2, .cols = 200'001, .optimizer = {"adam", {}, 2}},
+      {.kind = Kind::array, .rows = 400'001, .optimizer = {"adam"}},
+      {.kind = Kind::keyed,
+       .rows = 30'000,
+       .cols = 21,
+       .init = Init::normal(0, 1),
+       .optimizer = {"adam"}},
+      {.rows = 30'000, .cols = 40, .optimizer = {"ftrl"}, .locking = Locking::hogwild}};
+  const auto train = [&](const Session& with, const std::string& prefix, int first, int end) {
+    std::vector<Floats> results;
+    for (const TableSpec& spec : specs) {
+      const Table table = with.ensure(prefix + std::to_string(results.size()), spec);
+      Floats values(table.rows() * table.cols());
+      std::iota(values.begin(), values.end(), -1000);
+      for (int step = first; step < end; ++step) {
+        const std::uint64_t rows = 1 + (step * 7919UL) % table.rows();
+        table.step(Rows::range(table.rows() - rows, rows),
+                   std::span(values).first(rows * table.cols()),
+                   {.worker = spec.optimizer.workers > 0 ? step % 2 : 0});
+      }
+      table.get(Rows::range(0, table.rows()), values);
+      results.push_back(values);
+    }
+    return results;
+  };
+  train(session, "t", 0, 10);
+  ASSERT_TRUE(ended(run_mvd({"checkpoint", path("c")}), 0));
+  start_daemon();
+  ASSERT_TRUE(ended(run_mvd({"restore", path("c")}), 0));
+  EXPECT_TRUE(train(connect(), "t", 10, 20) == train(connect(), "unbroken", 0, 20));
+}
+
+TEST_F(Checkpoints, CommandsTakeNamesAndReplaceWhatHasThem) {
+  const Table a = session.ensure("a", {.rows = 1, .cols = 1, .init = Init::constant(1)});
+  const Table b = session.ensure("b", {.rows = 1, .cols = 1, .init = Init::constant(2)});
+  session.ensure("c", {.rows = 1, .cols = 1});
+  EXPECT_EQ(run_mvd({"checkpoint", path("c"), "b", "a"}).out, "a\nb\n");
+  a.add(Floats{10});
+  b.add(Floats{10});
+  EXPECT_EQ(Json::parse(run_mvd({"restore", path("c"), "b", "--json"}).out),
+            Json::parse(R"([{"name": "b", "job": null}])"));
+  EXPECT_THAT(all_of(a), ElementsAre(11));
+  EXPECT_TRUE(fails([&] { all_of(b); }, MVD_STALE));
+  EXPECT_THAT(all_of(b.latest()), ElementsAre(2));
+
+  EXPECT_TRUE(ended(run_mvd({"restore", path("c"), "a", "c"}), 4, {"no object 'c'"}));
+  EXPECT_TRUE(ended(run_mvd({"checkpoint", path("c"), "d"}), 4, {"no object 'd'"}));
+  EXPECT_TRUE(ended(run_mvd({"restore", path("absent")}), 4, {"no checkpoint"}));
+  EXPECT_TRUE(
+      ended(run_mvd({"checkpoint", write_file("file", "mine")}), 1, {"cannot make the folder"}));
+  EXPECT_THAT(all_of(a), ElementsAre(11));
+}
+
+TEST_F(Checkpoints, AJobsObjectsWaitForAJobOfTheirId) {
+  const Session one = connect({.job = "one"});
+  const Session two = connect({.job = "two"});
+  one.join().save_snapshot({1});
+  two.join().save_snapshot({2});
+  EXPECT_EQ(run_mvd({"checkpoint", path("c")}).out,
+            "mvd.snapshot  of job one\nmvd.snapshot  of job two\n");
+  start_daemon();
+  EXPECT_TRUE(fails([&] { restore(connect(), path("c")); }, MVD_INVALID, {"2 jobs"}));
+  ASSERT_TRUE(ended(run_mvd({"restore", path("c")}), 0));
+  EXPECT_EQ(connect({.job = "two"}).join().load_snapshot().version, 2);
+  EXPECT_TRUE(eventually([] { return stat()["objects"] == 1; }));
+  EXPECT_TRUE(ended(run_mvd({"rm", "mvd.snapshot"}), 0));
+  EXPECT_EQ(stat()["memory_used"], 0);
+}
+
+TEST_F(Checkpoints, OneTakenWhileWorkersWriteHasNoTornRecord) {
+  constexpr std::uint64_t kCols = 512;
+  const Optimizer adagrad = {"adagrad", {{"lr", 1}}};
+  const std::array tables = {
+      session.ensure("matrix", {.rows = 4, .cols = kCols, .type = Type::f64, .optimizer = adagrad}),
+      session.ensure("keyed", {.kind = Kind::keyed,
+                               .rows = 4,
+                               .cols = kCols,
+                               .type = Type::f64,
+                               .optimizer = adagrad})};
+  const Flag running;
+  Child writer([&] {
+    const std::vector<double> ones(kCols, 1);
+    // Keys keep taking each other's rows in a table that is full.
+    for (std::int64_t turn = 0;; running.raise()) {
+      tables[0].step({++turn % 4}, ones);
+      tables[1].erase({turn - 4});
+      for (int again = 0; again < 2; ++again) tables[1].step({turn}, ones);
+    }
+  });
+  running.await();
+  for (int i = 0; i < 20; ++i) checkpoint(session, path(std::to_string(i)));
+  writer.kill();
+  for (int i = 0; i < 20; ++i) {
+    restore(session, path(std::to_string(i)));
+    for (const Table& table : {tables[0].latest(), tables[1].latest()}) {
+      for (const std::uint64_t id : table.spec().kind == Kind::keyed
+                                        ? table.keys()
+                                        : std::vector<std::uint64_t>{0, 1, 2, 3}) {
+        std::vector<double> row(kCols);
+        std::vector<double> steps(kCols);
+        table.get(Rows::range(id, 1), row);
+        table.get_state("sum", Rows::range(id, 1), steps);
+        double weight = 0;
+        for (int step = 1; step <= steps[0]; ++step) weight -= 1 / std::sqrt(step);
+        ASSERT_THAT(steps, Each(steps[0]));
+        ASSERT_THAT(row, Each(testing::DoubleNear(weight, 1e-6)));
+      }
+    }
+  }
+}
+
+TEST_F(Checkpoints, OneTakenByTheGroupIsExactAndItsFailureReachesEveryRank) {
+  in_processes(3, [&](int rank) {
+    const Session own = connect({.job = "job"});
+    const Group group = own.join({rank, 3});
+    const Table table = own.ensure("t", {.rows = 1000, .cols = 100});
+    const auto add = [&](int times) {
+      for (const Floats ones(100'000, 1); times-- > 0;) table.add(ones);
+    };
+    add(50 * rank);
+    checkpoint(own, path("c"), {.group = group});
+    add(5);
+    restore(own, path("c"), {.group = group});
+    EXPECT_EQ(reduce_rows(table.latest(), "min"), 150);
+    EXPECT_EQ(reduce_rows(table.latest(), "max"), 150);
+    EXPECT_TRUE(fails([&] { restore(own, path("absent"), {.group = group}); }, MVD_NOT_FOUND,
+                      {"rank 0", "no checkpoint"}));
+    EXPECT_TRUE(fails([&] { (rank == 1 ? restore : checkpoint)(own, path("c"), {.group = group}); },
+                      MVD_MISMATCH, {"a restore"}));
+  });
+}
+
+}  // namespace
+}  // namespace mvd::test

@@ -1,0 +1,114 @@
+#include <csignal>
+
+#include <set>
+
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+class StateFolder : public Sandbox {
+ protected:
+  void serve(Words flags = {}, const std::function<void()>& prepare = nullptr) {
+    flags.insert(flags.begin(), {"--state-dir", path("state")});
+    start_daemon(flags, prepare);
+  }
+  static Table counter() {
+    return connect().ensure("t", {.rows = 1, .cols = 1000, .type = Type::i64});
+  }
+  static std::int64_t count() { return all_of<std::int64_t>(counter())[0]; }
+  void count_and_stop() {
+    update_rows(counter(), "add", {0}, {1});
+    ASSERT_TRUE(ended(run_mvd({"stop"}), 0));
+  }
+  [[nodiscard]] std::set<std::string> folders() const {
+    std::set<std::string> names;
+    for (const auto& entry : std::filesystem::directory_iterator(path("state")))
+      names.insert(entry.path().filename());
+    return names;
+  }
+};
+
+TEST_F(StateFolder, ACleanStopLosesNoAcknowledgedAddAndNoSnapshot) {
+  const Shared<std::atomic<std::int64_t>> acknowledged;
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
+    serve({"--keep", "2"});
+    const std::int64_t before = *acknowledged;
+    Child worker([&] {
+      const Session session = connect({.job = "job"});
+      const Group group = session.join();
+      EXPECT_EQ(group.load_snapshot().version, before > 0 ? 7 : 0);
+      group.save_snapshot({7});
+      const Table table = counter();
+      const std::vector<std::int64_t> ones(1000, 1);
+      EXPECT_TRUE(fails(
+          [&] {
+            for (;; ++*acknowledged) table.add(ones);
+          },
+          MVD_STALE));
+    });
+    ASSERT_TRUE(eventually([&] { return *acknowledged > before + 100; }));
+    daemon().signal(signal);
+    EXPECT_EQ(daemon().wait(), 0);
+    EXPECT_EQ(worker.wait(), 0);
+  }
+  EXPECT_THAT(folders(), ElementsAre("000002", "000003"));
+  serve();
+  EXPECT_THAT(all_of<std::int64_t>(counter()), Each(acknowledged->load()));
+}
+
+TEST_F(StateFolder, AKilledDaemonComesBackWithItsLatestPeriodicSave) {
+  serve({"--checkpoint-every", "20ms"});
+  const Table table = counter();
+  update_rows(table, "add", {0}, {5});
+  const std::size_t newest = folders().empty() ? 0 : std::stoul(*folders().rbegin());
+  ASSERT_TRUE(eventually(
+      [&] { return !folders().empty() && std::stoul(*folders().rbegin()) > newest + 5; }));
+  daemon().kill();
+  EXPECT_TRUE(fails([&] { all_of<std::int64_t>(table); }, MVD_STALE));
+  EXPECT_LE(folders().size(), 4);
+  serve();
+  EXPECT_EQ(count(), 5);
+  EXPECT_TRUE(fails([&] { all_of<std::int64_t>(table); }, MVD_STALE));
+}
+
+TEST_F(StateFolder, OnlyDamageSendsItBackToAnOlderCheckpoint) {
+  for (int run = 0; run < 2; ++run) {
+    serve();
+    count_and_stop();
+  }
+  const auto refusal = [&](const Words& more = {}) {
+    Words words = {"serve", "--state-dir", path("state")};
+    words.insert(words.end(), more.begin(), more.end());
+    return run_mvd(words);
+  };
+  EXPECT_TRUE(ended(refusal({"--memory", "1K"}), 1, {"--memory"}));
+  const std::string whole = read_file("state/000002/checkpoint.mvd");
+  write_file("state/000002/checkpoint.mvd", std::string(whole).replace(8, 1, "\2"));
+  EXPECT_TRUE(ended(refusal(), 1, {"version 2"}));
+
+  write_file("state/000002/checkpoint.mvd", whole.substr(0, 5000));
+  serve();
+  EXPECT_EQ(count(), 1);
+  EXPECT_THAT(folders(), ElementsAre("000001", testing::StartsWith("000002.damaged")));
+  EXPECT_TRUE(ended(refusal({"--socket", path("other")}), 5, {"another daemon keeps its state"}));
+  daemon().kill();
+  write_file("state/000001/checkpoint.mvd", "");
+  EXPECT_TRUE(ended(refusal(), 1, {"truncated"}));
+  std::filesystem::remove_all(path("state"));
+  serve();  // which clears what the killed one left
+}
+
+TEST_F(StateFolder, WhoeverStopsItLearnsThatTheLastSaveFailed) {
+  serve();
+  counter();
+  std::filesystem::remove_all(path("state"));
+  EXPECT_TRUE(ended(run_mvd({"stop"}), 1, {"last checkpoint failed"}));
+  EXPECT_EQ(daemon().wait(), 1);
+  EXPECT_TRUE(ended(run_mvd({"serve", "--checkpoint-every", "1m"}), 2, {"--state-dir"}));
+  EXPECT_TRUE(ended(run_mvd({"serve", "--state-dir", path("state"), "--checkpoint-every", "often"}),
+                    2, {"--checkpoint-every"}));
+}
+
+}  // namespace
+}  // namespace mvd::test

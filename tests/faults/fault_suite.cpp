@@ -1,0 +1,245 @@
+// Kills and stops writers, ranks, a loader, a checkpointer and the daemon at random, and checks
+// what is left each time:
+//
+//     fault_suite --kills 100000 --seed 1
+#include <fmt/core.h>
+#include <csignal>
+
+#include <CLI/CLI.hpp>
+
+#include <thread>
+
+#include "faults/ledger.h"
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+struct Plan {
+  int kills = 500;
+  std::uint64_t seed = 1;
+} plan;
+
+enum Role : std::size_t { kRankZero = Ledger::kWriters, kRankOne, kLoader, kCheckpointer, kRoles };
+
+struct Board {
+  Ledger ledger;
+  std::array<std::atomic<bool>, kRoles> is_working;
+  // What had been acknowledged before the latest two checkpoints began, and how many have ended.
+  std::array<Ledger::Counts, 2> floors;
+  std::atomic<std::size_t> checkpoints;
+  std::atomic<bool> daemon_is_doomed;
+};
+
+class Faults : public Sandbox {
+ protected:
+  void begin() {
+    start_daemon();
+    for (const int value : {1, 2}) {
+      connect().ensure("loaded",
+                       {.rows = 1000UL * value, .cols = 64, .init = Init::constant(value)});
+      save(connect(), "loaded", path(std::to_string(value) + ".npy"));
+      connect().remove("loaded");
+    }
+    attach();
+    load(*session_, "loaded", path("1.npy"));
+    checkpoint(*session_, path("checkpoint"));
+    ASSERT_TRUE(eventually([&] { return std::filesystem::exists(path("witness")); }));
+  }
+
+  void play_round() {
+    for (std::size_t role = 0; role < kRoles; ++role) start(role);
+    std::vector<std::size_t> victims;
+    for (std::size_t role = 0; role < kRoles; ++role) {
+      const bool is_paired = role == kRankOne && !victims.empty() && victims.back() == kRankZero;
+      if (!is_paired && random_() % (role < Ledger::kWriters ? 2 : 8) == 0) victims.push_back(role);
+    }
+    // A rank that dies before it has reached the daemon is waited for until the deadline.
+    for (const std::size_t role : victims) {
+      ASSERT_TRUE(
+          eventually([&] { return board_->is_working[role] || !actors_[role]->running(); }));
+    }
+    if (random_() % 4 == 0) stop_somebody();
+    for (const std::size_t role : victims) {
+      pause();
+      actors_[role]->signal(SIGKILL);
+    }
+    for (const std::size_t role : victims) bury(role);
+    check_after(victims);
+    if (random_() % 100 == 0 || (kills_ > plan.kills / 2 && daemon_kills_ == 0)) kill_the_daemon();
+  }
+
+  void end() {
+    for (std::optional<Child>& actor : actors_) actor.reset();
+    check_after({0, 1, 2, kCheckpointer});
+    fmt::print(
+        "{} kills ({} of the daemon), {} stops; {} locks repaired, {} rows of unacknowledged "
+        "calls, {} checkpoints restored\n",
+        kills_, daemon_kills_, stops_, repairs_ + count_repairs(), unacknowledged_, restores_);
+    EXPECT_GT(unacknowledged_, 0);
+  }
+
+  int kills_ = 0;
+
+  ~Faults() override {
+    witness_.child().signal(SIGTERM);
+    EXPECT_TRUE(ended(witness_.finish(), 0));
+  }
+
+ private:
+  void attach() {
+    session_ = connect({.job = "suite"});
+    tables_ = Ledger::ensure_tables(*session_);
+  }
+  void pause() { std::this_thread::sleep_for(std::chrono::microseconds(random_() % 300)); }
+
+  void start(std::size_t role) {
+    if (actors_[role]) return;
+    board_->is_working[role] = false;
+    actors_[role].emplace([this, role, seed = random_()] {
+      try {
+        act(role, std::mt19937_64(seed));
+      } catch (const Error& error) {
+        const bool lost_peer =
+            error.status() == MVD_PEER_DIED && (role == kRankZero || role == kRankOne);
+        const bool lost_daemon = board_->daemon_is_doomed &&
+                                 (error.status() == MVD_STALE || error.status() == MVD_UNAVAILABLE);
+        EXPECT_TRUE(lost_peer || lost_daemon) << "role " << role << ": " << error.what();
+      }
+    });
+  }
+
+  void act(std::size_t role, std::mt19937_64 random) {
+    const Session session = connect({.address = socket(), .job = "suite"});
+    if (role == kRankZero || role == kRankOne)
+      return reduce_for_ever(session.join({role == kRankOne ? 1 : 0, 2}), role);
+    const Ledger::Tables tables = Ledger::ensure_tables(session);
+    for (board_->is_working[role] = true;;) {
+      if (role == kLoader) {
+        load(session, "loaded", path(random() % 2 == 0 ? "1.npy" : "2.npy"), {}, {.replace = true});
+      } else if (role == kCheckpointer) {
+        board_->floors[(board_->checkpoints + 1) % 2] = board_->ledger.acknowledged();
+        checkpoint(session, path("checkpoint"), {.names = {"adds", "steps", "keys", "loaded"}});
+        ++board_->checkpoints;
+      } else {
+        board_->ledger.write(tables, role, random);
+      }
+    }
+  }
+
+  void reduce_for_ever(const Group& group, std::size_t role) {
+    for (std::uint64_t version = 1;; ++version) {
+      std::vector<std::uint64_t> values(version % 3 == 0 ? 50'000 : 3, version);
+      group.allreduce(values);
+      board_->is_working[role] = true;
+      ASSERT_EQ(std::ranges::count(values, 2 * version), values.size());
+      if (version % 8 != 0) continue;
+      group.save_snapshot({version, {}, std::as_bytes(std::span(values))});
+      ASSERT_TRUE(
+          std::ranges::equal(group.load_snapshot().local, std::as_bytes(std::span(values))));
+    }
+  }
+
+  void stop_somebody() {
+    const std::size_t role = random_() % (kRoles + 1);
+    const Child& stopped = role < kRoles ? *actors_[role] : daemon();
+    stopped.signal(SIGSTOP);
+    pause();
+    stopped.signal(SIGCONT);
+    ++stops_;
+  }
+
+  void bury(std::size_t role) {
+    EXPECT_EQ(actors_[role]->wait(), 128 + SIGKILL) << "role " << role;
+    actors_[role].reset();
+    ++kills_;
+    if (role != kRankZero && role != kRankOne) return;
+    std::optional<Child>& peer = actors_[kRankZero + kRankOne - role];
+    EXPECT_EQ(peer->wait(), 0);
+    peer.reset();
+  }
+
+  static void expect_whole_load(const Session& session) {
+    const Table loaded = session.open("loaded", Access::pinned);
+    const double value = static_cast<double>(loaded.rows()) / 1000;
+    EXPECT_EQ(reduce_rows(loaded, "sum"), value * value * 64'000);
+  }
+
+  // The checkpoint is whole, and has all that was acknowledged before the latest that ended began.
+  Ledger::Counts restore_into(const Session& session) {
+    const Ledger::Counts floor = board_->floors[board_->checkpoints % 2];
+    restore(session, path("checkpoint"));
+    const Ledger::Counts found = Ledger::read(Ledger::ensure_tables(session));
+    board_->ledger.expect_between(floor, found);
+    expect_whole_load(session);
+    ++restores_;
+    return found;
+  }
+
+  void check_after(const std::vector<std::size_t>& dead) {
+    const Ledger::Counts found = Ledger::read(*tables_);
+    for (const std::size_t role : dead) {
+      if (role < Ledger::kWriters) unacknowledged_ += board_->ledger.settle(found, role);
+      if (role == kLoader) expect_whole_load(*session_);
+      if (role == kCheckpointer) restore_into(connect({.address = path("witness")}));
+    }
+  }
+
+  static int count_repairs() {
+    return stat("adds")["repairs"].get<int>() + stat("steps")["repairs"].get<int>() +
+           stat("keys")["repairs"].get<int>();
+  }
+
+  // Everyone must notice, and end.
+  void kill_the_daemon() {
+    repairs_ += count_repairs();
+    for (std::size_t role = 0; role < kRoles; ++role) start(role);
+    pause();
+    board_->daemon_is_doomed = true;
+    daemon().kill();
+    for (std::optional<Child>& actor : actors_) {
+      EXPECT_EQ(actor->wait(), 0);
+      actor.reset();
+    }
+    board_->daemon_is_doomed = false;
+    ++kills_;
+    ++daemon_kills_;
+    start_daemon();
+    board_->ledger.reset(restore_into(connect({.job = "suite"})));
+    attach();
+  }
+
+  Program witness_{{built("mvd"), "serve", "--socket", path("witness")}};  // for trying checkpoints
+  const Shared<Board> board_;
+  std::mt19937_64 random_{plan.seed};
+  std::optional<Session> session_;
+  std::optional<Ledger::Tables> tables_;
+  std::array<std::optional<Child>, kRoles> actors_;
+  int daemon_kills_ = 0;
+  int stops_ = 0;
+  int repairs_ = 0;
+  int unacknowledged_ = 0;
+  int restores_ = 0;
+};
+
+TEST_F(Faults, LoseNothingThatWasAcknowledgedAndTearNothing) {
+  begin();
+  while (kills_ < plan.kills && !HasFailure()) play_round();
+  end();
+}
+
+}  // namespace
+}  // namespace mvd::test
+
+int main(int argc, char** argv) try {
+  testing::InitGoogleTest(&argc, argv);
+  CLI::App app("Kills mvd's processes at random, and checks what is left");
+  app.add_option("--kills", mvd::test::plan.kills, "How many")->capture_default_str();
+  app.add_option("--seed", mvd::test::plan.seed, "Seeds the choices; the timing still varies")
+      ->capture_default_str();
+  CLI11_PARSE(app, argc, argv);
+  return RUN_ALL_TESTS();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,90 @@
+// libFuzzer targets for what a daemon is sent: control messages, or with MVD_FUZZ_CHECKPOINTS the
+// checkpoints that it restores. Any input must give an error that the daemon reports, or a result.
+#include <spdlog/spdlog.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/frames.h"
+#include "service/service.h"
+
+namespace mvd::daemon {
+namespace {
+
+// Cuts the input at the first `separator`, and returns what came before.
+std::string take_until(std::string_view& input, char separator) {
+  const std::string_view part = input.substr(0, input.find(separator));
+  input.remove_prefix(std::min(input.size(), part.size() + 1));
+  return std::string(part);
+}
+
+// Each line is a request. One that begins with '{' gets a proper header, and any other is sent as
+// it is.
+[[maybe_unused]] void send_requests(Service& service, std::string_view input) {
+  std::vector<core::Message> replies;  // whose descriptors keep clients and drafts alive
+  while (!input.empty() && replies.size() < 16) {
+    std::string bytes = take_until(input, '\n');
+    const std::array<std::uint32_t, 3> header = {core::kProtocolMagic, core::kProtocolVersion,
+                                                 static_cast<std::uint32_t>(bytes.size())};
+    if (bytes.starts_with('{'))
+      bytes.insert(0, reinterpret_cast<const char*>(header.data()), sizeof header);
+    std::array<int, 2> ends{};
+    core::checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()), "make sockets");
+    const core::Descriptor ours(ends[0]);
+    const core::Channel channel(core::Descriptor(ends[1]), "the client");
+    if (write(ours.get(), bytes.data(), bytes.size()) < 0) std::abort();
+    try {
+      replies.push_back(service.answer(
+          channel.receive(core::kMaxRequestBytes, core::Wait({.seconds = 0})).body, &channel));
+      static_cast<void>(replies.back().body.dump());
+    } catch (const core::Error&) {
+    } catch (const core::Json::exception&) {
+    }
+  }
+}
+
+// The input is a manifest, a newline, and frames: a byte each for the count and the size, and the
+// payload. They get proper checksums, which a fuzzer would never find.
+[[maybe_unused]] void restore_checkpoint(Service& service, std::string_view input) {
+  const std::filesystem::path folder = fmt::format("/dev/shm/mvd-fuzz-{}", getpid());
+  core::make_folders(folder);
+  core::FrameWriter file(folder / core::kCheckpointFile);
+  std::string payload = take_until(input, '\n');
+  file.write(payload.size(), {std::as_writable_bytes(std::span(payload))});
+  for (; input.size() >= 2; input.remove_prefix(2 + payload.size())) {
+    payload = input.substr(2, static_cast<unsigned char>(input[1]));
+    file.write(static_cast<unsigned char>(input[0]), {std::as_writable_bytes(std::span(payload))});
+  }
+  file.commit();
+  std::size_t restored = 0;
+  try {
+    restored = core::restore(service.own_link(), folder, {}).size();
+  } catch (const core::Error&) {
+  }
+  // What was restored can be saved and restored again; and after a failure there is nothing.
+  if (core::checkpoint(service.own_link(), folder, {}).size() != restored) std::abort();
+  try {
+    core::restore(service.own_link(), folder, {});
+  } catch (const core::Error& error) {
+    if (error.status() != MVD_NO_MEMORY && error.status() != MVD_EXISTS) std::abort();
+  }
+  std::filesystem::remove_all(folder);
+}
+
+}  // namespace
+}  // namespace mvd::daemon
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  using namespace mvd::daemon;
+  spdlog::set_level(spdlog::level::off);
+  Service service({fmt::format("/fuzz-{}", getpid()), mvd::core::Backing::kMemfd, 4 << 20, false});
+#ifdef MVD_FUZZ_CHECKPOINTS
+  restore_checkpoint(service, {reinterpret_cast<const char*>(data), size});
+#else
+  send_requests(service, {reinterpret_cast<const char*>(data), size});
+#endif
+  return 0;
+}
