@@ -4,7 +4,7 @@ project(mvd VERSION 0.1.0 DESCRIPTION "A shared-memory parameter server" LANGUAG
 option(MVD_BUILD_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
 option(MVD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MVD_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
-option(MVD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+set(MVD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Settings.cmake)
 include(cmake/Java.cmake)

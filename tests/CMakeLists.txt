@@ -90,6 +90,9 @@ if(MVD_HAS_JAVA AND NOT MVD_SANITIZE)  # a JVM cannot load a sanitized library
   target_compile_definitions(mvd_tests PRIVATE MVD_JAVA="${Java_JAVA_EXECUTABLE}"
     MVD_CLASS_PATH="$<TARGET_PROPERTY:mvd-rabit,JAR_FILE>:$<TARGET_PROPERTY:rabit_java_test,JAR_FILE>")
 endif()
+if(MVD_SANITIZE)
+  target_compile_definitions(mvd_tests PRIVATE MVD_SANITIZED)
+endif()
 set(MVD_TEST_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH
   "Public data sets, in mtx/ and libsvm/; the tests that need them are skipped without")
 target_compile_definitions(mvd_tests PRIVATE MVD_TEST_DATA="${MVD_TEST_DATA}"

@@ -15,7 +15,7 @@ std::atomic<std::size_t> allocations = 0;
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-*): the names are glibc's and the
 // sanitizer's.
-#ifdef __SANITIZE_ADDRESS__
+#ifdef MVD_SANITIZED
 extern "C" [[gnu::visibility("default")]] void __sanitizer_malloc_hook(const volatile void*,
                                                                        std::size_t) {
   ++allocations;
