@@ -9,6 +9,7 @@
 #include <csignal>
 #include <mvd/mvd.hpp>
 
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -36,17 +37,31 @@ void forget_cached(const std::string& path) {
   with_file(path, O_RDONLY, [](int file) { posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED); });
 }
 
-// Into new memory, as any reader that keeps the bytes must; in huge pages, which is the fastest.
-void read_plainly(const std::string& path, std::size_t bytes) {
+// In huge pages, which is the fastest.
+void with_new_memory(std::size_t bytes, const std::function<void(char*)>& use) {
   void* const memory =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   require(memory != MAP_FAILED);
   madvise(memory, bytes, MADV_HUGEPAGE);
-  with_file(path, O_RDONLY, [&](int file) {
-    for (std::size_t at = 0; at < bytes; at += kPieceBytes)
-      require(read(file, static_cast<char*>(memory) + at, kPieceBytes) == kPieceBytes);
-  });
+  use(static_cast<char*>(memory));
   munmap(memory, bytes);
+}
+
+// Into new memory, as any reader that keeps the bytes must.
+void read_plainly(const std::string& path, std::size_t bytes) {
+  with_new_memory(bytes, [&](char* memory) {
+    with_file(path, O_RDONLY, [&](int file) {
+      for (std::size_t at = 0; at < bytes; at += kPieceBytes)
+        require(read(file, memory + at, kPieceBytes) == kPieceBytes);
+    });
+  });
+}
+
+// A virtual machine's host takes back pages that lie free, and whichever side met those would lose
+// by far. So each turn starts with enough pages just freed, for a file's cache and for a table.
+double seconds_on_warm_pages(std::size_t bytes, const std::function<void()>& turn) {
+  with_new_memory(2 * bytes, [&](char* memory) { std::memset(memory, 1, 2 * bytes); });
+  return bench::seconds_of(turn);
 }
 
 // This process's memory that is not the table's, or a library's.
@@ -78,17 +93,18 @@ void compare(const mvd::Session& session, const std::string& folder, std::size_t
   for (int round = 0; round < kRounds; ++round) {
     std::filesystem::remove(plain);
     seconds["checkpoint"][0].push_back(
-        bench::seconds_of([&] { with_file(plain, O_WRONLY | O_CREAT, write_plainly); }));
+        seconds_on_warm_pages(bytes, [&] { with_file(plain, O_WRONLY | O_CREAT, write_plainly); }));
     std::filesystem::remove(file);
     seconds["checkpoint"][1].push_back(
-        bench::seconds_of([&] { mvd::checkpoint(session, folder, options); }));
-    for (const bool is_cached : {true, false}) {
+        seconds_on_warm_pages(bytes, [&] { mvd::checkpoint(session, folder, options); }));
+    for (const bool is_cached : {false, true}) {
       auto& times = seconds[is_cached ? "restore, cached" : "restore, from disk"];
       if (!is_cached) forget_cached(plain);
       if (!is_cached) forget_cached(file);
       session.remove("t");
-      times[0].push_back(bench::seconds_of([&] { read_plainly(plain, bytes); }));
-      times[1].push_back(bench::seconds_of([&] { mvd::restore(session, folder, options); }));
+      times[0].push_back(seconds_on_warm_pages(bytes, [&] { read_plainly(plain, bytes); }));
+      times[1].push_back(
+          seconds_on_warm_pages(bytes, [&] { mvd::restore(session, folder, options); }));
     }
   }
   for (const auto& [what, times] : seconds) {

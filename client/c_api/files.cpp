@@ -42,7 +42,8 @@ mvd_status run_on_folder(decltype(core::checkpoint)* action, core::Collective pu
     const auto run = [&] {
       Session& connected = *required(session, "session").session;
       core::CheckpointOptions chosen{.job = connected.launch().job,
-                                     .progress = progress_of(given, &connected)};
+                                     .progress = progress_of(given, &connected),
+                                     .threads = threads_for(0, &connected)};
       for (std::size_t i = 0; i < given.name_count; ++i)
         chosen.names.push_back(object_name((&required(given.names, "pointer to the names"))[i]));
       action(connected.link(), &required(folder, "folder"), chosen);

@@ -1,6 +1,7 @@
 // mvd checkpoint and mvd restore.
 #include <fmt/core.h>
 
+#include "base/resources.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 #include "commands/percentage.h"
@@ -19,7 +20,7 @@ int run_and_list(decltype(core::checkpoint)* action, const char* label,
     const Visit visit(given, "");
     objects = action(visit.link(), given.folder,
                      {given.names, given.job.empty() ? std::nullopt : std::optional(given.job),
-                      [&](double done) { percentage.show(done); }});
+                      [&](double done) { percentage.show(done); }, core::unshared_threads()});
   }
   Report report = Report::array();
   for (const auto& [name, job] : objects) {

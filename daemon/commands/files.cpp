@@ -17,7 +17,7 @@ core::FileOptions file_options(const FileCommandOptions& given, Percentage& perc
           .keys = given.keys,
           .capacity = given.capacity,
           .optimizer = given.optimizer,
-          .threads = core::fixed_threads().value_or(core::usable_cpus(core::affinity_cpus())),
+          .threads = core::unshared_threads(),
           .progress = [&](double done) { percentage.show(done); }};
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/resources.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
 
@@ -58,7 +59,9 @@ void StateFolder::restore_newest() {
   const std::vector<std::uint64_t> numbers = numbers_newest_first();
   for (auto number = numbers.begin(); number != numbers.end(); ++number) {
     try {
-      const std::size_t count = core::restore(service_.own_link(), path_of(*number), {}).size();
+      const std::size_t count = core::restore(service_.own_link(), path_of(*number),
+                                              {.threads = core::unshared_threads()})
+                                    .size();
       spdlog::info("restored {} object(s) from {}", count, path_of(*number).string());
       std::for_each(numbers.begin(), number, [&](std::uint64_t damaged) {
         fs::rename(path_of(damaged),
@@ -78,7 +81,10 @@ void StateFolder::save(const std::stop_token& stop) {
   const auto go_on = [&](double /*done*/) {
     if (stop.stop_requested()) core::fail(MVD_CANCELLED, "the daemon is stopping");
   };
-  const std::size_t count = core::checkpoint(service_.own_link(), next, {.progress = go_on}).size();
+  const std::size_t count =
+      core::checkpoint(service_.own_link(), next,
+                       {.progress = go_on, .threads = core::unshared_threads()})
+          .size();
   spdlog::info("saved {} object(s) in {}", count, next.string());
   for (std::size_t i = policy_.kept - 1; i < numbers.size(); ++i) {
     std::error_code stays;  // as does a folder in which the user has put something

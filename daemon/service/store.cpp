@@ -87,7 +87,8 @@ Store::Allocation Store::allocate(const std::string& what, std::uint64_t bytes,
   });
   const std::shared_ptr<const core::Segment> segment(
       created.release(), [this, charged](core::Segment* done) { retire(done, charged); });
-  return {segment, segment->allocate()};
+  // The kernel's locks leave little for more threads to gain, or for two in a small segment.
+  return {segment, segment->allocate(bytes > 64 << 20 ? 2 : 1)};
 }
 
 Store::Allocation Store::allocate_data(const std::string& what, std::uint64_t bytes) {

@@ -87,6 +87,8 @@ unsigned usable_cpus(unsigned affinity, const fs::path& root) {
   return std::max(1U, static_cast<unsigned>(cpus));
 }
 
+unsigned unshared_threads() { return fixed_threads().value_or(usable_cpus(affinity_cpus())); }
+
 Headroom memory_headroom(const fs::path& root) {
   const std::optional<std::uint64_t> kib = field_in(root / "proc/meminfo", "MemAvailable:");
   Headroom least{kib ? *kib * 1024 : std::numeric_limits<std::uint64_t>::max(), "the machine"};

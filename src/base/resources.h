@@ -13,6 +13,9 @@ namespace mvd::core {
 unsigned usable_cpus(unsigned affinity, const std::filesystem::path& root = "/");
 unsigned affinity_cpus();
 
+// For a command or the daemon, which take no share beside workers: MVD_THREADS, or all usable CPUs.
+unsigned unshared_threads();
+
 struct Headroom {
   std::uint64_t bytes;
   std::string set_by;  // "the machine", or a cgroup

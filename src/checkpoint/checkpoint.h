@@ -21,6 +21,7 @@ struct CheckpointOptions {
   // the same id.
   std::optional<std::string> job = {};
   Progress progress = {};
+  unsigned threads = 1;
 };
 
 struct Checkpointed {

@@ -3,32 +3,44 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
+
+#include "base/threads.h"
 
 namespace mvd::core {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::array<char, 8> kCheckpointMagic = {'m', 'v', 'd', 'c', 'k', 'p', 't', '\n'};
+constexpr std::size_t kPageBytes = 4096;
 
-// Seeded with the frame's number, so that frames cannot change places or go missing.
-class Checksum {
- public:
-  explicit Checksum(std::uint64_t frame) { XXH3_64bits_reset_withSeed(&state_, frame); }
-  void add(std::span<const std::byte> bytes) {
-    XXH3_64bits_update(&state_, bytes.data(), bytes.size());
-  }
-  [[nodiscard]] std::uint64_t value() const { return XXH3_64bits_digest(&state_); }
-
- private:
-  XXH3_state_t state_{};
+struct FileHeader {
+  std::array<char, 8> magic = {'m', 'v', 'd', 'c', 'k', 'p', 't', '\n'};
+  std::uint64_t version = kCheckpointVersion;
 };
 
+// Seeded with the frame's number, so that frames cannot change places or go missing.
+std::uint64_t checksum_of(const Payload& payload, std::uint64_t frame) {
+  XXH3_state_t state{};
+  XXH3_64bits_reset_withSeed(&state, frame);
+  for (const std::span<std::byte> part : payload)
+    XXH3_64bits_update(&state, part.data(), part.size());
+  return XXH3_64bits_digest(&state);
+}
+
 // Its own, so that a damaged size is never acted on.
-std::uint64_t checksum_of(const FrameReader::Head& head, std::uint64_t frame) {
-  return XXH3_64bits_withSeed(&head, offsetof(FrameReader::Head, checksum), frame);
+std::uint64_t checksum_of(const FrameHead& head, std::uint64_t frame) {
+  return XXH3_64bits_withSeed(&head, offsetof(FrameHead, checksum), frame);
+}
+
+void append_value(Buffer<std::byte>& buffer, const auto& value) {
+  buffer.append(std::as_bytes(std::span(&value, 1)));
+}
+
+void do_both(unsigned threads, const auto& first, const auto& second) {
+  run_parts(2, threads, [&](std::size_t part) { part == 0 ? first() : second(); });
 }
 
 }  // namespace
@@ -39,28 +51,58 @@ std::uint64_t bytes_in(const Payload& payload) {
   return bytes;
 }
 
-FrameWriter::FrameWriter(const std::string& path) : output_(path) {
-  output_.write_value(kCheckpointMagic);
-  output_.write_value(std::uint64_t{kCheckpointVersion});
+FrameWriter::FrameWriter(const std::string& path, unsigned threads)
+    : output_(path), threads_(threads) {
+  // Buffers of this size are in huge pages, which a disk takes in few pieces.
+  for (Buffer<std::byte>* buffer : {&full_, &filling_}) buffer->reserve(2 * kFrameBytes);
+  append_value(filling_, FileHeader());
+}
+
+void FrameWriter::write(std::uint64_t count, std::uint64_t bytes,
+                        const std::function<void(std::byte*)>& fill) {
+  const auto make_frame = [&] {
+    FrameHead head{count, bytes, 0};
+    head.checksum = checksum_of(head, frames_);
+    append_value(filling_, head);
+    filling_.resize(filling_.size() + bytes);
+    const std::span payload(filling_.end() - bytes, bytes);
+    fill(payload.data());
+    append_value(filling_, checksum_of(Payload{payload}, frames_++));
+  };
+  full_.empty() ? make_frame()
+                : do_both(
+                      threads_, [&] { output_.write_pages(full_); }, make_frame);
+  full_.clear();
+  if (filling_.size() < kFrameBytes / 2) return;
+  std::swap(full_, filling_);
+  const std::size_t whole = full_.size() / kPageBytes * kPageBytes;
+  filling_.append(std::span(full_).subspan(whole));
+  full_.resize(whole);
 }
 
 void FrameWriter::write(std::uint64_t count, const Payload& payload) {
-  FrameReader::Head head{count, bytes_in(payload), 0};
-  head.checksum = checksum_of(head, frames_);
-  output_.write_value(head);
-  Checksum checksum(frames_++);
-  for (const std::span<std::byte> part : payload) {
-    checksum.add(part);
-    output_.write(part.data(), part.size());
-  }
-  output_.write_value(checksum.value());
+  write(count, bytes_in(payload), [&](std::byte* to) {
+    for (const std::span<std::byte> part : payload) to = std::ranges::copy(part, to).out;
+  });
 }
 
-FrameReader::FrameReader(const std::string& path, Progress progress)
-    : input_(path, std::move(progress)) {
-  if (input_.read<std::array<char, 8>>("its header") != kCheckpointMagic)
+void FrameWriter::finish() {
+  output_.write_pages(std::exchange(full_, {}));
+  output_.write(filling_.data(), filling_.size());
+  filling_.clear();
+  output_.finish();
+}
+
+void FrameWriter::commit() {
+  finish();
+  output_.commit();
+}
+
+FrameReader::FrameReader(const std::string& path, Progress progress, unsigned threads)
+    : input_(path, std::move(progress)), threads_(threads) {
+  const auto [magic, version] = input_.read<FileHeader>("its header");
+  if (magic != FileHeader().magic)
     input_.reject("it is no checkpoint of mvd's, or its header is damaged");
-  const auto version = input_.read<std::uint64_t>("its header");
   if (version == 0) reject("its version is 0");
   if (version > kCheckpointVersion) {
     fail(MVD_MISMATCH,
@@ -69,13 +111,13 @@ FrameReader::FrameReader(const std::string& path, Progress progress)
   }
 }
 
-void FrameReader::reject(std::string_view cause) const {
-  input_.reject("the checkpoint is damaged, from byte {} on: {}", start_, cause);
+void FrameReader::reject_from(std::uint64_t start, std::string_view cause) const {
+  input_.reject("the checkpoint is damaged, from byte {} on: {}", start, cause);
 }
 
 std::uint64_t FrameReader::begin() {
   start_ = input_.position();
-  head_ = input_.read<Head>("the head of a frame");
+  head_ = input_.read<FrameHead>("the head of a frame");
   if (head_.checksum != checksum_of(head_, frames_)) reject("a checksum is wrong");
   if (head_.bytes > input_.most_left())
     input_.reject("the file is truncated: it ends inside the frame at byte {}", start_);
@@ -83,14 +125,24 @@ std::uint64_t FrameReader::begin() {
   return head_.count;
 }
 
-void FrameReader::read(const Payload& payload) {
+void FrameReader::check(const Unchecked& read) const {
+  if (checksum_of(read.payload, read.frame) != read.checksum)
+    reject_from(read.start, "a checksum is wrong");
+}
+
+void FrameReader::read_unchecked(const Payload& payload) {
   if (bytes_in(payload) != head_.bytes) reject("a frame's size does not go with its count");
-  Checksum checksum(frames_++);
-  for (const std::span<std::byte> part : payload) {
-    input_.read(part.data(), part.size(), "a frame");
-    checksum.add(part);
-  }
-  if (input_.read<std::uint64_t>("a frame") != checksum.value()) reject("a checksum is wrong");
+  const auto read_parts = [&] {
+    for (const std::span<std::byte> part : payload)
+      input_.read(part.data(), part.size(), "a frame");
+  };
+  unchecked_ ? do_both(threads_, read_parts, [&] { check(*unchecked_); }) : read_parts();
+  unchecked_ = {payload, frames_++, start_, input_.read<std::uint64_t>("a frame")};
+}
+
+void FrameReader::read(const Payload& payload) {
+  read_unchecked(payload);
+  check(std::exchange(unchecked_, std::nullopt).value());
 }
 
 void FrameReader::skip() {

@@ -139,7 +139,7 @@ void ImagePlan::read(FrameReader& file, std::span<std::byte> image) const {
   ArrayCursor cursor(snapshot_ ? snapshot_parts(image) : image_arrays(slots_, image.data()));
   while (const std::uint64_t bytes = file.begin()) {
     if (bytes > cursor.left()) file.reject("a frame does not fit its object");
-    file.read(cursor.take(bytes));
+    file.read_unchecked(cursor.take(bytes));
   }
   if (cursor.left() > 0) file.reject("an object lacks bytes");
   if (snapshot_) return;

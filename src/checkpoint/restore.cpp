@@ -105,7 +105,7 @@ std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem:
   if (std::error_code fault; !std::filesystem::exists(path, fault) && !fault)
     fail(MVD_NOT_FOUND, "{} holds no checkpoint: there is no {} in it", folder.string(),
          kCheckpointFile);
-  FrameReader file(path, options.progress);
+  FrameReader file(path, options.progress, options.threads);
   std::vector<Target> targets = read_manifest(file);
   choose_targets(targets, options, path);
   std::uint64_t all_bytes = 0;
@@ -124,7 +124,6 @@ std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem:
       continue;
     }
     check_plausible(file, target);
-    file.input().read_ahead(target.bytes);
     Json request = {{"op", "draft"},
                     {"set", set},
                     {"owner", target.id.job},

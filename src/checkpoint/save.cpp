@@ -65,7 +65,7 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
   std::deque<Source> sources;
   std::vector<Checkpointed> opened = open_sources(link, options, sources);
   make_folders(folder);
-  FrameWriter file(folder / kCheckpointFile);
+  FrameWriter file(folder / kCheckpointFile, options.threads);
 
   Json manifest = {{"objects", Json::array()}};
   double all_bytes = 0;
@@ -84,7 +84,6 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
   };
   double done = 0;
   for (const Source& source : sources) {
-    constexpr double kMostDone = 0.99;  // 1 is for when it is on the disk
     const double share = static_cast<double>(source.bytes) / all_bytes;
     const auto wrote = [&](double part) { report(std::min(done + share * part, kMostDone)); };
     source.table ? write_table_frames(file, *source.table, link.caller, wrote)

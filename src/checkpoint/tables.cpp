@@ -66,29 +66,37 @@ class FrameCopy {
   Payload payload_;
 };
 
+// The payload for the values from `begin` to `end`, with no record torn.
+void copy_records(const Shard& table, std::uint64_t begin, std::uint64_t end, std::byte* out,
+                  const Caller& caller) {
+  const Layout& layout = table.layout();
+  const Planes planes(table);
+  if (planes.count() == 1) return table.get_bytes(begin, end - begin, out, caller);
+  const Payload stored = planes.between(begin, end);
+  for (std::uint64_t at = begin, next = 0; at < end; at = next) {
+    const Layout::Position place = layout.position_of(at);
+    next = at + std::min<std::uint64_t>(layout.block_bytes, place.run);
+    const auto copy_block = [&] {
+      std::byte* to = out;
+      for (std::size_t plane = 0; plane < stored.size(); to += stored[plane++].size()) {
+        const std::span<std::byte> from = planes.between(plane, at, next);
+        std::ranges::copy(from, to + (from.data() - stored[plane].data()));
+      }
+    };
+    table.stripes().read_stably(stripe_of(place.block, table.stripes().mask), caller,
+                                std::cref(copy_block));
+  }
+}
+
 void write_dense_frames(FrameWriter& file, const Shard& table, const Caller& caller,
                         const Progress& wrote) {
   const Layout& layout = table.layout();
   const Planes planes(table);
-  FrameCopy copy;
   for (std::uint64_t begin = 0, end = 0; begin < layout.data_bytes; begin = end) {
     end = cut_after(layout, begin, layout.data_bytes, kFrameBytes / planes.count());
-    const Payload stored = planes.between(begin, end);
-    const Payload& frame = copy.shaped_as(stored);
-    if (planes.count() == 1) table.get_bytes(begin, end - begin, frame[0].data(), caller);
-    for (std::uint64_t at = begin, next = 0; planes.count() > 1 && at < end; at = next) {
-      const Layout::Position place = layout.position_of(at);
-      next = at + std::min<std::uint64_t>(layout.block_bytes, place.run);
-      const auto copy_block = [&] {
-        for (std::size_t plane = 0; plane < planes.count(); ++plane) {
-          const std::span<std::byte> from = planes.between(plane, at, next);
-          std::ranges::copy(from, frame[plane].data() + (from.data() - stored[plane].data()));
-        }
-      };
-      table.stripes().read_stably(stripe_of(place.block, table.stripes().mask), caller,
-                                  std::cref(copy_block));
-    }
-    file.write((end - begin) / element_bytes(table.spec().type), frame);
+    file.write((end - begin) / element_bytes(table.spec().type),
+               bytes_in(planes.between(begin, end)),
+               [&](std::byte* out) { copy_records(table, begin, end, out, caller); });
     wrote(static_cast<double>(end) / static_cast<double>(layout.data_bytes));
   }
 }
@@ -143,7 +151,7 @@ void read_dense_frames(FrameReader& file, const Shard& table) {
   while (const std::uint64_t count = file.begin()) {
     if (count > (all - begin) / size || !planes.starts_a_record(begin + count * size))
       file.reject("a frame does not fit its table");
-    file.read(planes.between(begin, begin + count * size));
+    file.read_unchecked(planes.between(begin, begin + count * size));
     begin += count * size;
   }
   if (begin < all) file.reject("a table lacks rows");

@@ -91,7 +91,7 @@ Input::Input(std::string path, Progress progress)
   if (is_lfs_pointer(file)) reject("it is a Git LFS pointer; fetch the file with git lfs pull");
   file_.reset(gzdopen(file.get(), "rb"));
   if (!file_) throw std::bad_alloc();
-  descriptor_ = file.release();
+  posix_fadvise(file.release(), 0, 0, POSIX_FADV_SEQUENTIAL);
   gzbuffer(file_.get(), kZlibBufferBytes);
   peek();  // from here on, zlib knows whether it is gzipped
 }
@@ -109,7 +109,6 @@ std::size_t Input::read_some(void* to, std::size_t bytes) {
   const std::size_t got = gzfread(to, 1, bytes, file_.get());
   if (got < bytes) check_stream();
   if (progress_ && bytes > kZlibBufferBytes && std::this_thread::get_id() == reporter_) {
-    constexpr double kMostDone = 0.99;  // 1 is for when the result is whole
     const auto done = static_cast<double>(gzoffset(file_.get()));
     progress_(size_.value_or(0) > 0 ? std::min(done / static_cast<double>(*size_), kMostDone) : 0);
   }
@@ -131,12 +130,6 @@ void Input::skip(std::uint64_t bytes, std::string_view what) {
   const Buffer<std::byte> dropped(std::min<std::uint64_t>(bytes, 1 << 20));
   for (; bytes > 0; bytes -= std::min(bytes, dropped.size()))
     read(dropped.data(), std::min(bytes, dropped.size()), what);
-}
-
-void Input::read_ahead(std::uint64_t bytes) const {
-  constexpr std::uint64_t kMostAhead = 256 << 20;
-  posix_fadvise(descriptor_, gzoffset(file_.get()), static_cast<off_t>(std::min(bytes, kMostAhead)),
-                POSIX_FADV_WILLNEED);
 }
 
 int Input::get() {
@@ -214,6 +207,17 @@ void Output::write(const void* from, std::uint64_t bytes) {
   if ((unsent_ += bytes) < kBytesAtOnce || temporary_.path.empty()) return;
   sync_file_range(descriptor_.get(), 0, 0, SYNC_FILE_RANGE_WRITE);
   unsent_ = 0;
+}
+
+void Output::write_pages(std::span<const std::byte> pages) {
+  if (!pages.empty() && !temporary_.path.empty() && gzdirect(file_.get()) != 0) {
+    if (gzflush(file_.get(), Z_SYNC_FLUSH) != Z_OK) report_failure();
+    fcntl(descriptor_.get(), F_SETFL, O_DIRECT);
+    pages =
+        pages.subspan(std::max<ssize_t>(::write(descriptor_.get(), pages.data(), pages.size()), 0));
+    fcntl(descriptor_.get(), F_SETFL, 0);
+  }
+  write(pages.data(), pages.size());  // what was refused, for whatever cause
 }
 
 void Output::finish() {

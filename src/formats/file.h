@@ -23,6 +23,7 @@ namespace mvd::core {
 
 // Gets how much is done, from 0 to 1, and may throw.
 using Progress = std::function<void(double)>;
+inline constexpr double kMostDone = 0.99;  // 1 is for when the result is whole
 
 // Part of a file, in quotes, short and safe to print.
 std::string shown_text(std::string_view text, std::size_t most_bytes = 40);
@@ -48,8 +49,6 @@ class Input {
     read(&value, sizeof value, what);
     return value;
   }
-  // Has the disk start on so many of the next bytes, while we do something else.
-  void read_ahead(std::uint64_t bytes) const;
   int get();
   void unget(int byte);
   int peek();
@@ -84,7 +83,6 @@ class Input {
   const Progress progress_;
   const std::thread::id reporter_ = std::this_thread::get_id();
   std::optional<std::uint64_t> size_;
-  int descriptor_ = -1;  // which file_ owns
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
 };
 
@@ -101,6 +99,10 @@ class Output {
   void write_value(T value) {
     write(&value, sizeof value);
   }
+
+  // For whole pages, in memory and in the file. They go past the page cache if the file system
+  // allows, which is twice as fast and takes no memory.
+  void write_pages(std::span<const std::byte> pages);
 
   // Puts the bytes on the disk; commit() does so if this has not.
   void finish();

@@ -5,9 +5,11 @@
 
 #include <boost/interprocess/shared_memory_object.hpp>
 
+#include <atomic>
 #include <cerrno>
 
 #include "base/error.h"
+#include "base/threads.h"
 #include "memory/file_lock.h"
 
 namespace mvd::core {
@@ -51,19 +53,20 @@ Segment::Segment(Backing backing, std::string name, std::size_t bytes) : bytes_(
   }
 }
 
-Mapping Segment::allocate() const {
+Mapping Segment::allocate(unsigned threads) const {
   checked(ftruncate(file_.get(), static_cast<off_t>(bytes_)), "size a segment");
   Mapping mapping(file_.get(), bytes_, true);
   // Collapsing gives huge pages even where the shared-memory switch says "never". It needs one
   // page to start from and fills in the rest, which is faster than reserving small pages at all.
   // Where it is refused, small pages do.
-  for (std::size_t offset = 0; offset + kHugePageBytes <= bytes_; offset += kHugePageBytes) {
+  std::atomic<bool> is_refused = false;
+  run_parts(bytes_ / kHugePageBytes, threads, [&](std::size_t page) {
+    if (is_refused) return;
+    const std::size_t offset = page * kHugePageBytes;
     reserve(file_.get(), offset, 1);
-    if (madvise(mapping.data() + offset, kHugePageBytes, kMadviseCollapse) != 0 &&
-        errno != EAGAIN) {
-      break;
-    }
-  }
+    if (madvise(mapping.data() + offset, kHugePageBytes, kMadviseCollapse) != 0 && errno != EAGAIN)
+      is_refused = true;
+  });
   reserve(file_.get(), 0, bytes_);
   return mapping;
 }

@@ -21,7 +21,7 @@ class Segment {
   ~Segment() { unlink(); }
 
   // Allocates every page, so that a shortage shows now and never as SIGBUS later.
-  [[nodiscard]] Mapping allocate() const;
+  [[nodiscard]] Mapping allocate(unsigned threads) const;
 
   // A descriptor of its own, with no lock on it.
   [[nodiscard]] Descriptor reopen(bool writable) const;

@@ -51,7 +51,7 @@ std::string take_until(std::string_view& input, char separator) {
 [[maybe_unused]] void restore_checkpoint(Service& service, std::string_view input) {
   const std::filesystem::path folder = fmt::format("/dev/shm/mvd-fuzz-{}", getpid());
   core::make_folders(folder);
-  core::FrameWriter file(folder / core::kCheckpointFile);
+  core::FrameWriter file(folder / core::kCheckpointFile, 1);
   std::string payload = take_until(input, '\n');
   file.write(payload.size(), {std::as_writable_bytes(std::span(payload))});
   for (; input.size() >= 2; input.remove_prefix(2 + payload.size())) {
