@@ -51,6 +51,7 @@ void with_new_memory(std::size_t bytes, const std::function<void(char*)>& use) {
 void read_plainly(const std::string& path, std::size_t bytes) {
   with_new_memory(bytes, [&](char* memory) {
     with_file(path, O_RDONLY, [&](int file) {
+      posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
       for (std::size_t at = 0; at < bytes; at += kPieceBytes)
         require(read(file, memory + at, kPieceBytes) == kPieceBytes);
     });
