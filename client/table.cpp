@@ -52,7 +52,9 @@ core::Method Table::check_step(const core::Call& call, const mvd_step_options& o
 }
 
 void Table::step(const core::Call& call, const core::Method& method) const {
-  core::step(*shard_, call, method, writer(), threads_for(core::step_bytes(*shard_, call.count)));
+  write([&](const core::Caller& writer) {
+    core::step(*shard_, call, method, writer, threads_for(core::step_bytes(*shard_, call.count)));
+  });
 }
 
 void Table::get_state(std::string_view part, const std::int32_t* worker,
@@ -74,8 +76,10 @@ void Table::pool_step(const mvd_bags& bags, const core::Call& buffer,
   const core::Method method = method_of(options);
   const core::Bags checked = core::checked_bags(*shard_, bags, buffer);
   core::check_step(*shard_, checked, buffer.values, method);
-  core::step(*shard_, checked, buffer.values, method, writer(),
-             threads_for(core::step_bytes(*shard_, checked.ids.count * shard_->spec().cols)));
+  write([&](const core::Caller& writer) {
+    core::step(*shard_, checked, buffer.values, method, writer,
+               threads_for(core::step_bytes(*shard_, checked.ids.count * shard_->spec().cols)));
+  });
 }
 
 void Table::find(const core::Call& call, std::size_t found_count) const {
@@ -90,7 +94,9 @@ void Table::find(const core::Call& call, std::size_t found_count) const {
 
 std::uint64_t Table::erase(const mvd_rows& keys) const {
   check_access(true);
-  return core::erase_keys(*shard_, keys, writer());
+  std::uint64_t erased = 0;
+  write([&](const core::Caller& writer) { erased = core::erase_keys(*shard_, keys, writer); });
+  return erased;
 }
 
 std::uint64_t Table::count_keys() const {

@@ -38,8 +38,16 @@ class Table {
 
   // Carries out a checked call.
   void run(const core::Call& call) const {
-    shard_->run(call, call.verb == core::Verb::kGet ? reader() : writer(),
-                threads_for(call.count * core::element_bytes(call.type)));
+    const unsigned threads = threads_for(call.count * core::element_bytes(call.type));
+    if (call.verb == core::Verb::kGet) return shard_->run(call, reader(), threads);
+    write([&](const core::Caller& writer) { shard_->run(call, writer, threads); });
+  }
+
+  // A write succeeds only if its table outlasts it. A daemon that stops turns its tables stale and
+  // then saves them, so it has every write that succeeded.
+  void write(const auto& action) const {
+    action(core::Caller{session_->client(), &session_->control(), session_->limit()});
+    check_current();
   }
 
   // The same pair for a step, whose gradients are the call's values.
@@ -69,9 +77,6 @@ class Table {
   [[nodiscard]] core::Caller reader() const {
     return {writable_ ? session_->client_if_enrolled() : core::kNobody, &session_->control(),
             session_->limit()};
-  }
-  [[nodiscard]] core::Caller writer() const {
-    return {session_->client(), &session_->control(), session_->limit()};
   }
 
  private:

@@ -62,10 +62,12 @@ mvd_status mvd_update_rows(mvd_table* handle, const char* function, mvd_rows row
                            const mvd_update_options* options) {
   return guarded([&] {
     const Table& table = accessible(handle, true);
-    core::update_rows(table.shard(), &required(function, "name of the function"), rows,
-                      checked_span(arguments, argument_count, "arguments"),
-                      read_struct(options, "mvd_update_options"), table.writer(),
-                      table.session()->thread_budget());
+    table.write([&](const core::Caller& writer) {
+      core::update_rows(table.shard(), &required(function, "name of the function"), rows,
+                        checked_span(arguments, argument_count, "arguments"),
+                        read_struct(options, "mvd_update_options"), writer,
+                        table.session()->thread_budget());
+    });
   });
 }
 
@@ -90,6 +92,8 @@ mvd_status mvd_transform_rows(mvd_table* handle, mvd_rows rows, mvd_type type,
                            std::size_t count) {
       go_on_if_zero(writer(context, id, first_column, values, count));
     };
-    core::transform_rows(table.shard(), rows, type, write, table.writer());
+    table.write([&](const core::Caller& caller) {
+      core::transform_rows(table.shard(), rows, type, write, caller);
+    });
   });
 }

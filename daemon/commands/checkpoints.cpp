@@ -19,8 +19,10 @@ int run_and_list(decltype(core::checkpoint)* action, const char* label,
     Percentage percentage(label);
     const Visit visit(given, "");
     objects = action(visit.link(), given.folder,
-                     {given.names, given.job.empty() ? std::nullopt : std::optional(given.job),
-                      [&](double done) { percentage.show(done); }, core::unshared_threads()});
+                     {.names = given.names,
+                      .job = given.job.empty() ? std::nullopt : std::optional(given.job),
+                      .progress = [&](double done) { percentage.show(done); },
+                      .threads = core::unshared_threads()});
   }
   Report report = Report::array();
   for (const auto& [name, job] : objects) {
@@ -34,6 +36,13 @@ int run_and_list(decltype(core::checkpoint)* action, const char* label,
 }  // namespace
 
 int checkpoint(const CheckpointCommandOptions& options) {
+  if (!options.job.empty()) {
+    const core::Json objects = ask_daemon(options, {{"op", "report"}}).body.at("objects");
+    if (std::ranges::none_of(
+            objects, [&](const core::Json& entry) { return entry.at("job") == options.job; }))
+      core::fail(MVD_NOT_FOUND, "no object belongs to a job {}",
+                 core::shown_text(options.job, core::kMaxNameBytes));
+  }
   return run_and_list(core::checkpoint, "saving", options);
 }
 int restore(const CheckpointCommandOptions& options) {

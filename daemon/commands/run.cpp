@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "commands/commands.h"
 #include "group/launch.h"
@@ -28,10 +29,15 @@ int run(const RunOptions& options) {
   core::check_name("job id", job);
 
   // Being a client ourselves keeps the daemon and the job's tables between the ranks' connections.
-  std::optional enrolment = core::enrol_or_start(address, {{"job", job}, {"worker", false}},
-                                                 {.seconds = core::default_timeout()},
-                                                 std::filesystem::read_symlink("/proc/self/exe"));
+  std::optional enrolment = core::enrol_or_start(
+      address, {{"job", job}, {"worker", false}, {"named", !options.job.empty()}},
+      {.seconds = core::default_timeout()}, std::filesystem::read_symlink("/proc/self/exe"));
   const core::Control control(std::move(enrolment->control));
+
+  const auto tell_daemon = [&](const char* operation) {
+    core::ask(address.path, {{"op", operation}, {"job", job}, {"instance", enrolment->instance}},
+              {.seconds = core::default_timeout()});
+  };
 
   Ranks ranks(options.grace_seconds);
   int exit_code = 0;
@@ -47,10 +53,16 @@ int run(const RunOptions& options) {
       break;
     }
     Ranks::say(fmt::format("restart {} of {}", attempt + 1, options.restarts));
-    core::ask(address.path, {{"op", "restart"}, {"job", job}, {"instance", enrolment->instance}},
-              {.seconds = core::default_timeout()});
+    tell_daemon("restart");
   }
 
+  if (exit_code == 0 && !ranks.was_interrupted() && control.daemon_lives()) {
+    try {
+      tell_daemon("finish");
+    } catch (const core::Error&) {
+      // The daemon is stopping. The job has succeeded all the same.
+    }
+  }
   enrolment.reset();
   let_daemon_leave(control);
   return exit_code;

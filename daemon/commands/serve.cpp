@@ -49,7 +49,8 @@ core::Descriptor catch_stop_signals() {
   sigaddset(&signals, SIGINT);
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaddset(&signals, SIGHUP);  // unless under nohup
   sigprocmask(SIG_SETMASK, &signals, nullptr);
-  return core::Descriptor(checked(signalfd(-1, &signals, SFD_CLOEXEC), "create a signalfd"));
+  return core::Descriptor(
+      checked(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "create a signalfd"));
 }
 
 // Every client and every table costs a descriptor.
@@ -73,22 +74,27 @@ void run_daemon(const std::string& path, const ServeOptions& options, int stop_s
     state.emplace(service,
                   StateFolder::Policy{options.state_folder, period, options.kept_checkpoints});
   }
-  Stoppers stoppers;
-  {
-    Server server(service, settings, stoppers);
-    if (options.on_demand) report_ready();
-    spdlog::info("serving {}", path);
-    server.run(stop_signal);
+  for (Stoppers stoppers;;) {
+    {
+      Server server(service, settings, stoppers);
+      if (options.on_demand) report_ready();
+      spdlog::info("serving {}", path);
+      server.run(stop_signal);
+    }
+    try {
+      if (state) state->save_finally();
+      return stoppers.tell(core::Json::object());
+    } catch (const std::exception& error) {
+      const std::string message = fmt::format(
+          "the daemon goes on, because its last checkpoint failed: {}. Mend that and stop it "
+          "again, or save elsewhere with mvd checkpoint and then kill -9 {}",
+          error.what(), getpid());
+      spdlog::error("{}", message);
+      for (signalfd_siginfo taken{}; read(stop_signal, &taken, sizeof taken) > 0;) {
+      }
+      stoppers.dismiss({{"status", MVD_SYSTEM}, {"error", message}});
+    }
   }
-  try {
-    if (state) state->save_finally();
-  } catch (const std::exception& error) {
-    const std::string message =
-        std::string("the daemon has stopped, but its last checkpoint failed: ") + error.what();
-    stoppers.tell({{"status", MVD_SYSTEM}, {"error", message}});
-    throw core::Error(MVD_SYSTEM, message);
-  }
-  stoppers.tell(core::Json::object());
 }
 
 }  // namespace

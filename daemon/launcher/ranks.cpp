@@ -174,7 +174,7 @@ bool Ranks::may_restart() {
   const timespec now{};
   for (int signal = 0; (signal = sigtimedwait(&watched_, nullptr, &now)) > 0;) on_signal(signal);
   return exit_code_ != 0 && exit_code_ != kCannotExecute && exit_code_ != kNotFound &&
-         !interrupted_ && !hung_up_;
+         !was_interrupted();
 }
 
 }  // namespace mvd::daemon

@@ -25,6 +25,8 @@ class Ranks {
 
   // Whether the latest run failed, by itself, in a way that another might not.
   [[nodiscard]] bool may_restart();
+  // Whether the ranks were told to stop. They may then exit with 0, their work unfinished.
+  [[nodiscard]] bool was_interrupted() const { return interrupted_ || hung_up_; }
 
   static void say(const std::string& text);
 

@@ -20,9 +20,10 @@ core::ClientId Clients::admit(core::Descriptor socket, const core::Descriptor& l
   // Locked here, so that the client counts as alive while the descriptor is on its way.
   core::lock_byte(life.get(), id);
   const JobPtr known = job_locked(job);
+  const auto is_of_job = [&](const auto& entry) { return entry.second.job == known; };
+  if (known && std::ranges::none_of(clients_, is_of_job)) known->groups.restart();
   clients_.emplace(id,
                    Client{std::move(socket), known ? known : std::make_shared<Job>(job), worker});
-  waiting_.erase(job);
   if (worker) presence_.publish_workers(++workers_);
   return id;
 }
@@ -86,27 +87,37 @@ JobPtr Clients::job_locked(const std::string& id) const {
   for (const auto& [ignored, client] : clients_) {
     if (client.job->id == id) return client.job;
   }
-  const auto found = waiting_.find(id);
-  return found != waiting_.end() ? found->second : nullptr;
+  const auto found = lasting_.find(id);
+  return found != lasting_.end() ? found->second : nullptr;
 }
 
 JobPtr Clients::expect_job(const std::string& id) {
   const std::lock_guard lock(mutex_);
   const JobPtr known = job_locked(id);
-  return known ? known : waiting_[id] = std::make_shared<Job>(id);
+  return known ? known : lasting_[id] = std::make_shared<Job>(id);
 }
 
 // Not one that somebody holds, who may be about to fill it.
 void Clients::forget_empty_jobs() {
   const std::lock_guard lock(mutex_);
-  std::erase_if(waiting_, [](const auto& entry) {
+  std::erase_if(lasting_, [](const auto& entry) {
     return entry.second.use_count() == 1 && entry.second->catalog.objects().empty();
   });
 }
 
 void Clients::keep_jobs() {
   const std::lock_guard lock(mutex_);
-  for (const auto& [id, client] : clients_) waiting_.emplace(client.job->id, client.job);
+  for (const auto& [id, client] : clients_) lasting_.emplace(client.job->id, client.job);
+}
+
+void Clients::keep_job(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  if (const JobPtr known = job_locked(id)) lasting_.emplace(id, known);
+}
+
+void Clients::finish_job(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  lasting_.erase(id);
 }
 
 JobPtr Clients::job(const std::string& id) const {
@@ -116,7 +127,7 @@ JobPtr Clients::job(const std::string& id) const {
 
 std::vector<JobPtr> Clients::jobs() const {
   const std::lock_guard lock(mutex_);
-  std::map<std::string, JobPtr> by_id = waiting_;
+  std::map<std::string, JobPtr> by_id = lasting_;
   for (const auto& [id, client] : clients_) by_id.emplace(client.job->id, client.job);
   std::vector<JobPtr> all;
   all.reserve(by_id.size());

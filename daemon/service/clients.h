@@ -14,7 +14,7 @@
 
 namespace mvd::daemon {
 
-// What belongs to a job goes when its last client has.
+// What belongs to a job goes when its last client has, unless the job is a lasting one.
 struct Job {
   explicit Job(std::string job_id) : id(std::move(job_id)) {}
   // A child that closed its descriptors may still have the tables mapped.
@@ -56,11 +56,13 @@ class Clients {
   // Whether some client hung up just now and will probably be dead in a moment.
   [[nodiscard]] bool expects_death() const;
 
-  // The job of that id. If it has no client, it waits for one, for as long as it has objects.
+  // A lasting job outlives its clients, for as long as it has objects, until it is finished.
+  // This returns the job of that id, which is a lasting one if it had no client.
   JobPtr expect_job(const std::string& id);
   void forget_empty_jobs();
-  // Has every job wait like that when its clients have gone.
+  void keep_job(const std::string& id);
   void keep_jobs();
+  void finish_job(const std::string& id);
 
   [[nodiscard]] bool empty() const;
   [[nodiscard]] JobPtr job(const std::string& id) const;  // null if there is none
@@ -83,7 +85,7 @@ class Clients {
   const Presence& presence_;
   mutable std::mutex mutex_;  // guards the rest
   std::map<core::ClientId, Client> clients_;
-  std::map<std::string, JobPtr> waiting_;
+  std::map<std::string, JobPtr> lasting_;
   std::uint64_t serial_ = 1;  // the daemon's own is 1
   unsigned workers_ = 0;
 };

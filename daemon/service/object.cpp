@@ -10,7 +10,7 @@
 namespace mvd::daemon {
 
 Object::Object(std::string name, const core::Spec& spec, Store& store, Contents contents)
-    : name_(std::move(name)), kind_(core::kTableObject) {
+    : store_(store), name_(std::move(name)), kind_(core::kTableObject) {
   Store::Allocation memory =
       store.allocate_data("table '" + name_ + "'", core::Layout(spec).segment_bytes);
   core::Spec filled = spec;
@@ -20,13 +20,13 @@ Object::Object(std::string name, const core::Spec& spec, Store& store, Contents 
   }
   core::Shard::format(memory.mapping, filled, core::usable_cpus(core::affinity_cpus()));
   segment_ = std::move(memory.segment);
-  shard_.emplace(name_, spec, std::move(memory.mapping));
+  shard_ = std::make_shared<const core::Shard>(name_, spec, std::move(memory.mapping));
   spdlog::info("created table '{}': {}", name_, core::describe(spec));
 }
 
 Object::Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes,
                Store& store)
-    : name_(std::move(name)), kind_(std::move(kind)), facts_(std::move(facts)) {
+    : store_(store), name_(std::move(name)), kind_(std::move(kind)), facts_(std::move(facts)) {
   if ((kind_ != core::kSparseObject && kind_ != core::kBatchObject &&
        kind_ != core::kSnapshotObject) ||
       !facts_.is_object() || bytes < sizeof(core::ImageHeader)) {
@@ -35,6 +35,10 @@ Object::Object(std::string name, std::string kind, core::Json facts, std::uint64
   Store::Allocation memory = store.allocate_data(kind_ + " '" + name_ + "'", bytes);
   segment_ = std::move(memory.segment);
   image_ = std::move(memory.mapping);
+}
+
+Object::~Object() {
+  if (shard_) store_.keep_mapped(*segment_, std::move(shard_));
 }
 
 core::Json Object::description() const {

@@ -18,11 +18,14 @@ class Object {
          Contents contents = kInitialValues);
   // Room for an image, which a client will fill. `facts` are only listed.
   Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes, Store& store);
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+  ~Object();
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const std::string& kind() const { return kind_; }
   // Null unless it is a table.
-  [[nodiscard]] const core::Shard* shard() const { return shard_ ? &*shard_ : nullptr; }
+  [[nodiscard]] const core::Shard* shard() const { return shard_.get(); }
   [[nodiscard]] const core::Segment& segment() const { return *segment_; }
 
   // What a client needs to map or list it.
@@ -33,11 +36,12 @@ class Object {
   void mark_removed() const;
 
  private:
+  Store& store_;
   const std::string name_;
   const std::string kind_;
   const core::Json facts_;
   std::shared_ptr<const core::Segment> segment_;
-  std::optional<core::Shard> shard_;
+  std::shared_ptr<const core::Shard> shard_;
   std::optional<core::Mapping> image_;
 };
 using ObjectPtr = std::shared_ptr<const Object>;

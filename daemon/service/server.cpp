@@ -52,6 +52,12 @@ void Stoppers::tell(const core::Json& outcome) {
     send_if_heard({core::Descriptor(dup(socket)), "the client"}, outcome);
 }
 
+void Stoppers::dismiss(const core::Json& refusal) {
+  const std::lock_guard lock(mutex_);
+  for (const int socket : std::exchange(sockets_, {}))
+    send_if_heard({core::Descriptor(socket), "the client"}, refusal);
+}
+
 Server::Server(Service& service, const Settings& settings, Stoppers& stoppers)
     : service_(service),
       on_demand_(settings.on_demand),

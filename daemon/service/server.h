@@ -15,6 +15,8 @@ class Stoppers {
  public:
   void add(core::Descriptor socket);
   void tell(const core::Json& outcome);
+  // Tells them why the daemon goes on, and hangs up.
+  void dismiss(const core::Json& refusal);
 
  private:
   std::mutex mutex_;

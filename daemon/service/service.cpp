@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <map>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -53,6 +52,7 @@ void check_kind(const Object& object, const std::string& wanted) {
 Service::Service(const Settings& settings)
     : socket_path_(settings.socket_path),
       instance_(core::random_token()),
+      has_state_folder_(settings.saves_on_stopping),
       store_(settings.backing, settings.budget, segment_prefix(socket_path_), instance_),
       presence_(store_, settings.on_demand),
       clients_(presence_) {}
@@ -81,6 +81,10 @@ Message Service::answer(const Json& request, const core::Channel* channel) {
   if (operation == "keep_snapshot") return keep_snapshot(request);
   if (operation == "open_snapshot") return open_snapshot(request);
   if (operation == "restart") return restart(request);
+  if (operation == "finish") {
+    clients_.finish_job(text_of(request, "job"));
+    return {};
+  }
   if (operation == "report") return report();
   fail(MVD_INVALID, "the daemon knows no such request");
 }
@@ -92,26 +96,13 @@ core::DaemonLink Service::own_link() {
           {presence_.id(), &presence_.control(), {.seconds = core::default_timeout()}}};
 }
 
-std::vector<ObjectPtr> Service::all_tables() const {
-  std::vector<ObjectPtr> tables = catalog_.objects();
-  for (const JobPtr& job : clients_.jobs())
-    std::ranges::copy(job->catalog.objects(), std::back_inserter(tables));
-  std::erase_if(tables, [](const ObjectPtr& object) { return object->shard() == nullptr; });
-  return tables;
-}
-
-void Service::end_writing() {
+void Service::set_stale(bool stale) {
   clients_.keep_jobs();
-  const std::vector<ObjectPtr> tables = all_tables();
-  for (const ObjectPtr& table : tables) table->mark_removed();
-  // A call checks its table and only then takes a slot, which in a large call it does part by part.
-  const core::Caller caller = own_link().caller;
-  core::Wait wait(caller.limit);
-  for (int quiet_looks = 0; quiet_looks < 50 && !wait.expired(); wait.back_off()) {
-    const auto is_quiet = [&](const ObjectPtr& table) {
-      return table->shard()->stripes().has_no_writer(caller);
-    };
-    quiet_looks = std::ranges::all_of(tables, is_quiet) ? quiet_looks + 1 : 0;
+  std::vector<ObjectPtr> objects = catalog_.objects();
+  for (const JobPtr& job : clients_.jobs())
+    std::ranges::copy(job->catalog.objects(), std::back_inserter(objects));
+  for (const ObjectPtr& object : objects) {
+    if (const core::Shard* table = object->shard()) table->mark_removed(stale);
   }
 }
 
@@ -131,6 +122,8 @@ void Service::sweep(Clients::Suspects suspects) {
 void Service::free_unused() {
   for (const JobPtr& job : clients_.jobs()) job->groups.free_unclaimed_seats(presence_.control());
   clients_.forget_empty_jobs();
+  // Their pinned readers cannot.
+  for (const auto& table : store_.retired_tables()) table->stripes().repair_all(own_link().caller);
   store_.collect();
 }
 
@@ -150,6 +143,7 @@ Message Service::hello(const Json& request, const core::Channel& channel) {
   const core::ClientId client =
       clients_.admit(std::move(socket), reply.descriptors[0], channel.peer_credentials().pid, job,
                      request.at("worker").get<bool>());
+  if (has_state_folder_ && request.value("named", false)) clients_.keep_job(job);
   reply.body = {{"client", client}, {"instance", instance_}};
   return reply;
 }
@@ -239,22 +233,13 @@ Message Service::publish(const Json& request) {
   return {};
 }
 
-// All or none, since nothing can fail once the names have been checked.
+// All or none, since nothing can fail once the drafts have been taken.
 Message Service::publish_set(const Json& request) {
   const std::vector<Drafts::Draft> drafts =
       drafts_.take_set(text_of(request, "set"), request.at("count"));
-  // A job must not see two objects of one name.
-  std::map<std::string, JobPtr> owners;
-  for (const Drafts::Draft& draft : drafts) {
-    if (draft.owner.empty()) continue;
-    if (catalog_.find(draft.object->name()))
-      fail(MVD_EXISTS, "'{}' exists already, with another lifetime; remove it first",
-           draft.object->name());
-    owners.emplace(draft.owner, nullptr);
-  }
-  for (auto& [id, job] : owners) job = clients_.expect_job(id);
   for (const Drafts::Draft& draft : drafts)
-    (draft.owner.empty() ? catalog_ : owners[draft.owner]->catalog).install(draft.object, true);
+    (draft.owner.empty() ? catalog_ : clients_.expect_job(draft.owner)->catalog)
+        .install(draft.object, true);
   return {};
 }
 

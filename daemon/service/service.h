@@ -30,12 +30,14 @@ class Service {
   // For the daemon to be a client of its own.
   [[nodiscard]] core::DaemonLink own_link();
 
-  // Turns every table stale, and waits for the writes that had begun.
-  void end_writing();
+  // While every table is stale, no write succeeds. The jobs may end of that, so they last from here
+  // on.
+  void set_stale(bool stale);
 
   // Repairs after clients that died, tells their groups, and ends jobs that have no client left.
   void sweep(Clients::Suspects suspects);
-  // Frees the seats and the memory that nobody maps.
+  // Frees the seats and the memory that nobody maps, and repairs the removed tables that someone
+  // does.
   void free_unused();
 
   [[nodiscard]] const Clients& clients() const { return clients_; }
@@ -57,8 +59,6 @@ class Service {
   core::Message report();
 
   core::Message lend_draft(const Drafts::Draft& draft);
-  // The daemon's, and every job's.
-  [[nodiscard]] std::vector<ObjectPtr> all_tables() const;
 
   [[nodiscard]] JobPtr running_job(const core::Json& request) const;
   // Throws unless an object may be published under the name, with that lifetime.
@@ -66,6 +66,7 @@ class Service {
 
   const std::string socket_path_;
   const std::string instance_;
+  const bool has_state_folder_;
   Store store_;
   Presence presence_;
   Catalog catalog_;

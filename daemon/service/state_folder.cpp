@@ -26,13 +26,12 @@ StateFolder::StateFolder(Service& service, Policy policy)
   core::checked(access(folder.c_str(), W_OK), "write in " + folder);
   if (fs::exists(policy_.folder / core::kCheckpointFile)) {
     core::fail(MVD_INVALID,
-               "{} is one checkpoint, not a state folder; to start from it, make it the folder "
-               "000001 in one",
+               "{} is one checkpoint, not a state folder; name another folder, and bring this one "
+               "in with mvd restore",
                folder);
   }
   restore_newest();
-  if (policy_.period)
-    saver_ = std::jthread([this](const std::stop_token& stop) { save_by_the_period(stop); });
+  start_saver();
 }
 
 fs::path StateFolder::path_of(std::uint64_t number) const {
@@ -53,10 +52,23 @@ std::vector<std::uint64_t> StateFolder::numbers_newest_first() const {
   return numbers;
 }
 
+// To start empty beside it would look like a restore.
+void StateFolder::refuse_misnamed_checkpoint() const {
+  for (const fs::directory_entry& entry : fs::directory_iterator(policy_.folder)) {
+    if (std::error_code unreadable; fs::exists(entry.path() / core::kCheckpointFile, unreadable)) {
+      core::fail(MVD_INVALID,
+                 "the checkpoint {} has no number; to start from it, rename it to {}, or else move "
+                 "it away",
+                 entry.path().string(), path_of(1).string());
+    }
+  }
+}
+
 // Only damage is a reason to go back. With too little memory, say, an older one would pass for the
 // newest, which would in time be deleted.
 void StateFolder::restore_newest() {
   const std::vector<std::uint64_t> numbers = numbers_newest_first();
+  if (numbers.empty()) refuse_misnamed_checkpoint();
   for (auto number = numbers.begin(); number != numbers.end(); ++number) {
     try {
       const std::size_t count = core::restore(service_.own_link(), path_of(*number),
@@ -82,8 +94,9 @@ void StateFolder::save(const std::stop_token& stop) {
     if (stop.stop_requested()) core::fail(MVD_CANCELLED, "the daemon is stopping");
   };
   const std::size_t count =
-      core::checkpoint(service_.own_link(), next,
-                       {.progress = go_on, .threads = core::unshared_threads()})
+      core::checkpoint(
+          service_.own_link(), next,
+          {.may_be_empty = true, .progress = go_on, .threads = core::unshared_threads()})
           .size();
   spdlog::info("saved {} object(s) in {}", count, next.string());
   for (std::size_t i = policy_.kept - 1; i < numbers.size(); ++i) {
@@ -107,10 +120,21 @@ void StateFolder::save_by_the_period(const std::stop_token& stop) {
   }
 }
 
+void StateFolder::start_saver() {
+  if (policy_.period)
+    saver_ = std::jthread([this](const std::stop_token& stop) { save_by_the_period(stop); });
+}
+
 void StateFolder::save_finally() {
   saver_ = {};
-  service_.end_writing();
-  save({});
+  service_.set_stale(true);
+  try {
+    save({});
+  } catch (const std::exception&) {
+    service_.set_stale(false);
+    start_saver();
+    throw;
+  }
 }
 
 }  // namespace mvd::daemon

@@ -24,13 +24,16 @@ class StateFolder {
   // Restores the newest checkpoint that is whole, and then saves by the period.
   StateFolder(Service& service, Policy policy);
 
-  // Ends all writing to the tables, and saves them. The server has stopped.
+  // Ends all writing to the tables, and saves them. The server has stopped. If that fails, the
+  // tables are in use again.
   void save_finally();
 
  private:
   [[nodiscard]] std::filesystem::path path_of(std::uint64_t number) const;
   [[nodiscard]] std::vector<std::uint64_t> numbers_newest_first() const;
+  void refuse_misnamed_checkpoint() const;
   void restore_newest();
+  void start_saver();
   void save(const std::stop_token& stop);
   void save_by_the_period(const std::stop_token& stop);
 

@@ -106,6 +106,19 @@ void Store::retire(core::Segment* segment, std::uint64_t charged) {
   usage_.retired += charged;
 }
 
+void Store::keep_mapped(const core::Segment& segment, std::shared_ptr<const core::Shard> table) {
+  const std::lock_guard lock(mutex_);
+  retired_tables_.emplace(&segment, std::move(table));
+}
+
+std::vector<std::shared_ptr<const core::Shard>> Store::retired_tables() {
+  std::vector<std::shared_ptr<const core::Shard>> tables;
+  const std::lock_guard lock(mutex_);
+  tables.reserve(retired_tables_.size());
+  for (const auto& [segment, table] : retired_tables_) tables.push_back(table);
+  return tables;
+}
+
 void Store::collect() {
   const std::lock_guard one_collector(collecting_);
   std::unique_lock lock(mutex_);
@@ -113,7 +126,9 @@ void Store::collect() {
     if (retired_[i].segment->in_use()) continue;
     Retired unused = std::move(retired_[i]);
     retired_.erase(retired_.begin() + static_cast<std::ptrdiff_t>(i));
+    auto table = retired_tables_.extract(unused.segment.get());
     lock.unlock();
+    table = {};
     unused.segment.reset();  // slow for a large one
     lock.lock();
     --segments_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "memory/segment.h"
+#include "table/shard.h"
 
 namespace mvd::daemon {
 
@@ -37,6 +39,10 @@ class Store {
   // Throws what allocate_data would, if it were called now.
   void check_room(const std::string& what, std::uint64_t bytes);
 
+  // For a table that is about to be retired: it stays mapped here for as long as anywhere else.
+  void keep_mapped(const core::Segment& segment, std::shared_ptr<const core::Shard> table);
+  [[nodiscard]] std::vector<std::shared_ptr<const core::Shard>> retired_tables();
+
   // Frees retired segments that nobody maps any more.
   void collect();
 
@@ -63,6 +69,7 @@ class Store {
   std::uint64_t serial_ = 0;
   std::size_t segments_ = 0;
   std::vector<Retired> retired_;
+  std::map<const core::Segment*, std::shared_ptr<const core::Shard>> retired_tables_;
 };
 
 }  // namespace mvd::daemon

@@ -49,7 +49,8 @@ inline void reduce_each_row(const Table& table, const std::string& function, con
                                     results.data(), results.size()));
 }
 
-inline void get_columns(const Table& table, Rows rows, Rows columns, BorrowedBuffer auto&& out) {
+inline void get_columns(const Table& table, const Rows& rows, const Rows& columns,
+                        BorrowedBuffer auto&& out) {
   detail::check(mvd_get_columns(table.handle(), rows.handle(), columns.handle(),
                                 detail::type_of(out), std::ranges::data(out),
                                 std::ranges::size(out)));
@@ -87,7 +88,7 @@ struct UpdateOptions {
 ///
 ///     mvd::update_rows(table, "add", {2}, {{0}, {1}});   // row 2 = row 0 + row 1
 ///     mvd::update_rows(table, "mul", mvd::Rows::all(), {0.5});
-inline void update_rows(const Table& table, const std::string& function, Rows rows,
+inline void update_rows(const Table& table, const std::string& function, const Rows& rows,
                         std::initializer_list<Argument> arguments = {},
                         const UpdateOptions& options = {}) {
   std::vector<mvd_argument> given;
@@ -113,7 +114,8 @@ struct ShardRows {
 /// Your own reduction: result = merge(result, per_shard(ShardRows<T>)), for all of the rows in
 /// order.
 template <Element T, class Value>
-Value map_reduce(const Table& table, Rows rows, Value result, auto&& per_shard, auto&& merge) {
+Value map_reduce(const Table& table, const Rows& rows, Value result, auto&& per_shard,
+                 auto&& merge) {
   detail::with_callback(
       [&, cols = table.cols()](const std::uint64_t* ids, const void* values, std::size_t count) {
         const ShardRows<T> some{{ids, count}, {static_cast<const T*>(values), count * cols}, cols};
@@ -132,7 +134,7 @@ Value map_reduce(const Table& table, Rows rows, Value result, auto&& per_shard, 
 
 /// Your own update: change(id, first column, std::span<T>), under the rules of mvd_transform_rows.
 template <Element T>
-void transform_rows(const Table& table, Rows rows, auto&& change) {
+void transform_rows(const Table& table, const Rows& rows, auto&& change) {
   detail::with_callback(
       [&](std::uint64_t id, std::uint64_t first_column, void* values, std::size_t count) {
         change(id, first_column, std::span(static_cast<T*>(values), count));

@@ -47,10 +47,10 @@ class Sparse {
   static Sparse create(const SparseSpec& spec) { return create(spec, Rows::all(), Rows::all()); }
 
   /// CSR or CSC from a copy of its arrays, whose values have the spec's type. With none, all are 1.
-  static Sparse create(const SparseSpec& spec, Rows offsets, Rows indices) {
+  static Sparse create(const SparseSpec& spec, const Rows& offsets, const Rows& indices) {
     return build(spec, offsets, indices, nullptr, 0);
   }
-  static Sparse create(const SparseSpec& spec, Rows offsets, Rows indices,
+  static Sparse create(const SparseSpec& spec, const Rows& offsets, const Rows& indices,
                        const Buffer auto& values) {
     if (Type{detail::type_of(values)} != spec.type)
       throw Error(MVD_INVALID, "the values are not of the spec's type");
@@ -61,7 +61,7 @@ class Sparse {
   }
 
   /// A block format, from a whole row or column for each id.
-  static Sparse create_blocks(const SparseSpec& spec, Rows ids, const Buffer auto& values) {
+  static Sparse create_blocks(const SparseSpec& spec, const Rows& ids, const Buffer auto& values) {
     return create(spec, Rows::all(), ids, values);
   }
 
@@ -164,8 +164,8 @@ class Sparse {
     return Sparse(sparse);
   }
 
-  static Sparse build(const SparseSpec& spec, Rows offsets, Rows indices, const void* values,
-                      std::size_t count) {
+  static Sparse build(const SparseSpec& spec, const Rows& offsets, const Rows& indices,
+                      const void* values, std::size_t count) {
     const mvd_sparse_spec c = {sizeof c,
                                static_cast<mvd_sparse_format>(spec.format),
                                static_cast<mvd_type>(spec.type),

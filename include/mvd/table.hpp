@@ -96,10 +96,10 @@ class Table {
             .lifetime = Lifetime{c.lifetime}};
   }
 
-  void get(Rows rows, BorrowedBuffer auto&& out) const { call(mvd_get, rows, out); }
-  void set(Rows rows, const Buffer auto& values) const { call(mvd_set, rows, values); }
-  void add(Rows rows, const Buffer auto& values) const { call(mvd_add, rows, values); }
-  void step(Rows rows, const Buffer auto& gradients, const StepOptions& options = {}) const {
+  void get(const Rows& rows, BorrowedBuffer auto&& out) const { call(mvd_get, rows, out); }
+  void set(const Rows& rows, const Buffer auto& values) const { call(mvd_set, rows, values); }
+  void add(const Rows& rows, const Buffer auto& values) const { call(mvd_add, rows, values); }
+  void step(const Rows& rows, const Buffer auto& gradients, const StepOptions& options = {}) const {
     call(mvd_step, rows, gradients, detail::CStepOptions(options).get());
   }
 
@@ -108,22 +108,22 @@ class Table {
   void add(const Buffer auto& values) const { add(Rows::all(), values); }
   void step(const Buffer auto& gradients) const { step(Rows::all(), gradients); }
 
-  Request get_async(Rows rows, BorrowedBuffer auto&& out) const {
+  Request get_async(const Rows& rows, BorrowedBuffer auto&& out) const {
     return start(mvd_get_async, rows, out);
   }
-  Request set_async(Rows rows, BorrowedBuffer auto&& values) const {
+  Request set_async(const Rows& rows, BorrowedBuffer auto&& values) const {
     return start(mvd_set_async, rows, values);
   }
-  Request add_async(Rows rows, BorrowedBuffer auto&& values) const {
+  Request add_async(const Rows& rows, BorrowedBuffer auto&& values) const {
     return start(mvd_add_async, rows, values);
   }
-  Request step_async(Rows rows, BorrowedBuffer auto&& gradients,
+  Request step_async(const Rows& rows, BorrowedBuffer auto&& gradients,
                      const StepOptions& options = {}) const {
     return start(mvd_step_async, rows, gradients, detail::CStepOptions(options).get());
   }
 
   /// Reads a part of the optimizer's state, such as Adam's "m". One with a value a row is double.
-  void get_state(const std::string& part, Rows rows, BorrowedBuffer auto&& out,
+  void get_state(const std::string& part, const Rows& rows, BorrowedBuffer auto&& out,
                  std::optional<std::int32_t> worker = {}) const {
     detail::check(mvd_get_state(handle(), detail::whole(part), worker ? &*worker : nullptr,
                                 rows.handle(), detail::type_of(out), std::ranges::data(out),
@@ -131,12 +131,12 @@ class Table {
   }
 
   /// For keyed tables: get(), which also tells which of the keys are there.
-  void find(Rows keys, BorrowedBuffer auto&& out, std::span<std::uint8_t> found) const {
+  void find(const Rows& keys, BorrowedBuffer auto&& out, std::span<std::uint8_t> found) const {
     call(mvd_find, keys, out, found.data(), found.size());
   }
 
   /// Returns how many of the keys were there.
-  std::uint64_t erase(Rows keys) const {
+  std::uint64_t erase(const Rows& keys) const {
     std::uint64_t erased = 0;
     detail::check(mvd_erase(handle(), keys.handle(), &erased));
     return erased;

@@ -20,9 +20,13 @@ struct CheckpointOptions {
   // checkpoint has only one job's, those. With none, every job's are saved, and go back to a job of
   // the same id.
   std::optional<std::string> job = {};
+  bool may_be_empty = false;  // else a slip of the user's would replace a good checkpoint
   Progress progress = {};
   unsigned threads = 1;
 };
+
+// Throws if it is a state folder, which holds checkpoints and is none.
+void check_not_state_folder(const std::filesystem::path& folder);
 
 struct Checkpointed {
   std::string name;

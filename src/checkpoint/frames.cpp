@@ -103,7 +103,7 @@ FrameReader::FrameReader(const std::string& path, Progress progress, unsigned th
   const auto [magic, version] = input_.read<FileHeader>("its header");
   if (magic != FileHeader().magic)
     input_.reject("it is no checkpoint of mvd's, or its header is damaged");
-  if (version == 0) reject("its version is 0");
+  if (version == 0 || version > UINT16_MAX) reject("its version is impossible");
   if (version > kCheckpointVersion) {
     fail(MVD_MISMATCH,
          "{}: it has format version {}, and mvd {} reads up to version {}; use a newer mvd", path,

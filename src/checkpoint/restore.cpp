@@ -102,9 +102,11 @@ void check_plausible(const FrameReader& file, const Target& target) {
 std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,
                                   const CheckpointOptions& options) {
   const std::filesystem::path path = folder / kCheckpointFile;
-  if (std::error_code fault; !std::filesystem::exists(path, fault) && !fault)
+  if (std::error_code fault; !std::filesystem::exists(path, fault) && !fault) {
+    check_not_state_folder(folder);
     fail(MVD_NOT_FOUND, "{} holds no checkpoint: there is no {} in it", folder.string(),
          kCheckpointFile);
+  }
   FrameReader file(path, options.progress, options.threads);
   std::vector<Target> targets = read_manifest(file);
   choose_targets(targets, options, path);

@@ -60,10 +60,24 @@ std::vector<Checkpointed> open_sources(const DaemonLink& link, const CheckpointO
 
 }  // namespace
 
+void check_not_state_folder(const std::filesystem::path& folder) {
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, absent)) {
+    const std::string name = entry.path().filename();
+    if (name.size() >= 6 && name.find_first_not_of("0123456789") == std::string::npos &&
+        std::filesystem::exists(entry.path() / kCheckpointFile, absent)) {
+      fail(MVD_INVALID, "{} is a state folder, whose checkpoints are folders such as {}",
+           folder.string(), entry.path().string());
+    }
+  }
+}
+
 std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
                                      const CheckpointOptions& options) {
   std::deque<Source> sources;
   std::vector<Checkpointed> opened = open_sources(link, options, sources);
+  if (opened.empty() && !options.may_be_empty) fail(MVD_NOT_FOUND, "there is no object to save");
+  check_not_state_folder(folder);
   make_folders(folder);
   FrameWriter file(folder / kCheckpointFile, options.threads);
 

@@ -164,7 +164,8 @@ void read_keyed_frames(FrameReader& file, const Shard& table, const Caller& call
   const Payload one_row = planes.between(0, row_bytes);
   FrameCopy copy;
   std::vector<std::uint64_t> keys;
-  for (std::uint64_t known = 0; const std::uint64_t count = file.begin();) {
+  std::uint64_t known = 0;
+  while (const std::uint64_t count = file.begin()) {
     if (count > index.capacity() - known || count * (8 + bytes_in(one_row)) != file.bytes())
       file.reject("a frame does not fit its table");
     keys.resize(count);

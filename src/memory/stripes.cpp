@@ -70,11 +70,10 @@ bool Stripes::take_over_if_dead(std::size_t number, const Caller& caller) const 
          !caller.control->lives(owner) && take_over(number, owner, caller.id);
 }
 
-bool Stripes::has_no_writer(const Caller& caller) const {
+void Stripes::repair_all(const Caller& caller) const {
   for (std::size_t number = 0; number < slot_count; ++number) {
-    if (slot(number).owner.load() != kNobody && !take_over_if_dead(number, caller)) return false;
+    if (slot(number).owner.load() != kNobody) take_over_if_dead(number, caller);
   }
-  return true;
 }
 
 void Stripes::repair_after(ClientId dead, ClientId repairer) const {

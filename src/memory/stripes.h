@@ -124,8 +124,8 @@ struct Stripes {
   // Takes a slot for the caller when its first choice is in use, and returns its number.
   [[nodiscard]] std::size_t await_slot(std::size_t first_choice, const Caller& caller) const;
 
-  // Whether all slots are free, once those of the dead have been repaired.
-  [[nodiscard]] bool has_no_writer(const Caller& caller) const;
+  // Repairs and frees every slot whose owner has died.
+  void repair_all(const Caller& caller) const;
 
   // Repairs and frees every slot that `dead` owns.
   void repair_after(ClientId dead, ClientId repairer) const;

@@ -76,7 +76,7 @@ class Shard {
     run_bytes({Verb::kGet, {}, spec_.type, values, 0}, caller, offset, offset + bytes, values);
   }
 
-  void mark_removed() const { header_->removed = 1; }
+  void mark_removed(bool removed = true) const { header_->removed = removed ? 1 : 0; }
   [[nodiscard]] bool is_removed() const {
     return header_->removed.load(std::memory_order_relaxed) != 0;
   }

@@ -29,7 +29,7 @@ TEST_F(Checkpoints, EveryKindOfObjectComesBackInANewDaemon) {
                             HasSubstr("snapshot 12: 07")));
 }
 
-// The text was written from the objects before they were saved. Neither file may ever change.
+// describe_every_object wrote the text before the objects were saved. Neither file may ever change.
 TEST_F(Checkpoints, OneOfVersion1StillOpensWhole) {
   restore(session, MVD_TEST_SOURCES "/checkpoint/version-1");
   std::ostringstream expected;
@@ -104,9 +104,30 @@ TEST_F(Checkpoints, AJobsObjectsWaitForAJobOfTheirId) {
   EXPECT_TRUE(fails([&] { restore(connect(), path("c")); }, MVD_INVALID, {"2 jobs"}));
   ASSERT_TRUE(ended(run_mvd({"restore", path("c")}), 0));
   EXPECT_EQ(connect({.job = "two"}).join().load_snapshot().version, 2);
+  EXPECT_TRUE(ended(run_mvd({"run", "--job", "two", "--", "true"}), 0));
   EXPECT_TRUE(eventually([] { return stat()["objects"] == 1; }));
+  EXPECT_TRUE(ended(run_mvd({"checkpoint", path("c"), "--job", "on"}), 4, {"job 'on'"}));
   EXPECT_TRUE(ended(run_mvd({"rm", "mvd.snapshot"}), 0));
   EXPECT_EQ(stat()["memory_used"], 0);
+  EXPECT_TRUE(ended(run_mvd({"checkpoint", path("c")}), 4, {"no object to save"}));
+}
+
+TEST_F(Checkpoints, AJobAndTheDaemonMayHaveOneName) {
+  session.ensure("w", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
+  connect({.job = "other"}).ensure("w", {.rows = 2, .cols = 1});
+  ASSERT_TRUE(ended(run_mvd({"checkpoint", path("c")}), 0));
+  ASSERT_TRUE(ended(run_mvd({"restore", path("c")}), 0));
+  EXPECT_EQ(session.open("w").rows(), 1);
+  EXPECT_EQ(connect({.job = "other"}).open("w").rows(), 2);
+}
+
+// A checkpoint has the parts in this order, without their names.
+TEST(CheckpointFormat, OptimizersKeepTheOrderOfTheirParts) {
+  for (const auto& [name, first, second] :
+       {std::array{"adam", "m", "v"}, {"ftrl", "z", "n"}, {"dcasgda", "backup", "mean_square"}}) {
+    EXPECT_THAT(core::optimizer_at(core::find_optimizer("", name)).parts,
+                ElementsAre(testing::StrEq(first), testing::StrEq(second)));
+  }
 }
 
 TEST_F(Checkpoints, OneTakenWhileWorkersWriteHasNoTornRecord) {

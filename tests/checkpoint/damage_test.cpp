@@ -47,7 +47,7 @@ TEST_F(Damage, AnyFlippedOrMissingByteIsFoundAndNothingChanges) {
   for (std::size_t at = 0; at < whole.size(); at += at < 64 ? 1 : 5) {
     std::string flipped = whole;
     flipped[at] = static_cast<char>(flipped[at] ^ 2 << at % 7);
-    ASSERT_TRUE(refused(flipped, at / 8 == 1 ? MVD_MISMATCH : MVD_BAD_FILE)) << at;
+    ASSERT_TRUE(refused(flipped, at == 8 || at == 9 ? MVD_MISMATCH : MVD_BAD_FILE)) << at;
     ASSERT_TRUE(refused(whole.substr(0, at), MVD_BAD_FILE, "truncated")) << at;
   }
   EXPECT_TRUE(refused(whole + "x", MVD_BAD_FILE, "more follows"));

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "support/locks.h"
 #include "support/sandbox.h"
 
 namespace mvd::test {
@@ -33,7 +34,8 @@ TEST_F(StateFolder, ACleanStopLosesNoAcknowledgedAddAndNoSnapshot) {
   const Shared<std::atomic<std::int64_t>> acknowledged;
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) {
     serve({"--keep", "2"});
-    const std::int64_t before = *acknowledged;
+    const std::int64_t before = count();
+    EXPECT_THAT(before - acknowledged->exchange(before), testing::AnyOf(0, 1));
     Child worker([&] {
       const Session session = connect({.job = "job"});
       const Group group = session.join();
@@ -54,7 +56,8 @@ TEST_F(StateFolder, ACleanStopLosesNoAcknowledgedAddAndNoSnapshot) {
   }
   EXPECT_THAT(folders(), ElementsAre("000002", "000003"));
   serve();
-  EXPECT_THAT(all_of<std::int64_t>(counter()), Each(acknowledged->load()));
+  EXPECT_THAT(all_of<std::int64_t>(counter()),
+              Each(testing::AnyOf(*acknowledged + 0, *acknowledged + 1)));
 }
 
 TEST_F(StateFolder, AKilledDaemonComesBackWithItsLatestPeriodicSave) {
@@ -99,12 +102,69 @@ TEST_F(StateFolder, OnlyDamageSendsItBackToAnOlderCheckpoint) {
   serve();  // which clears what the killed one left
 }
 
-TEST_F(StateFolder, WhoeverStopsItLearnsThatTheLastSaveFailed) {
+TEST_F(StateFolder, AWriteThatEndsAfterTheLastSaveDoesNotSucceed) {
   serve();
-  counter();
+  const Table table = connect().ensure("h", {.rows = 1, .cols = 64, .locking = Locking::hogwild});
+  Child writer([&] {
+    const auto stop_daemon = [] { EXPECT_TRUE(ended(run_mvd({"stop"}), 0)); };
+    EXPECT_TRUE(fails([&] { add_with_pause(table, 0, stop_daemon); }, MVD_STALE));
+  });
+  EXPECT_EQ(writer.wait(), 0);
+  EXPECT_EQ(daemon().wait(), 0);
+}
+
+TEST_F(StateFolder, ANamedJobsObjectsLastUntilItSucceeds) {
+  serve();
+  // Its program says when the job has begun, and ends with the status that it is then given.
+  const auto run_job = [&](const std::string& status, std::uint64_t version) {
+    Program job({built("mvd"), "run", "--job", "train", "--", "sh", "-c",
+                 R"(echo begun; until [ -s "$0" ]; do sleep 0.01; done; exit $(cat "$0"))",
+                 write_file("status", "")});
+    ASSERT_TRUE(eventually([&] { return !job.out().empty(); }));
+    in_processes(1, [&](int /*rank*/) {
+      const Group group = connect({.job = "train"}).join();
+      EXPECT_EQ(group.load_snapshot().version, version);
+      group.save_snapshot({version + 1});
+    });
+    write_file("status", status);
+    EXPECT_EQ(job.finish().status, std::stoi(status));
+  };
+  run_job("1", 0);
+  run_job("1", 1);
+  ASSERT_TRUE(ended(run_mvd({"stop"}), 0));
+  serve();
+  EXPECT_EQ(run_mvd({"run", "--job", "train", "--", "./mistyped"}).status, 127);
+  run_job("0", 2);
+  EXPECT_TRUE(eventually([] { return stat()["objects"] == 0; }));
+  for (const char* command : {"checkpoint", "restore"}) {
+    counter();
+    EXPECT_TRUE(ended(run_mvd({command, path("state")}), 2, {"is a state folder"}));
+  }
+}
+
+TEST_F(StateFolder, ADaemonThatCannotSaveDoesNotStop) {
+  serve();
+  update_rows(counter(), "add", {0}, {5});
   std::filesystem::remove_all(path("state"));
-  EXPECT_TRUE(ended(run_mvd({"stop"}), 1, {"last checkpoint failed"}));
-  EXPECT_EQ(daemon().wait(), 1);
+  write_file("state", "in the way");
+  EXPECT_TRUE(ended(run_mvd({"stop"}), 1, {"goes on", "last checkpoint failed"}));
+  ASSERT_TRUE(eventually([] { return run_mvd({"ls"}).status == 0; }));
+  std::filesystem::remove(path("state"));
+  std::filesystem::create_directory(path("state"));
+  count_and_stop();
+  serve();
+  EXPECT_EQ(count(), 6);
+}
+
+TEST_F(StateFolder, ItDoesNotStartEmptyBesideACheckpoint) {
+  serve();
+  count_and_stop();
+  std::filesystem::rename(path("state/000001"), path("state/1"));
+  EXPECT_TRUE(
+      ended(run_mvd({"serve", "--state-dir", path("state")}), 2, {"state/1 ", "state/000001"}));
+}
+
+TEST_F(StateFolder, FlagsAreChecked) {
   EXPECT_TRUE(ended(run_mvd({"serve", "--checkpoint-every", "1m"}), 2, {"--state-dir"}));
   EXPECT_TRUE(ended(run_mvd({"serve", "--state-dir", path("state"), "--checkpoint-every", "often"}),
                     2, {"--checkpoint-every"}));

@@ -1,6 +1,7 @@
 // Readers of a table that is replaced while they run.
 #include <csignal>
 
+#include "support/locks.h"
 #include "support/sandbox.h"
 
 namespace mvd::test {
@@ -38,6 +39,21 @@ TEST_F(Serving, APinnedReaderKeepsItsVersionUntilItMoves) {
   daemon().kill();
   EXPECT_TRUE(fails([&] { all_of(pinned); }, MVD_STALE));
   start_daemon();
+}
+
+TEST_F(Serving, AWriterThatDiesInAReplacedTableDoesNotKeepOutItsReaders) {
+  const Table pinned = session.open("t", Access::pinned);
+  const Flag inside;
+  Child writer([&] {
+    add_with_pause(connect().open("t"), 0, [&] {
+      inside.raise();
+      sleep_forever();
+    });
+  });
+  inside.await();
+  replace(2);
+  writer.kill();
+  EXPECT_THAT(all_of(pinned), Each(1));
 }
 
 TEST_F(Serving, NoRequestFailsOrMixesVersionsAndAStoppedReaderStallsNoOne) {

@@ -65,11 +65,12 @@ std::string take_until(std::string_view& input, char separator) {
   } catch (const core::Error&) {
   }
   // What was restored can be saved and restored again; and after a failure there is nothing.
-  if (core::checkpoint(service.own_link(), folder, {}).size() != restored) std::abort();
+  if (core::checkpoint(service.own_link(), folder, {.may_be_empty = true}).size() != restored)
+    std::abort();
   try {
     core::restore(service.own_link(), folder, {});
   } catch (const core::Error& error) {
-    if (error.status() != MVD_NO_MEMORY && error.status() != MVD_EXISTS) std::abort();
+    if (error.status() != MVD_NO_MEMORY) std::abort();
   }
   std::filesystem::remove_all(folder);
 }

@@ -4,12 +4,12 @@
 #include <numeric>
 #include <random>
 
+#include "support/matrices.h"
 #include "support/targets.h"
 
 namespace mvd::test {
 namespace {
 
-using Doubles = std::vector<double>;
 using IdList = std::vector<std::uint64_t>;
 using testing::DoubleEq;
 using testing::IsNan;
