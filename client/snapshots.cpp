@@ -76,7 +76,10 @@ mvd_snapshot Snapshots::load() {
   if (lent.descriptors.empty() || lent.body.at("facts").at("group") != member_.ordinal()) return {};
   const core::Json& facts = lent.body.at("facts");
   if (const int ranks = facts.at("ranks"); ranks != member_.ranks())
-    fail(MVD_MISMATCH, "the snapshot is of {} ranks, and the group has {}", ranks, member_.ranks());
+    fail(MVD_MISMATCH,
+         "the snapshot is of {} ranks, and the group has {}; start as many, or remove the job's "
+         "mvd.snapshot with mvd rm",
+         ranks, member_.ranks());
   const core::Mapping& image =
       loaded_.emplace(lent.descriptors[0].get(), lent.body.at("bytes"), false);
   const std::vector parts = core::snapshot_parts({image.data(), image.size()});

@@ -34,9 +34,16 @@ int run(const RunOptions& options) {
       {.seconds = core::default_timeout()}, std::filesystem::read_symlink("/proc/self/exe"));
   const core::Control control(std::move(enrolment->control));
 
+  // A daemon that is stopping answers only if its last save fails.
   const auto tell_daemon = [&](const char* operation) {
-    core::ask(address.path, {{"op", operation}, {"job", job}, {"instance", enrolment->instance}},
-              {.seconds = core::default_timeout()});
+    try {
+      core::ask(address.path, {{"op", operation}, {"job", job}, {"instance", enrolment->instance}},
+                {.seconds = core::default_timeout()});
+      return true;
+    } catch (const core::Error& error) {
+      Ranks::say(error.what());
+      return false;
+    }
   };
 
   Ranks ranks(options.grace_seconds);
@@ -48,21 +55,14 @@ int run(const RunOptions& options) {
                            {core::kOuterLaunchVariable, core::describe_other_launcher()},
                            {"MVD_ATTEMPT", std::to_string(attempt)}});
     if (attempt == options.restarts || !ranks.may_restart()) break;
-    if (!control.daemon_lives()) {
-      Ranks::say("the daemon is gone, and the job's snapshot with it; there is no restart");
+    if (!control.daemon_lives() || !tell_daemon("restart")) {
+      Ranks::say("the daemon is gone, so there is no restart");
       break;
     }
     Ranks::say(fmt::format("restart {} of {}", attempt + 1, options.restarts));
-    tell_daemon("restart");
   }
 
-  if (exit_code == 0 && !ranks.was_interrupted() && control.daemon_lives()) {
-    try {
-      tell_daemon("finish");
-    } catch (const core::Error&) {
-      // The daemon is stopping. The job has succeeded all the same.
-    }
-  }
+  if (exit_code == 0 && !ranks.was_interrupted() && control.daemon_lives()) tell_daemon("finish");
   enrolment.reset();
   let_daemon_leave(control);
   return exit_code;

@@ -74,15 +74,19 @@ void run_daemon(const std::string& path, const ServeOptions& options, int stop_s
     state.emplace(service,
                   StateFolder::Policy{options.state_folder, period, options.kept_checkpoints});
   }
+  // Requests that come during the last save wait in the socket, in case it fails.
+  std::optional<Listener> listener(path);
   for (Stoppers stoppers;;) {
     {
-      Server server(service, settings, stoppers);
+      Server server(service, settings, *listener, stoppers);
       if (options.on_demand) report_ready();
       spdlog::info("serving {}", path);
       server.run(stop_signal);
+      if (!state) listener.reset();  // before we wait for the handlers
     }
     try {
       if (state) state->save_finally();
+      listener.reset();
       return stoppers.tell(core::Json::object());
     } catch (const std::exception& error) {
       const std::string message = fmt::format(

@@ -24,7 +24,10 @@ core::ClientId Clients::admit(core::Descriptor socket, const core::Descriptor& l
   if (known && std::ranges::none_of(clients_, is_of_job)) known->groups.restart();
   clients_.emplace(id,
                    Client{std::move(socket), known ? known : std::make_shared<Job>(job), worker});
-  if (worker) presence_.publish_workers(++workers_);
+  if (!worker) return id;
+  presence_.publish_workers(++workers_);
+  if (const auto kept = kept_.find(job); kept != kept_.end() && !kept->second.lasts)
+    kept_.erase(kept);
   return id;
 }
 
@@ -87,37 +90,47 @@ JobPtr Clients::job_locked(const std::string& id) const {
   for (const auto& [ignored, client] : clients_) {
     if (client.job->id == id) return client.job;
   }
-  const auto found = lasting_.find(id);
-  return found != lasting_.end() ? found->second : nullptr;
+  const auto found = kept_.find(id);
+  return found != kept_.end() ? found->second.job : nullptr;
 }
 
 JobPtr Clients::expect_job(const std::string& id) {
   const std::lock_guard lock(mutex_);
   const JobPtr known = job_locked(id);
-  return known ? known : lasting_[id] = std::make_shared<Job>(id);
+  return known ? known : kept_[id].job = std::make_shared<Job>(id);
 }
 
 // Not one that somebody holds, who may be about to fill it.
 void Clients::forget_empty_jobs() {
   const std::lock_guard lock(mutex_);
-  std::erase_if(lasting_, [](const auto& entry) {
-    return entry.second.use_count() == 1 && entry.second->catalog.objects().empty();
+  std::erase_if(kept_, [](const auto& entry) {
+    return entry.second.job.use_count() == 1 && entry.second.job->catalog.objects().empty();
   });
 }
 
 void Clients::keep_jobs() {
   const std::lock_guard lock(mutex_);
-  for (const auto& [id, client] : clients_) lasting_.emplace(client.job->id, client.job);
+  for (const auto& [id, client] : clients_) kept_[client.job->id].job = client.job;
 }
 
-void Clients::keep_job(const std::string& id) {
+void Clients::make_lasting(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  if (const JobPtr known = job_locked(id)) lasting_.emplace(id, known);
+  if (const JobPtr known = job_locked(id)) kept_[id] = {known, true};
 }
 
 void Clients::finish_job(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  lasting_.erase(id);
+  note_hangups();
+  const auto launches_it = [&](const auto& entry) {
+    const Client& client = entry.second;
+    return !client.worker && !client.hung_up && client.job->id == id;
+  };
+  if (std::ranges::count_if(clients_, launches_it) == 1) kept_.erase(id);
+}
+
+bool Clients::is_kept(const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  return kept_.contains(id);
 }
 
 JobPtr Clients::job(const std::string& id) const {
@@ -127,7 +140,8 @@ JobPtr Clients::job(const std::string& id) const {
 
 std::vector<JobPtr> Clients::jobs() const {
   const std::lock_guard lock(mutex_);
-  std::map<std::string, JobPtr> by_id = lasting_;
+  std::map<std::string, JobPtr> by_id;
+  for (const auto& [id, kept] : kept_) by_id.emplace(id, kept.job);
   for (const auto& [id, client] : clients_) by_id.emplace(client.job->id, client.job);
   std::vector<JobPtr> all;
   all.reserve(by_id.size());

@@ -14,7 +14,7 @@
 
 namespace mvd::daemon {
 
-// What belongs to a job goes when its last client has, unless the job is a lasting one.
+// What belongs to a job goes when its last client has, unless Clients keeps the job.
 struct Job {
   explicit Job(std::string job_id) : id(std::move(job_id)) {}
   // A child that closed its descriptors may still have the tables mapped.
@@ -42,7 +42,8 @@ class Clients {
 
   explicit Clients(const Presence& presence) : presence_(presence) {}
 
-  // `socket` is watched for a hang-up. `life` becomes the client's proof of life.
+  // `socket` is watched for a hang-up. `life` becomes the client's proof of life. A client that is
+  // no worker is a launcher.
   core::ClientId admit(core::Descriptor socket, const core::Descriptor& life, pid_t pid,
                        const std::string& job, bool worker);
 
@@ -56,13 +57,16 @@ class Clients {
   // Whether some client hung up just now and will probably be dead in a moment.
   [[nodiscard]] bool expects_death() const;
 
-  // A lasting job outlives its clients, for as long as it has objects, until it is finished.
-  // This returns the job of that id, which is a lasting one if it had no client.
-  JobPtr expect_job(const std::string& id);
+  // A job is kept, with no client, only for as long as it has objects.
   void forget_empty_jobs();
-  void keep_job(const std::string& id);
+  // The job of that id. If it has no client, it is kept until a worker comes.
+  JobPtr expect_job(const std::string& id);
+  // Keeps every job until its next worker comes.
   void keep_jobs();
+  // Keeps a job, whatever workers come and go, until its only launcher finishes it.
+  void make_lasting(const std::string& id);
   void finish_job(const std::string& id);
+  [[nodiscard]] bool is_kept(const std::string& id) const;
 
   [[nodiscard]] bool empty() const;
   [[nodiscard]] JobPtr job(const std::string& id) const;  // null if there is none
@@ -79,13 +83,18 @@ class Clients {
     std::optional<Clock::time_point> hung_up = std::nullopt;
   };
 
+  struct KeptJob {
+    JobPtr job;
+    bool lasts = false;
+  };
+
   void note_hangups();
   [[nodiscard]] JobPtr job_locked(const std::string& id) const;
 
   const Presence& presence_;
   mutable std::mutex mutex_;  // guards the rest
   std::map<core::ClientId, Client> clients_;
-  std::map<std::string, JobPtr> lasting_;
+  std::map<std::string, KeptJob> kept_;
   std::uint64_t serial_ = 1;  // the daemon's own is 1
   unsigned workers_ = 0;
 };

@@ -58,14 +58,15 @@ void Stoppers::dismiss(const core::Json& refusal) {
     send_if_heard({core::Descriptor(socket), "the client"}, refusal);
 }
 
-Server::Server(Service& service, const Settings& settings, Stoppers& stoppers)
+Server::Server(Service& service, const Settings& settings, const Listener& listener,
+               Stoppers& stoppers)
     : service_(service),
       on_demand_(settings.on_demand),
       saves_on_stopping_(settings.saves_on_stopping),
+      listener_(listener),
       stoppers_(stoppers),
       wakeups_(new_event()),
-      spare_(new_event()),
-      listener_(settings.socket_path) {}
+      spare_(new_event()) {}
 
 Server::~Server() { stopping_ = true; }
 

@@ -27,7 +27,7 @@ class Stoppers {
 // sweeps between them.
 class Server {
  public:
-  Server(Service& service, const Settings& settings, Stoppers& stoppers);
+  Server(Service& service, const Settings& settings, const Listener& listener, Stoppers& stoppers);
   ~Server();
 
   // Returns after a stop request, or when the descriptor `stop_signal` becomes readable, or,
@@ -48,13 +48,13 @@ class Server {
   Service& service_;
   const bool on_demand_;
   const bool saves_on_stopping_;
+  const Listener& listener_;
   Stoppers& stoppers_;
   const core::Descriptor wakeups_;
   core::Descriptor spare_;  // given up to accept a connection when none is left
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> had_client_ = false;
   std::list<Handler> handlers_;
-  const Listener listener_;  // last, so that the socket goes before we wait for handlers
 };
 
 }  // namespace mvd::daemon

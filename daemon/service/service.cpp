@@ -97,7 +97,7 @@ core::DaemonLink Service::own_link() {
 }
 
 void Service::set_stale(bool stale) {
-  clients_.keep_jobs();
+  if (stale) clients_.keep_jobs();
   std::vector<ObjectPtr> objects = catalog_.objects();
   for (const JobPtr& job : clients_.jobs())
     std::ranges::copy(job->catalog.objects(), std::back_inserter(objects));
@@ -143,7 +143,8 @@ Message Service::hello(const Json& request, const core::Channel& channel) {
   const core::ClientId client =
       clients_.admit(std::move(socket), reply.descriptors[0], channel.peer_credentials().pid, job,
                      request.at("worker").get<bool>());
-  if (has_state_folder_ && request.value("named", false)) clients_.keep_job(job);
+  if (request.value("named", false) && (has_state_folder_ || clients_.is_kept(job)))
+    clients_.make_lasting(job);
   reply.body = {{"client", client}, {"instance", instance_}};
   return reply;
 }

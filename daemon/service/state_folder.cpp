@@ -17,21 +17,24 @@ namespace fs = std::filesystem;
 
 StateFolder::StateFolder(Service& service, Policy policy)
     : service_(service), policy_(std::move(policy)) {
-  const std::string folder = policy_.folder;
-  core::make_folders(folder);
-  claim_ = core::Descriptor(
-      core::checked(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open " + folder));
-  if (flock(claim_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-    core::fail(MVD_CONFLICT, "another daemon keeps its state in {}", folder);
-  core::checked(access(folder.c_str(), W_OK), "write in " + folder);
-  if (fs::exists(policy_.folder / core::kCheckpointFile)) {
-    core::fail(MVD_INVALID,
-               "{} is one checkpoint, not a state folder; name another folder, and bring this one "
-               "in with mvd restore",
-               folder);
-  }
+  claim();
   restore_newest();
   start_saver();
+}
+
+// Also before each save, since the folder may have been removed or replaced.
+void StateFolder::claim() {
+  const std::string folder = policy_.folder;
+  core::make_folders(folder);
+  core::checked(access(folder.c_str(), W_OK), "write in " + folder);
+  if (std::error_code gone;
+      claim_ && fs::equivalent(folder, fmt::format("/proc/self/fd/{}", claim_.get()), gone))
+    return;
+  core::Descriptor opened(
+      core::checked(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open " + folder));
+  if (flock(opened.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    core::fail(MVD_CONFLICT, "another daemon keeps its state in {}", folder);
+  claim_ = std::move(opened);
 }
 
 fs::path StateFolder::path_of(std::uint64_t number) const {
@@ -54,6 +57,12 @@ std::vector<std::uint64_t> StateFolder::numbers_newest_first() const {
 
 // To start empty beside it would look like a restore.
 void StateFolder::refuse_misnamed_checkpoint() const {
+  if (fs::exists(policy_.folder / core::kCheckpointFile)) {
+    core::fail(MVD_INVALID,
+               "{} is one checkpoint, not a state folder; name another folder, and bring this one "
+               "in with mvd restore",
+               policy_.folder.string());
+  }
   for (const fs::directory_entry& entry : fs::directory_iterator(policy_.folder)) {
     if (std::error_code unreadable; fs::exists(entry.path() / core::kCheckpointFile, unreadable)) {
       core::fail(MVD_INVALID,
@@ -88,6 +97,7 @@ void StateFolder::restore_newest() {
 }
 
 void StateFolder::save(const std::stop_token& stop) {
+  claim();
   const std::vector<std::uint64_t> numbers = numbers_newest_first();
   const fs::path next = path_of(numbers.empty() ? 1 : numbers.front() + 1);
   const auto go_on = [&](double /*done*/) {
@@ -127,8 +137,9 @@ void StateFolder::start_saver() {
 
 void StateFolder::save_finally() {
   saver_ = {};
-  service_.set_stale(true);
   try {
+    claim();  // a fault that shows here costs the workers nothing
+    service_.set_stale(true);
     save({});
   } catch (const std::exception&) {
     service_.set_stale(false);

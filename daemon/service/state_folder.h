@@ -31,6 +31,7 @@ class StateFolder {
  private:
   [[nodiscard]] std::filesystem::path path_of(std::uint64_t number) const;
   [[nodiscard]] std::vector<std::uint64_t> numbers_newest_first() const;
+  void claim();
   void refuse_misnamed_checkpoint() const;
   void restore_newest();
   void start_saver();

@@ -23,7 +23,8 @@ void copy_words(const std::byte* from, std::byte* to, std::size_t bytes) {
 
 void Stripes::report_stale(const Control& control) const {
   fail(MVD_STALE, "table '{}' is stale: {}", *table,
-       control.daemon_lives() ? "it was removed, or its job has ended" : "its daemon is gone");
+       control.daemon_lives() ? "it was removed, its job has ended, or its daemon is stopping"
+                              : "its daemon is gone");
 }
 
 // Any client can write to a slot, so nothing in it is trusted to stay inside the segment.

@@ -126,6 +126,7 @@ TEST_F(StateFolder, ANamedJobsObjectsLastUntilItSucceeds) {
       EXPECT_EQ(group.load_snapshot().version, version);
       group.save_snapshot({version + 1});
     });
+    EXPECT_TRUE(ended(run_mvd({"run", "--job", "train", "--", "true"}), 0));
     write_file("status", status);
     EXPECT_EQ(job.finish().status, std::stoi(status));
   };
@@ -142,18 +143,54 @@ TEST_F(StateFolder, ANamedJobsObjectsLastUntilItSucceeds) {
   }
 }
 
+TEST_F(StateFolder, AJobOfAnotherLauncherGoesOnOnce) {
+  const auto version_found = [](const Session& session) {
+    return session.join().load_snapshot().version;
+  };
+  serve();
+  {
+    const Session interrupted = connect({.job = "reused"});
+    interrupted.join().save_snapshot({7});
+    ASSERT_TRUE(ended(run_mvd({"stop"}), 0));
+  }
+  serve();
+  EXPECT_EQ(version_found(connect({.job = "reused"})), 7);
+  ASSERT_TRUE(eventually([] { return stat()["objects"] == 0; }));
+  EXPECT_EQ(version_found(connect({.job = "reused"})), 0);
+}
+
 TEST_F(StateFolder, ADaemonThatCannotSaveDoesNotStop) {
   serve();
-  update_rows(counter(), "add", {0}, {5});
-  std::filesystem::remove_all(path("state"));
-  write_file("state", "in the way");
-  EXPECT_TRUE(ended(run_mvd({"stop"}), 1, {"goes on", "last checkpoint failed"}));
-  ASSERT_TRUE(eventually([] { return run_mvd({"ls"}).status == 0; }));
-  std::filesystem::remove(path("state"));
-  std::filesystem::create_directory(path("state"));
+  const Table table = counter();
+  for (const char* obstacle : {"state/000001", "state"}) {
+    std::filesystem::remove_all(path(obstacle));
+    write_file(obstacle, "in the way");
+    EXPECT_TRUE(ended(run_mvd({"stop"}), 1, {"goes on", "last checkpoint failed"}));
+    EXPECT_TRUE(ended(run_mvd({"ls"}), 0));
+    update_rows(table, "add", {0}, {5});
+    std::filesystem::remove(path(obstacle));
+  }
   count_and_stop();
   serve();
-  EXPECT_EQ(count(), 6);
+  EXPECT_EQ(count(), 11);
+}
+
+TEST_F(StateFolder, AFolderThatWasRemovedIsMadeAndClaimedAgain) {
+  serve({"--checkpoint-every", "20ms"});
+  std::filesystem::rename(path("state"), path("moved"));
+  ASSERT_TRUE(
+      eventually([&] { return std::filesystem::exists(path("state")) && folders().size() > 1; }));
+  EXPECT_TRUE(ended(run_mvd({"serve", "--socket", path("other"), "--state-dir", path("state")}), 5,
+                    {"another daemon keeps"}));
+}
+
+TEST_F(StateFolder, AStrayCheckpointInItDoesNotHideANewerOne) {
+  serve();
+  counter();
+  ASSERT_TRUE(ended(run_mvd({"checkpoint", path("state")}), 0));
+  count_and_stop();
+  serve();
+  EXPECT_EQ(count(), 1);
 }
 
 TEST_F(StateFolder, ItDoesNotStartEmptyBesideACheckpoint) {

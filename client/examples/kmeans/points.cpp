@@ -55,7 +55,8 @@ void load_images(const mvd::Session& session, const std::string& name, const std
 void load_points(const mvd::Session& session, const std::string& table, const std::string& path) {
   if (path.ends_with("ubyte") || path.ends_with("ubyte.gz"))
     return load_images(session, table, path);
-  mvd::load(session, table, path, {.type = mvd::Type::f32}, {.lifetime = mvd::Lifetime::job});
+  mvd::load(session, table, path, {.type = mvd::Type::f32},
+            {.lifetime = mvd::Lifetime::job, .replace = true});
 }
 
 }  // namespace kmeans

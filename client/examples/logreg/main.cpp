@@ -163,7 +163,7 @@ void train(Model& model, const mvd::Sparse& data, const mvd::Group& group, const
 std::optional<mvd::Sparse> load_data(const mvd::Session& session, const Options& options) {
   if (!options.out.empty()) examples::check_table_file(options.out, {options.train, options.test});
   mvd::load(session, "logreg.train", options.train, as_libsvm(options),
-            {.lifetime = mvd::Lifetime::job});
+            {.lifetime = mvd::Lifetime::job, .replace = true});
   const mvd::Sparse data = mvd::Sparse::open(session, "logreg.train");
   const Classes classes = classes_of(data);
   classes.check(data, options.train);

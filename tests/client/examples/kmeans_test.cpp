@@ -57,6 +57,18 @@ TEST_F(Kmeans, ReadsImagesAndSaysWhatIsWrong) {
   refuses(points_file({1, NAN, 2, 3}, 1), "nan");
 }
 
+TEST_F(Kmeans, ANamedJobThatFailedCanBeRunAgain) {
+  const std::string points = points_file({1, 2, 10, 11}, 1);
+  start_daemon({"--state-dir", path("state")});
+  const auto run_job = [&](const char* clusters) {
+    return run_mvd(
+        {"run", "--job", "k", "--", built("mvd-kmeans"), "--data", points, "-k", clusters});
+  };
+  ASSERT_TRUE(ended(run_job("5"), 1, {"only 4 points"}));
+  ASSERT_TRUE(ended(run_mvd({"stat", "kmeans.points"}), 0));
+  EXPECT_TRUE(ended(run_job("2"), 0));
+}
+
 TEST_F(Kmeans, ARunThatIsKilledEndsWithTheSameFile) {
   std::mt19937 random(1);
   Floats values(40'000 * 9UL);
