@@ -23,8 +23,9 @@ std::shared_ptr<Table> Table::open(std::shared_ptr<Session> session, const std::
   const bool writable = access == MVD_ACCESS_WRITE;
   const core::Message lent = session->ask(
       {{"op", "open"}, {"name", name}, {"object", core::kTableObject}, {"writable", writable}});
-  const std::shared_ptr<const core::Shard> shard =
-      core::attach_table(name, lent, writable, core::Pinning{access == MVD_ACCESS_PINNED});
+  const std::shared_ptr<const core::Shard> shard = core::attach_table(
+      name, lent, writable,
+      access == MVD_ACCESS_PINNED ? core::Pinning::kPinned : core::Pinning::kNone);
   return std::make_shared<Table>(std::move(session), shard, access, shard->spec().parameters);
 }
 
