@@ -56,7 +56,8 @@ int run(const RunOptions& options) {
                            {"MVD_ATTEMPT", std::to_string(attempt)}});
     if (attempt == options.restarts || !ranks.may_restart()) break;
     if (!control.daemon_lives() || !tell_daemon("restart")) {
-      Ranks::say("the daemon is gone, so there is no restart");
+      Ranks::say(control.daemon_lives() ? "the daemon did not agree, so there is no restart"
+                                        : "the daemon is gone, so there is no restart");
       break;
     }
     Ranks::say(fmt::format("restart {} of {}", attempt + 1, options.restarts));

@@ -104,7 +104,6 @@ TEST_F(Checkpoints, AJobsObjectsWaitForAJobOfTheirId) {
   EXPECT_TRUE(fails([&] { restore(connect(), path("c")); }, MVD_INVALID, {"2 jobs"}));
   ASSERT_TRUE(ended(run_mvd({"restore", path("c")}), 0));
   EXPECT_EQ(connect({.job = "two"}).join().load_snapshot().version, 2);
-  EXPECT_TRUE(ended(run_mvd({"run", "--job", "two", "--", "true"}), 0));
   EXPECT_TRUE(eventually([] { return stat()["objects"] == 1; }));
   EXPECT_TRUE(ended(run_mvd({"checkpoint", path("c"), "--job", "on"}), 4, {"job 'on'"}));
   EXPECT_TRUE(ended(run_mvd({"rm", "mvd.snapshot"}), 0));

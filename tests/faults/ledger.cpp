@@ -22,11 +22,14 @@ void for_each_count(const auto& visit) {
   }
 }
 
-// AdaGrad's weight after n gradients of 1, which is minus the sum of 1 / sqrt(k) up to n. By Euler
-// and Maclaurin's formula, to within a hundredth of the last step.
+// AdaGrad's weight after n gradients of 1, which is minus the sum of 1 / sqrt(k) up to n. From 64
+// on, Euler and Maclaurin's formula is within 2e-9 of it.
 double weight_after(double n) {
   constexpr double kZetaOfAHalf = -1.4603545088095868;
-  return n == 0 ? 0 : -kZetaOfAHalf - std::sqrt(n) * (2 + 1 / (2 * n) - 1 / (24 * n * n));
+  if (n >= 64) return -kZetaOfAHalf - std::sqrt(n) * (2 + 1 / (2 * n) - 1 / (24 * n * n));
+  double weight = 0;
+  for (int k = 1; k <= n; ++k) weight -= 1 / std::sqrt(k);
+  return weight;
 }
 
 }  // namespace
@@ -65,7 +68,7 @@ Ledger::Counts Ledger::read(const Tables& tables) {
         FAIL() << "row " << row << " of table " << use << " is torn";
     }
     if (use == kSteps && later[first] == *cells) {
-      EXPECT_NEAR(weights[first], weight_after(*cells), 0.1 / std::sqrt(*cells + 1))
+      EXPECT_NEAR(weights[first], weight_after(*cells), 1e-6)
           << "the state does not go with the row";
     }
   });
