@@ -33,10 +33,12 @@ endif()
 add_executable(checkpoint_vs_file EXCLUDE_FROM_ALL checkpoint/checkpoint_vs_file.cpp)
 target_link_libraries(checkpoint_vs_file PRIVATE mvd_bench_support fmt::fmt)
 
+add_executable(tcp_vs_socket EXCLUDE_FROM_ALL net/tcp_vs_socket.cpp)
+target_link_libraries(tcp_vs_socket PRIVATE mvd_bench_support fmt::fmt)
+
 add_executable(reduce_vs_read EXCLUDE_FROM_ALL functions/reduce_vs_read.cpp)
 target_link_libraries(reduce_vs_read PRIVATE mvd_bench_support fmt::fmt OpenMP::OpenMP_CXX)
 
-set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 if(MPI_FOUND)
   add_executable(allreduce_vs_mpi EXCLUDE_FROM_ALL group/allreduce_vs_mpi.cpp)

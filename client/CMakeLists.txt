@@ -8,6 +8,8 @@ add_library(mvd SHARED
   c_api/sparse.cpp
   c_api/tables.cpp
   group.cpp
+  mpi/bridged.cpp
+  mpi/job.cpp
   products.cpp
   request.cpp
   request_queue.cpp
@@ -24,6 +26,16 @@ target_link_options(mvd PRIVATE LINKER:-z,nodelete)
 set_target_properties(mvd PROPERTIES SOVERSION 0)
 mvd_export_only(mvd "mvd_*")
 add_dependencies(mvd mvd_program)  # connect() may have to start it
+
+# libmvd loads it from its own folder, and only for a job that spans machines.
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  add_library(mvd_mpi MODULE mpi/bridge.cpp)
+  target_include_directories(mvd_mpi PRIVATE .)
+  target_link_libraries(mvd_mpi PRIVATE MPI::MPI_CXX)
+  mvd_export_only(mvd_mpi "mvd_*")
+  add_dependencies(mvd mvd_mpi)
+endif()
 
 add_subdirectory(compat/multiverso)
 add_subdirectory(compat/paddle)

@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 
-#include "group/collectives.h"
+#include "group/participant.h"
 #include "session.h"
 #include "snapshots.h"
 
@@ -19,8 +19,7 @@ class Group {
   // For a barrier, a collective or a snapshot: the rank is this thread's while the result lives.
   struct Turn {
     std::unique_lock<std::mutex> alone;
-    core::Member& member;
-    core::Collectives& collectives;
+    core::Participant& member;
     Snapshots& snapshots;
     core::WaitLimit limit;
   };
@@ -34,19 +33,18 @@ class Group {
 
   // When this is destroyed, the others will learn that the rank failed.
   void mark_failed() { parting_ = core::SeatState::kFailed; }
-  [[nodiscard]] const core::Member& member() const { return member_; }
+  [[nodiscard]] const core::Participant& member() const { return *member_; }
 
  private:
-  core::Member claim_seat(int rank, int ranks);
+  std::unique_ptr<core::Participant> claim_seat(int rank, int ranks);
   [[nodiscard]] bool joined_in_this_process() const;
-  core::Member& own_member();
+  core::Participant& own_member();
 
   const std::shared_ptr<Session> session_;
-  const core::ClientId client_;
+  core::PerProcess<bool> joined_here_;
   std::mutex turn_;
-  core::Member member_;
-  core::Collectives collectives_{member_};
-  Snapshots snapshots_{*session_, member_, collectives_};
+  const std::unique_ptr<core::Participant> member_;
+  Snapshots snapshots_{*session_, *member_};
   core::SeatState parting_ = core::SeatState::kLeft;
 };
 

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "dense/table_products.h"
-#include "functions/functions.h"
 #include "sparse/entries.h"
 #include "sparse/product.h"
 
@@ -28,8 +27,8 @@ void check_inner(const Dense& a, const Dense& b) {
 
 // A side of a sparse matrix whose indices are ids of the table.
 void check_reach(std::uint64_t side, const Table& table) {
-  const core::Shard& shard = table.shard();
-  if (shard.index() == nullptr && side > shard.spec().rows) {
+  const core::Schema& shard = table.schema();
+  if (!shard.is_keyed() && side > shard.spec().rows) {
     fail(MVD_INVALID,
          "table '{}' has {} rows, but the sparse matrix has {} features; slice off the rest",
          shard.name(), shard.spec().rows, side);
@@ -49,16 +48,19 @@ void multiply_by_table(double alpha, const Operand& a, const Operand& b, double 
   const Table& table = *b.table;
   if (a.sparse != nullptr && !b.transposed) {
     check_reach(a.dense.cols, table);
-    return core::multiply(alpha, a.sparse_view(), table.shard(), table.reader(), beta, c, threads);
+    const std::uint64_t row_cost = std::max<std::uint64_t>(table.schema().layout().row_bytes, 64);
+    const auto pool = [&](const core::Bags& bags, std::byte* out) {
+      table.pool(bags, out, bags.ids.count * row_cost >= core::kParallelBytes ? threads : 1);
+    };
+    return core::multiply(alpha, a.sparse_view(), std::cref(pool), beta, c);
   }
   if (!a.is_dense())
     fail(MVD_INVALID,
          "a table is multiplied by a dense matrix, or its rows are chosen by a sparse one");
-  if (table.shard().index() != nullptr)
+  if (table.schema().is_keyed())
     fail(MVD_INVALID, "table '{}' is keyed, so its rows have no order; use top_k",
-         table.shard().name());
-  core::multiply(alpha, a.dense, core::Scan(table.shard(), table.reader()), b.transposed, beta, c,
-                 threads);
+         table.schema().name());
+  core::multiply(alpha, a.dense, table.scan(), b.transposed, beta, c, threads);
 }
 
 const Session* session_of(const Operand& a, const Operand& b) {
@@ -114,7 +116,7 @@ void apply_product(const Table& table, double alpha, const Operand& a, const Ope
                    const mvd_step_options* options) {
   if (a.sparse == nullptr || !b.is_dense())
     fail(MVD_INVALID, "the first operand must be sparse and the second dense");
-  const core::Spec& spec = table.shard().spec();
+  const core::Spec& spec = table.schema().spec();
   check_types(spec.type, a.dense.type);
   check_reach(a.dense.rows, table);
   check_fit(b.dense, "the dense operand", spec.type, a.dense.cols, spec.cols);
@@ -131,7 +133,7 @@ void apply_product(const Table& table, double alpha, const Operand& a, const Ope
 void top_k(const Table& table, const Dense& queries, const Dense& scores,
            std::span<std::uint64_t> ids) {
   table.check_current();
-  const core::Spec& spec = table.shard().spec();
+  const core::Spec& spec = table.schema().spec();
   check_fit(queries, "the matrix of queries", spec.type, queries.rows, spec.cols);
   check_fit(scores, "the matrix of scores", spec.type, queries.rows, scores.cols);
   check_apart({queries}, scores);
@@ -140,9 +142,9 @@ void top_k(const Table& table, const Dense& queries, const Dense& scores,
          ids.size());
   if (!ids.empty() && core::is_null_or_misaligned(ids.data(), sizeof ids[0]))
     fail(MVD_INVALID, "the pointer to the ids is null or misaligned");
-  const core::Scan rows(table.shard(), table.reader());
+  const core::Scan rows = table.scan();
   if (scores.cols > rows.rows())
-    fail(MVD_INVALID, "table '{}' has {} rows, fewer than the {} asked for", table.shard().name(),
+    fail(MVD_INVALID, "table '{}' has {} rows, fewer than the {} asked for", table.schema().name(),
          rows.rows(), scores.cols);
   core::top_k(rows, queries, scores, ids.data(), table.session()->thread_budget());
 }
@@ -160,8 +162,7 @@ double total(const Operand& matrix, mvd_total kind) {
   if (matrix.sparse != nullptr) return core::total(matrix.sparse->view(), kind);
   core::Total sum(kind);  // which checks the kind
   if (const Table* const table = matrix.table) {
-    return core::reduce_table(table->shard(), std::array{"sum", "asum", "nrm2"}[kind],
-                              table->reader(), table->session()->thread_budget());
+    return table->reduce_rows(std::array{"sum", "asum", "nrm2"}[kind], mvd_all_rows(), nullptr);
   }
   sum.add(matrix.dense);
   return sum.result();

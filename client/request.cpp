@@ -8,7 +8,9 @@ namespace mvd::client {
 
 Request::Request(std::shared_ptr<const Table> table, core::Call call,
                  const std::optional<mvd_step_options>& step)
-    : table_(std::move(table)), queue_(table_->session()->requests().get()) {
+    : table_(std::move(table)), queue_(table_->session()->requests().get([&] {
+        return std::make_unique<RequestQueue>(table_->session()->limit());
+      })) {
   std::optional<core::Method> method;
   if (step) {
     method = table_->check_step(call, *step);
@@ -19,13 +21,15 @@ Request::Request(std::shared_ptr<const Table> table, core::Call call,
   std::vector<std::uint64_t> ids(given.count);
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = given[i];
 
-  RequestQueue::Task task([&table = *table_, call, method, ids = std::move(ids)]() mutable {
-    if (!ids.empty()) call.rows = {MVD_ROWS_U64, ids.size(), 0, ids.data()};
-    table.check_current();  // it may have gone stale in the queue
-    method ? table.step(call, *method) : table.run(call);
-  });
-  outcome_ = task.get_future();
-  queue_.push(std::move(task));
+  outcome_ = queue_.push(
+      [&table = *table_, call, method, ids = std::move(ids)](core::Exchange& exchange) mutable {
+        if (!ids.empty()) call.rows = {MVD_ROWS_U64, ids.size(), 0, ids.data()};
+        if (const core::ShardedTable* const sharded = table.sharded())
+          return sharded->post(exchange,
+                               method ? sharded->plan_step(call, *method) : sharded->plan(call));
+        table.check_current();  // it may have gone stale in the queue
+        method ? table.step(call, *method) : table.run(call);
+      });
 }
 
 Request::~Request() {

@@ -1,10 +1,15 @@
 #include "request_queue.h"
 
+#include <sys/eventfd.h>
+
 #include "base/threads.h"
 
 namespace mvd::client {
 
-RequestQueue::RequestQueue() : thread_(core::start_quiet_thread([this] { work(); })) {}
+RequestQueue::RequestQueue(const core::WaitLimit& limit)
+    : limit_(limit),
+      news_(core::checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd")),
+      thread_(core::start_quiet_thread([this] { work(); })) {}
 
 RequestQueue::~RequestQueue() {
   {
@@ -15,23 +20,53 @@ RequestQueue::~RequestQueue() {
   thread_.join();
 }
 
-void RequestQueue::push(Task task) {
-  {
-    const std::lock_guard lock(mutex_);
-    tasks_.push_back(std::move(task));
-  }
+std::future<void> RequestQueue::push(Task task) {
+  std::unique_lock lock(mutex_);
+  std::future<void> outcome = waiting_.emplace_back(Entry{std::move(task)}).outcome.get_future();
+  if (std::exchange(awaits_reply_, false)) eventfd_write(news_.get(), 1);
+  lock.unlock();
   changed_.notify_one();
+  return outcome;
+}
+
+bool RequestQueue::take(std::deque<Entry>& started, bool is_idle) {
+  std::unique_lock lock(mutex_);
+  if (is_idle) changed_.wait(lock, [&] { return closing_ || !waiting_.empty(); });
+  awaits_reply_ = waiting_.empty() && !is_idle;
+  if (waiting_.empty()) return false;
+  started.push_back(std::move(waiting_.front()));
+  waiting_.pop_front();
+  return true;
+}
+
+// Until every task that has started has its outcome.
+void RequestQueue::run(core::Exchange& exchange, std::deque<Entry>& started) {
+  for (bool is_new = true;; is_new = started.size() < core::kMostInFlight && take(started, false)) {
+    if (is_new) {
+      exchange.report_to(&started.back().fault);
+      try {
+        started.back().task(exchange);
+      } catch (...) {
+        exchange.note_failure();
+      }
+    } else {
+      exchange.await_reply(&started.front().fault, news_.get());
+      eventfd_t ignored = 0;
+      eventfd_read(news_.get(), &ignored);
+    }
+    while (!exchange.awaits(&started.front().fault)) {
+      Entry& entry = started.front();
+      entry.fault ? entry.outcome.set_exception(entry.fault) : entry.outcome.set_value();
+      started.pop_front();
+      if (started.empty()) return;
+    }
+  }
 }
 
 void RequestQueue::work() {
-  for (;;) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return closing_ || !tasks_.empty(); });
-    if (tasks_.empty()) return;
-    Task task = std::move(tasks_.front());
-    tasks_.pop_front();
-    lock.unlock();
-    task();
+  for (std::deque<Entry> started; take(started, true);) {
+    core::Exchange exchange(limit_);
+    run(exchange, started);
   }
 }
 

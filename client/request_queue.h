@@ -2,29 +2,45 @@
 
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <future>
 #include <mutex>
 #include <thread>
 
+#include "net/exchange.h"
+
 namespace mvd::client {
 
-// Runs one session's asynchronous calls in order, on one thread. Any thread may call it.
+// Runs one session's asynchronous calls in order, on one thread. Calls to remote daemons do not
+// wait for each other's replies. Any thread may call it.
 class RequestQueue {
  public:
-  using Task = std::packaged_task<void()>;
+  // It makes the call, or posts it to the exchange. It is kept until the replies have come.
+  using Task = std::function<void(core::Exchange&)>;
 
-  RequestQueue();
+  explicit RequestQueue(const core::WaitLimit& limit);
   ~RequestQueue();
 
-  void push(Task task);
+  std::future<void> push(Task task);
 
  private:
-  void work();
+  struct Entry {
+    Task task;
+    std::promise<void> outcome = {};
+    std::exception_ptr fault = {};
+  };
 
+  void work();
+  [[nodiscard]] bool take(std::deque<Entry>& started, bool is_idle);
+  void run(core::Exchange& exchange, std::deque<Entry>& started);
+
+  const core::WaitLimit limit_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Task> tasks_;
+  std::deque<Entry> waiting_;
   bool closing_ = false;
+  bool awaits_reply_ = false;  // so that the thread needs news_ to hear of a task
+  const core::Descriptor news_;
   std::thread thread_;
 };
 

@@ -9,7 +9,7 @@
 #include "base/limits.h"
 #include "base/resources.h"
 #include "base/text.h"
-#include "wire/autostart.h"
+#include "mpi/job.h"
 
 namespace mvd::client {
 namespace {
@@ -52,49 +52,28 @@ Session::Session(const mvd_connect_options& options)
       fixed_threads_(threads_from(options)),
       cpus_(core::usable_cpus(core::affinity_cpus())),
       launch_(launch_from(options)),
-      address_(core::resolve_address(text_or_empty(options.address))),
-      control_(enrol_first()) {}
+      address_(address_from(options)),
+      cluster_(address_, {.hello = {{"job", launch_.job}, {"worker", true}},
+                          .limit = limit(),
+                          .threads = threads_beside(0),
+                          .maps_nothing = core::is_tcp_forced()}) {}
 
-core::Descriptor Session::enrol_first() {
-  core::Enrolment& enrolment = enrolment_.get([&] {
-    return std::make_unique<core::Enrolment>(
-        core::enrol_or_start(address_, {{"job", launch_.job}, {"worker", true}}, limit()));
-  });
-  instance_ = enrolment.instance;
-  return std::move(enrolment.control);
+core::Address Session::address_from(const mvd_connect_options& options) const {
+  const core::Address address = core::resolve_address(text_or_empty(options.address));
+  return launch_.spans_machines && !address.given
+             ? MpiJob::start(launch_, address, limit()).address()
+             : address;
 }
 
-std::unique_ptr<core::Enrolment> Session::enrol_child() const {
-  check_daemon();
-  return std::make_unique<core::Enrolment>(core::enrol(
-      address_.path, {{"job", launch_.job}, {"worker", true}, {"instance", instance_}}, limit()));
-}
-
-void Session::check_daemon() const {
-  if (!control_.daemon_lives()) {
-    fail(MVD_STALE, "the session is stale: the daemon at {} is gone", address_.path);
-  }
-}
-
-core::Message Session::ask(core::Json request, const core::WaitLimit& limit) const {
-  check_daemon();
-  request["instance"] = instance_;
-  request["job"] = launch_.job;
-  return core::ask(address_.path, std::move(request), limit);
+// The launcher's count covers ranks that have yet to connect; the daemon's covers other jobs.
+unsigned Session::threads_beside(unsigned workers) const {
+  if (fixed_threads_ > 0) return fixed_threads_;
+  return share_of(cpus_, std::max(workers, static_cast<unsigned>(launch_.local_ranks)));
 }
 
 unsigned Session::thread_budget() const {
-  if (fixed_threads_ > 0) return fixed_threads_;
-  // The launcher's count covers ranks that have yet to connect; the daemon's covers other jobs.
-  const unsigned workers = std::max(control_.workers(), static_cast<unsigned>(launch_.local_ranks));
-  return share_of(cpus_, workers);
-}
-
-core::DaemonLink Session::link() {
-  return {[this](core::Json request, const core::WaitLimit& limit) {
-            return ask(std::move(request), limit);
-          },
-          {client(), &control_, limit()}};
+  const core::LocalLink* const plain = cluster_.plain();
+  return threads_beside(plain != nullptr ? plain->control().workers() : 0);
 }
 
 unsigned threads_for(unsigned wanted, const Session* session) {

@@ -6,33 +6,26 @@
 #include <string>
 
 #include "base/per_process.h"
+#include "cluster/cluster.h"
+#include "cluster/publish.h"
 #include "group/launch.h"
 #include "request_queue.h"
-#include "wire/publish.h"
-#include "wire/request.h"
 
 namespace mvd::client {
 
-// A connection to a daemon, shared by the handles made from it. Any thread may call it.
+// A connection to the daemons of an address, shared by the handles made from it. Any thread may
+// call it.
 class Session {
  public:
   explicit Session(const mvd_connect_options& options);
 
-  // Both add who we are to the request.
   core::Message ask(core::Json request) const { return ask(std::move(request), limit()); }
-  core::Message ask(core::Json request, const core::WaitLimit& limit) const;
-
-  // This process's identity. A forked child gets its own the first time that it needs one.
-  core::ClientId client() {
-    return enrolment_.get([this] { return enrol_child(); }).id;
-  }
-  [[nodiscard]] core::ClientId client_if_enrolled() const {
-    const core::Enrolment* enrolment = enrolment_.find();
-    return enrolment != nullptr ? enrolment->id : core::kNobody;
+  core::Message ask(core::Json request, const core::WaitLimit& limit) const {
+    return cluster_.ask(std::move(request), limit);
   }
 
   // For publishing and loading. It lasts as long as the session.
-  [[nodiscard]] core::DaemonLink link();
+  [[nodiscard]] core::DaemonLink link() const { return core::link_to(cluster_); }
 
   // The most threads that one call may use now.
   [[nodiscard]] unsigned thread_budget() const;
@@ -41,15 +34,14 @@ class Session {
   [[nodiscard]] core::WaitLimit limit(double seconds) const { return {seconds, &cancelled_}; }
   void set_cancelled(bool cancelled) { cancelled_ = cancelled; }
 
-  [[nodiscard]] const core::Control& control() const { return control_; }
+  [[nodiscard]] const core::Cluster& cluster() const { return cluster_; }
   [[nodiscard]] const core::Launch& launch() const { return launch_; }
   [[nodiscard]] const std::string& address() const { return address_.path; }
   core::PerProcess<RequestQueue>& requests() { return requests_; }
 
  private:
-  core::Descriptor enrol_first();
-  [[nodiscard]] std::unique_ptr<core::Enrolment> enrol_child() const;
-  void check_daemon() const;
+  [[nodiscard]] core::Address address_from(const mvd_connect_options& options) const;
+  [[nodiscard]] unsigned threads_beside(unsigned workers) const;
 
   std::atomic<bool> cancelled_ = false;
   const double timeout_;
@@ -57,9 +49,7 @@ class Session {
   const unsigned cpus_;
   const core::Launch launch_;
   const core::Address address_;
-  std::string instance_;
-  core::PerProcess<core::Enrolment> enrolment_;
-  const core::Control control_;
+  const core::Cluster cluster_;
   core::PerProcess<RequestQueue> requests_;
 };
 

@@ -9,7 +9,7 @@ using core::fail;
 core::SnapshotLayout Snapshots::agree_on_layout(const mvd_snapshot& parts,
                                                 const core::WaitLimit& limit) {
   const auto require = [&](bool holds, const char* otherwise) {
-    if (!holds) collectives_.refuse({MVD_INVALID, otherwise}, limit);
+    if (!holds) member_.refuse({MVD_INVALID, otherwise}, limit);
   };
   require(parts.version > 0, "a snapshot's version must be 1 or more");
   for (const auto& [data, bytes] :
@@ -17,8 +17,8 @@ core::SnapshotLayout Snapshots::agree_on_layout(const mvd_snapshot& parts,
     require(data != nullptr || bytes == 0, "the pointer to a part of the snapshot is null");
   }
   std::vector<mvd_snapshot> all(member_.ranks(), parts);
-  collectives_.allgather(all.data(), all.size() * sizeof parts, member_.rank() * sizeof parts,
-                         sizeof parts, limit, core::Collective::kSnapshot);
+  member_.allgather(all.data(), all.size() * sizeof parts, member_.rank() * sizeof parts,
+                    sizeof parts, limit, core::Collective::kSnapshot);
   std::vector<std::uint64_t> sizes = {all[0].global_bytes};
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     if (all[rank].version != all[0].version) {
@@ -33,38 +33,41 @@ core::SnapshotLayout Snapshots::agree_on_layout(const mvd_snapshot& parts,
 void Snapshots::save(const mvd_snapshot& parts, const core::WaitLimit& limit) {
   const core::SnapshotLayout layout = agree_on_layout(parts, limit);
   const bool leads = member_.rank() == 0;
+  core::Message lent;
   std::optional<core::Mapping> draft;
   std::uint64_t draft_id = 0;
   const auto together = [&](const std::function<void()>& action) {
-    collectives_.together("save the snapshot", limit, action);
+    member_.together("save the snapshot", limit, action);
   };
   const auto write = [&](const void* from, std::size_t bytes, std::uint64_t offset) {
     std::copy_n(static_cast<const std::byte*>(from), bytes, draft->data() + offset);
+    core::upload(lent, *draft, offset, bytes, session_.limit());
   };
   together([&] {
     if (!leads) return;
     const core::Json facts =
-        core::snapshot_facts(parts.version, member_.ordinal(), member_.ranks());
-    const core::Message lent =
-        session_.ask({{"op", "draft_snapshot"}, {"bytes", layout.bytes()}, {"facts", facts}},
-                     core::stretched(session_.limit(), layout.bytes()));
+        core::snapshot_facts(parts.version, member_.place().ordinal, member_.ranks());
+    lent = session_.ask({{"op", "draft_snapshot"}, {"bytes", layout.bytes()}, {"facts", facts}},
+                        core::stretched(session_.limit(), layout.bytes()));
     draft.emplace(lent.descriptors.at(0).get(), layout.bytes(), true);
     draft_id = lent.body.at("draft");
   });
-  collectives_.broadcast(0, &draft_id, sizeof draft_id, limit);
+  member_.broadcast(0, &draft_id, sizeof draft_id, limit);
   together([&] {
     if (leads) {
       layout.format(draft->data());
+      core::upload(lent, *draft, 0, layout.start_of(0), session_.limit());
       write(parts.global, parts.global_bytes, layout.start_of(0));
     } else if (parts.local_bytes > 0) {
-      const core::Message lent = session_.ask({{"op", "open_draft"}, {"draft", draft_id}});
+      lent = session_.ask({{"op", "open_draft"}, {"draft", draft_id}});
       draft.emplace(lent.descriptors.at(0).get(), layout.bytes(), true);
     }
     if (draft) write(parts.local, parts.local_bytes, layout.start_of(1 + member_.rank()));
   });
   together([&] {
     if (leads)
-      session_.ask({{"op", "keep_snapshot"}, {"draft", draft_id}, {"group", member_.group()}});
+      session_.ask(
+          {{"op", "keep_snapshot"}, {"draft", draft_id}, {"group", member_.place().group}});
   });
   loaded_.reset();
 }
@@ -73,7 +76,8 @@ void Snapshots::save(const mvd_snapshot& parts, const core::WaitLimit& limit) {
 mvd_snapshot Snapshots::load() {
   loaded_.reset();
   const core::Message lent = session_.ask({{"op", "open_snapshot"}});
-  if (lent.descriptors.empty() || lent.body.at("facts").at("group") != member_.ordinal()) return {};
+  if (lent.descriptors.empty() || lent.body.at("facts").at("group") != member_.place().ordinal)
+    return {};
   const core::Json& facts = lent.body.at("facts");
   if (const int ranks = facts.at("ranks"); ranks != member_.ranks())
     fail(MVD_MISMATCH,

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "group/collectives.h"
+#include "group/participant.h"
 #include "group/snapshot_image.h"
 #include "session.h"
 
@@ -15,8 +15,7 @@ namespace mvd::client {
 // A snapshot is one segment, which the ranks fill together and the daemon then names in one step.
 class Snapshots {
  public:
-  Snapshots(Session& session, const core::Member& member, core::Collectives& collectives)
-      : session_(session), member_(member), collectives_(collectives) {}
+  Snapshots(Session& session, core::Participant& member) : session_(session), member_(member) {}
 
   void save(const mvd_snapshot& parts, const core::WaitLimit& limit);
   mvd_snapshot load();
@@ -25,8 +24,7 @@ class Snapshots {
   core::SnapshotLayout agree_on_layout(const mvd_snapshot& parts, const core::WaitLimit& limit);
 
   Session& session_;
-  const core::Member& member_;
-  core::Collectives& collectives_;
+  core::Participant& member_;
   std::optional<core::Mapping> loaded_;
 };
 

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "cluster/publish.h"
 #include "session.h"
 #include "sparse/editable.h"
-#include "wire/publish.h"
 
 namespace mvd::client {
 

@@ -1,133 +1,208 @@
 #include "table.h"
 
 #include "base/error.h"
+#include "cluster/sharded_bags.h"
+#include "cluster/sharded_functions.h"
 #include "table/keyed.h"
-#include "wire/attach.h"
 
 namespace mvd::client {
+namespace {
+
+// The only shard of a plain session is the table.
+Table::Body body_of(const Session& session, core::ShardedTablePtr table) {
+  if (session.cluster().plain() != nullptr) return {table->holdings()[0].mapped, nullptr};
+  return {nullptr, std::move(table)};
+}
+
+}  // namespace
 
 std::shared_ptr<Table> Table::ensure(std::shared_ptr<Session> session, const std::string& name,
                                      const mvd_table_spec& spec) {
   const core::Spec checked = core::checked_spec(name, spec);
-  const core::WaitLimit limit = core::stretched(session->limit(), core::Layout(checked).body_bytes);
-  const core::Message lent = session->ask(
-      {{"op", "ensure"}, {"name", name}, {"spec", core::spec_to_json(checked)}}, limit);
-  return std::make_shared<Table>(std::move(session), core::attach_table(name, lent, true),
-                                 MVD_ACCESS_WRITE, checked.parameters);
+  Body body = body_of(*session, core::ensure_sharded(session->cluster(), name, checked));
+  return std::make_shared<Table>(std::move(session), std::move(body), MVD_ACCESS_WRITE,
+                                 checked.parameters);
 }
 
 std::shared_ptr<Table> Table::open(std::shared_ptr<Session> session, const std::string& name,
                                    mvd_access access) {
   if (access < 0 || access > MVD_ACCESS_PINNED)
     core::fail(MVD_INVALID, "access {} is unknown", access);
-  const bool writable = access == MVD_ACCESS_WRITE;
-  const core::Message lent = session->ask(
-      {{"op", "open"}, {"name", name}, {"object", core::kTableObject}, {"writable", writable}});
-  const std::shared_ptr<const core::Shard> shard = core::attach_table(
-      name, lent, writable,
-      access == MVD_ACCESS_PINNED ? core::Pinning::kPinned : core::Pinning::kNone);
-  return std::make_shared<Table>(std::move(session), shard, access, shard->spec().parameters);
+  Body body = body_of(*session, core::open_sharded(session->cluster(), name, access));
+  const core::Parameters parameters = body.schema().spec().parameters;
+  return std::make_shared<Table>(std::move(session), std::move(body), access, parameters);
 }
 
-Table::Table(std::shared_ptr<Session> session, std::shared_ptr<const core::Shard> shard,
-             mvd_access access, const core::Parameters& parameters)
+Table::Table(std::shared_ptr<Session> session, Body body, mvd_access access,
+             const core::Parameters& parameters)
     : session_(std::move(session)),
-      shard_(std::move(shard)),
+      body_(std::move(body)),
       access_(access),
       parameters_(parameters),
       listed_(parameters.list()) {}
 
 void Table::report_read_only() const {
-  core::fail(MVD_READ_ONLY, "table '{}' was opened for reading only", shard_->name());
+  core::fail(MVD_READ_ONLY, "table '{}' was opened for reading only", schema_.name());
+}
+
+void Table::run_sharded(const core::Call& call) const {
+  body_.sharded->run(body_.sharded->plan(call));
 }
 
 core::Method Table::method_of(const mvd_step_options& options) const {
   check_access(true);
-  return core::checked_method(*shard_, options, parameters_, session_->launch());
+  return core::checked_method(schema_, options, parameters_, session_->launch());
 }
 
 core::Method Table::check_step(const core::Call& call, const mvd_step_options& options) const {
   const core::Method method = method_of(options);
-  core::check_step(*shard_, call, method);
+  core::check_step(schema_, call, method);
   return method;
 }
 
 void Table::step(const core::Call& call, const core::Method& method) const {
+  if (body_.sharded) return body_.sharded->run(body_.sharded->plan_step(call, method));
   write([&](const core::Caller& writer) {
-    core::step(*shard_, call, method, writer, threads_for(core::step_bytes(*shard_, call.count)));
+    core::step(*body_.whole, call, method, writer,
+               threads_for(core::step_bytes(schema_, call.count)));
   });
 }
 
 void Table::get_state(std::string_view part, const std::int32_t* worker,
                       const core::Call& call) const {
   check_current();
-  core::get_state(*shard_, part, core::checked_worker(*shard_, worker, session_->launch()), call,
-                  reader());
+  const std::uint64_t checked = core::checked_worker(schema_, worker, session_->launch());
+  body_.sharded ? body_.sharded->get_state(part, checked, call)
+                : core::get_state(*body_.whole, part, checked, call, reader());
+}
+
+void Table::pool(const core::Bags& bags, std::byte* out, unsigned threads) const {
+  body_.sharded ? core::pool(*body_.sharded, bags, out)
+                : core::pool(*body_.whole, bags, out, reader(), threads);
 }
 
 void Table::pool(const mvd_bags& bags, const core::Call& buffer) const {
   check_current();
-  const core::Bags checked = core::checked_bags(*shard_, bags, buffer);
-  core::pool(*shard_, checked, buffer.values, reader(),
-             threads_for(checked.ids.count * shard_->layout().row_bytes));
+  const core::Bags checked = core::checked_bags(schema_, bags, buffer);
+  pool(checked, buffer.values, threads_for(checked.ids.count * schema_.layout().row_bytes));
 }
 
 void Table::pool_step(const mvd_bags& bags, const core::Call& buffer,
                       const mvd_step_options& options) const {
   const core::Method method = method_of(options);
-  const core::Bags checked = core::checked_bags(*shard_, bags, buffer);
-  core::check_step(*shard_, checked, buffer.values, method);
+  const core::Bags checked = core::checked_bags(schema_, bags, buffer);
+  core::check_step(schema_, checked, buffer.values, method);
+  if (body_.sharded) return core::step(*body_.sharded, checked, buffer.values, method);
   write([&](const core::Caller& writer) {
-    core::step(*shard_, checked, buffer.values, method, writer,
-               threads_for(core::step_bytes(*shard_, checked.ids.count * shard_->spec().cols)));
+    core::step(*body_.whole, checked, buffer.values, method, writer,
+               threads_for(core::step_bytes(schema_, checked.ids.count * schema_.spec().cols)));
   });
 }
 
+core::Scan Table::scan() const {
+  return body_.sharded ? body_.sharded->scan() : core::Scan(*body_.whole, reader());
+}
+
 void Table::find(const core::Call& call, std::size_t found_count) const {
-  core::index_of(*shard_, "find keys in");
+  schema_.check_keyed("find keys in");
   check(call);
   if (found_count != call.rows.count || (found_count > 0 && call.found == nullptr)) {
     core::fail(MVD_INVALID, "table '{}': {} keys need as many places in `found`, but it has {}",
-               shard_->name(), call.rows.count, call.found != nullptr ? found_count : 0);
+               schema_.name(), call.rows.count, call.found != nullptr ? found_count : 0);
   }
   run(call);
 }
 
 std::uint64_t Table::erase(const mvd_rows& keys) const {
   check_access(true);
+  if (body_.sharded) return body_.sharded->erase(keys);
   std::uint64_t erased = 0;
-  write([&](const core::Caller& writer) { erased = core::erase_keys(*shard_, keys, writer); });
+  write([&](const core::Caller& writer) { erased = core::erase_keys(*body_.whole, keys, writer); });
   return erased;
 }
 
 std::uint64_t Table::count_keys() const {
   check_current();
-  return core::index_of(*shard_, "count the keys of").count(reader());
+  schema_.check_keyed("count the keys of");
+  return body_.sharded ? body_.sharded->count_keys() : body_.whole->index()->count(reader());
 }
 
 std::uint64_t Table::list_keys(std::span<std::uint64_t> keys) const {
   check_current();
-  std::uint64_t count = 0;
-  core::index_of(*shard_, "list the keys of").for_each(reader(), [&](std::uint64_t key) {
-    if (count < keys.size()) keys[count] = key;
-    ++count;
+  schema_.check_keyed("list the keys of");
+  if (body_.whole) return core::list_keys(*body_.whole, keys, reader());
+  const std::vector<std::uint64_t> all = body_.sharded->sorted_keys();
+  std::copy_n(all.begin(), std::min(all.size(), keys.size()), keys.begin());
+  return all.size();
+}
+
+double Table::reduce_rows(std::string_view function, const mvd_rows& rows,
+                          const mvd_rows* others) const {
+  check_current();
+  if (body_.sharded) return core::reduce_rows(*body_.sharded, function, rows, others);
+  return core::reduce_rows(*body_.whole, function, rows, others, reader(),
+                           session_->thread_budget());
+}
+
+void Table::reduce_each_row(std::string_view function, const mvd_rows& rows, const mvd_rows* others,
+                            std::span<double> results) const {
+  check_current();
+  if (body_.sharded) return core::reduce_each_row(*body_.sharded, function, rows, others, results);
+  core::reduce_each_row(*body_.whole, function, rows, others, results, reader(),
+                        session_->thread_budget());
+}
+
+void Table::get_columns(const core::Call& call, const mvd_rows& columns) const {
+  check_current();
+  if (body_.sharded) return core::get_columns(*body_.sharded, call, columns);
+  core::get_columns(*body_.whole, call, columns, reader());
+}
+
+void Table::visit_rows(const mvd_rows& rows, mvd_type type, const core::RowReader& visitor) const {
+  check_current();
+  if (body_.sharded) return core::visit_rows(*body_.sharded, rows, type, visitor);
+  core::visit_rows(*body_.whole, rows, type, visitor, reader());
+}
+
+void Table::update_rows(std::string_view function, const mvd_rows& rows,
+                        std::span<const mvd_argument> arguments,
+                        const mvd_update_options& options) const {
+  check_access(true);
+  if (body_.sharded) return core::update_rows(*body_.sharded, function, rows, arguments, options);
+  write([&](const core::Caller& writer) {
+    core::update_rows(*body_.whole, function, rows, arguments, options, writer,
+                      session_->thread_budget());
   });
-  return count;
+}
+
+void Table::transform_rows(const mvd_rows& rows, mvd_type type,
+                           const core::RowWriter& transformer) const {
+  check_access(true);
+  if (body_.sharded) return core::transform_rows(*body_.sharded, rows, type, transformer);
+  write([&](const core::Caller& writer) {
+    core::transform_rows(*body_.whole, rows, type, transformer, writer);
+  });
 }
 
 std::shared_ptr<const core::Shard> Table::view(bool writable) const {
   check_access(writable);
-  if (shard_->index() != nullptr) {
+  if (schema_.is_keyed()) {
     core::fail(MVD_INVALID, "table '{}' is keyed, so its rows have no fixed places to view",
-               shard_->name());
+               schema_.name());
   }
   if (writable && spec().locking != MVD_HOGWILD) {
     core::fail(MVD_READ_ONLY,
                "table '{}' has locks, which a writable view would bypass; use a read-only view, "
                "or a hogwild table",
-               shard_->name());
+               schema_.name());
   }
-  return shard_;
+  if (!body_.whole) {
+    core::fail(MVD_INVALID,
+               "table '{}' has rows that are reached over TCP, so there is no memory to view; copy "
+               "them with get",
+               schema_.name());
+  }
+  return body_.whole;
 }
 
 }  // namespace mvd::client

@@ -2,6 +2,11 @@ find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 
 add_library(mvd_service STATIC
+  gateway/gateway.cpp
+  gateway/guest.cpp
+  gateway/guests.cpp
+  gateway/ledger.cpp
+  gateway/seat.cpp
   service/catalog.cpp
   service/clients.cpp
   service/endpoint.cpp

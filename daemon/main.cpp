@@ -49,7 +49,7 @@ class CommandLine {
     app_.set_version_flag("--version", "mvd " MVD_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer(
-        "Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no such object, 5 socket in "
+        "Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no such object, 5 address in "
         "use.\n"
         "mvd run exits as its first failed rank did.");
     app_.failure_message([](const CLI::App*, const CLI::Error& error) {
@@ -86,7 +86,8 @@ class CommandLine {
         [this, command, &options] { chosen_ = [command, &options] { return command(options); }; });
     added
         .add_option("--socket", options.socket,
-                    "The daemon's socket (default: MVD_ADDRESS, else /tmp/mvd-UID/socket)")
+                    "The daemon's socket, or for a client tcp://HOST:PORT,... (default: "
+                    "MVD_ADDRESS, else /tmp/mvd-UID/socket)")
         ->type_name("PATH");
     return added;
   }
@@ -97,6 +98,10 @@ class CommandLine {
         ->envname("MVD_MEMORY")
         ->transform(in_bytes)
         ->type_name("SIZE");
+    command
+        .add_option("--listen", serve_.listen,
+                    "Also serve over TCP, to clients that have the token")
+        ->type_name("HOST:PORT");
     command.add_option("--backing", serve_.backing, "Use memfd where /dev/shm is small")
         ->envname("MVD_BACKING")
         ->check(CLI::IsMember({"shm", "memfd"}))

@@ -3,6 +3,7 @@ find_package(FastFloat REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -25,6 +26,15 @@ add_library(mvd_core STATIC
   checkpoint/restore.cpp
   checkpoint/save.cpp
   checkpoint/tables.cpp
+  cluster/cluster.cpp
+  cluster/join.cpp
+  cluster/lifecycle.cpp
+  cluster/perform.cpp
+  cluster/portions.cpp
+  cluster/publish.cpp
+  cluster/sharded_bags.cpp
+  cluster/sharded_functions.cpp
+  cluster/sharded_table.cpp
   dense/blis.cpp
   dense/dense.cpp
   dense/table_products.cpp
@@ -42,15 +52,24 @@ add_library(mvd_core STATIC
   functions/rewrite.cpp
   functions/selection.cpp
   functions/update.cpp
+  group/arguments.cpp
   group/collectives.cpp
   group/launch.cpp
   group/member.cpp
+  group/participant.cpp
   group/roster.cpp
   group/snapshot_image.cpp
   memory/control.cpp
   memory/mapping.cpp
   memory/segment.cpp
   memory/stripes.cpp
+  net/codec.cpp
+  net/errand.cpp
+  net/exchange.cpp
+  net/host_port.cpp
+  net/remote_link.cpp
+  net/stream.cpp
+  net/token.cpp
   sparse/batch.cpp
   sparse/block_products.cpp
   sparse/build.cpp
@@ -69,8 +88,11 @@ add_library(mvd_core STATIC
   table/layout.cpp
   table/lists.cpp
   table/optimizers/optimizer.cpp
+  table/placement.cpp
+  table/records.cpp
   table/repeats.cpp
   table/scan.cpp
+  table/schema.cpp
   table/shard.cpp
   table/spec.cpp
   table/state.cpp
@@ -78,7 +100,7 @@ add_library(mvd_core STATIC
   wire/address.cpp
   wire/autostart.cpp
   wire/channel.cpp
-  wire/publish.cpp
+  wire/local_link.cpp
   wire/request.cpp
   wire/spec_json.cpp)
 # Highway includes these files again for each target.
@@ -101,4 +123,4 @@ target_compile_definitions(mvd_core PUBLIC
   HWY_COMPILE_ALL_ATTAINABLE)
 target_link_libraries(mvd_core PUBLIC
   Boost::headers fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads
-  PRIVATE ${BLIS_LIBRARY} FastFloat::fast_float ZLIB::ZLIB)
+  PRIVATE ${BLIS_LIBRARY} FastFloat::fast_float OpenSSL::Crypto ZLIB::ZLIB)

@@ -1,3 +1,4 @@
+find_package(fmt REQUIRED)
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
@@ -22,7 +23,7 @@ add_executable(rabit_app client/compat/rabit_app.cpp)
 set_target_properties(rabit_app PROPERTIES CXX_STANDARD 11)
 target_link_libraries(rabit_app PRIVATE mvd::rabit)
 
-add_library(mvd_sandbox STATIC support/process.cpp support/sandbox.cpp)
+add_library(mvd_sandbox STATIC support/listening.cpp support/process.cpp support/sandbox.cpp)
 target_include_directories(mvd_sandbox PUBLIC .)
 target_compile_definitions(mvd_sandbox PUBLIC MVD_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 # Tests wait for processes and do no arithmetic to speak of; optimising them would triple the build.
@@ -46,6 +47,7 @@ add_executable(mvd_tests
   client/serving_test.cpp
   client/table_test.cpp
   client/threads_test.cpp
+  cluster/shards_test.cpp
   daemon/commands_test.cpp
   daemon/endurance_test.cpp
   daemon/memory_test.cpp
@@ -64,6 +66,8 @@ add_executable(mvd_tests
   memory/kill_test.cpp
   memory/liveness_test.cpp
   memory/record_kill_test.cpp
+  net/access_test.cpp
+  net/faults_test.cpp
   sparse/product_test.cpp
   sparse/publish_test.cpp
   sparse/sparse_test.cpp
@@ -71,6 +75,7 @@ add_executable(mvd_tests
   support/every_object.cpp
   support/locks.cpp
   support/matrices.cpp
+  support/relay.cpp
   support/textbook.cpp
   table/keyed_test.cpp
   table/pool_test.cpp
@@ -90,6 +95,13 @@ if(MVD_HAS_JAVA AND NOT MVD_SANITIZE)  # a JVM cannot load a sanitized library
   target_compile_definitions(mvd_tests PRIVATE MVD_JAVA="${Java_JAVA_EXECUTABLE}"
     MVD_CLASS_PATH="$<TARGET_PROPERTY:mvd-rabit,JAR_FILE>:$<TARGET_PROPERTY:rabit_java_test,JAR_FILE>")
 endif()
+if(TARGET mvd_mpi)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+  add_executable(machines_worker cluster/machines_worker.cpp)
+  target_link_libraries(machines_worker PRIVATE mvd::mvd fmt::fmt MPI::MPI_CXX)
+  add_dependencies(mvd_tests machines_worker)
+  target_sources(mvd_tests PRIVATE cluster/machines_test.cpp)
+endif()
 if(MVD_SANITIZE)
   target_compile_definitions(mvd_tests PRIVATE MVD_SANITIZED)
 endif()
@@ -100,6 +112,8 @@ target_compile_definitions(mvd_tests PRIVATE MVD_TEST_DATA="${MVD_TEST_DATA}"
   MVD_LIBRARY="$<TARGET_FILE:mvd>")
 target_link_libraries(mvd_tests PRIVATE
   mvd_sandbox mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main)
+# Each file would spend most of its time in the same headers.
+set_target_properties(mvd_tests PROPERTIES UNITY_BUILD ON)
 add_dependencies(mvd_tests c_worker multiverso_app rabit_app readme_worker)
 gtest_discover_tests(mvd_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
@@ -136,11 +150,11 @@ foreach(format IN ITEMS mtx libsvm bmat npy safetensors)
   target_link_libraries(fuzz_${format} PRIVATE mvd_core)
   target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
 endforeach()
-foreach(input IN ITEMS control checkpoint)
+foreach(input IN ITEMS control frames checkpoint)
   add_executable(fuzz_${input} EXCLUDE_FROM_ALL faults/fuzz_service.cpp)
+  target_compile_definitions(fuzz_${input} PRIVATE MVD_FUZZ_INPUT=take_${input})
   target_link_libraries(fuzz_${input} PRIVATE mvd_service)
   target_link_options(fuzz_${input} PRIVATE -fsanitize=fuzzer)
 endforeach()
-target_compile_definitions(fuzz_checkpoint PRIVATE MVD_FUZZ_CHECKPOINTS)
 set_source_files_properties(formats/fuzz_reader.cpp faults/fuzz_service.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

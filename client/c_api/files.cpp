@@ -50,11 +50,11 @@ mvd_status run_on_folder(decltype(core::checkpoint)* action, core::Collective pu
     };
     if (given.group == nullptr) return run();
     const Group::Turn turn = given.group->take_turn(MVD_FOREVER);
-    turn.collectives.allgather(nullptr, 0, 0, 0, turn.limit, purpose);
-    turn.collectives.together(
-        purpose == core::Collective::kRestore ? "restore" : "save a checkpoint", turn.limit, [&] {
-          if (turn.member.rank() == 0) run();
-        });
+    turn.member.allgather(nullptr, 0, 0, 0, turn.limit, purpose);
+    turn.member.together(purpose == core::Collective::kRestore ? "restore" : "save a checkpoint",
+                         turn.limit, [&] {
+                           if (turn.member.rank() == 0) run();
+                         });
   });
 }
 

@@ -8,12 +8,6 @@ namespace core = mvd::core;
 
 namespace {
 
-const Table& accessible(const mvd_table* handle, bool writes) {
-  const Table& table = table_of(handle);
-  table.check_access(writes);
-  return table;
-}
-
 template <class T>
 std::span<T> checked_span(T* data, std::size_t count, const char* what) {
   if (count > 0 && core::is_null_or_misaligned(data, alignof(T)))
@@ -30,30 +24,24 @@ void go_on_if_zero(int answer) {
 mvd_status mvd_reduce_rows(mvd_table* handle, const char* function, mvd_rows rows,
                            const mvd_rows* others, double* result) {
   return guarded([&] {
-    const Table& table = accessible(handle, false);
     double& place = required(result, "place for the result");
-    place = core::reduce_rows(table.shard(), &required(function, "name of the function"), rows,
-                              others, table.reader(), table.session()->thread_budget());
+    place = table_of(handle).reduce_rows(&required(function, "name of the function"), rows, others);
   });
 }
 
 mvd_status mvd_reduce_each_row(mvd_table* handle, const char* function, mvd_rows rows,
                                const mvd_rows* others, double* results, size_t count) {
   return guarded([&] {
-    const Table& table = accessible(handle, false);
-    core::reduce_each_row(table.shard(), &required(function, "name of the function"), rows, others,
-                          checked_span(results, count, "results"), table.reader(),
-                          table.session()->thread_budget());
+    table_of(handle).reduce_each_row(&required(function, "name of the function"), rows, others,
+                                     checked_span(results, count, "results"));
   });
 }
 
 mvd_status mvd_get_columns(mvd_table* handle, mvd_rows rows, mvd_rows columns, mvd_type type,
                            void* values, size_t count) {
   return guarded([&] {
-    const Table& table = accessible(handle, false);
-    core::get_columns(table.shard(),
-                      {core::Verb::kGet, rows, type, static_cast<std::byte*>(values), count},
-                      columns, table.reader());
+    table_of(handle).get_columns(
+        {core::Verb::kGet, rows, type, static_cast<std::byte*>(values), count}, columns);
   });
 }
 
@@ -61,39 +49,31 @@ mvd_status mvd_update_rows(mvd_table* handle, const char* function, mvd_rows row
                            const mvd_argument* arguments, size_t argument_count,
                            const mvd_update_options* options) {
   return guarded([&] {
-    const Table& table = accessible(handle, true);
-    table.write([&](const core::Caller& writer) {
-      core::update_rows(table.shard(), &required(function, "name of the function"), rows,
-                        checked_span(arguments, argument_count, "arguments"),
-                        read_struct(options, "mvd_update_options"), writer,
-                        table.session()->thread_budget());
-    });
+    table_of(handle).update_rows(&required(function, "name of the function"), rows,
+                                 checked_span(arguments, argument_count, "arguments"),
+                                 read_struct(options, "mvd_update_options"));
   });
 }
 
 mvd_status mvd_visit_rows(mvd_table* handle, mvd_rows rows, mvd_type type, mvd_row_reader reader,
                           void* context) {
   return guarded([&] {
-    const Table& table = accessible(handle, false);
     required(reader, "function");
     const auto read = [&](std::span<const std::uint64_t> ids, const std::byte* values) {
       go_on_if_zero(reader(context, ids.data(), values, ids.size()));
     };
-    core::visit_rows(table.shard(), rows, type, read, table.reader());
+    table_of(handle).visit_rows(rows, type, read);
   });
 }
 
 mvd_status mvd_transform_rows(mvd_table* handle, mvd_rows rows, mvd_type type,
                               mvd_row_writer writer, void* context) {
   return guarded([&] {
-    const Table& table = accessible(handle, true);
     required(writer, "function");
     const auto write = [&](std::uint64_t id, std::uint64_t first_column, std::byte* values,
                            std::size_t count) {
       go_on_if_zero(writer(context, id, first_column, values, count));
     };
-    table.write([&](const core::Caller& caller) {
-      core::transform_rows(table.shard(), rows, type, write, caller);
-    });
+    table_of(handle).transform_rows(rows, type, write);
   });
 }

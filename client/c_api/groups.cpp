@@ -12,7 +12,7 @@ mvd_status in_turn(mvd_group* group, double timeout, const Action& action) {
         required(group, "group")
             .take_turn(std::isnan(timeout) ? MVD_FOREVER : checked_timeout(timeout));
     if (std::isnan(timeout))
-      turn.collectives.refuse({MVD_INVALID, "the timeout is not a number"}, turn.limit);
+      turn.member.refuse({MVD_INVALID, "the timeout is not a number"}, turn.limit);
     action(turn);
   });
 }
@@ -49,7 +49,7 @@ int32_t mvd_group_size(const mvd_group* group) {
 }
 
 uint64_t mvd_group_id(const mvd_group* group) {
-  return group != nullptr ? group->member().group() : 0;
+  return group != nullptr ? group->member().place().group : 0;
 }
 
 mvd_status mvd_barrier(mvd_group* group, double timeout) {
@@ -81,20 +81,21 @@ mvd_status mvd_ticks(const mvd_group* group, int32_t clock, int32_t rank, uint64
 mvd_status mvd_allreduce(mvd_group* group, mvd_reduction reduction, mvd_type type, void* values,
                          size_t count, double timeout) {
   return in_turn(group, timeout, [&](const Group::Turn& turn) {
-    turn.collectives.allreduce(reduction, type, values, count, turn.limit);
+    turn.member.allreduce(reduction, type, values, count, turn.limit);
   });
 }
 
 mvd_status mvd_broadcast(mvd_group* group, int32_t root, void* data, size_t bytes, double timeout) {
   return in_turn(group, timeout, [&](const Group::Turn& turn) {
-    turn.collectives.broadcast(root, data, bytes, turn.limit);
+    turn.member.broadcast(root, data, bytes, turn.limit);
   });
 }
 
 mvd_status mvd_allgather(mvd_group* group, void* data, size_t bytes, size_t first, size_t own_bytes,
                          double timeout) {
   return in_turn(group, timeout, [&](const Group::Turn& turn) {
-    turn.collectives.allgather(data, bytes, first, own_bytes, turn.limit);
+    turn.member.allgather(data, bytes, first, own_bytes, turn.limit,
+                          mvd::core::Collective::kAllgather);
   });
 }
 
@@ -104,7 +105,7 @@ mvd_status mvd_save_snapshot(mvd_group* group, const mvd_snapshot* snapshot, dou
     try {
       parts = read_struct(&required(snapshot, "snapshot"), "mvd_snapshot");
     } catch (const mvd::core::Error& error) {
-      turn.collectives.refuse(error, turn.limit);
+      turn.member.refuse(error, turn.limit);
     }
     turn.snapshots.save(parts, turn.limit);
   });

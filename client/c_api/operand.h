@@ -16,7 +16,7 @@ namespace mvd::client {
   } else if ((given.form | 1) == MVD_MATRIX_TABLE_TRANSPOSED) {
     operand.table = &table_of(static_cast<const mvd_table*>(given.data));
     operand.table->check_current();
-    const core::Spec& spec = operand.table->shard().spec();
+    const core::Spec& spec = operand.table->schema().spec();
     operand.dense = core::Dense::row_major(spec.type, nullptr, spec.rows, spec.cols);
   } else {
     fail(MVD_INVALID, "{} is no matrix: its form is {}", what, given.form);

@@ -58,7 +58,7 @@ mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access, m
 }
 
 int mvd_table_outdated(const mvd_table* table) {
-  return table != nullptr && table->table->shard().is_removed() ? 1 : 0;
+  return table != nullptr && table->table->is_outdated() ? 1 : 0;
 }
 
 mvd_status mvd_table_reopen(const mvd_table* table, mvd_table** latest) {

@@ -11,6 +11,7 @@ namespace mvd::daemon {
 struct ServeOptions {
   std::string socket;
   std::optional<std::uint64_t> memory;
+  std::string listen;
   std::string backing = "shm";
   bool on_demand = false;
   std::string state_folder;

@@ -3,29 +3,38 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
+#include "base/resources.h"
 #include "base/text.h"
-#include "table/spec.h"
+#include "table/placement.h"
 #include "wire/spec_json.h"
 
 namespace mvd::daemon {
 
+namespace {
+
+// A command starts no daemon.
+core::Address address_to_ask(const QueryOptions& options) {
+  core::Address address = core::resolve_address(options.socket);
+  address.given = true;
+  return address;
+}
+
+}  // namespace
+
 core::Message ask_daemon(const QueryOptions& options, core::Json request) {
-  return core::ask(core::resolve_address(options.socket).path, std::move(request),
-                   {.seconds = core::default_timeout()});
+  const core::WaitLimit limit{.seconds = core::default_timeout()};
+  const core::Address address = address_to_ask(options);
+  if (address.hosts.empty()) return core::ask(address.path, std::move(request), limit);
+  return Visit(options, "").cluster().ask(std::move(request), limit);
 }
 
 Visit::Visit(const QueryOptions& options, const std::string& job)
-    : enrolment_(core::enrol(core::resolve_address(options.socket).path,
-                             {{"job", "mvd-command"}, {"worker", false}},
-                             {.seconds = core::default_timeout()})),
-      control_(std::move(enrolment_.control)),
-      link_{[path = core::resolve_address(options.socket).path, instance = enrolment_.instance,
-             seen = job.empty() ? "mvd-command" : job](core::Json request,
-                                                       const core::WaitLimit& limit) {
-              request.update({{"instance", instance}, {"job", seen}});
-              return core::ask(path, std::move(request), limit);
-            },
-            {enrolment_.id, &control_, {.seconds = core::default_timeout()}}} {}
+    : cluster_(address_to_ask(options),
+               {.hello = {{"job", "mvd-command"}, {"worker", false}},
+                .limit = {.seconds = core::default_timeout()},
+                .threads = core::unshared_threads(),
+                .maps_nothing = core::is_tcp_forced() && !address_to_ask(options).hosts.empty()}),
+      link_(core::link_to(cluster_, job)) {}
 
 core::Json find_object(const QueryOptions& options) {
   const std::string name = options.name.value_or("");
@@ -59,9 +68,10 @@ Report object_report(const core::Json& entry) {
     const core::Spec spec = core::spec_from_json(name, entry.at("spec"));
     report.update({{"kind", core::kind_name(spec.kind)},
                    {"type", core::type_name(spec.type)},
-                   {"rows", spec.rows},
+                   {"rows", core::table_spec(spec).rows},
                    {"cols", spec.cols},
                    {"locking", spec.locking == MVD_HOGWILD ? "hogwild" : "locked"}});
+    if (spec.share.shards > 1) report["shards"] = spec.share.shards;
     if (spec.optimizer() != nullptr) report["optimizer"] = spec.optimizer()->name;
   } else {
     report.update(Report(entry.at("facts")));

@@ -5,9 +5,9 @@
 
 #include <string>
 
+#include "cluster/cluster.h"
+#include "cluster/publish.h"
 #include "commands/commands.h"
-#include "wire/publish.h"
-#include "wire/request.h"
 
 namespace mvd::daemon {
 
@@ -24,11 +24,11 @@ class Visit {
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
 
+  [[nodiscard]] const core::Cluster& cluster() const { return cluster_; }
   [[nodiscard]] const core::DaemonLink& link() const { return link_; }
 
  private:
-  core::Enrolment enrolment_;
-  core::Control control_;
+  core::Cluster cluster_;
   core::DaemonLink link_;
 };
 

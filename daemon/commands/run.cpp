@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cluster/cluster.h"
 #include "commands/commands.h"
 #include "group/launch.h"
 #include "launcher/ranks.h"
-#include "wire/autostart.h"
 
 namespace mvd::daemon {
 namespace {
@@ -29,16 +29,20 @@ int run(const RunOptions& options) {
   core::check_name("job id", job);
 
   // Being a client ourselves keeps the daemon and the job's tables between the ranks' connections.
-  std::optional enrolment = core::enrol_or_start(
-      address, {{"job", job}, {"worker", false}, {"named", !options.job.empty()}},
-      {.seconds = core::default_timeout()}, std::filesystem::read_symlink("/proc/self/exe"));
-  const core::Control control(std::move(enrolment->control));
+  std::optional<core::Cluster> cluster(
+      std::in_place, address,
+      core::Cluster::Options{
+          .hello = {{"job", job}, {"worker", false}, {"named", !options.job.empty()}},
+          .limit = {.seconds = core::default_timeout()},
+          .program = std::filesystem::read_symlink("/proc/self/exe")});
+  // Whether a remote daemon lives shows only when it is asked.
+  const auto control = cluster->plain() != nullptr ? cluster->plain()->share_control() : nullptr;
+  const auto is_gone = [&] { return control && !control->daemon_lives(); };
 
   // A daemon that is stopping answers only if its last save fails.
   const auto tell_daemon = [&](const char* operation) {
     try {
-      core::ask(address.path, {{"op", operation}, {"job", job}, {"instance", enrolment->instance}},
-                {.seconds = core::default_timeout()});
+      cluster->ask({{"op", operation}}, cluster->limit());
       return true;
     } catch (const core::Error& error) {
       Ranks::say(error.what());
@@ -55,17 +59,17 @@ int run(const RunOptions& options) {
                            {core::kOuterLaunchVariable, core::describe_other_launcher()},
                            {"MVD_ATTEMPT", std::to_string(attempt)}});
     if (attempt == options.restarts || !ranks.may_restart()) break;
-    if (!control.daemon_lives() || !tell_daemon("restart")) {
-      Ranks::say(control.daemon_lives() ? "the daemon did not agree, so there is no restart"
-                                        : "the daemon is gone, so there is no restart");
+    if (is_gone() || !tell_daemon("restart")) {
+      Ranks::say(!is_gone() ? "the daemon did not agree, so there is no restart"
+                            : "the daemon is gone, so there is no restart");
       break;
     }
     Ranks::say(fmt::format("restart {} of {}", attempt + 1, options.restarts));
   }
 
-  if (exit_code == 0 && !ranks.was_interrupted() && control.daemon_lives()) tell_daemon("finish");
-  enrolment.reset();
-  let_daemon_leave(control);
+  if (exit_code == 0 && !ranks.was_interrupted() && !is_gone()) tell_daemon("finish");
+  cluster.reset();
+  if (control) let_daemon_leave(*control);
   return exit_code;
 }
 

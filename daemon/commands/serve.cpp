@@ -67,6 +67,13 @@ void run_daemon(const std::string& path, const ServeOptions& options, int stop_s
       options.backing == "memfd" ? core::Backing::kMemfd : core::Backing::kShm;
   const Settings settings{path, backing, options.memory, options.on_demand,
                           !options.state_folder.empty()};
+  // Before a long restore, so that a slip shows at once.
+  std::optional<std::pair<core::HostPort, core::Token>> port;
+  if (!options.listen.empty()) {
+    const core::HostPort where =
+        core::HostPort::parse(options.listen.substr(options.listen.starts_with("tcp://") ? 6 : 0));
+    port.emplace(where, core::Token::for_daemon());
+  }
   Service service(settings);
   std::optional<StateFolder> state;
   if (settings.saves_on_stopping) {
@@ -74,11 +81,18 @@ void run_daemon(const std::string& path, const ServeOptions& options, int stop_s
     state.emplace(service,
                   StateFolder::Policy{options.state_folder, period, options.kept_checkpoints});
   }
+  JobGateways job_gateways(service);
+  std::optional<Gateway> gateway;
+  if (port) {
+    gateway.emplace(service, port->first, port->second);
+    spdlog::info("listening at tcp://{}, for clients that have {}", gateway->address().text(),
+                 port->second.source());
+  }
   // Requests that come during the last save wait in the socket, in case it fails.
   std::optional<Listener> listener(path);
   for (Stoppers stoppers;;) {
     {
-      Server server(service, settings, *listener, stoppers);
+      Server server(service, settings, *listener, stoppers, job_gateways);
       if (options.on_demand) report_ready();
       spdlog::info("serving {}", path);
       server.run(stop_signal);
@@ -104,7 +118,12 @@ void run_daemon(const std::string& path, const ServeOptions& options, int stop_s
 }  // namespace
 
 int serve(const ServeOptions& options) {
-  const std::string path = core::resolve_address(options.socket).path;
+  const core::Address address = core::resolve_address(options.socket);
+  if (!address.hosts.empty() && !options.socket.empty())
+    core::fail(MVD_INVALID, "a daemon's --socket is a path; for TCP, use --listen HOST:PORT");
+  // An MVD_ADDRESS of hosts is meant for the clients.
+  const std::string path =
+      address.hosts.empty() ? address.path : core::private_folder() + "/socket";
   if (options.on_demand && !detach()) return 0;
   const core::Descriptor stop_signal = catch_stop_signals();
   raise_file_limit();

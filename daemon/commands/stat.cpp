@@ -1,22 +1,21 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
+#include "cluster/lifecycle.h"
+#include "cluster/sharded_functions.h"
 #include "commands/query.h"
-#include "functions/functions.h"
 #include "sparse/entries.h"
-#include "wire/attach.h"
 
 namespace mvd::daemon {
 namespace {
 
-void add_table_facts(const core::Shard& shard, const core::Caller& caller, Report& facts) {
-  const std::uint64_t rows =
-      shard.index() != nullptr ? shard.index()->count(caller) : shard.spec().rows;
-  if (shard.index() != nullptr) facts["keys"] = rows;
-  facts["nnz"] = rows * shard.spec().cols;
-  facts["sum"] = core::reduce_table(shard, "sum", caller, 1);
-  facts["norm"] = core::reduce_table(shard, "nrm2", caller, 1);
-  facts["repairs"] = shard.stripes().repairs->load();
+void add_table_facts(const core::ShardedTable& table, Report& facts) {
+  const std::uint64_t rows = table.is_keyed() ? table.count_keys() : table.spec().rows;
+  if (table.is_keyed()) facts["keys"] = rows;
+  facts["nnz"] = rows * table.spec().cols;
+  facts["sum"] = core::reduce_rows(table, "sum", mvd_all_rows(), nullptr);
+  facts["norm"] = core::reduce_rows(table, "nrm2", mvd_all_rows(), nullptr);
+  facts["repairs"] = table.repairs();
 }
 
 void add_sparse_facts(const core::Sparse& matrix, Report& facts) {
@@ -27,15 +26,18 @@ void add_sparse_facts(const core::Sparse& matrix, Report& facts) {
 }
 
 Report object_facts(const QueryOptions& options) {
-  const std::string job = find_object(options).at("job");
+  const core::Json entry = find_object(options);
+  const std::string job = entry.at("job");
   const Visit visit(options, job);
   const core::DaemonLink& link = visit.link();
   core::Message reply = link.ask({{"op", "open"}, {"name", *options.name}}, link.caller.limit);
   reply.body["job"] = job;
+  if (link.cluster != nullptr) reply.body["bytes"] = entry.at("bytes");  // of all shards
   Report facts = object_report(reply.body);
   if (reply.body.at("object") == core::kTableObject)
-    add_table_facts(*core::attach_table(*options.name, reply, false), link.caller.only_reading(),
-                    facts);
+    add_table_facts(
+        *core::open_sharded(visit.cluster(), *options.name, MVD_ACCESS_READ, {{"owner", job}}),
+        facts);
   if (reply.body.at("object") == core::kSparseObject)
     add_sparse_facts(core::Image(reply).matrix(), facts);
   return facts;

@@ -21,7 +21,7 @@ core::ClientId Clients::admit(core::Descriptor socket, const core::Descriptor& l
   core::lock_byte(life.get(), id);
   const JobPtr known = job_locked(job);
   const auto is_of_job = [&](const auto& entry) { return entry.second.job == known; };
-  if (known && std::ranges::none_of(clients_, is_of_job)) known->groups.restart();
+  if (known && std::ranges::none_of(clients_, is_of_job)) known->restart();
   clients_.emplace(id,
                    Client{std::move(socket), known ? known : std::make_shared<Job>(job), worker});
   if (!worker) return id;
@@ -84,6 +84,12 @@ bool Clients::expects_death() const {
 bool Clients::empty() const {
   const std::lock_guard lock(mutex_);
   return clients_.empty();
+}
+
+bool Clients::has_clients(const std::string& job) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(clients_,
+                             [&](const auto& entry) { return entry.second.job->id == job; });
 }
 
 JobPtr Clients::job_locked(const std::string& id) const {

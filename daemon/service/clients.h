@@ -8,25 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "service/catalog.h"
-#include "service/groups.h"
+#include "service/job.h"
 #include "service/presence.h"
 
 namespace mvd::daemon {
-
-// What belongs to a job goes when its last client has, unless Clients keeps the job.
-struct Job {
-  explicit Job(std::string job_id) : id(std::move(job_id)) {}
-  // A child that closed its descriptors may still have the tables mapped.
-  ~Job() {
-    for (const ObjectPtr& object : catalog.objects()) object->mark_removed();
-  }
-
-  const std::string id;
-  Catalog catalog;
-  Groups groups;
-};
-using JobPtr = std::shared_ptr<Job>;
 
 // Who is connected, and to which job. Any thread may call it.
 class Clients {
@@ -69,6 +54,7 @@ class Clients {
   [[nodiscard]] bool is_kept(const std::string& id) const;
 
   [[nodiscard]] bool empty() const;
+  [[nodiscard]] bool has_clients(const std::string& job) const;
   [[nodiscard]] JobPtr job(const std::string& id) const;  // null if there is none
   [[nodiscard]] std::vector<JobPtr> jobs() const;
   [[nodiscard]] std::vector<Facts> workers() const;

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/resources.h"
-#include "wire/publish.h"
+#include "cluster/publish.h"
 #include "wire/spec_json.h"
 
 namespace mvd::daemon {
@@ -19,6 +19,7 @@ Object::Object(std::string name, const core::Spec& spec, Store& store, Contents 
     filled.init_a = 0;
   }
   core::Shard::format(memory.mapping, filled, core::usable_cpus(core::affinity_cpus()));
+  is_unfinished_ = contents == kInitialValues && spec.share.shards > 1 && spec.share.shard == 0;
   segment_ = std::move(memory.segment);
   shard_ = std::make_shared<const core::Shard>(name_, spec, std::move(memory.mapping));
   spdlog::info("created table '{}': {}", name_, core::describe(spec));
@@ -44,6 +45,7 @@ Object::~Object() {
 core::Json Object::description() const {
   core::Json json = {{"name", name_}, {"object", kind_}, {"bytes", segment_->size()}};
   shard_ ? json["spec"] = core::spec_to_json(shard_->spec()) : json["facts"] = facts_;
+  if (is_unfinished_) json["unfinished"] = true;
   return json;
 }
 

@@ -32,6 +32,9 @@ class Object {
   [[nodiscard]] core::Json description() const;
   [[nodiscard]] core::Message lend(bool writable) const;
 
+  // The first shard of a new table is unfinished until a client has created all the others.
+  void mark_finished() const { is_unfinished_ = false; }
+
   // Tells everyone who maps it.
   void mark_removed() const;
 
@@ -43,6 +46,7 @@ class Object {
   std::shared_ptr<const core::Segment> segment_;
   std::shared_ptr<const core::Shard> shard_;
   std::optional<core::Mapping> image_;
+  mutable std::atomic<bool> is_unfinished_ = false;
 };
 using ObjectPtr = std::shared_ptr<const Object>;
 

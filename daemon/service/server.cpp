@@ -59,12 +59,13 @@ void Stoppers::dismiss(const core::Json& refusal) {
 }
 
 Server::Server(Service& service, const Settings& settings, const Listener& listener,
-               Stoppers& stoppers)
+               Stoppers& stoppers, JobGateways& gateways)
     : service_(service),
       on_demand_(settings.on_demand),
       saves_on_stopping_(settings.saves_on_stopping),
       listener_(listener),
       stoppers_(stoppers),
+      gateways_(gateways),
       wakeups_(new_event()),
       spare_(new_event()) {}
 
@@ -82,7 +83,9 @@ void Server::handle(core::Channel& channel) {
       stopping_ = true;
       return;
     }
-    channel.send(service_.answer(request.body, &channel), core::Wait(limit));
+    channel.send(request.body.at("op") == "listen" ? core::Message{gateways_.open(request.body)}
+                                                   : service_.answer(request.body, &channel),
+                 core::Wait(limit));
     shutdown(channel.fd(), SHUT_WR);  // our copies of the reply's descriptors are closed
     if (request.body.at("op") == "hello") had_client_ = true;
   } catch (const core::Json::exception& error) {
@@ -154,6 +157,7 @@ void Server::run(int stop_signal) {
     service_.sweep(due ? Clients::Suspects::kEveryone : Clients::Suspects::kHungUp);
     if (due) {
       service_.free_unused();
+      gateways_.close_unused();
       swept = now;
     }
     const bool expected_more = !had_client_ && now - started < kFirstClientGrace;

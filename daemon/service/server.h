@@ -4,6 +4,7 @@
 #include <list>
 #include <thread>
 
+#include "gateway/job_gateways.h"
 #include "service/endpoint.h"
 #include "service/service.h"
 
@@ -27,7 +28,8 @@ class Stoppers {
 // sweeps between them.
 class Server {
  public:
-  Server(Service& service, const Settings& settings, const Listener& listener, Stoppers& stoppers);
+  Server(Service& service, const Settings& settings, const Listener& listener, Stoppers& stoppers,
+         JobGateways& gateways);
   ~Server();
 
   // Returns after a stop request, or when the descriptor `stop_signal` becomes readable, or,
@@ -50,6 +52,7 @@ class Server {
   const bool saves_on_stopping_;
   const Listener& listener_;
   Stoppers& stoppers_;
+  JobGateways& gateways_;
   const core::Descriptor wakeups_;
   core::Descriptor spare_;  // given up to accept a connection when none is left
   std::atomic<bool> stopping_ = false;

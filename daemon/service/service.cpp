@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "wire/publish.h"
+#include "cluster/publish.h"
 #include "wire/spec_json.h"
 
 namespace mvd::daemon {
@@ -85,8 +85,22 @@ Message Service::answer(const Json& request, const core::Channel* channel) {
     clients_.finish_job(text_of(request, "job"));
     return {};
   }
+  if (operation == "agree") {
+    running_job(request)->agree_on_daemons(text_of(request, "daemons"));
+    return {};
+  }
+  if (operation == "finish_table") {
+    find_object(request).first->mark_finished();
+    return {};
+  }
   if (operation == "report") return report();
   fail(MVD_INVALID, "the daemon knows no such request");
+}
+
+Message Service::answer_guest(const Json& request, const core::Channel* channel) {
+  const std::shared_lock lock(staleness_);
+  if (is_stale_) fail(MVD_STALE, "the daemon is stopping");
+  return answer(request, channel);
 }
 
 core::DaemonLink Service::own_link() {
@@ -97,6 +111,8 @@ core::DaemonLink Service::own_link() {
 }
 
 void Service::set_stale(bool stale) {
+  const std::lock_guard lock(staleness_);
+  is_stale_ = stale;
   if (stale) clients_.keep_jobs();
   std::vector<ObjectPtr> objects = catalog_.objects();
   for (const JobPtr& job : clients_.jobs())
@@ -111,7 +127,7 @@ void Service::sweep(Clients::Suspects suspects) {
     for (const Catalog* catalog : {&catalog_, &job->catalog}) {
       for (const ObjectPtr& object : catalog->objects()) {
         if (const core::Shard* table = object->shard())
-          table->stripes().repair_after(client, presence_.id());
+          table->stripes().repair_all(own_link().caller);
       }
     }
     job->groups.bury(client);
@@ -140,9 +156,10 @@ Message Service::hello(const Json& request, const core::Channel& channel) {
   reply.descriptors.push_back(presence_.open_control());  // becomes the life lock
   reply.descriptors.push_back(presence_.open_control());
   core::Descriptor socket(core::checked(fcntl(channel.fd(), F_DUPFD_CLOEXEC, 0), "keep a socket"));
-  const core::ClientId client =
-      clients_.admit(std::move(socket), reply.descriptors[0], channel.peer_credentials().pid, job,
-                     request.at("worker").get<bool>());
+  // A remote client names its process.
+  const pid_t pid = core::pid_of(request.value("pid", channel.peer_credentials().pid));
+  const core::ClientId client = clients_.admit(std::move(socket), reply.descriptors[0], pid, job,
+                                               request.at("worker").get<bool>());
   if (request.value("named", false) && (has_state_folder_ || clients_.is_kept(job)))
     clients_.make_lasting(job);
   reply.body = {{"client", client}, {"instance", instance_}};
@@ -158,6 +175,7 @@ Message Service::ensure(const Json& request) {
   ObjectPtr table = (for_job ? catalog_ : job->catalog).find(name);
   if (!table) table = (for_job ? job->catalog : catalog_).find_or_create(name, spec, store_);
   check_kind(*table, core::kTableObject);
+  core::check_share(name, table->shard()->spec(), spec.share.shard, spec.share.shards);
   if (!core::same_table(table->shard()->spec(), spec)) {
     fail(MVD_MISMATCH, "table '{}' exists ({}) and differs from the one asked for ({})", name,
          core::describe(table->shard()->spec()), core::describe(spec));
@@ -165,25 +183,31 @@ Message Service::ensure(const Json& request) {
   return table->lend(true);
 }
 
-Message Service::open(const Json& request) {
+// With its job, or null for the daemon's. A request may say whose object it means; else a job sees
+// its own, and then the daemon's.
+std::pair<ObjectPtr, JobPtr> Service::find_object(const Json& request) const {
   const std::string name = object_name(request);
-  const std::string kind = request.value("object", "");
-  // A checkpoint says whose object it means; a job sees its own, and then the daemon's.
   const bool has_owner = request.contains("owner");
   const std::string id = text_of(request, has_owner ? "owner" : "job");
   const JobPtr job = clients_.job(id);
-  ObjectPtr object = job ? job->catalog.find(name) : nullptr;
-  if (!object && (!has_owner || id.empty())) object = catalog_.find(name);
-  if (!object) fail(MVD_NOT_FOUND, "there is no {} '{}'", kind.empty() ? "object" : kind, name);
-  if (!kind.empty()) check_kind(*object, kind);
-  return object->lend(object->shard() != nullptr && request.value("writable", false));
+  if (ObjectPtr own = job ? job->catalog.find(name) : nullptr) return {std::move(own), job};
+  ObjectPtr object = !has_owner || id.empty() ? catalog_.find(name) : nullptr;
+  if (!object) fail(MVD_NOT_FOUND, "there is no {} '{}'", request.value("object", "object"), name);
+  return {std::move(object), nullptr};
+}
+
+Message Service::open(const Json& request) {
+  const auto [object, job] = find_object(request);
+  if (request.contains("object")) check_kind(*object, request.at("object"));
+  Message reply = object->lend(object->shard() != nullptr && request.value("writable", false));
+  reply.body["owner"] = job ? job->id : "";
+  return reply;
 }
 
 Message Service::remove(const Json& request) {
-  const std::string name = object_name(request);
-  const JobPtr job = clients_.job(text_of(request, "job"));
-  if (!(job && job->catalog.remove(name)) && !catalog_.remove(name))
-    fail(MVD_NOT_FOUND, "there is no object '{}'", name);
+  const JobPtr job = find_object(request).second;
+  if (!(job ? job->catalog : catalog_).remove(object_name(request)))
+    fail(MVD_NOT_FOUND, "there is no object '{}'", object_name(request));
   store_.collect();
   return {};
 }
@@ -281,7 +305,7 @@ Message Service::open_snapshot(const Json& request) {
 // The job is as new, but for its snapshot.
 Message Service::restart(const Json& request) {
   const JobPtr job = running_job(request);
-  job->groups.restart();
+  job->restart();
   for (const ObjectPtr& object : job->catalog.objects()) {
     if (object->kind() != core::kSnapshotObject) job->catalog.remove(object->name());
   }

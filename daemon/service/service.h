@@ -1,13 +1,14 @@
 #pragma once
 
+#include <shared_mutex>
 #include <string>
 
+#include "cluster/publish.h"
 #include "service/catalog.h"
 #include "service/clients.h"
 #include "service/drafts.h"
 #include "service/presence.h"
 #include "service/store.h"
-#include "wire/publish.h"
 
 namespace mvd::daemon {
 
@@ -27,6 +28,9 @@ class Service {
   // Throws what should go back as an error. The daemon's own requests have no channel.
   core::Message answer(const core::Json& request, const core::Channel* channel);
 
+  // The same for a remote client, whose requests nothing else holds back during the last save.
+  core::Message answer_guest(const core::Json& request, const core::Channel* channel);
+
   // For the daemon to be a client of its own.
   [[nodiscard]] core::DaemonLink own_link();
 
@@ -41,10 +45,13 @@ class Service {
   void free_unused();
 
   [[nodiscard]] const Clients& clients() const { return clients_; }
+  [[nodiscard]] const std::string& instance() const { return instance_; }
+  [[nodiscard]] const std::string& socket_path() const { return socket_path_; }
 
  private:
   core::Message hello(const core::Json& request, const core::Channel& channel);
   core::Message ensure(const core::Json& request);
+  [[nodiscard]] std::pair<ObjectPtr, JobPtr> find_object(const core::Json& request) const;
   core::Message open(const core::Json& request);
   core::Message remove(const core::Json& request);
   core::Message vacancy(const core::Json& request);
@@ -72,6 +79,8 @@ class Service {
   Catalog catalog_;
   Drafts drafts_;
   Clients clients_;
+  std::shared_mutex staleness_;
+  bool is_stale_ = false;
 };
 
 }  // namespace mvd::daemon

@@ -23,6 +23,11 @@ inline constexpr std::size_t kMaxSegments = 16384;
 inline constexpr std::size_t kMaxOpenRequests = 4096;
 inline constexpr std::size_t kMaxRequestBytes = 64 << 10;
 inline constexpr std::size_t kMaxReplyBytes = 64 << 20;
+inline constexpr std::uint32_t kMaxShards = 1024;
+inline constexpr std::uint64_t kMaxFrameBytes = 1 << 30;
+inline constexpr std::size_t kMaxConnections = 4096;
+inline constexpr std::size_t kMaxStrangers = 1024;  // connections that have yet to prove the token
+inline constexpr std::size_t kMaxRemoteHandles = 65536;
 inline constexpr unsigned kMaxThreads = 1024;
 
 }  // namespace mvd::core

@@ -87,6 +87,12 @@ unsigned usable_cpus(unsigned affinity, const fs::path& root) {
   return std::max(1U, static_cast<unsigned>(cpus));
 }
 
+std::string boot_id() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
 unsigned unshared_threads() { return fixed_threads().value_or(usable_cpus(affinity_cpus())); }
 
 Headroom memory_headroom(const fs::path& root) {

@@ -16,6 +16,9 @@ unsigned affinity_cpus();
 // For a command or the daemon, which take no share beside workers: MVD_THREADS, or all usable CPUs.
 unsigned unshared_threads();
 
+// The same for all processes of one running kernel, and for no others.
+std::string boot_id();
+
 struct Headroom {
   std::uint64_t bytes;
   std::string set_by;  // "the machine", or a cgroup

@@ -106,6 +106,15 @@ std::string exact_size(std::uint64_t bytes) {
   return fmt::format("{} ({} bytes)", rounded_size(bytes), bytes);
 }
 
+std::string shown_text(std::string_view text, std::size_t most_bytes) {
+  std::string shown = "'";
+  for (const char byte : text.substr(0, most_bytes)) {
+    const auto code = static_cast<unsigned char>(byte);
+    shown += code >= 0x20 && code < 0x7f ? std::string(1, byte) : fmt::format("\\x{:02x}", code);
+  }
+  return shown + (text.size() > most_bytes ? "...'" : "'");
+}
+
 std::string random_token() {
   std::random_device device;
   return fmt::format("{:08x}{:08x}", device(), device());

@@ -12,6 +12,9 @@ namespace mvd::core {
 // `what` says what it names.
 void check_name(std::string_view what, std::string_view name);
 
+// Any bytes, in quotes, short and safe to print.
+std::string shown_text(std::string_view text, std::size_t most_bytes = 40);
+
 // Empty when the variable is not set.
 std::string environment(const char* variable);
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "cluster/publish.h"
 #include "formats/file.h"
-#include "wire/publish.h"
 
 namespace mvd::core {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
-#include "wire/publish.h"
+#include "cluster/publish.h"
 
 namespace mvd::core {
 namespace {

@@ -6,6 +6,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/images.h"
 #include "checkpoint/tables.h"
+#include "cluster/lifecycle.h"
 #include "wire/spec_json.h"
 
 namespace mvd::core {
@@ -97,6 +98,61 @@ void check_plausible(const FrameReader& file, const Target& target) {
     file.input().reject("the file is truncated: it ends inside '{}'", target.id.name);
 }
 
+// The restored objects, which the daemon keeps as drafts for as long as this holds them.
+class DraftSet {
+ public:
+  explicit DraftSet(const DaemonLink& link) : link_(link) {}
+
+  void read(FrameReader& file, const Target& target) {
+    Json request = {{"op", "draft"},
+                    {"set", set_},
+                    {"owner", target.id.job},
+                    {"name", target.id.name},
+                    {"object", target.kind}};
+    if (!target.image && link_.cluster != nullptr) {
+      if (target.spec.share.shards > 1) {
+        fail(MVD_MISMATCH,
+             "the checkpoint has only one shard of '{}'; restore it through the socket of that "
+             "shard's daemon",
+             target.id.name);
+      }
+      return read_table_frames(
+          file, *sharded_.emplace_back(draft_sharded(*link_.cluster, target.spec, request)));
+    }
+    request.update(target.image ? Json{{"bytes", target.bytes}, {"facts", target.image->facts()}}
+                                : Json{{"spec", spec_to_json(target.spec)}});
+    const Message lent = link_.ask(request, stretched(link_.caller.limit, target.bytes));
+    Mapping draft(lent.descriptors.at(0).get(), target.bytes, true);
+    if (!target.image)
+      return read_table_frames(
+          file, tables_.emplace_back(target.id.name, target.spec, std::move(draft)), link_.caller);
+    target.image->read(file, {draft.data(), target.bytes});
+    upload(lent, draft, 0, target.bytes, link_.caller.limit);
+    lent.remote ? uploaded_.push_back(lent.remote) : images_.push_back(std::move(draft));
+    image_names_.push_back(target.id);
+  }
+
+  void publish(std::uint64_t bytes) const {
+    link_.ask({{"op", "publish_set"},
+               {"set", set_},
+               {"count", tables_.size() + sharded_.size() + image_names_.size()},
+               {"tables", sharded_.size()}},
+              stretched(link_.caller.limit, bytes));
+    for (const auto& [name, job] : image_names_) {
+      if (link_.cluster != nullptr) link_.cluster->drop_shards(name, job);
+    }
+  }
+
+ private:
+  const DaemonLink& link_;
+  const std::string set_ = random_token();
+  std::list<Shard> tables_;
+  std::list<Mapping> images_;
+  std::vector<ShardedTablePtr> sharded_;
+  std::vector<std::shared_ptr<const RemoteHandle>> uploaded_;
+  std::vector<Checkpointed> image_names_;
+};
+
 }  // namespace
 
 std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,
@@ -113,40 +169,22 @@ std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem:
   std::uint64_t all_bytes = 0;
   for (const Target& target : targets)
     all_bytes = std::min(all_bytes + (target.is_wanted ? target.bytes : 0), 2 * kMaxTableBytes);
-  link.ask({{"op", "room"}, {"bytes", all_bytes}}, link.caller.limit);
+  if (link.cluster == nullptr) link.ask({{"op", "room"}, {"bytes", all_bytes}}, link.caller.limit);
 
-  // The daemon keeps a draft for as long as it is mapped.
-  std::list<Shard> tables;
-  std::list<Mapping> images;
+  DraftSet drafts(link);
   std::vector<Checkpointed> restored;
-  const std::string set = random_token();
   for (const Target& target : targets) {
     if (!target.is_wanted) {
       while (file.begin() > 0) file.skip();
       continue;
     }
     check_plausible(file, target);
-    Json request = {{"op", "draft"},
-                    {"set", set},
-                    {"owner", target.id.job},
-                    {"name", target.id.name},
-                    {"object", target.kind}};
-    request.update(target.image ? Json{{"bytes", target.bytes}, {"facts", target.image->facts()}}
-                                : Json{{"spec", spec_to_json(target.spec)}});
-    const Message lent = link.ask(request, stretched(link.caller.limit, target.bytes));
-    Mapping draft(lent.descriptors.at(0).get(), target.bytes, true);
-    if (target.image) {
-      target.image->read(file, {images.emplace_back(std::move(draft)).data(), target.bytes});
-    } else {
-      read_table_frames(file, tables.emplace_back(target.id.name, target.spec, std::move(draft)),
-                        link.caller);
-    }
+    drafts.read(file, target);
     restored.push_back(target.id);
   }
   file.expect_end();
   if (options.progress) options.progress(1);
-  link.ask({{"op", "publish_set"}, {"set", set}, {"count", restored.size()}},
-           stretched(link.caller.limit, all_bytes));
+  drafts.publish(all_bytes);
   return restored;
 }
 

@@ -5,6 +5,7 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/images.h"
 #include "checkpoint/tables.h"
+#include "cluster/lifecycle.h"
 #include "wire/attach.h"
 
 namespace mvd::core {
@@ -12,10 +13,17 @@ namespace {
 
 // An object, mapped. It stays so even if it is removed meanwhile.
 struct Source {
-  Source(const Checkpointed& id, const Message& lent)
+  Source(const DaemonLink& link, const Checkpointed& id, const Message& lent)
       : description{{"name", id.name}, {"job", id.job}, {"object", lent.body.at("object")}},
         bytes(lent.body.at("bytes")) {
-    if (description.at("object") == kTableObject) {
+    if (description.at("object") == kTableObject && link.cluster != nullptr) {
+      sharded = open_sharded(*link.cluster, id.name, MVD_ACCESS_PINNED, {{"owner", id.job}});
+      Spec spec = sharded->spec();
+      if (sharded->is_keyed()) keys = sharded->sorted_keys();
+      spec.rows = std::max(spec.rows, keys.size());  // each shard has some room to spare
+      description["spec"] = spec_to_json(spec);
+      bytes = sharded->layout().segment_bytes;
+    } else if (description.at("object") == kTableObject) {
       table = attach_table(id.name, lent, true, Pinning::kPinned);
       description["spec"] = spec_to_json(table->spec());
     } else {
@@ -27,6 +35,8 @@ struct Source {
   Json description;
   std::uint64_t bytes;
   std::shared_ptr<const Shard> table;
+  ShardedTablePtr sharded;
+  std::vector<std::uint64_t> keys;
   std::optional<Mapping> image;
   Payload arrays;
 };
@@ -44,8 +54,9 @@ std::vector<Checkpointed> open_sources(const DaemonLink& link, const CheckpointO
     try {
       // Writable, so that a row that is never still can be read under its lock.
       sources.emplace_back(
-          id, link.ask({{"op", "open"}, {"name", id.name}, {"owner", id.job}, {"writable", true}},
-                       link.caller.limit));
+          link, id,
+          link.ask({{"op", "open"}, {"name", id.name}, {"owner", id.job}, {"writable", true}},
+                   link.caller.limit));
       opened.push_back(id);
     } catch (const Error& error) {
       if (error.status() != MVD_NOT_FOUND) throw;  // else it was removed just now
@@ -100,8 +111,9 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
   for (const Source& source : sources) {
     const double share = static_cast<double>(source.bytes) / all_bytes;
     const auto wrote = [&](double part) { report(std::min(done + share * part, kMostDone)); };
-    source.table ? write_table_frames(file, *source.table, link.caller, wrote)
-                 : write_array_frames(file, source.arrays, wrote);
+    source.sharded ? write_table_frames(file, *source.sharded, source.keys, wrote)
+    : source.table ? write_table_frames(file, *source.table, link.caller, wrote)
+                   : write_array_frames(file, source.arrays, wrote);
     done += share;
   }
   file.finish();

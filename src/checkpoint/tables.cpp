@@ -6,96 +6,67 @@
 
 #include "base/buffer.h"
 #include "functions/selection.h"
+#include "table/records.h"
 
 namespace mvd::core {
 namespace {
 
-// The table's arrays, in the order that a frame has them: the values, each part of each worker's
-// state, and each worker's row values. Places in them go by the offset of a record's values.
-class Planes {
+// Records in memory of their own, plane after plane.
+class RecordBuffer {
  public:
-  explicit Planes(const Shard& table) : layout_(table.layout()), data_(table.stripes().data) {}
+  RecordBuffer(const Schema& table, std::uint64_t room)
+      : planes_(table.layout()), room_(room), bytes_(room * planes_.row_bytes()) {}
 
-  [[nodiscard]] std::size_t count() const {
-    return shaped() + (layout_.values_per_row > 0 ? layout_.states : 0);
-  }
+  [[nodiscard]] std::byte* data() const { return bytes_.data(); }
 
-  [[nodiscard]] std::span<std::byte> between(std::size_t plane, std::uint64_t begin,
-                                             std::uint64_t end) const {
-    if (plane < shaped()) return {data_ + plane * layout_.part_stride + begin, end - begin};
-    std::byte* const values = data_ + layout_.row_value_offset(plane - shaped(), 0);
-    return {values + row_value_at(begin), values + row_value_at(end)};
-  }
-
-  [[nodiscard]] Payload between(std::uint64_t begin, std::uint64_t end) const {
+  // The first `rows` of each plane.
+  [[nodiscard]] Payload payload(std::uint64_t rows) const {
     Payload all;
-    for (std::size_t plane = 0; plane < count(); ++plane) all.push_back(between(plane, begin, end));
+    std::byte* start = data();
+    for (std::size_t plane = 0; plane < planes_.count();
+         start += room_ * planes_.row_bytes(plane++))
+      all.emplace_back(start, rows * planes_.row_bytes(plane));
+    return all;
+  }
+  [[nodiscard]] Payload keyed_payload(std::span<std::uint64_t> keys) const {
+    Payload all = payload(keys.size());
+    all.insert(all.begin(), std::as_writable_bytes(keys));
     return all;
   }
 
-  [[nodiscard]] bool starts_a_record(std::uint64_t offset) const {
-    const std::uint64_t within = offset % layout_.row_bytes;
-    return layout_.blocks_per_row > 1 ? within % kChunkBytes == 0 : within == 0;
+  // For moving them to the shards of a table, or from them.
+  [[nodiscard]] ShardedTable::Dealing dealing(Op op, const mvd_rows& rows) const {
+    ShardedTable::Flow flow{1, op == Op::kReadRecords ? Part::kOutput : Part::kInput, {}};
+    for (const std::span<std::byte> row : payload(1))
+      flow.planes.push_back({row.data(), row.size()});
+    return {{op, {}, {Part{}, Part{}, Part{}}}, rows, {flow}};
+  }
+
+  void move_record(std::uint64_t from, const RecordBuffer& other, std::uint64_t to) const {
+    const Payload there = other.payload(1);
+    auto plane = there.begin();
+    for (const std::span<std::byte> row : payload(1))
+      std::memmove(plane++->data() + to * row.size(), row.data() + from * row.size(), row.size());
   }
 
  private:
-  [[nodiscard]] std::size_t shaped() const { return 1 + layout_.states * layout_.parts; }
-  [[nodiscard]] std::uint64_t row_value_at(std::uint64_t offset) const {
-    return (offset / layout_.row_bytes * layout_.values_per_row +
-            offset % layout_.row_bytes / kChunkBytes) *
-           sizeof(double);
-  }
-
-  const Layout& layout_;
-  std::byte* const data_;
-};
-
-// A frame's payload in memory of its own, in the sizes of `shape`.
-class FrameCopy {
- public:
-  const Payload& shaped_as(Payload shape) {
-    bytes_.resize(bytes_in(shape) + shape.size() * 64);
-    std::byte* next = bytes_.data();
-    for (std::span<std::byte>& part : shape)
-      part = {std::exchange(next, next + redo_bytes(part.size())), part.size()};
-    return payload_ = std::move(shape);
-  }
-
- private:
+  Planes planes_;
+  std::uint64_t room_;
   Buffer<std::byte> bytes_;
-  Payload payload_;
 };
 
-// The payload for the values from `begin` to `end`, with no record torn.
-void copy_records(const Shard& table, std::uint64_t begin, std::uint64_t end, std::byte* out,
-                  const Caller& caller) {
-  const Layout& layout = table.layout();
-  const Planes planes(table);
-  if (planes.count() == 1) return table.get_bytes(begin, end - begin, out, caller);
-  const Payload stored = planes.between(begin, end);
-  for (std::uint64_t at = begin, next = 0; at < end; at = next) {
-    const Layout::Position place = layout.position_of(at);
-    next = at + std::min<std::uint64_t>(layout.block_bytes, place.run);
-    const auto copy_block = [&] {
-      std::byte* to = out;
-      for (std::size_t plane = 0; plane < stored.size(); to += stored[plane++].size()) {
-        const std::span<std::byte> from = planes.between(plane, at, next);
-        std::ranges::copy(from, to + (from.data() - stored[plane].data()));
-      }
-    };
-    table.stripes().read_stably(stripe_of(place.block, table.stripes().mask), caller,
-                                std::cref(copy_block));
-  }
+std::uint64_t rows_in_frame(const Schema& table) {
+  const std::uint64_t bytes = Planes(table.layout()).row_bytes() + (table.is_keyed() ? 8 : 0);
+  return std::clamp<std::uint64_t>(kFrameBytes / bytes, 1, table.spec().rows);
 }
 
 void write_dense_frames(FrameWriter& file, const Shard& table, const Caller& caller,
                         const Progress& wrote) {
   const Layout& layout = table.layout();
-  const Planes planes(table);
+  const Planes planes(layout);
   for (std::uint64_t begin = 0, end = 0; begin < layout.data_bytes; begin = end) {
     end = cut_after(layout, begin, layout.data_bytes, kFrameBytes / planes.count());
-    file.write((end - begin) / element_bytes(table.spec().type),
-               bytes_in(planes.between(begin, end)),
+    file.write((end - begin) / element_bytes(table.spec().type), planes.bytes_between(begin, end),
                [&](std::byte* out) { copy_records(table, begin, end, out, caller); });
     wrote(static_cast<double>(end) / static_cast<double>(layout.data_bytes));
   }
@@ -104,20 +75,12 @@ void write_dense_frames(FrameWriter& file, const Shard& table, const Caller& cal
 void write_keyed_frames(FrameWriter& file, const Shard& table, const Caller& caller,
                         const Progress& wrote) {
   const KeyIndex& index = *table.index();
-  const std::uint64_t row_bytes = table.layout().row_bytes;
-  const Planes planes(table);
-  const Payload one_row = planes.between(0, row_bytes);
-  const std::uint64_t most =
-      std::clamp<std::uint64_t>(kFrameBytes / (bytes_in(one_row) + 8), 1, index.capacity());
-  FrameCopy copy;
-  const Payload& room = copy.shaped_as(planes.between(0, most * row_bytes));
+  const std::uint64_t most = rows_in_frame(table);
+  const RecordBuffer records(table, most);
   std::vector<std::uint64_t> keys;
   double done = 0;
   const auto flush = [&] {
-    Payload frame = {std::as_writable_bytes(std::span(keys))};
-    for (std::size_t plane = 0; plane < room.size(); ++plane)
-      frame.push_back(room[plane].first(keys.size() * one_row[plane].size()));
-    if (!keys.empty()) file.write(keys.size(), frame);
+    if (!keys.empty()) file.write(keys.size(), records.keyed_payload(keys));
     done += static_cast<double>(keys.size());
     wrote(done / std::max({done, static_cast<double>(index.recent_count()), 1.0}));
     keys.clear();
@@ -125,16 +88,8 @@ void write_keyed_frames(FrameWriter& file, const Shard& table, const Caller& cal
   // A key that has taken the row of one already saved is left out, or they might not all fit.
   std::vector<bool> saved_rows(index.capacity());
   index.for_each(caller, [&](std::uint64_t key) {
-    std::uint64_t row = kAbsent;
-    const auto copy_record = [&] {
-      row = index.find(key);
-      for (std::size_t plane = 0; row != kAbsent && plane < room.size(); ++plane) {
-        const std::size_t bytes = one_row[plane].size();
-        std::memcpy(room[plane].data() + keys.size() * bytes, one_row[plane].data() + row * bytes,
-                    bytes);
-      }
-    };
-    table.stripes().read_stably(index.stripe_of_key(key), caller, std::cref(copy_record));
+    const std::uint64_t row =
+        copy_keyed_record(table, key, keys.size(), most, records.data(), caller);
     if (row == kAbsent || saved_rows[row]) return;
     saved_rows[row] = true;
     keys.push_back(key);
@@ -143,47 +98,53 @@ void write_keyed_frames(FrameWriter& file, const Shard& table, const Caller& cal
   flush();
 }
 
-void read_dense_frames(FrameReader& file, const Shard& table) {
+void write_frame_of_keys(FrameWriter& file, const ShardedTable& table,
+                         std::span<const std::uint64_t> keys, const RecordBuffer& records) {
+  std::vector<std::byte> found(keys.size());
+  ShardedTable::Dealing dealing =
+      records.dealing(Op::kReadRecords, mvd_unsigned_ids64(keys.data(), keys.size()));
+  dealing.flows.push_back({2, Part::kOutput, {RowArray{found.data(), 1}}});
+  table.run(dealing);
+  std::vector<std::uint64_t> kept;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (found[i] == std::byte{0}) continue;
+    if (kept.size() < i) records.move_record(i, records, kept.size());
+    kept.push_back(keys[i]);
+  }
+  if (!kept.empty()) file.write(kept.size(), records.keyed_payload(kept));
+}
+
+// `read` takes the frame with the values from one byte of the table to another.
+void for_each_dense_frame(FrameReader& file, const Schema& table,
+                          const std::function<void(std::uint64_t, std::uint64_t)>& read) {
   const std::uint64_t all = table.layout().data_bytes;
   const std::size_t size = element_bytes(table.spec().type);
-  const Planes planes(table);
+  const Planes planes(table.layout());
   std::uint64_t begin = 0;
   while (const std::uint64_t count = file.begin()) {
     if (count > (all - begin) / size || !planes.starts_a_record(begin + count * size))
       file.reject("a frame does not fit its table");
-    file.read_unchecked(planes.between(begin, begin + count * size));
+    read(begin, begin + count * size);
     begin += count * size;
   }
   if (begin < all) file.reject("a table lacks rows");
 }
 
-void read_keyed_frames(FrameReader& file, const Shard& table, const Caller& caller) {
-  const KeyIndex& index = *table.index();
-  const std::uint64_t row_bytes = table.layout().row_bytes;
-  const Planes planes(table);
-  const Payload one_row = planes.between(0, row_bytes);
-  FrameCopy copy;
+// `store` takes a frame's keys and records, and returns how many keys the table then has.
+void for_each_keyed_frame(
+    FrameReader& file, const Schema& table,
+    const std::function<std::uint64_t(const mvd_rows&, const RecordBuffer&)>& store) {
   std::vector<std::uint64_t> keys;
   std::uint64_t known = 0;
   while (const std::uint64_t count = file.begin()) {
-    if (count > index.capacity() - known || count * (8 + bytes_in(one_row)) != file.bytes())
+    if (count > table.spec().rows - known ||
+        count * (8 + Planes(table.layout()).row_bytes()) != file.bytes())
       file.reject("a frame does not fit its table");
     keys.resize(count);
-    const Payload& records = copy.shaped_as(planes.between(0, count * row_bytes));
-    Payload frame = records;
-    frame.insert(frame.begin(), std::as_writable_bytes(std::span(keys)));
-    file.read(frame);
-    table.run({Verb::kSet, mvd_unsigned_ids64(keys.data(), count), table.spec().type,
-               records[0].data(), count * table.spec().cols},
-              caller);
-    if (index.count(caller) != (known += count)) file.reject("a table has a key twice");
-    for (std::size_t i = 0; i < count && records.size() > 1; ++i) {
-      const std::uint64_t row = index.find(keys[i]);
-      for (std::size_t plane = 1; plane < records.size(); ++plane) {
-        const std::size_t bytes = one_row[plane].size();
-        std::memcpy(one_row[plane].data() + row * bytes, records[plane].data() + i * bytes, bytes);
-      }
-    }
+    const RecordBuffer records(table, count);
+    file.read(records.keyed_payload(keys));
+    if (store(mvd_unsigned_ids64(keys.data(), count), records) != (known += count))
+      file.reject("a table has a key twice");
   }
 }
 
@@ -191,13 +152,72 @@ void read_keyed_frames(FrameReader& file, const Shard& table, const Caller& call
 
 void write_table_frames(FrameWriter& file, const Shard& table, const Caller& caller,
                         const Progress& wrote) {
-  (table.index() != nullptr ? write_keyed_frames : write_dense_frames)(file, table, caller, wrote);
+  (table.is_keyed() ? write_keyed_frames : write_dense_frames)(file, table, caller, wrote);
+  file.write_end();
+}
+
+void write_table_frames(FrameWriter& file, const ShardedTable& table,
+                        std::span<const std::uint64_t> keys, const Progress& wrote) {
+  const std::uint64_t rows = table.is_keyed() ? keys.size() : table.spec().rows;
+  const std::uint64_t most = rows_in_frame(table);
+  const RecordBuffer records(table, most);
+  for (std::uint64_t first = 0; first < rows; first += most) {
+    const std::uint64_t count = std::min(most, rows - first);
+    if (table.is_keyed()) {
+      write_frame_of_keys(file, table, keys.subspan(first, count), records);
+    } else {
+      table.run(records.dealing(Op::kReadRecords, mvd_range(first, count)));
+      file.write(count * table.spec().cols, records.payload(count));
+    }
+    wrote(static_cast<double>(first + count) / static_cast<double>(rows));
+  }
   file.write_end();
 }
 
 void read_table_frames(FrameReader& file, const Shard& table, const Caller& caller) {
-  table.index() != nullptr ? read_keyed_frames(file, table, caller)
-                           : read_dense_frames(file, table);
+  if (table.is_keyed()) {
+    return for_each_keyed_frame(file, table,
+                                [&](const mvd_rows& keys, const RecordBuffer& records) {
+                                  store_records(table, keys, records.data(), caller);
+                                  return table.index()->count(caller);
+                                });
+  }
+  const Planes planes(table.layout());
+  for_each_dense_frame(file, table, [&](std::uint64_t begin, std::uint64_t end) {
+    Payload places;
+    for (std::size_t plane = 0; plane < planes.count(); ++plane) {
+      const Piece piece = planes.between(plane, begin, end);
+      places.emplace_back(table.stripes().data + piece.offset, piece.bytes);
+    }
+    file.read_unchecked(places);
+  });
+}
+
+void read_table_frames(FrameReader& file, const ShardedTable& table) {
+  if (table.is_keyed()) {
+    return for_each_keyed_frame(file, table,
+                                [&](const mvd_rows& keys, const RecordBuffer& records) {
+                                  table.run(records.dealing(Op::kWriteRecords, keys));
+                                  return table.count_keys();
+                                });
+  }
+  const Planes planes(table.layout());
+  const std::uint64_t row_bytes = table.layout().row_bytes;
+  const RecordBuffer unfinished(table, 1);  // a frame may end inside a wide row
+  for_each_dense_frame(file, table, [&](std::uint64_t begin, std::uint64_t end) {
+    const std::uint64_t first = begin / row_bytes;
+    const std::uint64_t whole = end / row_bytes - first;
+    const RecordBuffer records(table, whole + 1);
+    unfinished.move_record(0, records, 0);
+    Payload places = records.payload(0);
+    for (std::size_t plane = 0; plane < places.size(); ++plane) {
+      places[plane] = {places[plane].data() + planes.between(plane, first * row_bytes, begin).bytes,
+                       planes.between(plane, begin, end).bytes};
+    }
+    file.read(places);
+    table.run(records.dealing(Op::kWriteRecords, mvd_range(first, whole)));
+    records.move_record(whole, unfinished, 0);
+  });
 }
 
 }  // namespace mvd::core

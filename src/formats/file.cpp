@@ -72,15 +72,6 @@ void make_folders(const std::filesystem::path& folder) {
   }
 }
 
-std::string shown_text(std::string_view text, std::size_t most_bytes) {
-  std::string shown = "'";
-  for (const char byte : text.substr(0, most_bytes)) {
-    const auto code = static_cast<unsigned char>(byte);
-    shown += code >= 0x20 && code < 0x7f ? std::string(1, byte) : fmt::format("\\x{:02x}", code);
-  }
-  return shown + (text.size() > most_bytes ? "...'" : "'");
-}
-
 Input::Input(std::string path, Progress progress)
     : path_(std::move(path)), progress_(std::move(progress)), file_(nullptr, gzclose) {
   Descriptor file(checked(open(path_.c_str(), O_RDONLY | O_CLOEXEC), "open " + path_));

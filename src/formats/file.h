@@ -16,6 +16,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/text.h"
 
 struct gzFile_s;
 
@@ -24,9 +25,6 @@ namespace mvd::core {
 // Gets how much is done, from 0 to 1, and may throw.
 using Progress = std::function<void(double)>;
 inline constexpr double kMostDone = 0.99;  // 1 is for when the result is whole
-
-// Part of a file, in quotes, short and safe to print.
-std::string shown_text(std::string_view text, std::size_t most_bytes = 40);
 
 // Makes the folder and those above it, so that they outlast a power cut.
 void make_folders(const std::filesystem::path& folder);

@@ -5,6 +5,7 @@
 
 #include "base/resources.h"
 #include "base/text.h"
+#include "cluster/lifecycle.h"
 #include "wire/attach.h"
 
 namespace mvd::core {
@@ -48,6 +49,8 @@ class Loader {
       publication_.draft_image(kSparseObject, {&slot, 1});
     } else if (reading.keys) {
       insert_rows(*reading.keys, input);
+    } else if (rows_) {
+      set_rows(mvd_all_rows());
     }
     if (options_.progress) options_.progress(1);
     publication_.commit();
@@ -74,19 +77,29 @@ class Loader {
       fail(MVD_BAD_FILE, "its array is {} x {}, and a table cannot be empty", shape.rows,
            shape.cols);
     const Spec spec = checked_spec(name_, given);
-    table_.emplace(name_, spec, publication_.draft_table(spec));
-    if (is_keyed) return *rows_.emplace(shape.type, shape.rows, shape.cols);
+    if (link_.cluster != nullptr) {
+      sharded_ = &publication_.draft_sharded_table(spec);
+    } else {
+      table_.emplace(name_, spec, publication_.draft_table(spec));
+    }
+    if (is_keyed || !table_) return *rows_.emplace(shape.type, shape.rows, shape.cols);
     return Dense::row_major(shape.type, table_->stripes().data, shape.rows, shape.cols);
+  }
+
+  void set_rows(const mvd_rows& which) {
+    const Dense& rows = **rows_;
+    const Call call{Verb::kSet, which, rows.type, rows.data, rows.rows * rows.cols};
+    table_ ? table_->run(call, link_.caller, options_.threads)
+           : sharded_->run(sharded_->plan(call));
   }
 
   void insert_rows(std::vector<std::uint64_t>& keys, const Input& input) {
     const Dense& rows = **rows_;
     if (keys.size() != rows.rows)
       input.reject("it has {} rows, but there are {} keys", rows.rows, keys.size());
-    table_->run({Verb::kSet, mvd_unsigned_ids64(keys.data(), keys.size()), rows.type, rows.data,
-                 rows.rows * rows.cols},
-                link_.caller, options_.threads);
-    if (table_->index()->count(link_.caller) == keys.size()) return;
+    set_rows(mvd_unsigned_ids64(keys.data(), keys.size()));
+    if ((table_ ? table_->index()->count(link_.caller) : sharded_->count_keys()) == keys.size())
+      return;
     std::ranges::sort(keys);
     input.reject("two of its rows have the key {}", *std::ranges::adjacent_find(keys));
   }
@@ -97,10 +110,11 @@ class Loader {
   const mvd_lifetime lifetime_;
   Publication publication_;
   std::optional<Shard> table_;
-  std::optional<OwnedDense> rows_;  // of a keyed table
+  const ShardedTable* sharded_ = nullptr;
+  std::optional<OwnedDense> rows_;  // of a table that is keyed or sharded
 };
 
-void write_table(const Shard& shard, const Caller& caller, const std::string& path,
+void write_table(const Schema& shard, const std::function<Scan()>& scan, const std::string& path,
                  FileOptions options) {
   const Format& format = format_for(path, options);
   refuse_load_options(options);
@@ -109,7 +123,7 @@ void write_table(const Shard& shard, const Caller& caller, const std::string& pa
          "'{}' is a table, which the {} format does not hold; use npy, safetensors or mtx",
          shard.name(), format.name);
   }
-  const bool is_keyed = shard.index() != nullptr;
+  const bool is_keyed = shard.is_keyed();
   if (!is_keyed && !options.keys.empty())
     fail(MVD_INVALID, "table '{}' has no keys for --keys to take", shard.name());
   if (is_keyed && options.keys.empty() && format.write_table != write_safetensors)
@@ -125,7 +139,7 @@ void write_table(const Shard& shard, const Caller& caller, const std::string& pa
   if (is_keyed && !options.keys.empty() && !options.has_key_file())
     check_name("tensor name", options.keys);
 
-  const Scan table(shard, caller);
+  const Scan table = scan();
   Output output(path);
   std::optional<Output> keys;
   if (options.has_key_file()) write_npy_keys(keys.emplace(options.keys), table.keys());
@@ -174,7 +188,16 @@ void save(const DaemonLink& link, const std::string& name, const std::string& pa
   if (kind == kSparseObject) return write_sparse(Image(lent).matrix(), path, options);
   if (kind != kTableObject)
     fail(MVD_INVALID, "'{}' is a {}, which no file format holds", name, kind);
-  write_table(*attach_table(name, lent, false), link.caller.only_reading(), path, options);
+  if (link.cluster != nullptr) {
+    const ShardedTablePtr table =
+        open_sharded(*link.cluster, name, MVD_ACCESS_READ, {{"owner", lent.body.at("owner")}});
+    return write_table(
+        *table, [&] { return table->scan(); }, path, options);
+  }
+  const auto table = attach_table(name, lent, false);
+  check_share(name, table->spec(), 0, 1);
+  write_table(
+      *table, [&] { return Scan(*table, link.caller.only_reading()); }, path, options);
 }
 
 }  // namespace mvd::core

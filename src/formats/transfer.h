@@ -5,8 +5,8 @@
 
 #include <string>
 
+#include "cluster/publish.h"
 #include "formats/format.h"
-#include "wire/publish.h"
 
 namespace mvd::core {
 

@@ -8,9 +8,16 @@
 #include <span>
 #include <string_view>
 
+#include "functions/operations.h"
 #include "table/shard.h"
 
 namespace mvd::core {
+
+// The update that writes one element of each row.
+inline constexpr std::string_view kDiagonalFunction = "diag";
+
+// Throws unless there is such a function, and `others` goes with it.
+const Reducer& checked_reducer(std::string_view function, const mvd_rows* others);
 
 // Up to `threads` are used, if the work is worth them. The results do not depend on how many.
 double reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
@@ -18,10 +25,6 @@ double reduce_rows(const Shard& shard, std::string_view function, const mvd_rows
 void reduce_each_row(const Shard& shard, std::string_view function, const mvd_rows& rows,
                      const mvd_rows* others, std::span<double> results, const Caller& caller,
                      unsigned threads);
-inline double reduce_table(const Shard& shard, std::string_view function, const Caller& caller,
-                           unsigned threads) {
-  return reduce_rows(shard, function, mvd_all_rows(), nullptr, caller, threads);
-}
 
 void get_columns(const Shard& shard, const Call& call, const mvd_rows& columns,
                  const Caller& caller);

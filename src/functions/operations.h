@@ -26,6 +26,14 @@ struct Reducer {
   // Of at most 2^24 elements. A function of one row does not read `y`.
   using Fold = Partial (*)(const std::byte* x, const std::byte* y, std::size_t count);
 
+  [[nodiscard]] Partial merged(Partial a, Partial b) const {
+    if (merge == Merge::kSum) return a + b;
+    return merge == Merge::kMax ? core::merged<Merge::kMax>(a, b) : core::merged<Merge::kMin>(a, b);
+  }
+  [[nodiscard]] double finished(Partial total) const {
+    return static_cast<double>(takes_root ? std::sqrt(total) : total);
+  }
+
   std::string_view name;
   bool is_paired;
   Merge merge;

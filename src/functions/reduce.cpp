@@ -57,27 +57,6 @@ class Watch {
   std::uint64_t before_ = 0;
 };
 
-// By a Get, which fetches rows ahead and knows keys.
-class RowCopies {
- public:
-  RowCopies(const Shard& shard, const mvd_rows& rows, const Caller& caller)
-      : row_bytes_(shard.layout().row_bytes),
-        values_(rows.count * row_bytes_),
-        found_(shard.index() != nullptr ? rows.count : 0) {
-    shard.run({Verb::kGet, rows, shard.spec().type, values_.data(), rows.count * shard.spec().cols,
-               found_.data()},
-              caller);
-  }
-
-  std::byte* operator[](std::size_t i) const { return values_.data() + i * row_bytes_; }
-  [[nodiscard]] bool is_absent(std::size_t i) const { return !found_.empty() && found_[i] == 0; }
-
- private:
-  std::uint64_t row_bytes_;
-  Buffer<std::byte> values_;
-  Buffer<std::uint8_t> found_;
-};
-
 class Reduction {
  public:
   Reduction(const Shard& shard, const Reducer& reducer, const Caller& caller)
@@ -86,10 +65,7 @@ class Reduction {
         fold_(reducer.folds[shard.spec().type]),
         caller_(caller) {}
 
-  [[nodiscard]] Partial merge(Partial a, Partial b) const {
-    if (reducer_.merge == Merge::kSum) return a + b;
-    return reducer_.merge == Merge::kMax ? merged<Merge::kMax>(a, b) : merged<Merge::kMin>(a, b);
-  }
+  [[nodiscard]] Partial merge(Partial a, Partial b) const { return reducer_.merged(a, b); }
 
   [[nodiscard]] Partial merge(std::span<const Partial> parts) const {
     Partial total = reducer_.of_nothing;
@@ -97,9 +73,7 @@ class Reduction {
     return total;
   }
 
-  [[nodiscard]] double finish(Partial total) const {
-    return static_cast<double>(reducer_.takes_root ? std::sqrt(total) : total);
-  }
+  [[nodiscard]] double finish(Partial total) const { return reducer_.finished(total); }
 
   // Of the table's bytes from `x` on, paired with those from `y` on. They are read where they are:
   // under one watch, which costs a third less, until that has met a writer.
@@ -221,14 +195,6 @@ std::uint64_t rows_at_once(const Shard& shard) {
   return std::clamp<std::uint64_t>(4 * kTileBytes / shard.layout().row_bytes, 1, kMostRows);
 }
 
-const Reducer& checked_reducer(std::string_view function, const mvd_rows* others) {
-  const Reducer& reducer = find_function(reducers(), function);
-  if (reducer.is_paired != (others != nullptr))
-    fail(MVD_INVALID, "'{}' takes {}", function,
-         reducer.is_paired ? "two selections of rows" : "one selection of rows");
-  return reducer;
-}
-
 bool is_all_twice(const mvd_rows& rows, const mvd_rows* others) {
   return rows.form == MVD_ROWS_ALL && (others == nullptr || others->form == MVD_ROWS_ALL);
 }
@@ -264,6 +230,14 @@ struct RowPairs {
 
 }  // namespace
 
+const Reducer& checked_reducer(std::string_view function, const mvd_rows* others) {
+  const Reducer& reducer = find_function(reducers(), function);
+  if (reducer.is_paired != (others != nullptr))
+    fail(MVD_INVALID, "'{}' takes {}", function,
+         reducer.is_paired ? "two selections of rows" : "one selection of rows");
+  return reducer;
+}
+
 double reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
                    const mvd_rows* others, const Caller& caller, unsigned threads) {
   const Reduction reduction(shard, checked_reducer(function, others), caller);
@@ -288,9 +262,7 @@ void reduce_each_row(const Shard& shard, std::string_view function, const mvd_ro
                      unsigned threads) {
   const Reduction reduction(shard, checked_reducer(function, others), caller);
   const RowPairs pairs(shard, rows, others, caller);
-  if (results.size() != pairs.xs.count())
-    fail(MVD_INVALID, "table '{}': there are {} rows, but room for {} results", shard.name(),
-         pairs.xs.count(), results.size());
+  pairs.xs.check_results(results.size(), shard);
   static_cast<void>(pairs.reduce(shard, reduction, results, threads));
 }
 
@@ -319,18 +291,8 @@ void get_columns(const Shard& shard, const Call& call, const mvd_rows& columns,
 void visit_rows(const Shard& shard, const mvd_rows& rows, mvd_type type, const RowReader& reader,
                 const Caller& caller) {
   shard.check_type(type);
-  const Selection chosen(shard, rows, caller);
-  std::vector<std::uint64_t> ids;
-  for (std::uint64_t first = 0, some = 0; first < chosen.count(); first += some, ids.clear()) {
-    some = std::min(rows_at_once(shard), chosen.count() - first);
-    const RowCopies copies(shard, chosen.slice(first, some), caller);
-    for (std::size_t i = 0; i < some; ++i) {
-      if (chosen.is_listing() && copies.is_absent(i)) continue;
-      if (ids.size() < i) std::copy_n(copies[i], shard.layout().row_bytes, copies[ids.size()]);
-      ids.push_back(chosen[first + i]);
-    }
-    if (!ids.empty()) reader(ids, copies[0]);
-  }
+  visit_selection(shard, Selection(shard, rows, caller), rows_at_once(shard), reader,
+                  [&](const mvd_rows& some) { return RowCopies(shard, some, caller); });
 }
 
 }  // namespace mvd::core

@@ -10,6 +10,7 @@
 #include "kernels/prefetch.h"
 #include "table/initial_values.h"
 #include "table/keyed.h"
+#include "table/placement.h"
 
 namespace mvd::core {
 namespace {
@@ -215,7 +216,7 @@ void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& calle
   }
   if (shard.index() != nullptr && rewrite.inserts) {
     // A range's keys differ, so one more than the table holds are too many already.
-    const mvd_rows keys = rows.slice(0, rows.count());
+    const mvd_rows keys = rows.all();
     check_room(
         shard,
         as_ids(has_ids(keys) ? keys : rows.slice(0, std::min(keys.count, shard.spec().rows + 1))),
@@ -232,7 +233,9 @@ void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& calle
     } else if (rewrite.shape == Rewrite::kColumns) {
       rewriter.run_columns(position, *rewrite.columns, position * rewrite.columns->count());
     } else {
-      rewriter.run_columns(position, Columns(shard, mvd_range(rows[position], 1)), position);
+      rewriter.run_columns(position,
+                           Columns(shard, mvd_range(id_in_table(shard.spec(), rows[position]), 1)),
+                           position);
     }
   }
 }

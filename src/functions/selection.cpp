@@ -11,32 +11,51 @@
 
 namespace mvd::core {
 
-Selection::Selection(const Shard& shard, const mvd_rows& rows, const Caller& caller) : rows_(rows) {
-  if (shard.index() != nullptr && rows.form == MVD_ROWS_ALL) {
-    keys_ = std::make_shared<std::vector<std::uint64_t>>(shard.index()->sorted_keys(caller));
+Selection::Selection(const Schema& table, const mvd_rows& rows,
+                     const std::function<std::vector<std::uint64_t>()>& sorted_keys)
+    : rows_(rows) {
+  if (table.is_keyed() && rows.form == MVD_ROWS_ALL) {
+    keys_ = std::make_shared<std::vector<std::uint64_t>>(sorted_keys());
     rows_ = mvd_unsigned_ids64(keys_->data(), keys_->size());
   }
-  const std::uint64_t count = shard.check_rows(rows_);
-  if (count > kMaxTableBytes / shard.layout().row_bytes)
-    fail(MVD_LIMIT, "table '{}': {} rows are past the limit of 64 TiB", shard.name(), count);
-  shard.check_ids(rows_);
+  const std::uint64_t count = table.check_rows(rows_);
+  if (count > kMaxTableBytes / table.layout().row_bytes)
+    fail(MVD_LIMIT, "table '{}': {} rows are past the limit of 64 TiB", table.name(), count);
+  table.check_ids(rows_);
   if (!has_ids(rows_) || count == 1) rows_ = mvd_range(id_at(rows_, 0), count);
-  is_contiguous_ = shard.index() == nullptr && !has_ids(rows_);
+  is_contiguous_ = !table.is_keyed() && !has_ids(rows_);
 }
 
-mvd_rows Selection::slice(std::uint64_t first, std::uint64_t count) const {
-  if (!has_ids(rows_)) return mvd_range(rows_.first + first, count);
-  return {rows_.form, count, 0, ids_of(rows_).slice(first, count).data};
-}
-
-void Selection::check_pairs_with(const Selection& other, const Shard& shard) const {
+void Selection::check_pairs_with(const Selection& other, const Schema& table) const {
   if (other.count() != count()) {
-    fail(MVD_INVALID, "table '{}': {} rows cannot be paired with {}", shard.name(), count(),
+    fail(MVD_INVALID, "table '{}': {} rows cannot be paired with {}", table.name(), count(),
          other.count());
   }
 }
 
-mvd_rows checked_columns(const Shard& shard, const mvd_rows& columns) {
+void Selection::check_results(std::size_t room, const Schema& table) const {
+  if (room != count())
+    fail(MVD_INVALID, "table '{}': there are {} rows, but room for {} results", table.name(),
+         count(), room);
+}
+
+void visit_selection(const Schema& table, const Selection& chosen, std::uint64_t at_once,
+                     const RowReader& reader,
+                     const std::function<RowCopies(const mvd_rows&)>& copy) {
+  std::vector<std::uint64_t> ids;
+  for (std::uint64_t first = 0, some = 0; first < chosen.count(); first += some, ids.clear()) {
+    some = std::min(at_once, chosen.count() - first);
+    const RowCopies copies = copy(chosen.slice(first, some));
+    for (std::size_t i = 0; i < some; ++i) {
+      if (chosen.is_listing() && copies.is_absent(i)) continue;
+      if (ids.size() < i) std::copy_n(copies[i], table.layout().row_bytes, copies[ids.size()]);
+      ids.push_back(chosen[first + i]);
+    }
+    if (!ids.empty()) reader(ids, copies[0]);
+  }
+}
+
+mvd_rows checked_columns(const Schema& shard, const mvd_rows& columns) {
   const std::uint64_t cols = shard.spec().cols;
   if (columns.form == MVD_ROWS_ALL) return mvd_range(0, cols);
   if (columns.form == MVD_ROWS_RANGE) {

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/buffer.h"
+#include "functions/functions.h"
 #include "table/shard.h"
 
 namespace mvd::core {
@@ -16,11 +18,17 @@ namespace mvd::core {
 // Checked rows, as a range or as ids.
 class Selection {
  public:
-  Selection(const Shard& shard, const mvd_rows& rows, const Caller& caller);
+  Selection(const Shard& shard, const mvd_rows& rows, const Caller& caller)
+      : Selection(shard, rows, [&] { return shard.index()->sorted_keys(caller); }) {}
+  Selection(const Schema& table, const mvd_rows& rows,
+            const std::function<std::vector<std::uint64_t>()>& sorted_keys);
 
   [[nodiscard]] std::uint64_t count() const { return rows_.count; }
   std::uint64_t operator[](std::uint64_t position) const { return id_at(rows_, position); }
-  [[nodiscard]] mvd_rows slice(std::uint64_t first, std::uint64_t count) const;
+  [[nodiscard]] const mvd_rows& all() const { return rows_; }
+  [[nodiscard]] mvd_rows slice(std::uint64_t first, std::uint64_t count) const {
+    return slice_of(rows_, first, count);
+  }
 
   // Whether the rows lie one after another in memory.
   [[nodiscard]] bool is_contiguous() const { return is_contiguous_; }
@@ -28,14 +36,43 @@ class Selection {
   // Whether they are the keys that a table had, some of which may have gone since.
   [[nodiscard]] bool is_listing() const { return keys_ != nullptr; }
 
-  // Throws unless there are as many.
-  void check_pairs_with(const Selection& other, const Shard& shard) const;
+  // These throw unless there are as many.
+  void check_pairs_with(const Selection& other, const Schema& table) const;
+  void check_results(std::size_t room, const Schema& table) const;
 
  private:
   std::shared_ptr<const std::vector<std::uint64_t>> keys_;  // if all were asked for
   mvd_rows rows_;
   bool is_contiguous_;
 };
+
+// By a Get, which fetches rows ahead and knows keys.
+class RowCopies {
+ public:
+  template <std::invocable<Call> Get>
+  RowCopies(const Schema& table, const mvd_rows& rows, const Get& get)
+      : row_bytes_(table.layout().row_bytes),
+        values_(rows.count * row_bytes_),
+        found_(table.is_keyed() ? rows.count : 0) {
+    get(Call{Verb::kGet, rows, table.spec().type, values_.data(), rows.count * table.spec().cols,
+             found_.data()});
+  }
+  RowCopies(const Shard& shard, const mvd_rows& rows, const Caller& caller)
+      : RowCopies(shard, rows, [&](const Call& call) { shard.run(call, caller); }) {}
+
+  std::byte* operator[](std::size_t i) const { return values_.data() + i * row_bytes_; }
+  [[nodiscard]] bool is_absent(std::size_t i) const { return !found_.empty() && found_[i] == 0; }
+
+ private:
+  std::uint64_t row_bytes_;
+  Buffer<std::byte> values_;
+  Buffer<std::uint8_t> found_;
+};
+
+// Shows the reader copies of the rows, so many at a time.
+void visit_selection(const Schema& table, const Selection& chosen, std::uint64_t at_once,
+                     const RowReader& reader,
+                     const std::function<RowCopies(const mvd_rows&)>& copy);
 
 // Checked columns, as a range or as ids.
 class Columns {
@@ -71,7 +108,7 @@ class Columns {
 };
 
 // Throws if one is outside the table.
-mvd_rows checked_columns(const Shard& shard, const mvd_rows& columns);
+mvd_rows checked_columns(const Schema& shard, const mvd_rows& columns);
 
 // A tile is what is worked on at a time: it stays in the L1 cache, and cuts no block.
 inline constexpr std::uint64_t kTileBytes = 16 << 10;

@@ -9,12 +9,12 @@
 #include "functions/functions.h"
 #include "functions/rewrite.h"
 #include "table/initial_values.h"
+#include "table/placement.h"
 
 namespace mvd::core {
 namespace {
 
-// Those that are no map of elements.
-constexpr std::string_view kDiagonal = "diag";
+// With the diagonal, those that are no map of elements.
 constexpr std::string_view kUniform = "uniform";
 constexpr std::string_view kNormal = "normal";
 
@@ -82,7 +82,7 @@ void plan_random(const Shard& shard, std::string_view function,
   check_initial_values(shard.name(), spec);
   rewrite.compute = [spec](const Cells& cells, const Mapper::Inputs& /*none*/, std::byte* out) {
     for_each_row(spec, cells, out, [&](const Cells& row, std::byte* values) {
-      fill_initial_columns(spec, row.id, row.column, row.count, values);
+      fill_initial_columns(spec, id_in_table(spec, row.id), row.column, row.count, values);
     });
   };
 }
@@ -91,11 +91,12 @@ void plan_diagonal(const Shard& shard, const mvd_rows& rows, std::size_t argumen
                    Rewrite& rewrite, const Caller& caller) {
   const std::uint64_t cols = shard.spec().cols;
   if (arguments != 1 || rewrite.shape == Rewrite::kColumns)
-    fail(MVD_INVALID, "'{}' takes one argument, and no columns", kDiagonal);
+    fail(MVD_INVALID, "'{}' takes one argument, and no columns", kDiagonalFunction);
   rewrite.shape = Rewrite::kDiagonal;
   if (rows.form == MVD_ROWS_ALL && shard.index() == nullptr)
     rewrite.rows = Selection(shard, mvd_range(0, std::min(shard.spec().rows, cols)), caller);
-  checked_columns(shard, rewrite.rows.slice(0, rewrite.rows.count()));
+  // A shard numbers its rows afresh; run_rewrite() checks each one's column.
+  if (shard.spec().share.shards == 1) checked_columns(shard, rewrite.rows.all());
 }
 
 }  // namespace
@@ -113,9 +114,9 @@ void update_rows(const Shard& shard, std::string_view function, const mvd_rows& 
     plan_random(shard, function, arguments, options.seed, rewrite);
     return run_rewrite(shard, rewrite, caller, threads);
   }
-  if (function == kDiagonal) plan_diagonal(shard, rows, arguments.size(), rewrite, caller);
-  const Mapper& mapper = find_function(mappers(), function == kDiagonal ? "copy" : function,
-                                       {kDiagonal, kUniform, kNormal});
+  if (function == kDiagonalFunction) plan_diagonal(shard, rows, arguments.size(), rewrite, caller);
+  const Mapper& mapper = find_function(mappers(), function == kDiagonalFunction ? "copy" : function,
+                                       {kDiagonalFunction, kUniform, kNormal});
   const Mapper::Map map = mapper.maps[shard.spec().type];
   if (map == nullptr) {
     fail(MVD_INVALID, "table '{}' holds {}, and '{}' needs f32 or f64", shard.name(),

@@ -9,9 +9,8 @@
 #include <cstring>
 #include <vector>
 
-#include "base/limits.h"
+#include "group/arguments.h"
 #include "kernels/prefetch.h"
-#include "table/lists.h"
 #include "table/spec.h"
 
 namespace mvd::core {
@@ -20,30 +19,6 @@ namespace {
 // Up to this much from all the others together, reading it all beats a second round.
 constexpr std::size_t kOneRoundBytes = 1024;
 constexpr std::size_t kLeastPieceBytes = 1024;
-
-constexpr std::array kReductionNames = {"sum", "minimum", "maximum", "bitwise or"};
-
-std::string describe(const Signature& call) {
-  switch (call.collective) {
-    case Collective::kAllreduce:
-      return fmt::format("the {} of {} {}", kReductionNames[call.choice % kReductionNames.size()],
-                         call.count, type_name(call.type));
-    case Collective::kBroadcast:
-      return fmt::format("a broadcast of {} bytes from rank {}", call.count, call.choice);
-    case Collective::kAllgather: return fmt::format("an allgather of {} bytes", call.count);
-    case Collective::kSnapshot: return "a snapshot";
-    case Collective::kCheckpoint: return "a checkpoint";
-    case Collective::kRestore: return "a restore";
-    default: return "a collective with invalid arguments";
-  }
-}
-
-void check_data(const void* data, std::size_t count, std::size_t size) {
-  if (count > kMaxTableBytes / size)
-    fail(MVD_LIMIT, "{} elements of {} bytes are past the limit of 64 TiB", count, size);
-  if (count > 0 && is_null_or_misaligned(data, size))
-    fail(MVD_INVALID, "the pointer to {} elements is null or misaligned", count);
-}
 
 // The part of `all` from `first` on, of at most `most` bytes.
 std::span<std::byte> clipped(std::span<std::byte> all, std::size_t first, std::size_t most) {
@@ -106,8 +81,7 @@ void Collectives::agree(const Signature& signature, const WaitLimit& limit,
   exchange(limit, signature, note);
   for (std::size_t rank = 0; rank < ranks_; ++rank) {
     if (rank == rank_ || latest(rank).signature == signature) continue;
-    fail(MVD_MISMATCH, "the ranks disagree: rank {} asks for {}, and rank {} for {}", rank,
-         describe(latest(rank).signature), rank_, describe(signature));
+    report_disagreement(rank, latest(rank).signature, rank_, signature);
   }
 }
 
@@ -118,24 +92,24 @@ void Collectives::send(const Signature& signature, std::span<const std::byte> da
   agree(signature, limit);
 }
 
-void Collectives::refuse(const Error& error, const WaitLimit& limit) {
+void Collectives::decline(const WaitLimit& limit) {
   try {
     if (ranks_ > 1 && !member_.has_quit_collectives()) agree({}, limit);
   } catch (const Error&) {
-    // Our own fault is the one to report.
+    // The caller's own fault is the one to report.
   }
-  throw error;
 }
 
 template <class Check>
-void Collectives::begin(const WaitLimit& limit, const Check& check) {
+Signature Collectives::begin(const WaitLimit& limit, const Check& check) {
   if (broken_) throw Error(*broken_);
   if (member_.has_quit_collectives())
     fail(MVD_MISMATCH, "the ranks have been out of step since an earlier barrier");
   try {
-    check();
-  } catch (const Error& error) {
-    refuse(error, limit);
+    return check();
+  } catch (const Error&) {
+    decline(limit);
+    throw;
   }
 }
 
@@ -199,17 +173,9 @@ class Collectives::Pipeline {
 
 void Collectives::allreduce(mvd_reduction reduction, mvd_type type, void* values, std::size_t count,
                             const WaitLimit& limit) {
-  begin(limit, [&] {
-    if (type < 0 || type > MVD_U64) fail(MVD_INVALID, "type {} is unknown", type);
-    if (reduction < 0 || reduction > MVD_REDUCE_OR)
-      fail(MVD_INVALID, "reduction {} is unknown", reduction);
-    if (reduction == MVD_REDUCE_OR && is_floating(type))
-      fail(MVD_INVALID, "a bitwise or needs integers, not {}", type_name(type));
-    check_data(values, count, number_bytes(type));
-  });
+  const Signature signature =
+      begin(limit, [&] { return checked_allreduce(reduction, type, values, count); });
   if (ranks_ == 1) return;
-  const Signature signature{Collective::kAllreduce, static_cast<std::uint8_t>(type),
-                            static_cast<std::uint16_t>(reduction), count};
   const Combiner combine = combiners_.of(type, reduction);
   const std::span bytes(static_cast<std::byte*>(values), count * number_bytes(type));
   if (bytes.size() > roster_.mailbox_bytes() ||
@@ -222,13 +188,9 @@ void Collectives::allreduce(mvd_reduction reduction, mvd_type type, void* values
 }
 
 void Collectives::broadcast(int root, void* data, std::size_t bytes, const WaitLimit& limit) {
-  begin(limit, [&] {
-    if (root < 0 || root >= member_.ranks())
-      fail(MVD_INVALID, "there is no rank {} in a group of {} to broadcast from", root, ranks_);
-    check_data(data, bytes, 1);
-  });
+  const Signature signature =
+      begin(limit, [&] { return checked_broadcast(root, member_.ranks(), data, bytes); });
   if (ranks_ == 1) return;
-  const Signature signature{Collective::kBroadcast, 0, static_cast<std::uint16_t>(root), bytes};
   const std::size_t step = roster_.mailbox_bytes();
   for (std::size_t first = 0; first == 0 || first < bytes; first += step) {
     const std::span part = clipped({static_cast<std::byte*>(data), bytes}, first, step);
@@ -241,34 +203,26 @@ void Collectives::broadcast(int root, void* data, std::size_t bytes, const WaitL
 void Collectives::allgather(void* data, std::size_t bytes, std::size_t first, std::size_t own_bytes,
                             const WaitLimit& limit, Collective purpose) {
   std::vector<std::span<std::byte>> shares;
-  begin(limit, [&] {
-    check_data(data, bytes, 1);
-    if (first > bytes || own_bytes > bytes - first)
-      fail(MVD_INVALID, "{} bytes from byte {} on do not fit in {}", own_bytes, first, bytes);
-    if (ranks_ == 1 && own_bytes != bytes)
-      fail(MVD_MISMATCH, "the only rank gives {} of the {} bytes", own_bytes, bytes);
+  const Signature signature = begin(limit, [&] {
     shares.reserve(ranks_);
+    return checked_allgather(member_.ranks(), data, bytes, first, own_bytes, purpose);
   });
   if (ranks_ == 1) return;
   const std::span all(static_cast<std::byte*>(data), bytes);
   const std::size_t step = roster_.mailbox_bytes();
   std::ranges::copy(clipped(all.subspan(first, own_bytes), 0, step), next().mailbox());
   const std::array<std::uint64_t, 2> own = {first, own_bytes};
-  agree({purpose, 0, 0, bytes}, limit, std::as_bytes(std::span(own)));
+  agree(signature, limit, std::as_bytes(std::span(own)));
 
-  std::size_t end = 0;
+  ShareCheck check;
   std::size_t longest = 0;
   for (std::size_t rank = 0; rank < ranks_; ++rank) {
     const std::uint64_t start = latest(rank).note[0];
     shares.push_back(clipped(all, start, latest(rank).note[1]));
-    if (!shares.back().empty() && start != end) {
-      fail(MVD_MISMATCH, "the share of rank {} starts at byte {}, but those before it end at {}",
-           rank, start, end);
-    }
-    end += shares.back().size();
+    check.take(rank, start, shares.back().size());
     longest = std::max(longest, shares.back().size());
   }
-  if (end != bytes) fail(MVD_MISMATCH, "the ranks' shares fill {} of the {} bytes", end, bytes);
+  check.finish(bytes);
 
   for (std::size_t done = 0; done < longest; done += step) {
     if (done > 0) {
@@ -280,25 +234,6 @@ void Collectives::allgather(void* data, std::size_t bytes, std::size_t first, st
       std::copy_n(latest(rank).mailbox(), part.size(), part.data());
     }
   }
-}
-
-void Collectives::together(const char* task, const WaitLimit& limit,
-                           const std::function<void()>& action) {
-  struct {
-    mvd_status status;
-    std::array<char, 1000> message;
-  } outcome{};
-  try {
-    action();
-  } catch (const std::exception& error) {
-    outcome.status = status_of(error);
-    std::strncpy(outcome.message.data(), error.what(), outcome.message.size() - 1);
-  }
-  std::int32_t failed = outcome.status != MVD_OK ? member_.rank() : member_.ranks();
-  allreduce(MVD_REDUCE_MIN, MVD_I32, &failed, 1, limit);
-  if (failed == member_.ranks()) return;
-  broadcast(failed, &outcome, sizeof outcome, limit);
-  fail(outcome.status, "rank {} cannot {}: {}", failed, task, outcome.message.data());
 }
 
 }  // namespace mvd::core

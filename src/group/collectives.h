@@ -6,7 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 
@@ -27,13 +26,10 @@ class Collectives {
   void broadcast(int root, void* data, std::size_t bytes, const WaitLimit& limit);
   // `purpose` is what the ranks must agree that they are doing.
   void allgather(void* data, std::size_t bytes, std::size_t first, std::size_t own_bytes,
-                 const WaitLimit& limit, Collective purpose = Collective::kAllgather);
+                 const WaitLimit& limit, Collective purpose);
 
-  // Every rank runs its action. If any throws, all do, saying that it cannot do the task.
-  void together(const char* task, const WaitLimit& limit, const std::function<void()>& action);
-
-  // Takes the place of a call that cannot be made, and throws `error`.
-  [[noreturn]] void refuse(const Error& error, const WaitLimit& limit);
+  // Takes the place of a call that cannot be made.
+  void decline(const WaitLimit& limit);
 
  private:
   class Pipeline;
@@ -52,7 +48,7 @@ class Collectives {
   void send(const Signature& signature, std::span<const std::byte> data, const WaitLimit& limit);
 
   template <class Check>
-  void begin(const WaitLimit& limit, const Check& check);
+  Signature begin(const WaitLimit& limit, const Check& check);
 
   Member& member_;
   const Roster& roster_;

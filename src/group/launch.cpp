@@ -90,6 +90,12 @@ Launch read_launch() {
     launch.ranks = *environment_integer(launcher->ranks, 1, INT_MAX);
     launch.rank = *environment_integer(launcher->rank, 0, launch.ranks - 1);
     launch.local_ranks = environment_integer(launcher->local_ranks, 1, INT_MAX).value_or(1);
+    if (launcher != &kMvdRun && launcher != kOtherLaunchers.data()) {  // those two know no MPI
+      launch.spans_machines =
+          environment(launcher->local_ranks).empty()
+              ? environment_integer("SLURM_STEP_NUM_NODES", 1, INT_MAX).value_or(1) > 1
+              : launch.local_ranks < launch.ranks;
+    }
     launch.job = named_job(*launcher);
     if (launch.job == "pmi") launch.job = fmt::format("pmi-{}", mpich_job());
   }

@@ -9,7 +9,8 @@ struct Launch {
   int rank = 0;
   int ranks = 1;
   bool is_launched = false;
-  int local_ranks = 1;  // on this machine, if the launcher tells
+  int local_ranks = 1;          // on this machine, if the launcher tells
+  bool spans_machines = false;  // and MPI can reach them
   std::string job;
 };
 

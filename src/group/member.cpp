@@ -160,6 +160,22 @@ bool Member::has_posted(std::size_t rank, std::uint64_t round) const {
   const bool has_quit = seat.quit_collectives;
   const std::uint64_t step = seat.step;
   if (roster_.post(rank, round).round >= round) return true;
+  check_can_come(rank, state, has_quit, step);
+  return false;
+}
+
+void Member::check_present() const {
+  for (std::size_t rank = 0; rank < roster_.seats().size(); ++rank) {
+    const Seat& seat = roster_.seats()[rank];
+    const SeatState state = seat.state;
+    const std::uint64_t step = seat.step;
+    if (seat.outside_calls <= seat_.outside_calls) check_can_come(rank, state, false, step);
+  }
+}
+
+// Throws if a rank that was so, and has not come to our collective, never will.
+void Member::check_can_come(std::size_t rank, SeatState state, bool has_quit,
+                            std::uint64_t step) const {
   if (step > step_ && step % 2 == 1) report_other_order(rank, rank_);
   if (is_loss(state)) report_death(rank);
   if (state == SeatState::kLeft || has_quit) {
@@ -167,7 +183,6 @@ bool Member::has_posted(std::size_t rank, std::uint64_t round) const {
     fail(MVD_PEER_DIED, "rank {} of {} {}, and a collective needs every rank", rank, where_,
          has_quit ? "gave up waiting in an earlier call" : "has left the group");
   }
-  return false;
 }
 
 void Member::await_round(std::uint64_t round, const WaitLimit& limit) {

@@ -28,6 +28,10 @@ class Member {
     return seat_.quit_collectives.load(std::memory_order_relaxed);
   }
 
+  // As Participant has them.
+  void count_outside_calls(std::uint64_t finished) { seat_.outside_calls = finished; }
+  void check_present() const;
+
   void tick(int clock);
   void retire(int clock);
   void await_ticks(int clock, std::int64_t staleness, const WaitLimit& limit);
@@ -47,6 +51,7 @@ class Member {
   void check_daemon() const;
   [[noreturn]] void report_death(std::size_t rank) const;
   [[noreturn]] void report_other_order(std::size_t at_barrier, std::size_t in_collective) const;
+  void check_can_come(std::size_t rank, SeatState state, bool has_quit, std::uint64_t step) const;
   [[nodiscard]] bool barrier_is_open() const;
   [[nodiscard]] bool has_posted(std::size_t rank, std::uint64_t round) const;
 

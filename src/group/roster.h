@@ -32,6 +32,7 @@ struct alignas(64) Seat {
   std::atomic<ClientId> client;
   // 2k - 1 once the rank has arrived at its k-th barrier, and 2k once it has passed it.
   std::atomic<std::uint64_t> step;
+  std::atomic<std::uint64_t> outside_calls;  // collectives finished by other means than mailboxes
   std::array<std::atomic<std::uint64_t>, MVD_CLOCKS> clocks;  // ticks, and perhaps kRetired
 };
 

@@ -77,12 +77,6 @@ void Stripes::repair_all(const Caller& caller) const {
   }
 }
 
-void Stripes::repair_after(ClientId dead, ClientId repairer) const {
-  for (std::size_t number = 0; number < slot_count; ++number) {
-    if (slot(number).owner.load() == dead) take_over(number, dead, repairer);
-  }
-}
-
 std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller) const {
   std::uint64_t word = 0;
   const auto unlocked = [&] {

@@ -127,9 +127,6 @@ struct Stripes {
   // Repairs and frees every slot whose owner has died.
   void repair_all(const Caller& caller) const;
 
-  // Repairs and frees every slot that `dead` owns.
-  void repair_after(ClientId dead, ClientId repairer) const;
-
  private:
   friend class Writer;
   [[noreturn]] void report_stale(const Control& control) const;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "sparse/sparse.h"
-#include "table/shard.h"
+#include "table/bags.h"
 
 namespace mvd::core {
 
@@ -11,9 +11,10 @@ namespace mvd::core {
 void multiply(double alpha, const Sparse& a, const Dense& b, double beta, const Dense& c,
               unsigned threads);
 
-// The same, where column j of `a` goes with the table's row or key j.
-void multiply(double alpha, const Sparse& a, const Shard& table, const Caller& caller, double beta,
-              const Dense& c, unsigned threads);
+// The same, where column j of `a` goes with row or key j of a table, which `pool` looks up.
+void multiply(double alpha, const Sparse& a,
+              const std::function<void(const Bags&, std::byte*)>& pool, double beta,
+              const Dense& c);
 
 // The first of these for the block formats, which that hands over to this.
 void multiply_from_blocks(double alpha, const Sparse& a, const Dense& b, double beta,

@@ -28,13 +28,14 @@ Bags bags_of_rows(const Sparse& a, std::uint64_t first, std::uint64_t count) {
 
 }  // namespace
 
-void multiply(double alpha, const Sparse& a, const Shard& table, const Caller& caller, double beta,
-              const Dense& c, unsigned threads) {
+void multiply(double alpha, const Sparse& a,
+              const std::function<void(const Bags&, std::byte*)>& pool, double beta,
+              const Dense& c) {
   if (c.empty() || a.entries == 0 || alpha == 0) return scale(beta, c);
   const Compressed rows(a, MVD_CSR);
   const bool is_direct = alpha == 1 && beta == 0 && c.is_packed();
   constexpr std::uint64_t kHeldBytes = 16 << 20;
-  const std::uint64_t most = std::min(c.rows, kHeldBytes / table.layout().row_bytes + 1);
+  const std::uint64_t most = std::min(c.rows, kHeldBytes / (c.cols * element_bytes(c.type)) + 1);
   const OwnedDense held(c.type, is_direct ? 0 : most, c.cols);
   for (std::uint64_t first = 0, count = 0; first < c.rows; first += count) {
     // The offsets of bags have 32 bits, which any one row fits.
@@ -44,10 +45,7 @@ void multiply(double alpha, const Sparse& a, const Shard& table, const Caller& c
             ends;
     const Bags bags = bags_of_rows(*rows, first, count);
     const Dense out = is_direct ? c.row_range(first, count) : held->row_range(0, count);
-    pool(table, bags, out.data, caller,
-         bags.ids.count * std::max(table.layout().row_bytes, std::uint64_t{64}) >= kParallelBytes
-             ? threads
-             : 1);
+    pool(bags, out.data);
     if (!is_direct) scale_add(alpha, out, beta, c.row_range(first, count));
   }
 }

@@ -13,7 +13,7 @@ void check_list(const mvd_rows& list, const char* what) {
     fail(MVD_LIMIT, "{} are {}, which is past the limit of {}", what, list.count, kMaxStepIds);
 }
 
-void check_weights(const Shard& shard, const mvd_bags& given) {
+void check_weights(const Schema& shard, const mvd_bags& given) {
   if (given.weight_count == 0 && (given.weights == nullptr || given.ids.count == 0)) return;
   if (given.pooling != MVD_POOL_SUM)
     fail(MVD_INVALID, "table '{}': only a sum takes weights", shard.name());
@@ -28,7 +28,7 @@ void check_weights(const Shard& shard, const mvd_bags& given) {
   }
 }
 
-void check_winners(const Shard& shard, const mvd_bags& given, const Call& buffer) {
+void check_winners(const Schema& shard, const mvd_bags& given, const Call& buffer) {
   const bool needed = given.pooling == MVD_POOL_MAX && buffer.verb != Verb::kGet;
   if (given.winner_count == 0 && (!needed || buffer.count == 0)) return;
   if (given.pooling != MVD_POOL_MAX)
@@ -42,7 +42,7 @@ void check_winners(const Shard& shard, const mvd_bags& given, const Call& buffer
   }
 }
 
-std::span<std::uint32_t> checked_offsets(const Shard& shard, const mvd_bags& given) {
+std::span<std::uint32_t> checked_offsets(const Schema& shard, const mvd_bags& given) {
   try {
     check_list(given.ids, "the bags' ids");
     check_list(given.offsets, "the bags' offsets");
@@ -58,14 +58,14 @@ std::span<std::uint32_t> checked_offsets(const Shard& shard, const mvd_bags& giv
   return narrow;
 }
 
-void drop_padding(const Shard& shard, const mvd_bags& given, std::span<std::uint32_t> offsets,
+void drop_padding(const Schema& shard, const mvd_bags& given, std::span<std::uint32_t> offsets,
                   Bags& bags) {
   thread_local Scratch<std::uint64_t> id_scratch;
   thread_local Scratch<std::uint32_t> position_scratch;
   const std::span<std::uint64_t> ids = id_scratch.take(bags.ids.count);
   const std::span<std::uint32_t> positions = position_scratch.take(bags.ids.count);
   const auto padding = static_cast<std::uint64_t>(*given.padding);
-  const std::uint64_t last = shard.index() != nullptr ? UINT64_MAX : shard.spec().rows - 1;
+  const std::uint64_t last = shard.is_keyed() ? UINT64_MAX : shard.spec().rows - 1;
   std::uint32_t kept = 0;
   std::uint32_t position = 0;
   for (std::uint32_t& end : offsets) {
@@ -90,7 +90,7 @@ void drop_padding(const Shard& shard, const mvd_bags& given, std::span<std::uint
   });
 }
 
-void check_winners_are_members(const Shard& shard, const Bags& bags) {
+void check_winners_are_members(const Schema& shard, const Bags& bags) {
   const std::size_t cols = shard.spec().cols;
   for (std::size_t bag = 0; bag < bags.count(); ++bag) {
     if (bags.offsets[bag] == bags.offsets[bag + 1]) continue;
@@ -108,7 +108,7 @@ void check_winners_are_members(const Shard& shard, const Bags& bags) {
 
 }  // namespace
 
-Bags checked_bags(const Shard& shard, const mvd_bags& given, const Call& buffer) {
+Bags checked_bags(const Schema& shard, const mvd_bags& given, const Call& buffer) {
   if (!is_floating(shard.spec().type)) {
     fail(MVD_INVALID, "table '{}': pooling needs f32 or f64, not {}", shard.name(),
          type_name(shard.spec().type));

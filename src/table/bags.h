@@ -31,7 +31,7 @@ struct Bags {
 
 // Also checks that the call's buffer has a row for each bag. The result lasts until this thread
 // checks other bags.
-Bags checked_bags(const Shard& shard, const mvd_bags& given, const Call& buffer);
+Bags checked_bags(const Schema& shard, const mvd_bags& given, const Call& buffer);
 
 // Stores a row for each bag.
 void pool(const Shard& shard, const Bags& bags, std::byte* out, const Caller& caller,

@@ -63,6 +63,12 @@ inline std::string shown_id(const mvd_rows& rows, std::uint64_t id) {
   return is_signed ? std::to_string(static_cast<std::int64_t>(id)) : std::to_string(id);
 }
 
+// Some of a selection that is a range or ids.
+inline mvd_rows slice_of(const mvd_rows& rows, std::uint64_t first, std::uint64_t count) {
+  if (!has_ids(rows)) return mvd_range(rows.first + first, count);
+  return {rows.form, count, 0, ids_of(rows).slice(first, count).data};
+}
+
 // The i-th id of a selection of any form.
 [[gnu::always_inline]] inline std::uint64_t id_at(const mvd_rows& rows, std::size_t i) {
   return has_ids(rows) ? ids_of(rows)[i] : (rows.form == MVD_ROWS_RANGE ? rows.first : 0) + i;

@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "base/threads.h"
+#include "table/placement.h"
 
 namespace mvd::core {
 namespace {
@@ -56,12 +57,13 @@ void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
     run_parts((elements - 1) / kElementsPerPart + 1, threads, [&](std::size_t part) {
       const std::uint64_t first = part * kElementsPerPart;
       std::uint64_t row = first / spec.cols;
+      std::uint64_t id = id_in_table(spec, row);
       std::uint64_t column = first % spec.cols;
       for (std::uint64_t at = first; at < std::min(elements, first + kElementsPerPart); ++at) {
-        reinterpret_cast<T*>(data)[at] = initial_value<T>(spec, row, column);
+        reinterpret_cast<T*>(data)[at] = initial_value<T>(spec, id, column);
         if (++column == spec.cols) {
           column = 0;
-          ++row;
+          id = id_in_table(spec, ++row);
         }
       }
     });

@@ -24,9 +24,7 @@ void clear_state(const Layout& layout, std::byte* data, std::uint64_t row) {
 }  // namespace
 
 const KeyIndex& index_of(const Shard& shard, const char* action) {
-  if (shard.index() == nullptr) {
-    fail(MVD_INVALID, "cannot {} table '{}', which is not keyed", action, shard.name());
-  }
+  shard.check_keyed(action);
   return *shard.index();
 }
 
@@ -52,9 +50,10 @@ void check_room(const Shard& shard, const Ids& keys, const Caller& caller) {
   room = std::max(room, index.capacity() - index.count(caller));
   if (distinct > room) {
     fail(MVD_FULL,
-         "table '{}' is full: it has room for {} more of its {} keys, and the call brings {}; "
+         "table '{}' is full: {} has room for {} more of its {} keys, and the call brings {}; "
          "erase keys, or create it with more rows",
-         shard.name(), room, index.capacity(), distinct);
+         shard.name(), shard.spec().share.shards > 1 ? "one shard" : "it", room, index.capacity(),
+         distinct);
   }
 }
 
@@ -89,6 +88,15 @@ void insert_record(const Shard& shard, Writer& writer, std::uint64_t key,
     writer.unlock();
     throw;
   }
+}
+
+std::uint64_t list_keys(const Shard& shard, std::span<std::uint64_t> keys, const Caller& caller) {
+  std::uint64_t count = 0;
+  index_of(shard, "list the keys of").for_each(caller, [&](std::uint64_t key) {
+    if (count < keys.size()) keys[count] = key;
+    ++count;
+  });
+  return count;
 }
 
 std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller& caller) {

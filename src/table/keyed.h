@@ -9,7 +9,7 @@
 
 namespace mvd::core {
 
-// Throws unless the table is keyed. `action` is what was asked for, such as "erase keys from".
+// Throws as check_keyed does.
 const KeyIndex& index_of(const Shard& shard, const char* action);
 
 // Calls work(position of the first, keys, places) for as many keys at a time as Places holds.
@@ -36,6 +36,9 @@ bool read_record(const Shard& shard, std::uint64_t key, Piece piece, std::byte* 
 // stripe.
 void insert_record(const Shard& shard, Writer& writer, std::uint64_t key,
                    std::span<const Piece> pieces);
+
+// Stores as many as fit, and returns how many there are.
+std::uint64_t list_keys(const Shard& shard, std::span<std::uint64_t> keys, const Caller& caller);
 
 // Returns how many were there.
 std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller& caller);

@@ -5,25 +5,28 @@
 namespace mvd::core {
 
 Scan::Scan(const Shard& shard, const Caller& caller)
-    : shard_(shard), caller_(caller), rows_(shard.spec().rows) {
-  if (shard.index() == nullptr) return;
-  keys_ = shard.index()->sorted_keys(caller);
-  rows_ = keys_.size();
-}
+    : Scan(shard,
+           shard.is_keyed() ? shard.index()->sorted_keys(caller) : std::vector<std::uint64_t>(),
+           [&shard, caller](const Call& call) { shard.run(call, caller); }) {}
+
+Scan::Scan(const Schema& table, std::vector<std::uint64_t> keys,
+           std::function<void(const Call&)> get)
+    : table_(table),
+      get_(std::move(get)),
+      keys_(std::move(keys)),
+      rows_(table.is_keyed() ? keys_.size() : table.spec().rows) {}
 
 void Scan::read(std::uint64_t first, const Dense& out) const {
-  shard_.run(
-      {Verb::kGet,
-       keys_.empty() ? mvd_range(first, out.rows) : mvd_unsigned_ids64(&keys_[first], out.rows),
-       out.type, out.data, out.rows * out.cols},
-      caller_);
+  get_({Verb::kGet,
+        keys_.empty() ? mvd_range(first, out.rows) : mvd_unsigned_ids64(&keys_[first], out.rows),
+        out.type, out.data, out.rows * out.cols});
 }
 
 void Scan::for_each_block(const std::function<void(std::uint64_t, const Dense&)>& take,
                           std::size_t part, std::size_t parts) const {
   // A block stays in the L2 cache, unless that would leave too few rows for a product to be fast.
   constexpr std::uint64_t kWideRows = 240;
-  const std::uint64_t row_bytes = shard_.layout().row_bytes;
+  const std::uint64_t row_bytes = table_.layout().row_bytes;
   const std::uint64_t step =
       std::max(kPartBytes / row_bytes, row_bytes <= kMaxRecordBytes ? kWideRows : 1);
   const std::uint64_t share = (rows_ + parts - 1) / parts;

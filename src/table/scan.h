@@ -15,8 +15,10 @@ namespace mvd::core {
 class Scan {
  public:
   Scan(const Shard& shard, const Caller& caller);
+  // `keys` are sorted, and `get` carries out a Get.
+  Scan(const Schema& table, std::vector<std::uint64_t> keys, std::function<void(const Call&)> get);
 
-  [[nodiscard]] const Spec& spec() const { return shard_.spec(); }
+  [[nodiscard]] const Spec& spec() const { return table_.spec(); }
   [[nodiscard]] std::uint64_t rows() const { return rows_; }
   [[nodiscard]] const std::vector<std::uint64_t>& keys() const { return keys_; }
   [[nodiscard]] std::uint64_t id_of(std::uint64_t row) const {
@@ -31,8 +33,8 @@ class Scan {
                       std::size_t part = 0, std::size_t parts = 1) const;
 
  private:
-  const Shard& shard_;
-  const Caller caller_;
+  const Schema& table_;
+  std::function<void(const Call&)> get_;
   std::vector<std::uint64_t> keys_;
   std::uint64_t rows_;
 };

@@ -9,9 +9,7 @@
 #include "memory/mapping.h"
 #include "memory/stripes.h"
 #include "table/key_index.h"
-#include "table/layout.h"
-#include "table/lists.h"
-#include "table/row_loops.h"
+#include "table/schema.h"
 
 namespace mvd::core {
 
@@ -21,22 +19,12 @@ inline constexpr std::size_t kParallelBytes = 2 << 20;
 // Small enough to balance threads that start late, large enough that taking one costs nothing.
 inline constexpr std::size_t kPartBytes = 256 << 10;
 
-// The arguments of a get, set or add. Set and add only read `values`.
-struct Call {
-  Verb verb;
-  mvd_rows rows;
-  mvd_type type;
-  std::byte* values;
-  std::size_t count;
-  std::uint8_t* found = nullptr;  // for a keyed Get: null, or one for each key
-};
-
 // A pinned table does not turn stale when it is removed.
 enum class Pinning : bool { kNone, kPinned };
 
 // A table's rows in shared memory, and the engine that every process runs on them.
 // All members may be called from any thread.
-class Shard {
+class Shard : public Schema {
  public:
   // Writes the header and the initial values into a new segment of Layout(spec).segment_bytes.
   static void format(const Mapping& mapping, const Spec& spec, unsigned threads);
@@ -44,22 +32,6 @@ class Shard {
   Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning = Pinning::kNone);
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
-
-  // Throws if any argument is wrong; touches no row.
-  void check(const Call& call) const;
-
-  // The parts of that check. A selection's form and range, which returns how many rows it has:
-  std::uint64_t check_rows(const mvd_rows& rows) const;
-  // that its ids are rows of the table:
-  void check_ids(const mvd_rows& rows) const;
-  [[noreturn]] void reject_id(const mvd_rows& rows, std::size_t position) const;
-  // that elements of `type` are the table's:
-  void check_type(mvd_type type) const {
-    check_buffer({Verb::kGet, {}, type, nullptr, 0}, spec_.type, 0, 0);
-  }
-  // that a buffer holds `rows` x `cols` elements of the type `wanted`.
-  void check_buffer(const Call& call, mvd_type wanted, std::uint64_t rows,
-                    std::uint64_t cols) const;
 
   // Carries out a checked call.
   void run(const Call& call, const Caller& caller, unsigned threads = 1) const;
@@ -81,9 +53,6 @@ class Shard {
     return header_->removed.load(std::memory_order_relaxed) != 0;
   }
 
-  [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] const Spec& spec() const { return spec_; }
-  [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] const Stripes& stripes() const { return stripes_; }
   [[nodiscard]] const KeyIndex* index() const { return index_ ? &*index_ : nullptr; }
   [[nodiscard]] const Mapping& mapping() const { return mapping_; }
@@ -98,13 +67,9 @@ class Shard {
   void run_share(const Call& call, const Ids& ids, const Caller& caller, unsigned part,
                  unsigned parts) const;
 
-  const std::string name_;
-  const Spec spec_;
-  const Layout layout_;
   const Mapping mapping_;
   TableHeader* const header_;
   const Stripes stripes_;
-  const RowLoops loops_;
   std::optional<KeyIndex> index_;
 };
 

@@ -174,17 +174,32 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
 bool same_table(const Spec& a, const Spec& b) {
   return a.kind == b.kind && a.rows == b.rows && a.cols == b.cols && a.type == b.type &&
          a.locking == b.locking && a.lifetime == b.lifetime &&
-         a.parameters.optimizer() == b.parameters.optimizer() && a.workers == b.workers;
+         a.parameters.optimizer() == b.parameters.optimizer() && a.workers == b.workers &&
+         a.share.shard == b.share.shard && a.share.shards == b.share.shards &&
+         a.share.table_rows == b.share.table_rows;
+}
+
+void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
+                 std::uint32_t shards) {
+  if (spec.share.shard != shard || spec.share.shards != shards) {
+    fail(MVD_MISMATCH,
+         "the address has a daemon in place {} of {}, but for table '{}' it is in place {} of {}; "
+         "use the address list that the table was created with",
+         shard + 1, shards, table, spec.share.shard + 1, spec.share.shards);
+  }
 }
 
 std::string describe(const Spec& spec) {
+  const std::uint64_t rows = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
   std::string text = spec.locking == MVD_HOGWILD ? "hogwild " : "";
   text += spec.kind == MVD_ARRAY
-              ? fmt::format("{} array of {}", type_name(spec.type), spec.rows)
-              : fmt::format("{} x {} {} {}", spec.rows, spec.cols, type_name(spec.type),
+              ? fmt::format("{} array of {}", type_name(spec.type), rows)
+              : fmt::format("{} x {} {} {}", rows, spec.cols, type_name(spec.type),
                             spec.kind == MVD_KEYED ? "keyed table" : "matrix");
   if (spec.optimizer() != nullptr) text += fmt::format(" with {}", spec.optimizer()->name);
   if (spec.workers > 0) text += fmt::format(" for {} workers", spec.workers);
+  if (spec.share.shards > 1)
+    text += fmt::format(", shard {} of {}", spec.share.shard + 1, spec.share.shards);
   return text + (spec.lifetime == MVD_LIFETIME_JOB ? ", owned by its job" : "");
 }
 

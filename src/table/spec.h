@@ -26,6 +26,14 @@ struct Spec {
   Parameters parameters;
   std::uint64_t workers;
 
+  // If this is one shard of a table, whose own rows are the `rows` above.
+  struct Share {
+    std::uint32_t shard = 0;
+    std::uint32_t shards = 1;
+    std::uint64_t table_rows = 0;
+    std::uint64_t table_id = 0;
+  } share = {};
+
   // Null if the table has none.
   [[nodiscard]] const Optimizer* optimizer() const {
     return parameters.optimizer() != kNoOptimizer ? &optimizer_at(parameters.optimizer()) : nullptr;
@@ -46,6 +54,10 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
 
 // Whether two specs describe the same table, initial values and parameters aside.
 bool same_table(const Spec& a, const Spec& b);
+
+// Throws unless it is that shard of so many.
+void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
+                 std::uint32_t shards);
 
 // "10 x 4 f32 matrix", "hogwild i64 array of 7, owned by its job".
 std::string describe(const Spec& spec);

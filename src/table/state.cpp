@@ -13,7 +13,7 @@ namespace mvd::core {
 namespace {
 
 // The row value comes after the parts.
-std::size_t find_part(const Shard& shard, std::string_view name) {
+std::size_t find_part(const Schema& shard, std::string_view name) {
   const Optimizer* optimizer = shard.spec().optimizer();
   if (optimizer == nullptr)
     fail(MVD_INVALID, "table '{}' has no optimizer, and so no state", shard.name());
@@ -30,8 +30,8 @@ std::size_t find_part(const Shard& shard, std::string_view name) {
 
 }  // namespace
 
-void get_state(const Shard& shard, std::string_view name, std::uint64_t worker, const Call& call,
-               const Caller& caller) {
+StatePart checked_state(const Schema& shard, std::string_view name, std::uint64_t worker,
+                        const Call& call) {
   const Layout& layout = shard.layout();
   const std::size_t part = find_part(shard, name);
   const bool per_row = part == layout.parts;
@@ -43,10 +43,16 @@ void get_state(const Shard& shard, std::string_view name, std::uint64_t worker, 
   shard.check_buffer(call, per_row ? MVD_F64 : shard.spec().type, rows,
                      per_row ? 1 : shard.spec().cols);
   shard.check_ids(call.rows);
+  return {per_row ? Piece{layout.row_value_offset(worker, 0), sizeof(double)}
+                  : Piece{layout.part_offset(worker, part), layout.row_bytes},
+          per_row};
+}
 
-  const Piece piece = per_row ? Piece{layout.row_value_offset(worker, 0), sizeof(double)}
-                              : Piece{layout.part_offset(worker, part), layout.row_bytes};
-  for (std::uint64_t i = 0; i < rows; ++i) {
+void get_state(const Shard& shard, std::string_view name, std::uint64_t worker, const Call& call,
+               const Caller& caller) {
+  const Layout& layout = shard.layout();
+  const auto [piece, per_row] = checked_state(shard, name, worker, call);
+  for (std::uint64_t i = 0, rows = shard.check_rows(call.rows); i < rows; ++i) {
     const std::uint64_t id = id_at(call.rows, i);
     std::byte* const out = call.values + i * piece.bytes;
     if (shard.index() != nullptr) {

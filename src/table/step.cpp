@@ -76,7 +76,7 @@ void step_elements(const StepJob& job, std::uint64_t count, unsigned threads) {
 
 }  // namespace
 
-Method checked_method(const Shard& shard, const mvd_step_options& options,
+Method checked_method(const Schema& shard, const mvd_step_options& options,
                       const Parameters& parameters, const Launch& launch) {
   const Spec& spec = shard.spec();
   if (spec.optimizer() == nullptr) {
@@ -96,7 +96,7 @@ Method checked_method(const Shard& shard, const mvd_step_options& options,
   return method;
 }
 
-std::uint64_t checked_worker(const Shard& shard, const std::int32_t* given, const Launch& launch) {
+std::uint64_t checked_worker(const Schema& shard, const std::int32_t* given, const Launch& launch) {
   const std::uint64_t workers = shard.spec().workers;
   if (given == nullptr && workers > 1 && launch.ranks == 1) {
     fail(MVD_INVALID,
@@ -113,9 +113,9 @@ std::uint64_t checked_worker(const Shard& shard, const std::int32_t* given, cons
   return static_cast<std::uint64_t>(worker);
 }
 
-void check_step(const Shard& shard, const Call& call, const Method& method) {
+void check_step(const Schema& shard, const Call& call, const Method& method) {
   const std::uint64_t cols = shard.spec().cols;
-  const bool is_merged = has_ids(call.rows) || shard.index() != nullptr;
+  const bool is_merged = has_ids(call.rows) || shard.is_keyed();
   if (const std::uint64_t rows = shard.check_rows(call.rows); is_merged && rows > kMaxStepIds) {
     fail(MVD_LIMIT, "table '{}': a step of {} rows is past the limit of {}", shard.name(), rows,
          kMaxStepIds);
@@ -129,7 +129,7 @@ void check_step(const Shard& shard, const Call& call, const Method& method) {
   }
 }
 
-void check_step(const Shard& shard, const Bags& bags, const std::byte* gradients,
+void check_step(const Schema& shard, const Bags& bags, const std::byte* gradients,
                 const Method& method) {
   if (!method.check_finite) return;
   const Spec& spec = shard.spec();
@@ -152,7 +152,7 @@ void check_step(const Shard& shard, const Bags& bags, const std::byte* gradients
   }
 }
 
-std::uint64_t step_bytes(const Shard& shard, std::uint64_t elements) {
+std::uint64_t step_bytes(const Schema& shard, std::uint64_t elements) {
   return elements * element_bytes(shard.spec().type) * (2 + shard.layout().parts);
 }
 

@@ -21,24 +21,32 @@ struct Method {
 };
 
 // `parameters` and the launch stand in for what the options leave out.
-Method checked_method(const Shard& shard, const mvd_step_options& options,
+Method checked_method(const Schema& shard, const mvd_step_options& options,
                       const Parameters& parameters, const Launch& launch);
 
 // Which of the table's states belongs to the worker that is given, or else to the launcher's rank.
-std::uint64_t checked_worker(const Shard& shard, const std::int32_t* given, const Launch& launch);
+std::uint64_t checked_worker(const Schema& shard, const std::int32_t* given, const Launch& launch);
 
 // Each throws if the gradients, which are the call's values, cannot be used; neither touches a row.
-void check_step(const Shard& shard, const Call& call, const Method& method);
-void check_step(const Shard& shard, const Bags& bags, const std::byte* gradients,
+void check_step(const Schema& shard, const Call& call, const Method& method);
+void check_step(const Schema& shard, const Bags& bags, const std::byte* gradients,
                 const Method& method);
 
 // The bytes that stepping so many elements reads and writes.
-std::uint64_t step_bytes(const Shard& shard, std::uint64_t elements);
+std::uint64_t step_bytes(const Schema& shard, std::uint64_t elements);
 
 void step(const Shard& shard, const Call& call, const Method& method, const Caller& caller,
           unsigned threads);
 void step(const Shard& shard, const Bags& bags, const std::byte* gradients, const Method& method,
           const Caller& caller, unsigned threads);
+
+// Where a part of a checked worker's state is, for row 0. Throws unless the call can read it.
+struct StatePart {
+  Piece piece;
+  bool is_per_row;
+};
+StatePart checked_state(const Schema& shard, std::string_view name, std::uint64_t worker,
+                        const Call& call);
 
 // Checks the call, and reads that part of a checked worker's state into its buffer.
 void get_state(const Shard& shard, std::string_view name, std::uint64_t worker, const Call& call,

@@ -3,14 +3,37 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <boost/algorithm/string.hpp>
+
 #include <cerrno>
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 namespace mvd::core {
 namespace {
+
+constexpr std::string_view kTcpScheme = "tcp://";
+
+std::vector<HostPort> hosts_in(const std::string& list) {
+  std::vector<std::string> entries;
+  boost::algorithm::split(entries, list, [](char letter) { return letter == ','; });
+  if (entries.size() > kMaxShards)
+    fail(MVD_LIMIT, "an address of {} daemons is past the limit of {}", entries.size(), kMaxShards);
+  std::vector<HostPort> hosts;
+  for (std::string& entry : entries) {
+    boost::algorithm::trim(entry, std::locale::classic());
+    if (boost::algorithm::istarts_with(entry, kTcpScheme)) entry.erase(0, kTcpScheme.size());
+    if (entry.ends_with('/')) entry.pop_back();
+    if (hosts.emplace_back(HostPort::parse(entry)).port == 0)
+      fail(MVD_INVALID, "no daemon can be at port 0 of {}", hosts.back().host);
+  }
+  return hosts;
+}
+
+}  // namespace
 
 // Not below XDG_RUNTIME_DIR or TMPDIR: those differ between a login, cron and a batch job, and one
 // user would end up with several daemons.
@@ -28,12 +51,14 @@ std::string private_folder() {
   return folder;
 }
 
-}  // namespace
-
 Address resolve_address(const std::string& option) {
   const std::string given = option.empty() ? environment("MVD_ADDRESS") : option;
+  if (boost::algorithm::istarts_with(boost::algorithm::trim_left_copy(given), kTcpScheme))
+    return {given, true, hosts_in(given),
+            given == environment("MVD_ADDRESS") ? environment(kJobTokenVariable) : ""};
   if (given.find("://") != std::string::npos) {
-    fail(MVD_INVALID, "the address '{}' is not the path of a Unix socket", given);
+    fail(MVD_INVALID, "the address '{}' is neither the path of a Unix socket nor tcp://HOST:PORT",
+         given);
   }
   const std::string path = given.empty() ? private_folder() + "/socket" : given;
   return {std::filesystem::absolute(path), !given.empty()};

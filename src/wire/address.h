@@ -4,18 +4,28 @@
 #include <sys/un.h>
 
 #include <string>
+#include <vector>
 
 #include "base/descriptor.h"
+#include "net/host_port.h"
 
 namespace mvd::core {
 
 struct Address {
-  std::string path;  // absolute, so that it survives chdir
+  std::string path;  // absolute, so that it survives chdir; or tcp:// and the hosts
   bool given;        // by the user; no daemon is ever started at such an address
+  std::vector<HostPort> hosts = {};
+  std::string token = {};  // if it came with the address, and is in no file
 };
 
-// `option`, else MVD_ADDRESS, else the user's default socket, whose private folder this creates.
+// How the ranks of an MPI job hand its token to the programs that they start.
+inline constexpr const char* kJobTokenVariable = "MVD_JOB_TOKEN";
+
+// `option`, else MVD_ADDRESS, else the user's default socket.
 Address resolve_address(const std::string& option);
+
+// Where the default socket and token are. This creates it.
+std::string private_folder();
 
 sockaddr_un socket_address(const std::string& path);
 

@@ -102,6 +102,8 @@ void start_daemon_if_elected(const std::string& program, const std::string& path
 
 }  // namespace
 
+const fs::path& own_file() { return kOwnFile; }
+
 Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit,
                          const std::string& program) {
   // A loop, because the daemon that we find or start may be just about to leave.

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,9 +21,12 @@ using Json = nlohmann::json;
 inline constexpr std::uint32_t kProtocolMagic = 0x6364766d;  // "mvdc"
 inline constexpr std::uint32_t kProtocolVersion = 1;
 
+class RemoteHandle;
+
 struct Message {
   Json body = Json::object();
   std::vector<Descriptor> descriptors = {};
+  std::shared_ptr<const RemoteHandle> remote = {};  // what a daemon lends over TCP instead
 };
 
 class Channel {

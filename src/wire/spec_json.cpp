@@ -3,6 +3,8 @@
 #include <map>
 #include <vector>
 
+#include "table/placement.h"
+
 // In the global namespace, where argument-dependent lookup finds it for the C struct.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(mvd_table_spec, kind, rows, cols, type, locking, lifetime, init,
                                    init_a, init_b, seed, workers)
@@ -10,7 +12,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(mvd_table_spec, kind, rows, cols, type, locki
 namespace mvd::core {
 
 Json spec_to_json(const Spec& spec) {
-  Json json = public_spec(spec, {});
+  Json json = public_spec(table_spec(spec), {});
+  if (const Spec::Share& share = spec.share; share.shards > 1)
+    json["share"] = {{"shard", share.shard}, {"shards", share.shards}, {"table", share.table_id}};
   json["optimizer"] = spec.optimizer() != nullptr ? spec.optimizer()->name : "";
   json["parameters"] = Json::object();
   for (const auto& [name, value] : spec.parameters.list()) json["parameters"][name] = value;
@@ -27,7 +31,11 @@ Spec spec_from_json(std::string_view table, const Json& json) {
   given.optimizer = optimizer.c_str();
   given.parameters = parameters.data();
   given.parameter_count = parameters.size();
-  return checked_spec(table, given);
+  const Spec spec = checked_spec(table, given);
+  const auto share = json.find("share");
+  return share == json.end()
+             ? spec
+             : shard_spec(spec, share->at("shard"), share->at("shards"), share->at("table"));
 }
 
 }  // namespace mvd::core

@@ -1,5 +1,6 @@
-// libFuzzer targets for what a daemon is sent: control messages, or with MVD_FUZZ_CHECKPOINTS the
-// checkpoints that it restores. Any input must give an error that the daemon reports, or a result.
+// libFuzzer targets for what a daemon is sent: control messages, TCP frames, or the checkpoints
+// that it restores, as MVD_FUZZ_INPUT says. Any input must give an error that the daemon reports,
+// or a result.
 #include <spdlog/spdlog.h>
 #include <sys/socket.h>
 
@@ -9,6 +10,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/frames.h"
+#include "gateway/guests.h"
 #include "service/service.h"
 
 namespace mvd::daemon {
@@ -23,7 +25,7 @@ std::string take_until(std::string_view& input, char separator) {
 
 // Each line is a request. One that begins with '{' gets a proper header, and any other is sent as
 // it is.
-[[maybe_unused]] void send_requests(Service& service, std::string_view input) {
+[[maybe_unused]] void take_control(Service& service, std::string_view input) {
   std::vector<core::Message> replies;  // whose descriptors keep clients and drafts alive
   while (!input.empty() && replies.size() < 16) {
     std::string bytes = take_until(input, '\n');
@@ -46,9 +48,61 @@ std::string take_until(std::string_view& input, char separator) {
   }
 }
 
+// The input follows frames that give handle 1 to a matrix, 2 to a keyed table and 3 to a group of
+// one. It is cut into requests, whose sizes are kept small so that they can be whole: a byte each
+// for the operation, the handle, the four words and the number of parts; then for each part a byte
+// for its form, its first and its count, and its bytes. From an operation of 255 on, it is sent as
+// it is.
+[[maybe_unused]] void take_frames(Service& service, std::string_view input) {
+  std::array<int, 2> ends{};
+  core::checked(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), "make sockets");
+  core::Stream ours(core::Descriptor(ends[0]), "the daemon", 1);
+  core::Stream theirs(core::Descriptor(ends[1]), "the client", 1);
+  Guests guests(service, "fuzz");
+  const std::jthread daemon([&] {
+    guests.converse(theirs);
+    shutdown(theirs.fd(), SHUT_RDWR);
+  });
+  std::uint64_t sequence = 0;
+  const auto send = [&](const core::Errand& errand) {
+    core::write_request(ours, {sequence, errand}, {});
+    core::read_reply(ours, {sequence++, errand}, {});
+  };
+  send({core::Op::kHello,
+        {},
+        {core::Part::text(R"({"job":"j","worker":true,"lane":0,"parent":0})")}});
+  for (const char* kind : {"0", "2"}) {
+    const std::string request = fmt::format(
+        R"({{"op":"ensure","name":"{0}","spec":{{"kind":{0},"rows":4,"cols":2,"type":0,"locking":0,)"
+        R"("lifetime":0,"init":0,"init_a":0,"init_b":0,"seed":0,"workers":0,"optimizer":"adam","parameters":{{}}}}}})",
+        kind);
+    send({core::Op::kAsk, {}, {core::Part::text(request)}});
+  }
+  send({core::Op::kAsk, {}, {core::Part::text(R"({"op":"join","rank":0,"ranks":1})")}});
+  const auto next = [&]() -> std::uint8_t {
+    return input.empty() ? 0 : std::exchange(input, input.substr(1))[0];
+  };
+  while (!input.empty() && input[0] != '\xff') {
+    core::Errand errand{static_cast<core::Op>(next())};
+    errand.handle = next();
+    for (std::uint64_t& word : errand.words) word = next();
+    std::array<std::array<std::uint8_t, 2048>, core::Errand::kMostParts> bytes{};
+    for (std::size_t parts = next() % (bytes.size() + 1); errand.parts.size() < parts;) {
+      auto& own = bytes[errand.parts.size()];
+      const core::Part& part =
+          errand.parts.emplace_back(core::Part{next(), next(), next(), own.data()});
+      if (part.form != core::Part::kOutput) std::generate_n(own.begin(), part.bytes(), next);
+    }
+    send(errand);
+  }
+  next();
+  ::send(ours.fd(), input.data(), input.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  shutdown(ours.fd(), SHUT_RDWR);
+}
+
 // The input is a manifest, a newline, and frames: a byte each for the count and the size, and the
 // payload. They get proper checksums, which a fuzzer would never find.
-[[maybe_unused]] void restore_checkpoint(Service& service, std::string_view input) {
+[[maybe_unused]] void take_checkpoint(Service& service, std::string_view input) {
   const std::filesystem::path folder = fmt::format("/dev/shm/mvd-fuzz-{}", getpid());
   core::make_folders(folder);
   core::FrameWriter file(folder / core::kCheckpointFile, 1);
@@ -82,10 +136,6 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace mvd::daemon;
   spdlog::set_level(spdlog::level::off);
   Service service({fmt::format("/fuzz-{}", getpid()), mvd::core::Backing::kMemfd, 4 << 20, false});
-#ifdef MVD_FUZZ_CHECKPOINTS
-  restore_checkpoint(service, {reinterpret_cast<const char*>(data), size});
-#else
-  send_requests(service, {reinterpret_cast<const char*>(data), size});
-#endif
+  MVD_FUZZ_INPUT(service, {reinterpret_cast<const char*>(data), size});
   return 0;
 }

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/text.h"
 #include "wire/address.h"
-
 #include "wire/attach.h"
 #include "wire/request.h"
 
@@ -14,6 +14,8 @@ namespace mvd::test {
 namespace {
 
 namespace fs = std::filesystem;
+
+const std::string kTransport = core::environment("MVD_TEST_TRANSPORT");
 
 testing::AssertionResult has_parts(const std::string& text, const Words& parts) {
   for (const std::string& part : parts) {
@@ -84,9 +86,22 @@ Sandbox::Sandbox() {
   folder_ = pattern;
   forget_launchers();
   setenv("MVD_RUNTIME_DIR", pattern.c_str(), 1);
+  if (!kTransport.empty()) start_cluster({});
+  is_cluster_unused_ = true;
+}
+
+void Sandbox::start_cluster(const Words& flags) {
+  if (std::exchange(is_cluster_unused_, false) && flags.empty()) return;
+  cluster_.clear();
+  cluster_.emplace_back(socket(), true, flags);
+  if (kTransport == "tcp") setenv("MVD_FORCE_TCP", "1", 1);
+  while (kTransport == "shards" && cluster_.size() < 3)
+    cluster_.emplace_back(socket() + std::to_string(cluster_.size()), false, flags);
+  setenv("MVD_ADDRESS", address_of(cluster_).c_str(), 1);
 }
 
 Sandbox::~Sandbox() {
+  cluster_.clear();
   if (daemon_ && daemon().running()) {
     daemon().signal(SIGCONT);
     daemon().signal(SIGTERM);
@@ -98,6 +113,7 @@ Sandbox::~Sandbox() {
 }
 
 void Sandbox::start_daemon(Words flags, const std::function<void()>& prepare) {
+  if (!kTransport.empty()) return start_cluster(flags);
   flags.insert(flags.begin(), {built("mvd"), "serve"});
   daemon_.emplace(flags, prepare);
   if (!eventually([&] { return core::try_connect(socket()) || !daemon().running(); }) ||

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "support/listening.h"
 #include "support/process.h"
 #include "table/shard.h"
 
@@ -54,13 +55,16 @@ std::vector<T> all_of(const Table& table) {
 }
 
 // The default address is inside the folder, so no test can reach the user's own daemon.
+//
+// With MVD_TEST_TRANSPORT=tcp, MVD_ADDRESS is instead a daemon that is reached over TCP; with
+// MVD_TEST_TRANSPORT=shards, three, of which the first is mapped.
 class Sandbox : public testing::Test {
  protected:
   Sandbox();
   ~Sandbox() override;
 
   void start_daemon(Words flags = {}, const std::function<void()>& prepare = nullptr);
-  [[nodiscard]] Child& daemon() { return daemon_->child(); }
+  [[nodiscard]] Child& daemon() { return daemon_ ? daemon_->child() : cluster_.front().child(); }
 
   // What `mvd stat [NAME] --json` prints.
   static Json stat(const std::string& name = "");
@@ -81,8 +85,12 @@ class Sandbox : public testing::Test {
   [[nodiscard]] std::string read_file(const std::string& name) const;
 
  private:
+  void start_cluster(const Words& flags);
+
   std::filesystem::path folder_;
   std::optional<Program> daemon_;
+  std::deque<ListeningDaemon> cluster_;
+  bool is_cluster_unused_ = false;
 };
 
 class WithDaemon : public Sandbox {

@@ -14,6 +14,7 @@
 #include <numeric>
 #include <random>
 
+#include "contents.h"
 #include "kmeans/points.h"
 #include "worker.h"
 
@@ -45,7 +46,7 @@ void declare_flags(CLI::App& app, Options& options) {
 // This rank's points.
 struct Share {
   Share(const mvd::Table& table, const mvd::Group& group)
-      : all(table.view<const float>()),
+      : all(table),
         first(all.rows() * group.rank() / group.size()),
         count(all.rows() * (group.rank() + 1) / group.size() - first) {}
 
@@ -54,7 +55,7 @@ struct Share {
     return mvd::row_major(std::span((*this)[from].data(), rows * all.cols()), rows, all.cols());
   }
 
-  mvd::View<const float> all;
+  examples::Contents<float> all;
   std::uint64_t first;
   std::uint64_t count;
 };

@@ -84,9 +84,8 @@ Model ensure_model(const mvd::Session& session, std::uint64_t words, const Setti
 }
 
 mvd::Table train(const mvd::Session& session, const mvd::Group& group, const Settings& settings) {
-  // Views copy nothing, so the text is in memory once however many workers read it.
-  const auto tokens = session.open("word2vec.tokens").view<const std::int32_t>();
-  const auto counts = session.open("word2vec.counts").view<const std::int64_t>();
+  const examples::Contents<std::int32_t> tokens(session.open("word2vec.tokens"));
+  const examples::Contents<std::int64_t> counts(session.open("word2vec.counts"));
   const std::span text(tokens.data(), tokens.rows());
   const Model model = ensure_model(session, counts.rows(), settings);
   SkipGram skip_gram(model, settings, {counts.data(), counts.rows()}, group.rank());
@@ -120,8 +119,8 @@ void lead(const mvd::Session& session, const mvd::Group& group, const Options& o
   const std::vector<std::string> words = share_corpus(session, options);
   group.barrier();
 
-  const auto vectors = train(session, group, options.settings).view<const float>();
-  if (!std::all_of(vectors.data(), vectors.data() + vectors.rows() * vectors.stride(),
+  const examples::Contents<float> vectors(train(session, group, options.settings));
+  if (!std::all_of(vectors.data(), vectors.data() + vectors.rows() * vectors.cols(),
                    [](float value) { return std::isfinite(value); })) {
     throw std::runtime_error("training diverged; try a lower --rate");
   }

@@ -18,7 +18,7 @@ double dot(std::span<const float> a, std::span<const float> b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
-std::vector<std::size_t> nearest(std::size_t id, const mvd::View<const float>& vectors) {
+std::vector<std::size_t> nearest(std::size_t id, const examples::Contents<float>& vectors) {
   std::vector<double> closeness;
   std::vector<std::size_t> others;
   for (std::size_t other = 0; other < vectors.rows(); ++other) {
@@ -44,7 +44,7 @@ std::vector<std::string> own_choice(const std::vector<std::string>& words) {
 }  // namespace
 
 void print_neighbours(const std::vector<std::string>& asked, const std::vector<std::string>& words,
-                      const mvd::View<const float>& vectors) {
+                      const examples::Contents<float>& vectors) {
   const auto print = [&](const std::string& word) {
     const auto found = std::ranges::find(words, word);
     if (found == words.end()) return fmt::print("{}: (not in the vocabulary)\n", word);

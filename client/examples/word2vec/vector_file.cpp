@@ -26,7 +26,7 @@ void VectorFile::fail(int error) const {
 }
 
 void VectorFile::write(const std::vector<std::string>& words,
-                       const mvd::View<const float>& vectors) const {
+                       const examples::Contents<float>& vectors) const {
   std::ofstream out(draft_);
   out << words.size() << ' ' << vectors.cols() << '\n';
   for (std::size_t id = 0; id < words.size() && out; ++id) {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mvd/mvd.hpp>
-
 #include <filesystem>
 #include <string>
 #include <vector>
+
+#include "contents.h"
 
 namespace word2vec {
 
@@ -15,7 +15,7 @@ class VectorFile {
   // Throws if the path cannot be written, so that no training is wasted.
   explicit VectorFile(const std::filesystem::path& path);
 
-  void write(const std::vector<std::string>& words, const mvd::View<const float>& vectors) const;
+  void write(const std::vector<std::string>& words, const examples::Contents<float>& vectors) const;
 
  private:
   [[noreturn]] void fail(int error) const;

@@ -15,11 +15,19 @@
 
 namespace mvd::core {
 
+class Cluster;
+class ShardedTable;
+
 // A way to the daemon, for a worker's session and for a command alike.
 struct DaemonLink {
   std::function<Message(Json, const WaitLimit&)> ask;
   Caller caller;
+  // Null if `ask` lends whole tables. Else those are sharded tables, and `caller` is only a limit.
+  const Cluster* cluster = nullptr;
 };
+
+// With `job`, it sees that job's objects. The cluster must outlive it.
+DaemonLink link_to(const Cluster& cluster, const std::string& job = "");
 
 // The deadline of a request that makes the daemon reserve so much memory.
 WaitLimit stretched(WaitLimit limit, std::uint64_t bytes);
@@ -44,20 +52,23 @@ class Publication {
   // Throws if the daemon could not hold that much.
   void check_room(std::uint64_t bytes) const;
 
-  // One of these, then commit(). The caller fills a table, and keeps it mapped until then.
+  // One of these, then commit(). The caller fills a table, and keeps a mapping until then.
   [[nodiscard]] Mapping draft_table(const Spec& spec);
+  const ShardedTable& draft_sharded_table(const Spec& spec);
   void draft_image(const char* kind, std::span<const BatchSlot> slots);
   void commit() const;
 
  private:
+  [[nodiscard]] Json request_for(const char* operation, Json request) const;
   Message ask(const char* operation, Json request, std::uint64_t bytes = 0) const;
   Mapping draft(Json request, std::uint64_t bytes);
 
   const DaemonLink& link_;
   const std::string name_;
   const mvd_publish_options options_;
-  std::uint64_t draft_ = 0;
+  Message draft_;
   std::optional<Mapping> image_;
+  std::shared_ptr<const ShardedTable> sharded_;
 };
 
 // A batch, or the one slot of a published sparse matrix, with the memory that it lies in.
@@ -70,14 +81,16 @@ class Image {
 
   [[nodiscard]] const std::vector<BatchSlot>& slots() const { return slots_; }
   [[nodiscard]] const Sparse& matrix() const { return std::get<Sparse>(slots_.at(0).value); }
-  [[nodiscard]] bool outdated() const {
-    return mapping_ && mapping_->at<ImageHeader>(0)->outdated.load(std::memory_order_relaxed) != 0;
-  }
+  // For a copy, it asks the daemon, at most ten times a second.
+  [[nodiscard]] bool outdated() const;
 
  private:
   Buffer<std::byte> own_;
   std::optional<Mapping> mapping_;
   std::vector<BatchSlot> slots_;
+  std::shared_ptr<const RemoteHandle> original_;
+  mutable std::atomic<std::chrono::steady_clock::time_point> asked_ = {};
+  mutable std::atomic<bool> is_copy_outdated_ = false;
 };
 
 }  // namespace mvd::core

@@ -1,12 +1,24 @@
-#include "wire/publish.h"
+#include "cluster/publish.h"
 
 #include <cmath>
 
 #include "base/error.h"
+#include "cluster/lifecycle.h"
 #include "table/layout.h"
 #include "wire/spec_json.h"
 
 namespace mvd::core {
+
+DaemonLink link_to(const Cluster& cluster, const std::string& job) {
+  LocalLink* const plain = cluster.plain();
+  return {[&cluster, job](Json request, const WaitLimit& limit) {
+            if (!job.empty()) request["job"] = job;
+            return cluster.ask(std::move(request), limit);
+          },
+          plain != nullptr ? Caller{plain->client(), &plain->control(), cluster.limit()}
+                           : Caller{kNobody, nullptr, cluster.limit()},
+          plain != nullptr ? nullptr : &cluster};
+}
 
 Json image_facts(std::string_view kind, std::span<const SlotRecord> slots) {
   if (kind == kBatchObject) return {{"kind", "batch"}, {"slots", slots.size()}};
@@ -37,25 +49,33 @@ Publication::Publication(const DaemonLink& link, std::string name,
   check_room(0);
 }
 
-Message Publication::ask(const char* operation, Json request, std::uint64_t bytes) const {
+Json Publication::request_for(const char* operation, Json request) const {
   request.update({{"op", operation},
                   {"name", name_},
                   {"for_job", options_.lifetime == MVD_LIFETIME_JOB},
                   {"replace", options_.replace != 0}});
-  return link_.ask(std::move(request), stretched(link_.caller.limit, bytes));
+  return request;
+}
+
+Message Publication::ask(const char* operation, Json request, std::uint64_t bytes) const {
+  return link_.ask(request_for(operation, std::move(request)),
+                   stretched(link_.caller.limit, bytes));
 }
 
 void Publication::check_room(std::uint64_t bytes) const { ask("vacancy", {{"bytes", bytes}}); }
 
 Mapping Publication::draft(Json request, std::uint64_t bytes) {
-  const Message reply = ask("draft", std::move(request), bytes);
-  draft_ = reply.body.at("draft");
-  return {reply.descriptors.at(0).get(), bytes, true};
+  draft_ = ask("draft", std::move(request), bytes);
+  return {std::exchange(draft_.descriptors, {}).at(0).get(), bytes, true};
 }
 
 Mapping Publication::draft_table(const Spec& spec) {
   return draft({{"object", kTableObject}, {"spec", spec_to_json(spec)}},
                Layout(spec).segment_bytes);
+}
+
+const ShardedTable& Publication::draft_sharded_table(const Spec& spec) {
+  return *(sharded_ = draft_sharded(*link_.cluster, spec, request_for("draft", Json::object())));
 }
 
 void Publication::draft_image(const char* kind, std::span<const BatchSlot> slots) {
@@ -64,9 +84,15 @@ void Publication::draft_image(const char* kind, std::span<const BatchSlot> slots
   image_ =
       draft({{"object", kind}, {"bytes", bytes}, {"facts", image_facts(kind, records)}}, bytes);
   write_image(slots, image_->data());
+  upload(draft_, *image_, 0, bytes, link_.caller.limit);
 }
 
-void Publication::commit() const { ask("publish", {{"draft", draft_}}); }
+void Publication::commit() const {
+  if (sharded_) return publish_sharded(*sharded_, request_for("publish", Json::object()));
+  ask("publish", {{"draft", draft_.body.at("draft")}});
+  if (link_.cluster != nullptr && options_.replace != 0)
+    link_.cluster->drop_shards(name_, std::nullopt);
+}
 
 Image::Image(std::span<const BatchSlot> slots) : own_(image_bytes(records_of(slots))) {
   write_image(slots, own_.data());
@@ -75,6 +101,26 @@ Image::Image(std::span<const BatchSlot> slots) : own_(image_bytes(records_of(slo
 
 Image::Image(const Message& reply)
     : mapping_(std::in_place, reply.descriptors.at(0).get(), reply.body.at("bytes"), false),
-      slots_(read_image({mapping_->data(), mapping_->size()})) {}
+      slots_(read_image({mapping_->data(), mapping_->size()})),
+      original_(reply.remote) {}
+
+bool Image::outdated() const {
+  if (!original_)
+    return mapping_ && mapping_->at<ImageHeader>(0)->outdated.load(std::memory_order_relaxed) != 0;
+  const auto now = std::chrono::steady_clock::now();
+  if (is_copy_outdated_ || now - asked_.load() < std::chrono::milliseconds(100))
+    return is_copy_outdated_;
+  asked_ = now;
+  try {
+    ImageHeader header;
+    original_->link().call(
+        {Op::kReadImage, {}, {Part::output(&header, sizeof header)}, original_->number()},
+        {kGraceSeconds});
+    if (header.outdated != 0) is_copy_outdated_ = true;
+  } catch (const Error&) {
+    // As with a local daemon that has gone, it is still the latest that there was.
+  }
+  return is_copy_outdated_;
+}
 
 }  // namespace mvd::core

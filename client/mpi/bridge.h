@@ -1,0 +1,39 @@
+// What libmvd asks of libmvd_mpi, which alone links MPI. The two come from one build.
+#pragma once
+
+#include <cstddef>
+
+namespace mvd::client {
+
+class Bridge {
+ public:
+  struct Place {
+    int rank;
+    int ranks;
+    int local_rank;  // on this machine, whose rank 0 is its leader
+    int local_ranks;
+  };
+  enum class Scope : bool { kLeaders, kAllRanks };
+
+  [[nodiscard]] virtual Place place() const = 0;
+
+  // Each starts a collective, of which one is under way at a time. Leaders count in order of rank.
+  virtual void start_allgather(Scope scope, const void* own, void* all, int bytes_each) = 0;
+  virtual void start_alltoall(const void* given, void* taken, int bytes_each) = 0;
+  virtual void start_broadcast(int leader, void* data, int bytes) = 0;
+  virtual bool has_finished() = 0;
+
+  // Null unless one of those has failed.
+  [[nodiscard]] virtual const char* fault() const = 0;
+
+  // Finalizes MPI, if it was not the program that initialized it.
+  virtual void finish() = 0;
+
+ protected:
+  ~Bridge() = default;
+};
+
+// Every rank calls it, once.
+extern "C" [[gnu::visibility("default")]] Bridge* mvd_open_bridge();
+
+}  // namespace mvd::client

@@ -1,0 +1,193 @@
+#include "gateway/gateway.h"
+
+#include <spdlog/spdlog.h>
+
+#include <utility>  // which Asio 1.74 needs and leaves out
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/host_name.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/read.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include <list>
+#include <set>
+#include <thread>
+
+#include "gateway/guests.h"
+
+namespace mvd::daemon {
+namespace {
+
+namespace asio = boost::asio;
+using asio::ip::tcp;
+using Fault = boost::system::error_code;
+
+constexpr std::chrono::seconds kTimeToProve{5};
+constexpr std::chrono::milliseconds kGuestSweepPeriod{100};
+constexpr double kIdleSliceSeconds = 5;
+
+// A connection that has yet to prove that it has the token.
+struct Stranger {
+  tcp::socket socket;
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::now() + kTimeToProve;
+  core::Challenge ours = core::Challenge::fresh();
+  struct {
+    core::Challenge challenge;
+    core::Digest proof;
+  } theirs{};
+};
+
+struct Conversation {
+  explicit Conversation(core::Descriptor socket)
+      : stream(std::move(socket), "the client", kIdleSliceSeconds) {}
+
+  core::Stream stream;
+  std::atomic<bool> done = false;
+  std::jthread thread;
+};
+
+// A name may stand for several addresses, of which some may not be this machine's.
+std::list<tcp::acceptor> listen_at(asio::io_context& io, core::HostPort& where) {
+  Fault fault;
+  std::list<tcp::acceptor> acceptors;
+  std::set<asio::ip::address> tried;
+  for (const auto& found :
+       tcp::resolver(io).resolve(where.host, "", tcp::resolver::passive, fault)) {
+    const tcp::endpoint endpoint(found.endpoint().address(), where.port);
+    if (!tried.insert(endpoint.address()).second) continue;
+    tcp::acceptor acceptor(io);
+    acceptor.open(endpoint.protocol(), fault);
+    if (!fault) acceptor.set_option(tcp::acceptor::reuse_address(true), fault);
+    if (!fault) acceptor.bind(endpoint, fault);
+    if (!fault) acceptor.listen(tcp::acceptor::max_listen_connections, fault);
+    if (fault == asio::error::address_in_use)
+      core::fail(MVD_CONFLICT, "cannot listen at {}: the port is in use", where.text());
+    if (fault) continue;
+    where.port = acceptor.local_endpoint().port();
+    acceptors.push_back(std::move(acceptor));
+  }
+  if (acceptors.empty())
+    core::fail(MVD_SYSTEM, "cannot listen at {}: {}", where.text(), fault.message());
+  return acceptors;
+}
+
+}  // namespace
+
+class Gateway::Running {
+ public:
+  Running(Service& service, core::HostPort where, core::Token secret)
+      : address(std::move(where)),
+        token(std::move(secret)),
+        acceptors_(listen_at(io_, address)),
+        guests_(service, fmt::format("{} {} {}", asio::ip::host_name(), address.text(),
+                                     service.socket_path())) {
+    for (tcp::acceptor& acceptor : acceptors_) paused_.push_back(&acceptor);
+    sweep();
+    thread_ = std::jthread([this] { run(); });
+  }
+
+  ~Running() {
+    io_.stop();
+    thread_.join();
+    acceptors_.clear();
+    for (const Conversation& each : conversations_) shutdown(each.stream.fd(), SHUT_RDWR);
+    guests_.close();
+  }
+
+  core::HostPort address;
+  const core::Token token;
+
+ private:
+  void run() {
+    while (!io_.stopped()) {
+      try {
+        io_.run();
+      } catch (const std::exception& error) {
+        spdlog::warn("dropped a connection: {}", error.what());
+      }
+    }
+  }
+
+  // After a fault, such as having no descriptor left, the next sweep goes on.
+  void accept(
+      tcp::acceptor& acceptor) {  // NOLINT(misc-no-recursion): it only asks for a later call
+    acceptor.async_accept([this, &acceptor](const Fault& fault, tcp::socket socket) {
+      if (fault) return paused_.push_back(&acceptor);
+      accept(acceptor);
+      challenge(std::make_shared<Stranger>(Stranger{std::move(socket)}));
+    });
+  }
+
+  // The oldest stranger makes room, so that idle ones cannot keep a client out.
+  void challenge(const std::shared_ptr<Stranger>& stranger) {
+    if (strangers_.size() >= core::kMaxStrangers) dismiss_oldest();
+    strangers_.push_back(stranger);
+    send_now(*stranger, stranger->ours);
+    asio::async_read(stranger->socket, asio::buffer(&stranger->theirs, sizeof stranger->theirs),
+                     [this, stranger](const Fault& fault, std::size_t /*bytes*/) {
+                       strangers_.remove(stranger);
+                       if (!fault && stranger->socket.is_open()) judge(*stranger);
+                     });
+  }
+
+  void dismiss_oldest() {
+    Fault ignored;
+    strangers_.front()->socket.close(ignored);
+    strangers_.pop_front();
+  }
+
+  // A new socket has room for so little.
+  static void send_now(Stranger& stranger, const auto& value) {
+    send(stranger.socket.native_handle(), &value, sizeof value, MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+
+  void judge(Stranger& stranger) {
+    using Side = core::Token::Side;
+    const auto& [theirs, proof] = stranger.theirs;
+    if (!theirs.is_of_our_protocol()) return;
+    if (!token.is_proof(proof, Side::kClient, stranger.ours, theirs))
+      return send_now(stranger, core::Digest{});
+    send_now(stranger, token.proof(Side::kDaemon, stranger.ours, theirs));
+    std::list<Conversation> started;
+    Conversation& conversation = started.emplace_back(core::Descriptor(stranger.socket.release()));
+    if (conversations_.size() >= core::kMaxConnections) {
+      const std::string reason =
+          fmt::format("it has {} connections, which is its limit", conversations_.size());
+      return core::write_reply(conversation.stream, {}, {MVD_LIMIT, 0, reason}, {.seconds = 0});
+    }
+    conversation.thread = std::jthread([this, &conversation] {
+      guests_.converse(conversation.stream);
+      conversation.done = true;
+    });
+    conversations_.splice(conversations_.end(), started);
+  }
+
+  void sweep() {  // NOLINT(misc-no-recursion): it only asks for a later call
+    timer_.expires_after(kGuestSweepPeriod);
+    timer_.async_wait([this](const Fault& /*never*/) { sweep(); });
+    for (tcp::acceptor* acceptor : std::exchange(paused_, {})) accept(*acceptor);
+    while (!strangers_.empty() && strangers_.front()->deadline < std::chrono::steady_clock::now())
+      dismiss_oldest();
+    conversations_.remove_if([](const Conversation& each) { return each.done.load(); });
+    guests_.sweep();
+  }
+
+  asio::io_context io_{1};
+  std::list<tcp::acceptor> acceptors_;
+  std::vector<tcp::acceptor*> paused_;
+  asio::steady_timer timer_{io_};
+  std::list<std::shared_ptr<Stranger>> strangers_;
+  Guests guests_;
+  std::list<Conversation> conversations_;
+  std::jthread thread_;
+};
+
+Gateway::Gateway(Service& service, const core::HostPort& where, core::Token token)
+    : running_(std::make_unique<Running>(service, where, std::move(token))) {}
+Gateway::~Gateway() = default;
+
+const core::HostPort& Gateway::address() const { return running_->address; }
+const core::Token& Gateway::token() const { return running_->token; }
+
+}  // namespace mvd::daemon

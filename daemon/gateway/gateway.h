@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "net/host_port.h"
+#include "net/token.h"
+#include "service/service.h"
+
+namespace mvd::daemon {
+
+// Serves over TCP for as long as it lives. One thread accepts connections and challenges them, so a
+// stranger costs a socket for a few seconds and no more. One that has the token gets a thread of
+// its own, since its calls may wait for a row or for other ranks.
+class Gateway {
+ public:
+  // With port 0, the system chooses one. Throws MVD_CONFLICT if the port is taken.
+  Gateway(Service& service, const core::HostPort& where, core::Token token);
+  ~Gateway();
+
+  [[nodiscard]] const core::HostPort& address() const;
+  [[nodiscard]] const core::Token& token() const;
+
+ private:
+  class Running;
+  std::unique_ptr<Running> running_;
+};
+
+}  // namespace mvd::daemon

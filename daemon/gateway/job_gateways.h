@@ -1,0 +1,55 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <string>
+
+#include "gateway/gateway.h"
+
+namespace mvd::daemon {
+
+// The ports that local clients have asked for, each for as long as its job has a client.
+// Any thread may call it.
+class JobGateways {
+ public:
+  explicit JobGateways(Service& service) : service_(service) {}
+
+  // The request has the job, the host, and perhaps a token. The reply has the address and the
+  // token.
+  core::Json open(const core::Json& request) {
+    const std::string job = request.at("job");
+    const std::string host = request.at("host");
+    const std::string token = request.value("token", "");
+    const std::lock_guard lock(mutex_);
+    auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      return entry.job == job && entry.gateway.address().host == host &&
+             (token.empty() || token == entry.gateway.token().secret());
+    });
+    if (found == entries_.end()) {
+      found = entries_.emplace(found, service_, job, host,
+                               token.empty() ? core::Token::fresh() : core::Token(token));
+    }
+    return {{"address", found->gateway.address().text()},
+            {"token", found->gateway.token().secret()}};
+  }
+
+  void close_unused() {
+    const std::lock_guard lock(mutex_);
+    entries_.remove_if(
+        [&](const Entry& entry) { return !service_.clients().has_clients(entry.job); });
+  }
+
+ private:
+  struct Entry {
+    Entry(Service& service, std::string id, const std::string& host, core::Token token)
+        : job(std::move(id)), gateway(service, {host, 0}, std::move(token)) {}
+    std::string job;
+    Gateway gateway;
+  };
+
+  Service& service_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;
+};
+
+}  // namespace mvd::daemon

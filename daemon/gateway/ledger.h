@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "base/buffer.h"
+#include "gateway/guest.h"
+#include "net/codec.h"
+#include "net/exchange.h"
+
+namespace mvd::daemon {
+
+// What came of a lane's latest requests, so that one which is sent again does not run again.
+// Any thread may call it.
+class LaneLedger {
+ public:
+  // Runs the request unless it has run, and sends the reply.
+  void answer(Guest& guest, core::Request& request, core::Stream& stream,
+              const core::WaitLimit& limit);
+
+ private:
+  core::Receipt settle(Guest& guest, core::Request& request);
+
+  struct Entry {
+    std::uint64_t sequence = 0;
+    core::Receipt receipt;
+  };
+
+  std::mutex mutex_;  // guards the rest
+  std::array<Entry, core::kMostInFlight> entries_;
+  std::uint64_t latest_ = 0;
+  std::uint64_t latest_change_ = 0;
+  core::Buffer<std::byte> outputs_;
+  std::uint64_t outputs_of_ = 0;  // the request that they belong to, if any
+};
+
+// A connection keeps at most so much memory for inputs, and as much for outputs, between requests.
+inline constexpr std::size_t kKeptFrameBytes = 2 << 20;
+
+}  // namespace mvd::daemon

@@ -1,0 +1,180 @@
+#include "cluster/cluster.h"
+
+#include <sys/mman.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <map>
+
+#include "base/error.h"
+#include "base/resources.h"
+#include "base/text.h"
+#include "net/exchange.h"
+
+namespace mvd::core {
+namespace {
+
+void move_image(Op op, const RemoteHandle& handle, const Mapping& image, std::uint64_t offset,
+                std::uint64_t bytes, const WaitLimit& limit) {
+  constexpr std::uint64_t kImagePieceBytes = 1 << 20;
+  Exchange exchange(limit);
+  for (const std::uint64_t end = offset + bytes; offset < end && !exchange.has_failed();
+       offset += kImagePieceBytes) {
+    const Part piece{op == Op::kReadImage ? Part::kOutput : Part::kInput, 0,
+                     std::min(kImagePieceBytes, end - offset), image.data() + offset};
+    exchange.post(handle.link(), {op, {offset}, {piece}, handle.number()}, nullptr);
+  }
+  exchange.finish();
+}
+
+// Puts private memory in the place of the descriptor that a local daemon would have lent.
+void stand_in_for_image(Message& reply, const WaitLimit& limit, bool is_draft) {
+  const std::uint64_t bytes = reply.body.at("bytes");
+  check_headroom(bytes);
+  const Descriptor& memory = reply.descriptors.emplace_back(
+      checked(memfd_create("mvd-copy", MFD_CLOEXEC), "create memory for a copy"));
+  checked(ftruncate(memory.get(), static_cast<off_t>(bytes)), "size the memory for a copy");
+  if (!is_draft)
+    move_image(Op::kReadImage, *reply.remote, Mapping(memory.get(), bytes, true), 0, bytes, limit);
+}
+
+// Returns how many had it.
+std::size_t remove_from(std::span<const Peer> peers, const Json& request, const WaitLimit& limit) {
+  std::size_t removed = 0;
+  for (const Peer& peer : peers) {
+    try {
+      static_cast<void>(peer.ask(request, limit));
+      ++removed;
+    } catch (const Error& error) {
+      if (error.status() != MVD_NOT_FOUND) throw;
+    }
+  }
+  return removed;
+}
+
+}  // namespace
+
+bool is_tcp_forced() { return environment_integer("MVD_FORCE_TCP", 0, 1).value_or(0) == 1; }
+
+void upload(const Message& draft, const Mapping& image, std::uint64_t offset, std::uint64_t bytes,
+            const WaitLimit& limit) {
+  if (draft.remote) move_image(Op::kWriteImage, *draft.remote, image, offset, bytes, limit);
+}
+
+Cluster::Cluster(const Address& address, Options options) : options_(std::move(options)) {
+  if (!address.hosts.empty()) {
+    reach_hosts(address.hosts, address.token.empty() ? Token::for_client() : Token(address.token));
+    return;
+  }
+  const auto local =
+      std::make_shared<LocalLink>(address, options_.hello, limit(), options_.program);
+  if (!options_.maps_nothing) {
+    peers_.push_back({"the daemon at " + address.path, local, nullptr});
+    return;
+  }
+  const Json door = local->ask({{"op", "listen"}, {"host", "127.0.0.1"}}, limit()).body;
+  reach_hosts({HostPort::parse(door.at("address").get<std::string>())}, Token(door.at("token")));
+}
+
+void Cluster::reach_hosts(const std::vector<HostPort>& hosts, const Token& token) {
+  std::map<std::string, std::string> names_by_instance;
+  for (const HostPort& host : hosts) {
+    const auto remote = std::make_shared<RemoteLink>(host, token, options_.hello, limit());
+    const auto [known, is_new] =
+        names_by_instance.emplace(remote->welcome().at("instance"), host.text());
+    if (!is_new)
+      fail(MVD_INVALID, "the address names one daemon twice: as {} and as {}", known->second,
+           host.text());
+    peers_.push_back({remote->name(), nullptr, remote});
+  }
+  if (options_.hello.at("worker")) check_agreement();
+  if (options_.maps_nothing) return;
+  for (Peer& peer : peers_) map_if_local(peer);
+}
+
+// By who the daemons are, and not by how the address spells them.
+void Cluster::check_agreement() const {
+  std::string identities;
+  for (const Peer& peer : peers_)
+    identities += peer.remote->welcome().at("identity").get<std::string>() + '\n';
+  ask_all({{"op", "agree"},
+           {"daemons", fmt::format("{} {:016x}", peers_.size(),
+                                   XXH3_64bits(identities.data(), identities.size()))}},
+          limit());
+}
+
+void Cluster::map_if_local(Peer& peer) const {
+  const Json& welcome = peer.remote->welcome();
+  if (welcome.at("boot") != boot_id()) return;
+  Json hello = options_.hello;
+  hello["instance"] = welcome.at("instance");
+  try {
+    peer.local = std::make_shared<LocalLink>(Address{welcome.at("socket"), true}, hello, limit());
+    peer.remote.reset();
+  } catch (const Error& error) {
+    // Else it is in another container, or belongs to another user.
+    if (error.status() == MVD_CANCELLED) throw;
+  }
+}
+
+Message Cluster::ask_all(const Json& request, const WaitLimit& limit) const {
+  for (const Peer& peer : peers_) static_cast<void>(peer.ask(request, limit));
+  return {};
+}
+
+void Cluster::drop_shards(const std::string& name, const std::optional<std::string>& owner) const {
+  Json request = {{"op", "remove"}, {"name", name}};
+  if (owner) request["owner"] = *owner;
+  remove_from(std::span(peers_).subspan(1), request, limit());
+}
+
+Message Cluster::add_up_reports(const WaitLimit& limit) const {
+  Message total = home().ask({{"op", "report"}}, limit);
+  const auto add = [](Json& sum, const Json& more) {
+    sum = sum.is_null() || more.is_null()
+              ? Json()
+              : Json(sum.get<std::uint64_t>() + more.get<std::uint64_t>());
+  };
+  std::map<std::pair<std::string, std::string>, std::size_t> places;
+  Json& objects = total.body.at("objects");
+  for (std::size_t i = 0; i < objects.size(); ++i)
+    places[{objects[i].at("job"), objects[i].at("name")}] = i;
+  for (const Peer& peer : std::span(peers_).subspan(1)) {
+    const Json report = peer.ask({{"op", "report"}}, limit).body;
+    for (const char* field : {"memory_used", "memory_retired", "memory_budget"})
+      add(total.body.at(field), report.at(field));
+    for (const Json& object : report.at("objects")) {
+      if (!object.contains("spec") || !object.at("spec").contains("share")) continue;
+      const auto [place, is_orphan] =
+          places.try_emplace({object.at("job"), object.at("name")}, objects.size());
+      is_orphan ? objects.push_back(object)
+                : add(objects[place->second].at("bytes"), object.at("bytes"));
+    }
+  }
+  return total;
+}
+
+Message Cluster::ask(Json request, const WaitLimit& limit) const {
+  const std::string operation = request.at("op");
+  if (operation == "report") return add_up_reports(limit);
+  if (operation == "restart" || operation == "finish") return ask_all(request, limit);
+  if (operation == "remove") {
+    // Any one shard will do, so that what is left of a lost daemon's table can be removed.
+    if (remove_from(peers_, request, limit) == 0)
+      fail(MVD_NOT_FOUND, "there is no object '{}'", request.at("name").get<std::string>());
+    return {};
+  }
+  if (operation == "publish_set") {
+    Json of_tables = request;
+    of_tables["count"] = request.at("tables");
+    for (const Peer& peer : std::span(peers_).subspan(1))
+      static_cast<void>(peer.ask(of_tables, limit));
+  }
+  Message reply = home().ask(std::move(request), limit);
+  if (reply.remote && reply.body.contains("facts"))
+    stand_in_for_image(reply, limit, operation.find("draft") != std::string::npos);
+  return reply;
+}
+
+}  // namespace mvd::core

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "memory/stripes.h"
+#include "net/remote_link.h"
+#include "wire/local_link.h"
+
+namespace mvd::core {
+
+// One daemon of an address: mapped if it is on this machine, and else reached over TCP.
+struct Peer {
+  [[nodiscard]] Message ask(Json request, const WaitLimit& limit) const {
+    return local ? local->ask(std::move(request), limit) : remote->ask(request, limit);
+  }
+
+  std::string name;
+  std::shared_ptr<LocalLink> local;
+  std::shared_ptr<RemoteLink> remote;
+};
+
+// The daemons that an address names. Each has a shard of every table, and the first has everything
+// else. Any thread may call it.
+class Cluster {
+ public:
+  struct Options {
+    Json hello;  // the job, and whether this is a worker
+    WaitLimit limit;
+    unsigned threads = 1;  // for a call on a mapped shard
+    bool maps_nothing = false;
+    std::string program = {};  // as for enrol_or_start
+  };
+
+  Cluster(const Address& address, Options options);
+
+  // The only daemon, if there is one and it is mapped; else null.
+  [[nodiscard]] LocalLink* plain() const {
+    return peers_.size() == 1 ? home().local.get() : nullptr;
+  }
+  [[nodiscard]] const std::vector<Peer>& peers() const { return peers_; }
+  [[nodiscard]] const Peer& home() const { return peers_.front(); }
+
+  // A control request, answered as one daemon would. An image that is not on this machine comes as
+  // a private copy, and its draft as private memory to upload(). A table's rows are reached through
+  // a ShardedTable, unless this is plain().
+  Message ask(Json request, const WaitLimit& limit) const;
+
+  // For an image that may have replaced a table: removes that table's other shards. The owner is a
+  // job, or empty for the daemon; by default, whichever this job sees.
+  void drop_shards(const std::string& name, const std::optional<std::string>& owner) const;
+
+  [[nodiscard]] const WaitLimit& limit() const { return options_.limit; }
+  [[nodiscard]] unsigned threads() const { return options_.threads; }
+
+ private:
+  void reach_hosts(const std::vector<HostPort>& hosts, const Token& token);
+  void check_agreement() const;
+  void map_if_local(Peer& peer) const;
+  Message ask_all(const Json& request, const WaitLimit& limit) const;
+  [[nodiscard]] Message add_up_reports(const WaitLimit& limit) const;
+
+  const Options options_;
+  std::vector<Peer> peers_;
+};
+
+// Whether MVD_FORCE_TCP is 1.
+bool is_tcp_forced();
+
+// Sends those bytes of a draft's image to the daemon, unless the draft is mapped.
+void upload(const Message& draft, const Mapping& image, std::uint64_t offset, std::uint64_t bytes,
+            const WaitLimit& limit);
+
+}  // namespace mvd::core

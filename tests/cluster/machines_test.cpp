@@ -1,0 +1,62 @@
+// Jobs under mpirun, on three hosts that are network namespaces.
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+class Machines : public Sandbox {
+ protected:
+  void SetUp() override {
+    if (Program({"unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "ip", "link",
+                 "add", "type", "veth"})
+                .finish()
+                .status != 0 ||
+        !has_mpirun())
+      GTEST_SKIP() << "this needs mpirun, ip, and the privilege to make network namespaces";
+    setenv("ASAN_OPTIONS", "detect_leaks=0", 1);  // MPI has its own
+  }
+
+  static Outcome run(int ranks_on_each, Words command) {
+    command.insert(command.begin(), {"timeout", "120", MVD_TEST_SOURCES "/cluster/on_machines", "3",
+                                     std::to_string(ranks_on_each)});
+    return Program(command).finish();
+  }
+};
+
+TEST_F(Machines, NeedNothingButMpirun) {
+  const Outcome outcome = run(2, {built("machines_worker"), "work"});
+  EXPECT_TRUE(ended(outcome, 0));
+  EXPECT_THAT(outcome.out,
+              testing::MatchesRegex("tcp://10.9.0.1:[0-9]+,10.9.0.2:[0-9]+,10.9.0.3:[0-9]+\n"));
+}
+
+TEST_F(Machines, ShareMpiWithTheProgram) {
+  EXPECT_TRUE(ended(run(1, {built("machines_worker"), "beside-mpi"}), 0));
+}
+
+TEST_F(Machines, RunAProgramThatKnowsNothingOfMpi) {
+  EXPECT_TRUE(ended(run(1, {built("readme_worker")}), 0));
+  EXPECT_THAT(Program({"ldd", MVD_LIBRARY}).finish().out,
+              AllOf(HasSubstr("libc.so"), testing::Not(HasSubstr("libmpi"))));
+}
+
+TEST_F(Machines, ReportAKilledDaemon) {
+  const Outcome outcome = run(1, {built("machines_worker"), "kill-daemon"});
+  EXPECT_TRUE(ended(outcome, 3));
+  EXPECT_THAT(outcome.out,
+              AllOf(HasSubstr("10.9.0.3"), HasSubstr("unknown"), HasSubstr("waited 1 s")));
+}
+
+TEST_F(Machines, ReportACutLink) {
+  setenv("MVD_TIMEOUT", "5", 1);
+  // mpirun itself would wait for the host that it has lost.
+  Program job(
+      {MVD_TEST_SOURCES "/cluster/on_machines", "3", "1", built("machines_worker"), "cut-link"});
+  EXPECT_TRUE(eventually([&] { return job.out().find("waited 1 s") != std::string::npos; }))
+      << job.err();
+  EXPECT_THAT(job.out(),
+              AllOf(HasSubstr("10.9.0.3"), HasSubstr("did not answer"), HasSubstr("unknown")));
+}
+
+}  // namespace
+}  // namespace mvd::test

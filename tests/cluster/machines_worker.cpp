@@ -1,0 +1,132 @@
+// A rank of the jobs in machines_test.cpp. Its argument says what it does; it prints what it saw.
+#include <fmt/core.h>
+#include <mpi.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+#include <mvd/mvd.hpp>
+
+#include <csignal>
+#include <numeric>
+
+namespace {
+
+using namespace std::chrono_literals;
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::runtime_error(std::string("wrong: ") + what);
+}
+
+// The message, if the call fails with that status.
+std::string failure(mvd_status status, const std::function<void()>& call) {
+  try {
+    call();
+  } catch (const mvd::Error& error) {
+    if (error.status() == status) return error.what();
+    throw;
+  }
+  throw std::runtime_error("a call succeeded that should not");
+}
+
+void check_collectives(const mvd::Group& group) {
+  const int rank = group.rank();
+  const int ranks = group.size();
+  for (const std::size_t count : {0, 1, 1000, 1000, 17, 1'000'003}) {
+    std::vector<std::int64_t> values(count);
+    std::iota(values.begin(), values.end(), rank);
+    group.allreduce(values);
+    for (std::size_t i = 0; i < count; ++i)
+      require(values[i] == static_cast<std::int64_t>(i) * ranks + ranks * (ranks - 1) / 2, "a sum");
+    std::vector<int> sent(count, rank);
+    group.broadcast(sent, ranks - 1);
+    require(sent == std::vector(count, ranks - 1), "a broadcast");
+    std::vector<int> shares(count / 10 * ranks, rank);
+    group.allgather(shares, count / 10 * rank, count / 10);
+    for (std::size_t i = 0; i < shares.size(); ++i)
+      require(shares[i] == static_cast<int>(i / (count / 10)), "an allgather");
+  }
+  std::vector<float> uneven(rank == ranks - 1 ? 100'000 : 3, 1);
+  failure(MVD_MISMATCH, [&] { group.allreduce(uneven); });
+  require(uneven[0] == 1, "a buffer after a mismatch");
+  failure(rank == 1 ? MVD_INVALID : MVD_MISMATCH,
+          [&] { group.broadcast(uneven, rank == 1 ? -1 : 0); });
+  const std::array own = {static_cast<std::byte>(rank)};
+  group.save_snapshot({.version = 1, .local = own});
+  require(group.load_snapshot().local[0] == own[0], "a snapshot");
+}
+
+void work(const mvd::Session& session, const mvd::Group& group, const std::string& self) {
+  const mvd::Table table = session.ensure("w", {.rows = 300, .cols = 64});
+  std::vector<float> values(table.rows() * table.cols(), 1);
+  for (int round = 0; round < 10; ++round) table.add(values);
+  group.barrier();
+  table.get(values);
+  require(values == std::vector(values.size(), 10.0F * static_cast<float>(group.size())),
+          "the table");
+  require(std::system((self + " child").c_str()) == 0, "a program that a rank has started");
+  check_collectives(group);
+}
+
+pid_t local_daemon() {
+  const sockaddr_un address{AF_UNIX, "/run/host/socket"};
+  const int link = socket(AF_UNIX, SOCK_STREAM, 0);
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  require(connect(link, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 &&
+              getsockopt(link, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0,
+          "the daemon's socket");
+  return peer.pid;
+}
+
+// The last rank's machine loses its daemon or its link, and rank 0 says what that did.
+[[noreturn]] void suffer(const mvd::Session& session, const mvd::Group& group, bool cuts_link) {
+  const mvd::Table table = session.ensure("w", {.rows = 300, .cols = 64});
+  group.barrier();
+  if (group.rank() == group.size() - 1) {
+    sleep(1);  // until the others have heard from the barrier
+    require((cuts_link ? std::system("ip link set eth0 down") : kill(local_daemon(), SIGKILL)) == 0,
+            "the fault");
+  }
+  while (group.rank() != 0) pause();
+  const std::vector<float> ones(table.rows() * table.cols(), 1);
+  fmt::print("{}\n", failure(cuts_link ? MVD_TIMEOUT : MVD_UNAVAILABLE, [&] {
+               for (;;) table.add(ones);
+             }));
+  std::array<int, 1> value{};
+  fmt::print("{}\n",
+             failure(MVD_TIMEOUT, [&] { group.allreduce(value, mvd::Reduction::sum, 1s); }));
+  std::exit(3);
+}
+
+void run(const std::string& self, const std::string& task) {
+  if (task == "child") return require(mvd::connect().open("w").rows() == 300, "the parent's table");
+  if (task == "beside-mpi") MPI_Init(nullptr, nullptr);
+  {
+    const mvd::Session session = mvd::connect();
+    const mvd::Group group = session.join();
+    if (task == "kill-daemon" || task == "cut-link") suffer(session, group, task == "cut-link");
+    work(session, group, self);
+    int ranks = 1;
+    if (task == "beside-mpi") {
+      MPI_Allreduce(MPI_IN_PLACE, &ranks, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+      require(ranks == group.size(), "MPI's own sum");
+    }
+    if (group.rank() == 0) fmt::print("{}\n", std::getenv("MVD_ADDRESS"));
+    // The last rank leaves, and the others must not wait for it.
+    std::array<int, 1> value{};
+    if (group.rank() < group.size() - 1) failure(MVD_PEER_DIED, [&] { group.allreduce(value); });
+  }
+  if (task == "beside-mpi") MPI_Finalize();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    run(argv[0], argc > 1 ? argv[1] : "");
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,187 @@
+#include <numeric>
+
+#include "net/remote_link.h"
+#include "support/every_object.h"
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+class Shards : public Sandbox {
+ protected:
+  // The second is mapped.
+  std::string start(std::size_t count, bool keeps_state = false) {
+    daemons.clear();
+    while (daemons.size() < count) {
+      const std::string name = path("d" + std::to_string(daemons.size()));
+      daemons.emplace_back(name, daemons.size() == 1,
+                           keeps_state ? Words{"--state-dir", name + "-state"} : Words{});
+    }
+    return address_of(daemons);
+  }
+  [[nodiscard]] std::string list(std::initializer_list<int> which) const {
+    std::string address;
+    for (const int i : which)
+      address += (address.empty() ? "tcp://" : ",") + daemons[i].host_port();
+    return address;
+  }
+
+  std::deque<ListeningDaemon> daemons;
+};
+
+TEST_F(Shards, HoldWhatOneDaemonWould) {
+  start_daemon();
+  const Session whole = connect();
+  for (const std::size_t count : {1, 2, 5}) {
+    const Session session = connect({.address = start(count)});
+    for (TableSpec spec :
+         {TableSpec{.kind = Kind::array, .rows = 1},
+          TableSpec{.kind = Kind::array, .rows = 400'001}, TableSpec{.rows = 1001, .cols = 3},
+          TableSpec{.rows = 3, .cols = 20'000}}) {
+      spec.init = Init::normal(0, 1, 7);
+      const std::string name = std::to_string(count) + "-" + std::to_string(spec.rows);
+      std::vector<Floats> results;
+      for (const Table& table : {whole.ensure(name, spec), session.ensure(name, spec)}) {
+        Floats values((spec.rows - spec.rows / 3) * table.cols());
+        std::iota(values.begin(), values.end(), 0);
+        table.add(Rows::range(spec.rows / 3, spec.rows - spec.rows / 3), values);
+        results.push_back(all_of(table));
+      }
+      EXPECT_TRUE(results[0] == results[1]) << name;
+    }
+  }
+}
+
+TEST_F(Shards, KeysSpreadEvenlyAndComeBackInOrder) {
+  const Table table =
+      connect({.address = start(3)}).ensure("k", {.kind = Kind::keyed, .rows = 30'001, .cols = 1});
+  Floats values(30'000);
+  std::iota(values.begin(), values.end(), 0);
+  table.set(Rows::range(0, 30'000), values);
+  table.set(std::array{UINT64_MAX}, Floats{-1});
+  Floats got(5);
+  table.get(std::array<std::uint64_t, 5>{9, UINT64_MAX, 0, 29'999, 9}, got);
+  EXPECT_THAT(got, ElementsAre(9, -1, 0, 29'999, 9));
+  EXPECT_EQ(table.key_count(), 30'001);
+
+  for (ListeningDaemon& daemon : daemons) {
+    const auto link = std::make_shared<core::RemoteLink>(
+        core::HostPort::parse(daemon.host_port()), core::Token::for_client(),
+        Json{{"job", "j"}, {"worker", false}}, core::WaitLimit{});
+    const core::Message shard = link->ask({{"op", "open"}, {"name", "k"}}, {});
+    EXPECT_NEAR(
+        link->call({.op = core::Op::kCountKeys, .handle = shard.remote->number()}, {}).number,
+        10'000, 500);
+  }
+}
+
+TEST_F(Shards, ListsThatDisagreeAreRefused) {
+  start(3);
+  const Session first = connect({.address = list({0, 1}), .job = "j"});
+  first.ensure("w", {.rows = 1000, .cols = 4});
+  EXPECT_EQ(connect({.address = "tcp://localhost:" + std::to_string(daemons[0].port()) + "," +
+                                daemons[1].host_port(),
+                     .job = "j"})
+                .open("w")
+                .rows(),
+            1000);
+  for (const std::string& other : {list({1, 0}), list({0}), list({0, 2}), list({0, 1, 2})})
+    EXPECT_TRUE(
+        fails([&] { connect({.address = other, .job = "j"}); }, MVD_MISMATCH, {"same daemons"}));
+
+  // Another job may use other daemons, but not for this table.
+  for (const std::string& other : {list({1, 0}), list({0}), list({0, 1, 2}), path("d1")}) {
+    const Session session = connect({.address = other, .job = other});
+    EXPECT_TRUE(
+        fails([&] { static_cast<void>(session.open("w")); }, MVD_MISMATCH, {"address list"}));
+    EXPECT_TRUE(fails([&] { session.ensure("w", {.rows = 1000, .cols = 4}); }, MVD_MISMATCH,
+                      {"address list"}));
+  }
+  EXPECT_TRUE(fails(
+      [&] {
+        connect({.address = list({0, 2})}).ensure("w", {.rows = 1000, .cols = 4});
+      },
+      MVD_STALE, {"lacks its shard"}));
+}
+
+TEST_F(Shards, ALostShardIsAnErrorAndNeverZeros) {
+  const std::string address = start(3);
+  const TableSpec spec{.rows = 3, .cols = 256};
+  for (const int lost : {0, 2}) {
+    const Table table = connect({.address = address, .timeout = 300ms}).ensure("w", spec);
+    table.set(Floats(768, 1));
+    daemons[lost].child().kill();
+    EXPECT_TRUE(fails([&] { all_of(table); }, MVD_UNAVAILABLE, {daemons[lost].host_port()}));
+    Floats row(256);
+    table.get(Rows::range(1, 1), row);
+    EXPECT_THAT(row, Each(1));
+
+    daemons[lost].restart();
+    EXPECT_TRUE(fails([&] { all_of(table); }, MVD_STALE));
+    const Session later = connect({.address = address, .job = "later"});
+    EXPECT_TRUE(
+        fails([&] { later.ensure("w", spec); }, MVD_STALE, {"restore the table, or remove it"}));
+    EXPECT_TRUE(ended(run_mvd({"rm", "w", "--socket", address}), 0));
+  }
+}
+
+TEST_F(Shards, EachDaemonKeepsItsOwnShardAcrossARestart) {
+  const TableSpec spec{
+      .rows = 1000, .cols = 4, .init = Init::uniform(0, 1, 3), .optimizer = {"adam"}};
+  Floats before;
+  {
+    const Table table = connect({.address = start(3, true)}).ensure("w", spec);
+    table.step(Floats(4000, 1));
+    before = all_of(table);
+  }
+  const std::string address = start(3, true);
+  EXPECT_EQ(all_of(connect({.address = address}).ensure("w", spec)), before);
+  const Json facts = Json::parse(run_mvd({"stat", "w", "--json", "--socket", address}).out);
+  EXPECT_EQ(facts["rows"], 1000);
+  EXPECT_EQ(facts["shards"], 3);
+  EXPECT_NEAR(facts["sum"], std::accumulate(before.begin(), before.end(), 0.0), 1e-6);
+}
+
+TEST_F(Shards, ATableThatOneDaemonCannotHoldIsOnNone) {
+  daemons.emplace_back(path("large"), false);
+  daemons.emplace_back(path("small"), false, Words{"--memory", "1M"});
+  const Session session = connect({.address = address_of(daemons)});
+  EXPECT_TRUE(fails([&] { session.ensure("w", {.rows = 1 << 20, .cols = 1}); }, MVD_NO_MEMORY));
+  EXPECT_EQ(session.ensure("w", {.rows = 10, .cols = 1}).rows(), 10);
+}
+
+TEST_F(Shards, ACheckpointOfThreeRestoresOnOneTwoAndFour) {
+  std::string saved;
+  {
+    const Session session = connect({.address = start(3)});
+    const Group group = session.join();
+    create_every_object(session, group);
+    // One frame ends inside a row of this.
+    session
+        .ensure("long",
+                {.rows = 3, .cols = 300'000, .init = Init::normal(0, 1, 1), .optimizer = {"adam"}})
+        .step(Floats(900'000, 1));
+    saved = describe_every_object(session, group);
+    checkpoint(session, path("three"));
+  }
+  const auto expect_restored = [&](const Session& session, const std::string& folder) {
+    restore(session, folder);
+    EXPECT_EQ(describe_every_object(session, session.join()), saved);
+    std::vector<double> steps(3);
+    session.open("long").get_state("steps", Rows::all(), steps);
+    EXPECT_THAT(steps, Each(1));
+    return all_of(session.open("long"));
+  };
+  start_daemon();
+  const Session whole = connect();
+  const Floats values = expect_restored(whole, path("three"));
+  checkpoint(whole, path("one"));
+  for (const std::size_t count : {1, 2, 4}) {
+    for (const char* folder : {"three", "one"})
+      EXPECT_TRUE(expect_restored(connect({.address = start(count)}), path(folder)) == values)
+          << count;
+  }
+}
+
+}  // namespace
+}  // namespace mvd::test

@@ -1,0 +1,178 @@
+// Connections that break, and processes that die or stop at either end of one.
+#include <csignal>
+#include <numeric>
+#include <thread>
+
+#include "support/relay.h"
+#include "support/sandbox.h"
+
+namespace mvd::test {
+namespace {
+
+class OverTcp : public Sandbox {
+ protected:
+  OverTcp() { setenv("MVD_FORCE_TCP", "1", 1); }
+
+  [[nodiscard]] Session local() const {
+    unsetenv("MVD_FORCE_TCP");
+    Session session = connect({.address = socket(), .job = "j"});
+    setenv("MVD_FORCE_TCP", "1", 1);
+    return session;
+  }
+  [[nodiscard]] Session remote(Timeout timeout = {}) const {
+    return connect({.address = server.address(), .job = "j", .timeout = timeout});
+  }
+
+  ListeningDaemon server{socket(), true};
+  Relay relay{server.port()};
+};
+
+TEST_F(OverTcp, LocalAndRemoteWorkersUpdateOneTable) {
+  in_processes(4, [&](int rank) {
+    const Session session = rank % 2 == 0 ? local() : remote();
+    const Table table = session.ensure("w", {.rows = 8, .cols = 64});
+    const Group group = session.join({rank, 4});
+    for (int round = 0; round < 500; ++round) table.add(Floats(512, 1));
+    std::array<int, 1> total = {rank};
+    group.allreduce(total);
+    EXPECT_EQ(total[0], 6);
+    EXPECT_THAT(all_of(table), Each(2000));
+  });
+}
+
+TEST_F(OverTcp, ADaemonOnThisMachineIsMapped) {
+  unsetenv("MVD_FORCE_TCP");
+  EXPECT_EQ(remote().ensure("w", {.rows = 1, .cols = 1}).view<const float>()[0][0], 0);
+  EXPECT_TRUE(ended(run_mvd({"stop", "--socket", server.address()}), 0));
+  EXPECT_EQ(server.child().wait(), 0);
+}
+
+TEST_F(OverTcp, AnAddWhoseReplyWasLostIsAppliedOnce) {
+  const Table table = connect({.address = relay.address()}).ensure("w", {.rows = 1, .cols = 1});
+  const Table watched = local().open("w");
+  relay->holds_replies = true;
+  const Floats one = {1};
+  const Request request = table.add_async(Rows::all(), one);
+  ASSERT_TRUE(eventually([&] { return all_of(watched)[0] == 1; }));
+  relay->cut_after = 0;
+  ASSERT_TRUE(eventually([&] { return relay->cuts == 1; }));
+  relay->holds_replies = false;
+  request.wait();
+  EXPECT_THAT(all_of(watched), ElementsAre(1));
+}
+
+TEST_F(OverTcp, CutsAtAnyByteLoseNothingAndRepeatNothing) {
+  const Session session = connect({.address = relay.address()});
+  const Table table =
+      session.ensure("w", {.rows = 16, .cols = 16, .optimizer = {"sgd", {{"lr", 1}}}});
+  const Group group = session.join();
+  const Floats ones(256, 1);
+  relay->period = 20'000;
+  relay->cut_after = 100;
+  for (int round = 1; round <= 100; ++round) {
+    std::vector<Request> requests;
+    while (requests.size() < 3) requests.push_back(table.add_async(Rows::all(), ones));
+    for (const Request& request : requests) request.wait();
+    table.step(ones);
+    group.clock().tick();
+    group.barrier();
+    std::array<int, 1> value = {round};
+    group.allreduce(value);
+    ASSERT_EQ(value[0], round);
+    ASSERT_THAT(all_of(table), Each(2 * round));
+  }
+  EXPECT_EQ(group.clock().ticks(), 100);
+  EXPECT_GT(relay->cuts, 30);
+}
+
+TEST_F(OverTcp, AsynchronousCallsDoNotWaitForEachOthersReplies) {
+  const Table table = connect({.address = relay.address()}).ensure("w", {.rows = 1, .cols = 1});
+  const Table watched = local().open("w");
+  const Floats one = {1};
+  relay->holds_replies = true;
+  std::vector<Request> requests;
+  while (requests.size() < 20) {
+    requests.push_back(table.add_async(Rows::all(), one));
+    ASSERT_TRUE(
+        eventually([&] { return all_of(watched)[0] == static_cast<float>(requests.size()); }));
+  }
+  relay->holds_replies = false;
+  for (const Request& request : requests) request.wait();
+}
+
+TEST_F(OverTcp, AStoppedDaemonMeansAnUnknownOutcome) {
+  const Table table = remote(200ms).ensure("w", {.rows = 1, .cols = 1});
+  server.child().stop();
+  EXPECT_TRUE(fails([&] { table.add(Floats{1}); }, MVD_TIMEOUT,
+                    {server.host_port(), "outcome of the write is unknown"}));
+  EXPECT_TRUE(fails([&] { remote(200ms); }, MVD_TIMEOUT, {server.host_port()}));
+  server.child().signal(SIGCONT);
+  EXPECT_TRUE(eventually([&] { return all_of(remote().open("w"))[0] == 1; }));
+}
+
+TEST_F(OverTcp, NothingIsRetriedOnARestartedDaemon) {
+  const Table table = remote().ensure("w", {.rows = 1, .cols = 1});
+  server.restart();
+  const Table fresh = remote().ensure("w", {.rows = 1, .cols = 1});
+  EXPECT_TRUE(fails([&] { table.add(Floats{1}); }, MVD_STALE, {"restarted", "unknown"}));
+  EXPECT_TRUE(fails([&] { all_of(table); }, MVD_STALE));
+  EXPECT_TRUE(table.outdated());
+  EXPECT_THAT(all_of(fresh), ElementsAre(0));
+}
+
+TEST_F(OverTcp, AKilledRankIsNamedThoughItsChildLivesOn) {
+  const Shared<std::atomic<pid_t>> orphan;
+  Child doomed([&] {
+    const Session session = remote();
+    const Table table = session.ensure("w", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
+    const Group group = session.join({1, 2});
+    if (fork() == 0) {
+      table.add(Floats{5});
+      *orphan = getpid();
+      alarm(60);
+    }
+    sleep_forever();
+  });
+  const Session session = remote();
+  const Group group = session.join({0, 2});
+  ASSERT_TRUE(eventually([&] { return *orphan != 0; }));
+  doomed.kill();
+  EXPECT_TRUE(
+      fails([&] { group.barrier(); }, MVD_PEER_DIED, {"rank 1", std::to_string(doomed.pid())}));
+  EXPECT_THAT(all_of(session.open("w")), ElementsAre(5));
+  kill(*orphan, SIGKILL);
+}
+
+TEST_F(OverTcp, AMissingRankIsNamedWithTheAddress) {
+  in_processes(2, [&](int rank) {
+    EXPECT_TRUE(fails(
+        [&] {
+          static_cast<void>(remote(1s).join({rank, 3}));
+        },
+        MVD_TIMEOUT, {"2 did not join", server.address()}));
+  });
+}
+
+TEST_F(OverTcp, AStoppingDaemonSavesEveryAddThatSucceeded) {
+  ListeningDaemon keeper(path("keeper"), false, {"--state-dir", path("state")});
+  const Table table = connect({.address = keeper.address()}).ensure("w", {.rows = 1, .cols = 1});
+  std::atomic<int> acknowledged = 0;
+  std::jthread writer([&] {
+    try {
+      for (;; ++acknowledged) table.add(Floats{1});
+    } catch (const Error&) {
+      // The daemon has stopped.
+    }
+  });
+  ASSERT_TRUE(eventually([&] { return acknowledged > 100; }));
+  keeper.stop();
+  writer.join();
+  keeper.restart();
+  // The Add that failed may have been saved too.
+  EXPECT_THAT(all_of(connect({.address = keeper.address()}).open("w"))[0] -
+                  static_cast<float>(acknowledged),
+              testing::AnyOf(0, 1));
+}
+
+}  // namespace
+}  // namespace mvd::test

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "support/process.h"
+
+namespace mvd::test {
+
+// A daemon that listens on a loopback port of the system's choice.
+class ListeningDaemon {
+ public:
+  // Unless it `is_mapped`, its socket is removed, so that it is as if on another machine.
+  ListeningDaemon(std::string socket, bool is_mapped, Words flags = {},
+                  std::string host = "127.0.0.1");
+  ~ListeningDaemon();
+
+  // At the same port. One that still runs is killed.
+  void restart();
+  // By SIGTERM; expects it to end well.
+  void stop();
+
+  [[nodiscard]] Child& child() { return program_->child(); }
+  [[nodiscard]] std::uint16_t port() const { return port_; }
+  [[nodiscard]] std::string host_port() const { return host_ + ":" + std::to_string(port_); }
+  [[nodiscard]] std::string address() const { return "tcp://" + host_port(); }
+
+ private:
+  const std::string socket_;
+  const bool is_mapped_;
+  const Words flags_;
+  const std::string host_;
+  std::uint16_t port_ = 0;
+  std::optional<Program> program_;
+};
+
+std::string address_of(const std::deque<ListeningDaemon>& daemons);
+
+}  // namespace mvd::test

@@ -1,0 +1,77 @@
+#include "support/relay.h"
+
+#include <arpa/inet.h>
+#include <poll.h>
+
+#include <random>
+#include <vector>
+
+#include "base/error.h"
+#include "net/stream.h"
+
+namespace mvd::test {
+namespace {
+
+// Each client's socket is followed by its daemon's, and has what is still to be sent on it.
+struct RelayEnd {
+  core::Descriptor socket;
+  std::string unsent = {};
+};
+
+// False if the connection has ended.
+bool pass_bytes(RelayEnd& from, RelayEnd& to, Relay::Rules& rules) {
+  std::array<char, 65536> bytes{};
+  const std::int64_t left = rules.cut_after;
+  const std::size_t most = left > 0 ? std::min<std::size_t>(bytes.size(), left) : bytes.size();
+  const ssize_t got = recv(from.socket.get(), bytes.data(), most, MSG_DONTWAIT);
+  if (got <= 0) return got < 0 && errno == EAGAIN;
+  to.unsent.append(bytes.data(), got);
+  if (left > 0) rules.cut_after = left - got;
+  return true;
+}
+
+[[noreturn]] void relay(int listener, std::uint16_t target, Relay::Rules& rules) {
+  std::mt19937 random(1);
+  for (std::vector<RelayEnd> ends;;) {
+    std::vector<pollfd> watched = {{listener, POLLIN, 0}};
+    for (const RelayEnd& end : ends) watched.push_back({end.socket.get(), POLLIN, 0});
+    poll(watched.data(), watched.size(), 1);
+    for (std::size_t i = ends.size(); i-- > 0;) {
+      RelayEnd& to = ends[i ^ 1];
+      const bool lives = rules.cut_after == 0 || pass_bytes(ends[i], to, rules);
+      if (!to.unsent.empty() && (i % 2 == 0 || !rules.holds_replies)) {
+        const ssize_t sent =
+            send(to.socket.get(), to.unsent.data(), to.unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+        to.unsent.erase(0, std::max<ssize_t>(sent, 0));
+      }
+      if (lives) continue;
+      i -= i % 2;
+      ends.erase(ends.begin() + i, ends.begin() + i + 2);
+    }
+    if (rules.cut_after == 0) {
+      ends.clear();
+      ++rules.cuts;
+      rules.cut_after =
+          rules.period > 0 ? 1 + static_cast<std::int64_t>(random() % rules.period) : -1;
+    }
+    if (watched[0].revents != 0) {
+      ends.push_back({core::Descriptor(accept(listener, nullptr, nullptr))});
+      ends.push_back({core::connect_to_host({"127.0.0.1", target}, {})});
+    }
+  }
+}
+
+}  // namespace
+
+Relay::Relay(std::uint16_t target) {
+  const core::Descriptor listener(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in where{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  socklen_t size = sizeof where;
+  core::checked(bind(listener.get(), reinterpret_cast<sockaddr*>(&where), size), "bind");
+  core::checked(listen(listener.get(), 64), "listen");
+  getsockname(listener.get(), reinterpret_cast<sockaddr*>(&where), &size);
+  port_ = ntohs(where.sin_port);
+  process_.emplace([&] { relay(listener.get(), target, *rules_); });
+}
+
+}  // namespace mvd::test
