@@ -69,9 +69,9 @@ TEST_F(Shards, KeysSpreadEvenlyAndComeBackInOrder) {
         core::HostPort::parse(daemon.host_port()), core::Token::for_client(),
         Json{{"job", "j"}, {"worker", false}}, core::WaitLimit{});
     const core::Message shard = link->ask({{"op", "open"}, {"name", "k"}}, {});
-    EXPECT_NEAR(
+    EXPECT_THAT(
         link->call({.op = core::Op::kCountKeys, .handle = shard.remote->number()}, {}).number,
-        10'000, 500);
+        AllOf(testing::Ge(9'500U), testing::Le(10'500U)));
   }
 }
 

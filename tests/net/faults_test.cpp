@@ -105,7 +105,7 @@ TEST_F(OverTcp, AStoppedDaemonMeansAnUnknownOutcome) {
   server.child().stop();
   EXPECT_TRUE(fails([&] { table.add(Floats{1}); }, MVD_TIMEOUT,
                     {server.host_port(), "outcome of the write is unknown"}));
-  EXPECT_TRUE(fails([&] { remote(200ms); }, MVD_TIMEOUT, {server.host_port()}));
+  EXPECT_TRUE(fails([&] { static_cast<void>(remote(200ms)); }, MVD_TIMEOUT, {server.host_port()}));
   server.child().signal(SIGCONT);
   EXPECT_TRUE(eventually([&] { return all_of(remote().open("w"))[0] == 1; }));
 }
