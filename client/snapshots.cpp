@@ -76,7 +76,7 @@ void Snapshots::save(const mvd_snapshot& parts, const core::WaitLimit& limit) {
 mvd_snapshot Snapshots::load() {
   loaded_.reset();
   const core::Message lent = session_.ask({{"op", "open_snapshot"}});
-  if (lent.descriptors.empty() || lent.body.at("facts").at("group") != member_.place().ordinal)
+  if (!lent.body.contains("facts") || lent.body.at("facts").at("group") != member_.place().ordinal)
     return {};
   const core::Json& facts = lent.body.at("facts");
   if (const int ranks = facts.at("ranks"); ranks != member_.ranks())
@@ -84,11 +84,12 @@ mvd_snapshot Snapshots::load() {
          "the snapshot is of {} ranks, and the group has {}; start as many, or remove the job's "
          "mvd.snapshot with mvd rm",
          ranks, member_.ranks());
-  const core::Mapping& image =
-      loaded_.emplace(lent.descriptors[0].get(), lent.body.at("bytes"), false);
-  const std::vector parts = core::snapshot_parts({image.data(), image.size()});
-  const std::span global = parts.at(0);
-  const std::span local = parts.at(1 + member_.rank());
+  const core::LentImage& image = loaded_.emplace(lent, session_.limit());
+  image.fetch(image.bytes().data(),
+              core::SnapshotLayout(std::vector<std::uint64_t>(1 + member_.ranks())).start_of(0));
+  const std::vector parts = core::snapshot_parts(image.bytes());
+  const std::span global = image.fetch(parts.at(0));
+  const std::span local = image.fetch(parts.at(1 + member_.rank()));
   return {0, facts.at("version"), global.data(), global.size(), local.data(), local.size()};
 }
 

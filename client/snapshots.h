@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "cluster/lent_image.h"
 #include "group/participant.h"
 #include "group/snapshot_image.h"
 #include "session.h"
@@ -25,7 +26,7 @@ class Snapshots {
 
   Session& session_;
   core::Participant& member_;
-  std::optional<core::Mapping> loaded_;
+  std::optional<core::LentImage> loaded_;
 };
 
 }  // namespace mvd::client

@@ -9,7 +9,10 @@ Sparse::Sparse(core::SparseData data)
 
 Sparse::Sparse(const core::Sparse& view, std::shared_ptr<const core::Image> image,
                std::shared_ptr<Session> session)
-    : view_(view), image_(std::move(image)), session_(std::move(session)) {}
+    : view_(view),
+      may_lack_entries_(!image->is_whole()),
+      image_(std::move(image)),
+      session_(std::move(session)) {}
 
 Sparse::Sparse(const core::Sparse& view, const Sparse& whole)
     : view_(view),
@@ -19,14 +22,23 @@ Sparse::Sparse(const core::Sparse& view, const Sparse& whole)
       session_(whole.session_) {}
 
 Sparse Sparse::slice(const mvd_rows& rows, const mvd_rows& cols) const {
-  core::Slice part = core::slice(view(), rows, cols);
+  if (may_lack_entries_) {
+    const mvd_rows all = mvd_all_rows();
+    image_->fetch(
+        core::slice(view_, view_.by_rows() ? rows : all, view_.by_rows() ? all : cols).view);
+  }
+  core::Slice part = core::slice(placed_view(), rows, cols);
   Sparse result(part.view, *this);
   if (!part.bounds.empty())
     result.bounds_ = std::make_shared<core::Buffer<std::uint64_t>>(std::move(part.bounds));
   return result;
 }
 
-Sparse Sparse::transposed() const { return {view().t(), *this}; }
+Sparse Sparse::transposed() const {
+  Sparse result(placed_view().t(), *this);
+  result.may_lack_entries_ = may_lack_entries_;
+  return result;
+}
 
 // Without view(), which between appends would go through all the lines.
 mvd_sparse_info Sparse::info() const {

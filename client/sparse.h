@@ -19,7 +19,11 @@ class Sparse {
   [[nodiscard]] Sparse slice(const mvd_rows& rows, const mvd_rows& cols) const;
   [[nodiscard]] Sparse transposed() const;
 
-  [[nodiscard]] const core::Sparse& view() const { return editable_ ? editable_->view() : view_; }
+  [[nodiscard]] const core::Sparse& view() const {
+    if (may_lack_entries_) [[unlikely]]
+      image_->fetch(view_);
+    return placed_view();
+  }
   [[nodiscard]] mvd_sparse_info info() const;
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
 
@@ -29,9 +33,13 @@ class Sparse {
 
  private:
   Sparse(const core::Sparse& view, const Sparse& whole);
+  [[nodiscard]] const core::Sparse& placed_view() const {
+    return editable_ ? editable_->view() : view_;
+  }
 
   std::unique_ptr<core::EditableSparse> editable_;
-  core::Sparse view_{};  // unless it is editable
+  core::Sparse view_{};            // unless it is editable
+  bool may_lack_entries_ = false;  // all of a matrix on another machine; a slice has its own
   // What keeps the view's memory alive:
   std::shared_ptr<const void> arrays_;
   std::shared_ptr<const core::Buffer<std::uint64_t>> bounds_;

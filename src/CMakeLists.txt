@@ -28,6 +28,7 @@ add_library(mvd_core STATIC
   checkpoint/tables.cpp
   cluster/cluster.cpp
   cluster/join.cpp
+  cluster/lent_image.cpp
   cluster/lifecycle.cpp
   cluster/perform.cpp
   cluster/portions.cpp

@@ -62,10 +62,11 @@ void publish(mvd_session* session, const char* name, const char* kind,
 }
 
 std::shared_ptr<const core::Image> open_image(mvd_session* session, const char* name,
-                                              const char* kind) {
+                                              const char* kind, core::Image::Entries entries) {
+  Session& own = *required(session, "session").session;
   return std::make_shared<core::Image>(
-      required(session, "session")
-          .session->ask({{"op", "open"}, {"name", object_name(name)}, {"object", kind}}));
+      own.ask({{"op", "open"}, {"name", object_name(name)}, {"object", kind}}), own.limit(),
+      entries);
 }
 
 }  // namespace
@@ -125,14 +126,14 @@ mvd_status mvd_batch_publish(mvd_session* session, const char* name, const mvd_b
 
 mvd_status mvd_sparse_open(mvd_session* session, const char* name, mvd_sparse** sparse) {
   return create(sparse, [&] {
-    const auto image = open_image(session, name, core::kSparseObject);
+    const auto image = open_image(session, name, core::kSparseObject, core::Image::Entries::kLater);
     return new mvd_sparse{{image->matrix(), image, session->session}};
   });
 }
 
 mvd_status mvd_batch_open(mvd_session* session, const char* name, mvd_batch** batch) {
   return create(batch, [&] {
-    const auto image = open_image(session, name, core::kBatchObject);
+    const auto image = open_image(session, name, core::kBatchObject, core::Image::Entries::kNow);
     return new mvd_batch(image, session->session);
   });
 }

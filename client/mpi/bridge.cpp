@@ -18,19 +18,23 @@ class MpiBridge final : public Bridge {
     owns_mpi_ = initialized == 0;
     if (owns_mpi_ && !check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level)))
       return;
-    MPI_Comm_dup(MPI_COMM_WORLD, &all_);
-    MPI_Comm_set_errhandler(all_, MPI_ERRORS_RETURN);
-    MPI_Comm_rank(all_, &place_.rank);
-    MPI_Comm_size(all_, &place_.ranks);
-    MPI_Comm machine = MPI_COMM_NULL;
-    if (!check(MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine))) return;
-    MPI_Comm_rank(machine, &place_.local_rank);
-    MPI_Comm_size(machine, &place_.local_ranks);
-    MPI_Comm_free(&machine);
-    check(MPI_Comm_split(all_, place_.local_rank == 0 ? 0 : MPI_UNDEFINED, 0, &leaders_));
+    check(MPI_Comm_idup(MPI_COMM_WORLD, &all_, &request_));
   }
 
-  [[nodiscard]] Place place() const override { return place_; }
+  Place find_place() override {
+    Place place{};
+    MPI_Comm_set_errhandler(all_, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(all_, &place.rank);
+    MPI_Comm_size(all_, &place.ranks);
+    MPI_Comm machine = MPI_COMM_NULL;
+    if (!check(MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine)))
+      return place;
+    MPI_Comm_rank(machine, &place.local_rank);
+    MPI_Comm_size(machine, &place.local_ranks);
+    MPI_Comm_free(&machine);
+    check(MPI_Comm_split(all_, place.local_rank == 0 ? 0 : MPI_UNDEFINED, 0, &leaders_));
+    return place;
+  }
 
   void start_allgather(Scope scope, const void* own, void* all, int bytes_each) override {
     if (is_finalized()) return;
@@ -72,7 +76,6 @@ class MpiBridge final : public Bridge {
     return false;
   }
 
-  Place place_{};
   bool owns_mpi_ = false;
   MPI_Comm all_ = MPI_COMM_NULL;
   MPI_Comm leaders_ = MPI_COMM_NULL;

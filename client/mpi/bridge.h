@@ -15,7 +15,8 @@ class Bridge {
   };
   enum class Scope : bool { kLeaders, kAllRanks };
 
-  [[nodiscard]] virtual Place place() const = 0;
+  // Opening the bridge starts a collective. Once that has finished, all ranks call this.
+  virtual Place find_place() = 0;
 
   // Each starts a collective, of which one is under way at a time. Leaders count in order of rank.
   virtual void start_allgather(Scope scope, const void* own, void* all, int bytes_each) = 0;

@@ -162,7 +162,10 @@ void MpiJob::find_sites(const core::WaitLimit& limit) {
 }
 
 MpiJob::MpiJob(const core::Launch& launch, const core::Address& own, const core::WaitLimit& limit)
-    : bridge_(load_bridge()), place_(bridge_.place()), job_(launch.job), address_{"", true} {
+    : bridge_(load_bridge()), job_(launch.job), address_{"", true} {
+  await(limit, [] {});
+  place_ = bridge_.find_place();
+  if (bridge_.fault() != nullptr) fail(MVD_UNAVAILABLE, "cannot use MPI: {}", bridge_.fault());
   if (place_.rank != launch.rank || place_.ranks != launch.ranks) {
     fail(MVD_MISMATCH,
          "the launcher has made this rank {} of {}, and MPI rank {} of {}; mvd may have been built "

@@ -58,7 +58,7 @@ class MpiJob {
   void find_sites(const core::WaitLimit& limit);
 
   Bridge& bridge_;
-  const Bridge::Place place_;
+  Bridge::Place place_{};
   const pid_t process_ = getpid();
   const std::string job_;
   std::vector<Site> sites_;

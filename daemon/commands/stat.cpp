@@ -39,7 +39,7 @@ Report object_facts(const QueryOptions& options) {
         *core::open_sharded(visit.cluster(), *options.name, MVD_ACCESS_READ, {{"owner", job}}),
         facts);
   if (reply.body.at("object") == core::kSparseObject)
-    add_sparse_facts(core::Image(reply).matrix(), facts);
+    add_sparse_facts(core::Image(reply, link.caller.limit).matrix(), facts);
   return facts;
 }
 

@@ -95,6 +95,8 @@ class Gateway::Running {
     guests_.close();
   }
 
+  [[nodiscard]] bool has_guests() { return !guests_.empty(); }
+
   core::HostPort address;
   const core::Token token;
 
@@ -189,5 +191,6 @@ Gateway::~Gateway() = default;
 
 const core::HostPort& Gateway::address() const { return running_->address; }
 const core::Token& Gateway::token() const { return running_->token; }
+bool Gateway::has_guests() const { return running_->has_guests(); }
 
 }  // namespace mvd::daemon

@@ -19,6 +19,7 @@ class Gateway {
 
   [[nodiscard]] const core::HostPort& address() const;
   [[nodiscard]] const core::Token& token() const;
+  [[nodiscard]] bool has_guests() const;
 
  private:
   class Running;

@@ -41,9 +41,8 @@ Guest::Guest(Service& service, GuestTables& tables, const Json& hello, const Gue
   enrolment_.insert(enrolment_.begin(), std::move(reply.descriptors.at(0)));
   if (parent == nullptr) return;
   const std::lock_guard lock(parent->mutex_);
-  serial_ = parent->serial_;
   for (const auto& entry : parent->held_) {
-    if (std::holds_alternative<HeldTable>(entry.second)) held_.insert(entry);
+    if (!std::holds_alternative<std::shared_ptr<RemoteSeat>>(entry.second)) held_.insert(entry);
   }
 }
 
@@ -107,7 +106,9 @@ core::Receipt Guest::ask(std::string_view text) {
     if (ended_) fail(MVD_STALE, "the session has ended");
     if (held_.size() >= core::kMaxRemoteHandles)
       fail(MVD_LIMIT, "the session has {} handles open, which is the limit over TCP", held_.size());
-    held_.emplace(receipt.number = ++serial_, std::move(thing));
+    // Of all guests, so that a number which a child has from its parent never names something else.
+    static std::atomic<std::uint64_t> serial = 0;
+    held_.emplace(receipt.number = ++serial, std::move(thing));
   }
   receipt.text = reply.body.dump(-1, ' ', false, Json::error_handler_t::replace);
   return receipt;

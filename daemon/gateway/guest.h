@@ -26,7 +26,7 @@ class GuestTables {
 // mappings, under numbers that the process names them by. Any thread may call it.
 class Guest {
  public:
-  // A forked child starts with the tables of its `parent`, which may be null.
+  // A forked child starts with the tables and images of its `parent`, which may be null.
   Guest(Service& service, GuestTables& tables, const core::Json& hello, const Guest* parent);
 
   // Errors come back as the receipt.
@@ -34,6 +34,7 @@ class Guest {
 
   // As if the process had ended.
   void end();
+  [[nodiscard]] const std::string& job() const { return job_; }
   [[nodiscard]] bool has_ended() const { return ended_; }
 
  private:
@@ -65,7 +66,6 @@ class Guest {
   mutable std::mutex mutex_;                 // guards the rest
   std::vector<core::Descriptor> enrolment_;  // its proof of life, and the socket that is watched
   std::map<std::uint64_t, Held> held_;
-  std::uint64_t serial_ = 0;
 };
 
 }  // namespace mvd::daemon

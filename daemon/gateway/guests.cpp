@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <thread>
+
 #include "base/resources.h"
 #include "base/scope_exit.h"
 
@@ -10,8 +12,8 @@ namespace {
 
 // For a frame that has begun to go on, in either direction.
 constexpr double kStallSeconds = 60;
-// A client tries a lane again at once or not at all, so its ledger need not last long.
-constexpr std::chrono::seconds kLedgerLife{120};
+// A running client tries a lane again at once or not at all.
+constexpr std::chrono::seconds kOutputsLife{10};
 
 [[noreturn]] void report_forgotten() {
   core::fail(MVD_STALE, "the session is stale: it was out of touch for too long");
@@ -30,10 +32,29 @@ std::shared_ptr<Guest> Guests::find(std::uint64_t id) {
   return found != stays_.end() ? found->second.guest : nullptr;
 }
 
+bool Guests::has_absentee(const std::string& job) {
+  const std::scoped_lock lock(sweep_mutex_, mutex_);
+  const auto is_there = [](const auto& entry) { return is_open(entry.second.socket); };
+  return std::ranges::any_of(stays_, [&](const auto& entry) {
+    const Stay& stay = entry.second;
+    return stay.guest->job() == job && !stay.guest->has_ended() && !stay.lanes.empty() &&
+           std::ranges::none_of(stay.lanes, is_there);
+  });
+}
+
+bool Guests::empty() {
+  const std::lock_guard lock(mutex_);
+  return stays_.empty();
+}
+
 std::uint64_t Guests::admit(const core::Json& hello) {
   if (hello.value("instance", service_.instance()) != service_.instance())
     core::fail(MVD_STALE, "the session is stale: the daemon has been restarted");
   if (hello.contains("guest")) return hello.at("guest");
+  // Else a job that is started again at once would meet the seats and the tables of its last run.
+  for (core::Wait wait({2 * core::kGraceSeconds, &closed_});
+       hello.at("parent") == 0 && has_absentee(hello.at("job")) && !wait.expired();)
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
   auto guest = std::make_shared<Guest>(service_, tables_, hello, find(hello.at("parent")).get());
   const std::lock_guard lock(mutex_);
   if (closed_) core::fail(MVD_STALE, "the daemon is stopping");
@@ -113,6 +134,7 @@ void Guests::converse(core::Stream& stream) noexcept {
 
 // By the sockets, since a connection's thread may be waiting at a barrier.
 void Guests::sweep() {
+  const std::lock_guard sweeping(sweep_mutex_);
   std::vector<std::shared_ptr<Guest>> gone;
   {
     const std::lock_guard lock(mutex_);
@@ -120,10 +142,8 @@ void Guests::sweep() {
     for (auto& [id, stay] : stays_) {
       for (auto& [number, lane] : stay.lanes) {
         if (is_open(lane.socket)) lane.seen = stay.seen = now;
+        if (now - lane.seen > kOutputsLife) lane.ledger->free_outputs();
       }
-      std::erase_if(stay.lanes, [&](const auto& entry) {
-        return entry.second.socket < 0 && now - entry.second.seen > kLedgerLife;
-      });
     }
     std::erase_if(stays_, [&](const auto& entry) {
       const Stay& stay = entry.second;

@@ -22,6 +22,7 @@ class Guests {
 
   // Ends the guests that have had no connection for longer than the grace.
   void sweep();
+  [[nodiscard]] bool empty();
   // Ends all, and admits no more.
   void close();
 
@@ -39,6 +40,8 @@ class Guests {
   };
 
   void serve(core::Stream& stream, core::Request& request);
+  // Whether a guest of the job has lost all its connections, and has yet to come back or be ended.
+  [[nodiscard]] bool has_absentee(const std::string& job);
   std::uint64_t admit(const core::Json& hello);
   [[nodiscard]] std::shared_ptr<Guest> find(std::uint64_t id);
   std::shared_ptr<LaneLedger> attach(std::uint64_t id, std::uint64_t lane, int socket);
@@ -49,7 +52,8 @@ class Guests {
   GuestTables tables_;
   std::atomic<bool> closed_ = false;
 
-  std::mutex mutex_;  // guards the rest
+  std::mutex sweep_mutex_;  // held until the guests that a sweep has dropped have ended
+  std::mutex mutex_;        // guards the rest
   std::map<std::uint64_t, Stay> stays_;
   std::uint64_t serial_ = 0;
 };

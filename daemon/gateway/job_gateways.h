@@ -8,7 +8,7 @@
 
 namespace mvd::daemon {
 
-// The ports that local clients have asked for, each for as long as its job has a client.
+// The ports that local clients have asked for, each for as long as it or its job has a client.
 // Any thread may call it.
 class JobGateways {
  public:
@@ -35,8 +35,9 @@ class JobGateways {
 
   void close_unused() {
     const std::lock_guard lock(mutex_);
-    entries_.remove_if(
-        [&](const Entry& entry) { return !service_.clients().has_clients(entry.job); });
+    entries_.remove_if([&](const Entry& entry) {
+      return !service_.clients().has_clients(entry.job) && !entry.gateway.has_guests();
+    });
   }
 
  private:

@@ -35,4 +35,11 @@ void LaneLedger::answer(Guest& guest, core::Request& request, core::Stream& stre
   outputs_of_ = 0;
 }
 
+void LaneLedger::free_outputs() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
+  outputs_ = {};
+  outputs_of_ = 0;
+}
+
 }  // namespace mvd::daemon

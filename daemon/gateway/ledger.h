@@ -18,6 +18,10 @@ class LaneLedger {
   void answer(Guest& guest, core::Request& request, core::Stream& stream,
               const core::WaitLimit& limit);
 
+  // For a lane that has been gone for long. Its receipts stay, since a stopped client may come
+  // back.
+  void free_outputs();
+
  private:
   core::Receipt settle(Guest& guest, core::Request& request);
 

@@ -49,11 +49,12 @@ ObjectPtr Catalog::find(const std::string& name) const {
   return found != objects_.end() ? found->second : nullptr;
 }
 
-bool Catalog::remove(const std::string& name) {
+bool Catalog::remove(const std::string& name, const Object* only) {
   ObjectPtr object;  // outlives the lock, because unmapping is slow
   const std::lock_guard lock(mutex_);
   const auto found = objects_.find(name);
-  if (found == objects_.end() || !found->second) return false;
+  if (found == objects_.end() || !found->second || (only != nullptr && found->second.get() != only))
+    return false;
   object = found->second;
   object->mark_removed();
   objects_.erase(found);

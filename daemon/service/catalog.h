@@ -23,7 +23,7 @@ class Catalog {
 
   // Null if there is none.
   [[nodiscard]] ObjectPtr find(const std::string& name) const;
-  bool remove(const std::string& name);
+  bool remove(const std::string& name, const Object* only = nullptr);
   [[nodiscard]] std::vector<ObjectPtr> objects() const;
 
  private:

@@ -19,7 +19,8 @@ Object::Object(std::string name, const core::Spec& spec, Store& store, Contents 
     filled.init_a = 0;
   }
   core::Shard::format(memory.mapping, filled, core::usable_cpus(core::affinity_cpus()));
-  is_unfinished_ = contents == kInitialValues && spec.share.shards > 1 && spec.share.shard == 0;
+  if (contents == kInitialValues && spec.share.shards > 1 && spec.share.shard == 0)
+    making_ = Making::kUnfinished;
   segment_ = std::move(memory.segment);
   shard_ = std::make_shared<const core::Shard>(name_, spec, std::move(memory.mapping));
   spdlog::info("created table '{}': {}", name_, core::describe(spec));
@@ -45,7 +46,7 @@ Object::~Object() {
 core::Json Object::description() const {
   core::Json json = {{"name", name_}, {"object", kind_}, {"bytes", segment_->size()}};
   shard_ ? json["spec"] = core::spec_to_json(shard_->spec()) : json["facts"] = facts_;
-  if (is_unfinished_) json["unfinished"] = true;
+  if (making_ != Making::kFinished) json["unfinished"] = true;
   return json;
 }
 

@@ -32,8 +32,13 @@ class Object {
   [[nodiscard]] core::Json description() const;
   [[nodiscard]] core::Message lend(bool writable) const;
 
-  // The first shard of a new table is unfinished until a client has created all the others.
-  void mark_finished() const { is_unfinished_ = false; }
+  // The first shard of a new table is unfinished until a client has created all the others, or has
+  // given up. Whichever comes first stands, and is returned.
+  enum class Making : std::uint8_t { kUnfinished, kFinished, kWithdrawn };
+  Making settle(Making wish) const {
+    Making found = Making::kUnfinished;
+    return making_.compare_exchange_strong(found, wish) ? wish : found;
+  }
 
   // Tells everyone who maps it.
   void mark_removed() const;
@@ -46,7 +51,7 @@ class Object {
   std::shared_ptr<const core::Segment> segment_;
   std::shared_ptr<const core::Shard> shard_;
   std::optional<core::Mapping> image_;
-  mutable std::atomic<bool> is_unfinished_ = false;
+  mutable std::atomic<Making> making_ = Making::kFinished;
 };
 using ObjectPtr = std::shared_ptr<const Object>;
 

@@ -89,10 +89,8 @@ Message Service::answer(const Json& request, const core::Channel* channel) {
     running_job(request)->agree_on_daemons(text_of(request, "daemons"));
     return {};
   }
-  if (operation == "finish_table") {
-    find_object(request).first->mark_finished();
-    return {};
-  }
+  if (operation == "finish_table") return settle_table(request, Object::Making::kFinished);
+  if (operation == "withdraw_table") return settle_table(request, Object::Making::kWithdrawn);
   if (operation == "report") return report();
   fail(MVD_INVALID, "the daemon knows no such request");
 }
@@ -209,6 +207,19 @@ Message Service::remove(const Json& request) {
   if (!(job ? job->catalog : catalog_).remove(object_name(request)))
     fail(MVD_NOT_FOUND, "there is no object '{}'", object_name(request));
   store_.collect();
+  return {};
+}
+
+Message Service::settle_table(const Json& request, Object::Making wish) {
+  const auto [object, job] = find_object(request);
+  const core::Shard* const table = object->shard();
+  const bool withdraws = wish == Object::Making::kWithdrawn;
+  const bool is_meant = table != nullptr && table->spec().share.table_id == request.at("table");
+  if (!is_meant || (table->spec().share.shard == 0 && object->settle(wish) != wish)) {
+    if (is_meant && withdraws) fail(MVD_EXISTS, "table '{}' has been finished", object->name());
+    fail(MVD_NOT_FOUND, "table '{}' was removed while it was being created", object->name());
+  }
+  if (withdraws) (job ? job->catalog : catalog_).remove(object->name(), object.get());
   return {};
 }
 

@@ -54,6 +54,7 @@ class Service {
   [[nodiscard]] std::pair<ObjectPtr, JobPtr> find_object(const core::Json& request) const;
   core::Message open(const core::Json& request);
   core::Message remove(const core::Json& request);
+  core::Message settle_table(const core::Json& request, Object::Making wish);
   core::Message vacancy(const core::Json& request);
   core::Message draft(const core::Json& request);
   core::Message publish(const core::Json& request);

@@ -98,7 +98,7 @@ inline void update_rows(const Table& table, const std::string& function, const R
                                 given.data(), given.size(), &c));
 }
 
-/// Copies of some rows of one shard.
+/// Copies of some consecutive rows of the selection.
 template <Element T>
 struct ShardRows {
   [[nodiscard]] std::size_t size() const { return ids.size(); }

@@ -13,31 +13,40 @@ namespace {
 
 // An object, mapped. It stays so even if it is removed meanwhile.
 struct Source {
-  Source(const DaemonLink& link, const Checkpointed& id, const Message& lent)
-      : description{{"name", id.name}, {"job", id.job}, {"object", lent.body.at("object")}},
-        bytes(lent.body.at("bytes")) {
-    if (description.at("object") == kTableObject && link.cluster != nullptr) {
+  Source(const DaemonLink& link, const Checkpointed& id, const std::string& kind)
+      : description{{"name", id.name}, {"job", id.job}, {"object", kind}} {
+    if (kind == kTableObject && link.cluster != nullptr) {
       sharded = open_sharded(*link.cluster, id.name, MVD_ACCESS_PINNED, {{"owner", id.job}});
       Spec spec = sharded->spec();
       if (sharded->is_keyed()) keys = sharded->sorted_keys();
       spec.rows = std::max(spec.rows, keys.size());  // each shard has some room to spare
       description["spec"] = spec_to_json(spec);
       bytes = sharded->layout().segment_bytes;
-    } else if (description.at("object") == kTableObject) {
+      return;
+    }
+    // Writable, so that a row that is never still can be read under its lock.
+    const Message lent = link.ask({{"op", "open"},
+                                   {"name", id.name},
+                                   {"owner", id.job},
+                                   {"object", kind},
+                                   {"writable", true}},
+                                  link.caller.limit);
+    bytes = lent.body.at("bytes");
+    if (kind == kTableObject) {
       table = attach_table(id.name, lent, true, Pinning::kPinned);
       description["spec"] = spec_to_json(table->spec());
     } else {
-      image.emplace(lent.descriptors.at(0).get(), bytes, false);
-      arrays = describe_image(description, lent.body.at("facts"), {image->data(), bytes});
+      image.emplace(lent, link.caller.limit);
+      arrays = describe_image(description, lent.body.at("facts"), image->fetch(image->bytes()));
     }
   }
 
   Json description;
-  std::uint64_t bytes;
+  std::uint64_t bytes = 0;
   std::shared_ptr<const Shard> table;
   ShardedTablePtr sharded;
   std::vector<std::uint64_t> keys;
-  std::optional<Mapping> image;
+  std::optional<LentImage> image;
   Payload arrays;
 };
 
@@ -52,11 +61,7 @@ std::vector<Checkpointed> open_sources(const DaemonLink& link, const CheckpointO
     if (!id.job.empty() && id.job != options.job.value_or(id.job)) continue;
     if (!options.names.empty() && std::ranges::count(options.names, id.name) == 0) continue;
     try {
-      // Writable, so that a row that is never still can be read under its lock.
-      sources.emplace_back(
-          link, id,
-          link.ask({{"op", "open"}, {"name", id.name}, {"owner", id.job}, {"writable", true}},
-                   link.caller.limit));
+      sources.emplace_back(link, id, entry.at("object"));
       opened.push_back(id);
     } catch (const Error& error) {
       if (error.status() != MVD_NOT_FOUND) throw;  // else it was removed just now

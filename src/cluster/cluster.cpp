@@ -1,7 +1,5 @@
 #include "cluster/cluster.h"
 
-#include <sys/mman.h>
-
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -10,34 +8,10 @@
 #include "base/error.h"
 #include "base/resources.h"
 #include "base/text.h"
-#include "net/exchange.h"
+#include "cluster/lent_image.h"
 
 namespace mvd::core {
 namespace {
-
-void move_image(Op op, const RemoteHandle& handle, const Mapping& image, std::uint64_t offset,
-                std::uint64_t bytes, const WaitLimit& limit) {
-  constexpr std::uint64_t kImagePieceBytes = 1 << 20;
-  Exchange exchange(limit);
-  for (const std::uint64_t end = offset + bytes; offset < end && !exchange.has_failed();
-       offset += kImagePieceBytes) {
-    const Part piece{op == Op::kReadImage ? Part::kOutput : Part::kInput, 0,
-                     std::min(kImagePieceBytes, end - offset), image.data() + offset};
-    exchange.post(handle.link(), {op, {offset}, {piece}, handle.number()}, nullptr);
-  }
-  exchange.finish();
-}
-
-// Puts private memory in the place of the descriptor that a local daemon would have lent.
-void stand_in_for_image(Message& reply, const WaitLimit& limit, bool is_draft) {
-  const std::uint64_t bytes = reply.body.at("bytes");
-  check_headroom(bytes);
-  const Descriptor& memory = reply.descriptors.emplace_back(
-      checked(memfd_create("mvd-copy", MFD_CLOEXEC), "create memory for a copy"));
-  checked(ftruncate(memory.get(), static_cast<off_t>(bytes)), "size the memory for a copy");
-  if (!is_draft)
-    move_image(Op::kReadImage, *reply.remote, Mapping(memory.get(), bytes, true), 0, bytes, limit);
-}
 
 // Returns how many had it.
 std::size_t remove_from(std::span<const Peer> peers, const Json& request, const WaitLimit& limit) {
@@ -56,11 +30,6 @@ std::size_t remove_from(std::span<const Peer> peers, const Json& request, const 
 }  // namespace
 
 bool is_tcp_forced() { return environment_integer("MVD_FORCE_TCP", 0, 1).value_or(0) == 1; }
-
-void upload(const Message& draft, const Mapping& image, std::uint64_t offset, std::uint64_t bytes,
-            const WaitLimit& limit) {
-  if (draft.remote) move_image(Op::kWriteImage, *draft.remote, image, offset, bytes, limit);
-}
 
 Cluster::Cluster(const Address& address, Options options) : options_(std::move(options)) {
   if (!address.hosts.empty()) {
@@ -172,8 +141,8 @@ Message Cluster::ask(Json request, const WaitLimit& limit) const {
       static_cast<void>(peer.ask(of_tables, limit));
   }
   Message reply = home().ask(std::move(request), limit);
-  if (reply.remote && reply.body.contains("facts"))
-    stand_in_for_image(reply, limit, operation.find("draft") != std::string::npos);
+  if (reply.remote && reply.body.contains("facts") && operation.find("draft") != std::string::npos)
+    stand_in_for_draft(reply);
   return reply;
 }
 

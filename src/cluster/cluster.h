@@ -42,9 +42,9 @@ class Cluster {
   [[nodiscard]] const std::vector<Peer>& peers() const { return peers_; }
   [[nodiscard]] const Peer& home() const { return peers_.front(); }
 
-  // A control request, answered as one daemon would. An image that is not on this machine comes as
-  // a private copy, and its draft as private memory to upload(). A table's rows are reached through
-  // a ShardedTable, unless this is plain().
+  // A control request, answered as one daemon would. An image is read through a LentImage, and its
+  // draft on another machine is private memory to upload(). A table's rows are reached through a
+  // ShardedTable, unless this is plain().
   Message ask(Json request, const WaitLimit& limit) const;
 
   // For an image that may have replaced a table: removes that table's other shards. The owner is a
@@ -67,9 +67,5 @@ class Cluster {
 
 // Whether MVD_FORCE_TCP is 1.
 bool is_tcp_forced();
-
-// Sends those bytes of a draft's image to the daemon, unless the draft is mapped.
-void upload(const Message& draft, const Mapping& image, std::uint64_t offset, std::uint64_t bytes,
-            const WaitLimit& limit);
 
 }  // namespace mvd::core

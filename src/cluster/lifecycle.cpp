@@ -44,9 +44,9 @@ class Assembly {
                     {"writable", access_ == MVD_ACCESS_WRITE},
                     {"pinned", access_ == MVD_ACCESS_PINNED}});
     try {
-      return take(peer().ask(std::move(request), cluster_.limit()));
+      return take(peer().ask(request, cluster_.limit()));
     } catch (const Error& error) {
-      if (error.status() != MVD_NOT_FOUND || next() == 0) throw;
+      if (error.status() != MVD_NOT_FOUND || (next() == 0 && !has_other_shards(request))) throw;
       fail(MVD_STALE,
            "table '{}' lacks its shard on {}, which may have been restarted; restore the table, or "
            "remove it",
@@ -64,6 +64,17 @@ class Assembly {
     return static_cast<std::uint32_t>(cluster_.peers().size());
   }
   [[nodiscard]] const Peer& peer() const { return cluster_.peers()[next()]; }
+
+  [[nodiscard]] bool has_other_shards(const Json& request) const {
+    return std::ranges::any_of(std::span(cluster_.peers()).subspan(1), [&](const Peer& other) {
+      try {
+        return other.ask(request, cluster_.limit()).body.at("spec").contains("share");
+      } catch (const Error& error) {
+        if (error.status() != MVD_NOT_FOUND && error.status() != MVD_MISMATCH) throw;
+        return false;
+      }
+    });
+  }
 
   Json take(Message lent) {
     const Spec spec = spec_from_json(name_, lent.body.at("spec"));
@@ -89,6 +100,19 @@ class Assembly {
   std::vector<Holding> holdings_;
 };
 
+// Removes what there is of a table that will never be whole, unless someone has finished it after
+// all. The fault that led here is the one to report.
+void withdraw(const Cluster& cluster, const std::string& name, std::uint64_t table_id) noexcept {
+  for (const Peer& peer : cluster.peers()) {
+    try {
+      static_cast<void>(peer.ask({{"op", "withdraw_table"}, {"name", name}, {"table", table_id}},
+                                 {std::min(cluster.limit().seconds, kGraceSeconds)}));
+    } catch (const std::exception& error) {
+      if (&peer == &cluster.home() && status_of(error) != MVD_NOT_FOUND) return;
+    }
+  }
+}
+
 }  // namespace
 
 // The first shard stays unfinished until all exist. Only until then is a missing one created.
@@ -103,18 +127,14 @@ ShardedTablePtr ensure_sharded(const Cluster& cluster, const std::string& name, 
       is_unfinished ? assembly.create_next(request, table_spec(assembly.first()), table_id)
                     : assembly.open_next(Json::object());
     }
-  } catch (const Error&) {
-    for (std::uint32_t shard = 0; table_id == own_id && shard < assembly.next(); ++shard) {
-      try {
-        static_cast<void>(
-            cluster.peers()[shard].ask({{"op", "remove"}, {"name", name}}, cluster.limit()));
-      } catch (const Error&) {
-        // The first fault is the one to report.
-      }
-    }
+    if (is_unfinished)
+      cluster.ask({{"op", "finish_table"}, {"name", name}, {"table", table_id}}, cluster.limit());
+  } catch (const Error& error) {
+    // Not found: its creator has withdrawn it, and we may have added shards since.
+    if (is_unfinished && (table_id == own_id || error.status() == MVD_NOT_FOUND))
+      withdraw(cluster, name, table_id);
     throw;
   }
-  if (is_unfinished) cluster.ask({{"op", "finish_table"}, {"name", name}}, cluster.limit());
   return assembly.finish();
 }
 
@@ -122,10 +142,10 @@ ShardedTablePtr open_sharded(const Cluster& cluster, const std::string& name, mv
                              const Json& more) {
   for (Wait wait({kSwitchSeconds, cluster.limit().cancelled});; wait.back_off()) {
     Assembly assembly(cluster, name, access);
-    if (assembly.open_next(more).contains("unfinished"))
-      fail(MVD_NOT_FOUND, "there is no table '{}' yet: not all of its shards have been created",
-           name);
     try {
+      if (assembly.open_next(more).contains("unfinished"))
+        fail(MVD_NOT_FOUND, "there is no table '{}' yet: not all of its shards have been created",
+             name);
       while (!assembly.is_whole()) assembly.open_next(more);
       return assembly.finish();
     } catch (const Error& error) {

@@ -99,28 +99,28 @@ Image::Image(std::span<const BatchSlot> slots) : own_(image_bytes(records_of(slo
   slots_ = read_image(own_);
 }
 
-Image::Image(const Message& reply)
-    : mapping_(std::in_place, reply.descriptors.at(0).get(), reply.body.at("bytes"), false),
-      slots_(read_image({mapping_->data(), mapping_->size()})),
-      original_(reply.remote) {}
-
-bool Image::outdated() const {
-  if (!original_)
-    return mapping_ && mapping_->at<ImageHeader>(0)->outdated.load(std::memory_order_relaxed) != 0;
-  const auto now = std::chrono::steady_clock::now();
-  if (is_copy_outdated_ || now - asked_.load() < std::chrono::milliseconds(100))
-    return is_copy_outdated_;
-  asked_ = now;
-  try {
-    ImageHeader header;
-    original_->link().call(
-        {Op::kReadImage, {}, {Part::output(&header, sizeof header)}, original_->number()},
-        {kGraceSeconds});
-    if (header.outdated != 0) is_copy_outdated_ = true;
-  } catch (const Error&) {
-    // As with a local daemon that has gone, it is still the latest that there was.
+Image::Image(const Message& reply, const WaitLimit& limit, Entries entries)
+    : lent_(std::in_place, reply, limit) {
+  const std::span image = lent_->bytes();
+  if (entries == Entries::kNow) {
+    lent_->fetch(image);
+  } else {
+    // What says where the lines are: the blocks' ids, or the offsets.
+    const auto* const record = reinterpret_cast<const SlotRecord*>(
+        lent_->fetch(image.data() + sizeof(ImageHeader), sizeof(SlotRecord)).data());
+    lent_->fetch(image_arrays({record, 1}, image.data()).at(record->shape.has_blocks() ? 1 : 2));
   }
-  return is_copy_outdated_;
+  slots_ = read_image(image);
+}
+
+void Image::fetch(const Sparse& lines) const {
+  if (is_whole()) return;
+  const std::uint64_t first = lines.has_blocks() ? 0 : lines.starts[0];
+  const std::size_t size = element_bytes(lines.type);
+  lent_->fetch(lines.values + first * size, lines.entries * size);
+  if (!lines.has_blocks())
+    lent_->fetch(lines.indices + first, lines.entries * sizeof *lines.indices);
+  if (lines.labels != nullptr) lent_->fetch(lines.labels, lines.rows * sizeof *lines.labels);
 }
 
 }  // namespace mvd::core

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "cluster/lent_image.h"
 #include "memory/stripes.h"
 #include "sparse/batch.h"
 #include "wire/channel.h"
@@ -76,21 +77,22 @@ class Image {
  public:
   // A private copy of checked slots.
   explicit Image(std::span<const BatchSlot> slots);
-  // Maps what the daemon lent in `reply`.
-  explicit Image(const Message& reply);
+  // What the daemon lent in `reply`. A sparse matrix's entries may wait for fetch().
+  enum class Entries : bool { kNow, kLater };
+  Image(const Message& reply, const WaitLimit& limit, Entries entries = Entries::kNow);
 
   [[nodiscard]] const std::vector<BatchSlot>& slots() const { return slots_; }
   [[nodiscard]] const Sparse& matrix() const { return std::get<Sparse>(slots_.at(0).value); }
-  // For a copy, it asks the daemon, at most ten times a second.
-  [[nodiscard]] bool outdated() const;
+  [[nodiscard]] bool outdated() const { return lent_ && lent_->outdated(); }
+
+  [[nodiscard]] bool is_whole() const { return !lent_ || lent_->is_whole(); }
+  // Makes sure of the entries and labels in a view of whole lines of matrix().
+  void fetch(const Sparse& lines) const;
 
  private:
   Buffer<std::byte> own_;
-  std::optional<Mapping> mapping_;
+  std::optional<LentImage> lent_;
   std::vector<BatchSlot> slots_;
-  std::shared_ptr<const RemoteHandle> original_;
-  mutable std::atomic<std::chrono::steady_clock::time_point> asked_ = {};
-  mutable std::atomic<bool> is_copy_outdated_ = false;
 };
 
 }  // namespace mvd::core

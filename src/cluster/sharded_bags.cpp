@@ -97,6 +97,8 @@ void pool_sharded(const ShardedTable& table, const Bags& bags, T* out) {
   const std::size_t cols = table.spec().cols;
   const bool is_max = bags.pooling == MVD_POOL_MAX;
   std::vector all = split_bags<T>(table, bags, false);
+  // A mapped shard checks bags of its own, after which ours are gone.
+  const std::vector<std::uint32_t> offsets(bags.offsets.begin(), bags.offsets.end());
   for (ShardBags<T>& own : all) own.winners.resize(is_max ? own.rows.size() : 0);
   run_bags(table, all, Op::kPool, is_max ? MVD_POOL_MAX : MVD_POOL_SUM, [](Errand&) {});
 
@@ -114,7 +116,7 @@ void pool_sharded(const ShardedTable& table, const Bags& bags, T* out) {
     }
   }
   for (std::size_t bag = 0; bags.pooling == MVD_POOL_MEAN && bag < bags.count(); ++bag) {
-    const auto size = static_cast<T>(std::max(bags.offsets[bag + 1] - bags.offsets[bag], 1U));
+    const auto size = static_cast<T>(std::max(offsets[bag + 1] - offsets[bag], 1U));
     for (T& value : std::span(out + bag * cols, cols)) value /= size;
   }
 }

@@ -149,6 +149,7 @@ class ShardedUpdate {
       table_.run_on_all(model_);
       return;
     }
+    check_range_fits();
     const bool is_whole_diagonal =
         is_diagonal_ && given_.form == MVD_ROWS_ALL && !table_.is_keyed();
     const Selection rows = select_rows(
@@ -174,6 +175,13 @@ class ShardedUpdate {
  private:
   static std::byte* values_of(const mvd_argument& argument) {
     return static_cast<std::byte*>(const_cast<void*>(argument.values));
+  }
+  // Before its keys are spelled out.
+  void check_range_fits() const {
+    if (!table_.is_keyed() || given_.form != MVD_ROWS_RANGE) return;
+    const auto shards = static_cast<std::uint32_t>(table_.shards());
+    if (given_.count > shards * shard_spec(table_.spec(), 0, shards, 0).rows)
+      fail(MVD_FULL, "table '{}' has no room for {} keys", table_.name(), given_.count);
   }
   [[nodiscard]] std::uint64_t width() const { return is_diagonal_ ? 1 : columns_.count; }
 

@@ -185,7 +185,8 @@ void save(const DaemonLink& link, const std::string& name, const std::string& pa
           const FileOptions& options) {
   const Message lent = link.ask({{"op", "open"}, {"name", name}}, link.caller.limit);
   const std::string kind = lent.body.at("object");
-  if (kind == kSparseObject) return write_sparse(Image(lent).matrix(), path, options);
+  if (kind == kSparseObject)
+    return write_sparse(Image(lent, link.caller.limit).matrix(), path, options);
   if (kind != kTableObject)
     fail(MVD_INVALID, "'{}' is a {}, which no file format holds", name, kind);
   if (link.cluster != nullptr) {

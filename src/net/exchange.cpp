@@ -33,7 +33,6 @@ class Exchange::Leg {
     Done done;
     double slack;
     std::exception_ptr* fault;
-    bool may_have_arrived = false;
   };
 
   Leg(RemoteLink& link, const WaitLimit& limit) : link_(link), limit_(limit) {}
@@ -78,20 +77,25 @@ class Exchange::Leg {
   template <class Enough>
   void settle_until(const Enough& enough) {
     std::optional<Wait> outage;
+    std::optional<Wait> settling;  // a connection that outlasts this has ended the outage
     std::size_t waiting_then = 0;
     while (!enough()) {
       try {
         if (!lane_) lane_ = link_.lease(limit_);
-        if (!lane_->is_connected()) link_.reconnect(*lane_, limit_);
+        if (!lane_->is_connected()) {
+          link_.reconnect(*lane_, limit_);
+          settling.emplace(WaitLimit{kGraceSeconds});
+        }
         sent_ < flights_.size() ? send_next() : receive_next();
       } catch (const Error& error) {
         if (error.status() != MVD_UNAVAILABLE || !lane_) return fail_all(error);
         lane_->disconnect();
         sent_ = 0;
         // After the grace, the daemon will have forgotten us.
-        if (!outage || flights_.size() < waiting_then)
+        if (!outage || flights_.size() < waiting_then || (settling && settling->expired()))
           outage.emplace(WaitLimit{std::min(limit_.seconds, kGraceSeconds)});
         waiting_then = flights_.size();
+        settling.reset();
         if (outage->expired()) return fail_all(error);
         outage->back_off();
       }
@@ -106,7 +110,6 @@ class Exchange::Leg {
   void send_next() {
     Flight& flight = *std::prev(flights_.end(), flights_.size() - sent_);
     if (flight.request.sequence == 0) flight.request.sequence = lane_->next_sequence();
-    flight.may_have_arrived = true;
     const auto take_reply = [&] { receive_next(); };
     write_request(lane_->stream(), flight.request, patience(), std::cref(take_reply));
     ++sent_;
@@ -131,11 +134,13 @@ class Exchange::Leg {
   void fail_all(const Error error) {
     for (const Flight& flight : flights_) {
       if (*flight.fault) continue;
-      const bool is_unknown = flight.may_have_arrived && writes_table(flight.request.errand.op);
+      // Also if this one was never sent, since other parts of its call may have been.
+      const bool is_unknown = writes_table(flight.request.errand.op);
       *flight.fault = std::make_exception_ptr(Error(
           error.status(),
           error.what() + std::string(is_unknown ? "; the outcome of the write is unknown" : "")));
     }
+    if (lane_ && error.status() == MVD_CANCELLED) link_.replace(std::move(lane_));
     if (lane_) link_.abandon(std::move(lane_));
     flights_.clear();
     sent_ = bytes_ = 0;

@@ -152,6 +152,16 @@ void RemoteLink::abandon(std::unique_ptr<Lane> lane) {
   own.is_in_doubt = true;
 }
 
+// The daemon drops a lane whose replies we do not take, and us with it if we have no other.
+void RemoteLink::replace(std::unique_ptr<Lane> lane) {
+  Standing& own = *standing_.find();
+  {
+    const std::lock_guard lock(own.mutex);
+    if (lane->is_connected()) own.abandoned = std::move(lane);
+  }
+  tell({.op = Op::kRelease});
+}
+
 Receipt RemoteLink::call(const Errand& errand, const WaitLimit& limit) {
   Receipt result;
   Exchange exchange(limit);
@@ -167,7 +177,10 @@ void RemoteLink::tell(const Errand& errand) noexcept {
   std::unique_ptr<Lane> lane;
   try {
     const WaitLimit limit{kTellSeconds};
-    if (const std::lock_guard lock(own->mutex); own->is_in_doubt && own->idle.empty()) return;
+    // Other ranks wait to hear of a seat. The rest is not worth a wait for a silent daemon.
+    const bool is_urgent = errand.op == Op::kLeave || errand.op == Op::kInterrupt;
+    if (const std::lock_guard lock(own->mutex); !is_urgent && own->is_in_doubt && own->idle.empty())
+      return;
     lane = lease(limit);
     if (!lane->is_connected()) reconnect(*lane, limit);
     const Request request{lane->next_sequence(), errand};

@@ -59,6 +59,8 @@ class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
   // For a lane that is out of step. It stays open until there is another, or we would count as
   // dead.
   void abandon(std::unique_ptr<Lane> lane);
+  // The same, if that is no fault of the daemon's.
+  void replace(std::unique_ptr<Lane> lane);
   // Throws MVD_STALE if the daemon is another one, or has forgotten us.
   void reconnect(Lane& lane, const WaitLimit& limit);
 

@@ -17,9 +17,9 @@
 namespace mvd::core {
 namespace {
 
-// An idle connection to a machine that has gone ends after 10 + 4 x 5 seconds.
+// A connection to a machine that has gone ends after so long, whether or not it is idle.
+constexpr int kSilentMilliseconds = 60'000;
 constexpr int kIdleSeconds = 10;
-constexpr int kProbes = 4;
 constexpr int kProbeSeconds = 5;
 
 template <class T>
@@ -71,7 +71,7 @@ Stream::Stream(Descriptor socket, std::string peer, double slice_seconds)
   set_option(fd(), IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, kIdleSeconds);
-  set_option(fd(), IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+  set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, kSilentMilliseconds);
   set_option(fd(), IPPROTO_TCP, TCP_KEEPINTVL, kProbeSeconds);
 }
 

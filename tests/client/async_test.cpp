@@ -10,7 +10,7 @@ class Async : public WithDaemon {
   std::unique_ptr<Child> block_row() {
     const Flag locked;
     auto owner = std::make_unique<Child>([&] {
-      add_with_pause(table_, 0, [&] {
+      add_with_pause(connect_mapped().open("t"), 0, [&] {
         locked.raise();
         sleep_forever();
       });

@@ -45,7 +45,7 @@ TEST_F(Serving, AWriterThatDiesInAReplacedTableDoesNotKeepOutItsReaders) {
   const Table pinned = session.open("t", Access::pinned);
   const Flag inside;
   Child writer([&] {
-    add_with_pause(connect().open("t"), 0, [&] {
+    add_with_pause(connect_mapped().open("t"), 0, [&] {
       inside.raise();
       sleep_forever();
     });

@@ -121,6 +121,8 @@ TEST_F(Shards, ALostShardIsAnErrorAndNeverZeros) {
     const Session later = connect({.address = address, .job = "later"});
     EXPECT_TRUE(
         fails([&] { later.ensure("w", spec); }, MVD_STALE, {"restore the table, or remove it"}));
+    EXPECT_TRUE(fails([&] { static_cast<void>(later.open("w")); }, MVD_STALE, {"lacks its shard"}));
+    EXPECT_TRUE(fails([&] { checkpoint(later, path("saved")); }, MVD_STALE, {"lacks its shard"}));
     EXPECT_TRUE(ended(run_mvd({"rm", "w", "--socket", address}), 0));
   }
 }
@@ -148,6 +150,30 @@ TEST_F(Shards, ATableThatOneDaemonCannotHoldIsOnNone) {
   const Session session = connect({.address = address_of(daemons)});
   EXPECT_TRUE(fails([&] { session.ensure("w", {.rows = 1 << 20, .cols = 1}); }, MVD_NO_MEMORY));
   EXPECT_EQ(session.ensure("w", {.rows = 10, .cols = 1}).rows(), 10);
+}
+
+TEST_F(Shards, ACreatorThatGivesUpCannotRemoveAFinishedTable) {
+  const Table table = connect({.address = start(2)}).ensure("w", {.rows = 1000, .cols = 1});
+  const auto first = std::make_shared<core::RemoteLink>(
+      core::HostPort::parse(daemons[0].host_port()), core::Token::for_client(),
+      Json{{"job", "j"}, {"worker", false}}, core::WaitLimit{});
+  const Json id = first->ask({{"op", "open"}, {"name", "w"}}, {}).body["spec"]["share"]["table"];
+  EXPECT_TRUE(fails(
+      [&] {
+        first->ask({{"op", "withdraw_table"}, {"name", "w"}, {"table", id}}, {});
+      },
+      MVD_EXISTS));
+  EXPECT_FALSE(table.outdated());
+}
+
+TEST_F(Shards, AMeanDividesByTheWholeBagThoughAShardIsMapped) {
+  const Table table = connect({.address = start(3)})
+                          .ensure("w", {.rows = 3, .cols = 256, .init = Init::constant(6)});
+  Floats means(512);
+  pool(table,
+       {.ids = Rows{0, 1, 2, 0, 1, 1, 2}, .offsets = Rows{0, 3, 7}, .pooling = Pooling::mean},
+       means);
+  EXPECT_THAT(means, Each(6));
 }
 
 TEST_F(Shards, ACheckpointOfThreeRestoresOnOneTwoAndFour) {

@@ -144,7 +144,7 @@ TEST_F(Listening, BadFramesHarmNoOneElse) {
   const core::Receipt refusal =
       call(oversized, {1, {Op::kGet, {}, {Part::output(nullptr, std::uint64_t{1} << 62)}}});
   EXPECT_EQ(refusal.status, MVD_LIMIT);
-  EXPECT_THAT(refusal.text, HasSubstr("1 GiB"));
+  EXPECT_THAT(refusal.text, HasSubstr("1.0 GiB"));
 
   core::Stream deaf = admitted();
   const core::Errand get{

@@ -143,6 +143,71 @@ TEST_F(OverTcp, AKilledRankIsNamedThoughItsChildLivesOn) {
   kill(*orphan, SIGKILL);
 }
 
+TEST_F(OverTcp, AJobThatIsStartedAgainAtOnceStartsAfresh) {
+  const TableSpec spec{.rows = 1, .cols = 1, .lifetime = Lifetime::job};
+  const Flag added;
+  Child doomed([&] {
+    const Table table = remote().ensure("w", spec);
+    table.add(Floats{5});
+    added.raise();
+    sleep_forever();
+  });
+  added.await();
+  doomed.kill();
+  EXPECT_THAT(all_of(remote().ensure("w", spec)), ElementsAre(0));
+}
+
+TEST_F(OverTcp, AHandleThatTheParentClosedNamesNothingElseInTheChild) {
+  const Session session = remote();
+  session.ensure("other", {.rows = 1, .cols = 1});
+  std::optional<Table> table = session.ensure("w", {.rows = 1, .cols = 1});
+  const Flag closed;
+  Child child([&] {
+    closed.await();
+    const Table other = session.open("other");
+    EXPECT_TRUE(fails([&] { table->add(Floats{1}); }, MVD_STALE));
+    EXPECT_THAT(all_of(other), ElementsAre(0));
+  });
+  table.reset();
+  closed.raise();
+  EXPECT_EQ(child.wait(), 0);
+}
+
+TEST_F(OverTcp, ABarrierOutlastsCutsThatAreFarApart) {
+  Child waiter([&] { connect({.address = relay.address(), .job = "j"}).join({1, 2}).barrier(); });
+  const Group group = local().join({0, 2});
+  for (int cut = 1; cut <= 2; ++cut) {
+    std::this_thread::sleep_for(cut == 1 ? 200ms : 2500ms);  // longer than an outage may last
+    relay->cut_after = 0;
+    ASSERT_TRUE(eventually([&] { return relay->cuts == cut; }));
+  }
+  group.barrier();
+  EXPECT_EQ(waiter.wait(), 0);
+}
+
+TEST_F(OverTcp, ASliceOfASparseMatrixFetchesOnlyItsOwnLines) {
+  constexpr std::uint64_t kSide = 1000;
+  Floats values(kSide * kSide);
+  std::iota(values.begin(), values.end(), 1);
+  const Session session = connect({.address = relay.address()});
+  for (const Format format :
+       {Format::csr, Format::csc, Format::block_rows, Format::block_columns}) {
+    const Sparse whole = Sparse::copy_of(row_major(values, kSide, kSide), format, Type::f32);
+    whole.publish(local(), "x", {.replace = true});
+    const bool by_rows = format == Format::csr || format == Format::block_rows;
+    const auto part_of = [&](const Sparse& a) {
+      return (by_rows ? a : a.t()).row_slice(500, 20).column_slice(3, 900);
+    };
+    relay->cut_after = 600'000;  // of 4 or 8 MB
+    const Sparse copy = Sparse::open(session, "x");
+    EXPECT_EQ(copy.entries(), values.size());
+    EXPECT_TRUE(part_of(copy).equals(part_of(whole)));
+    EXPECT_EQ(relay->cuts, 0);
+    relay->cut_after = -1;
+    EXPECT_TRUE(copy.equals(whole));
+  }
+}
+
 TEST_F(OverTcp, AMissingRankIsNamedWithTheAddress) {
   in_processes(2, [&](int rank) {
     EXPECT_TRUE(fails(

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "wire/address.h"
 #include "wire/attach.h"
@@ -47,11 +48,16 @@ Outcome run_mvd(Words arguments) {
 
 testing::AssertionResult fails(const std::function<void()>& call, mvd_status status,
                                const Words& parts) {
+  const auto judge = [&](const auto& error) -> testing::AssertionResult {
+    if (error.status() == status) return has_parts(error.what(), parts);
+    return testing::AssertionFailure() << "status " << error.status() << ": " << error.what();
+  };
   try {
     call();
   } catch (const Error& error) {
-    if (error.status() == status) return has_parts(error.what(), parts);
-    return testing::AssertionFailure() << "status " << error.status() << ": " << error.what();
+    return judge(error);
+  } catch (const core::Error& error) {
+    return judge(error);
   }
   return testing::AssertionFailure() << "the call succeeded";
 }

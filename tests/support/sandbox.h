@@ -66,6 +66,12 @@ class Sandbox : public testing::Test {
   void start_daemon(Words flags = {}, const std::function<void()>& prepare = nullptr);
   [[nodiscard]] Child& daemon() { return daemon_ ? daemon_->child() : cluster_.front().child(); }
 
+  // For a child process that must lock rows itself, whatever the transport.
+  static Session connect_mapped() {
+    unsetenv("MVD_FORCE_TCP");
+    return connect();
+  }
+
   // What `mvd stat [NAME] --json` prints.
   static Json stat(const std::string& name = "");
 

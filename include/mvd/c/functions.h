@@ -68,13 +68,14 @@ MVD_API mvd_status mvd_update_rows(mvd_table* table, const char* function, mvd_r
 /* The two calls below run the caller's function on the calling thread, in order. It returns 0 to go
  * on; anything else ends the call with MVD_CANCELLED. */
 
-/* Gets copies of some consecutive rows of the selection, all from one shard. */
+/* Gets copies of some consecutive rows of the selection. */
 typedef int (*mvd_row_reader)(void* context, const uint64_t* ids, const void* values, size_t rows);
 MVD_API mvd_status mvd_visit_rows(mvd_table* table, mvd_rows rows, mvd_type type,
                                   mvd_row_reader reader, void* context);
 
 /* Changes a copy of one row, or of a part of one over 64 KiB, which then replaces its records.
- * The row is locked meanwhile, so the function must be brief and must not call mvd. */
+ * The row is locked meanwhile, so the function must be brief and must not call mvd. Over TCP it is
+ * not locked, and the function is called again if the row has changed meanwhile. */
 typedef int (*mvd_row_writer)(void* context, uint64_t id, uint64_t first_column, void* values,
                               size_t count);
 MVD_API mvd_status mvd_transform_rows(mvd_table* table, mvd_rows rows, mvd_type type,

@@ -54,7 +54,8 @@ MVD_API mvd_status mvd_batch_publish(mvd_session* session, const char* name, con
                                      const mvd_publish_options* options);
 
 /* These map, read-only and with no copy. The handle keeps what it opened, and works on after that
- * is replaced or removed or the daemon ends. */
+ * is replaced or removed or the daemon ends. Over TCP they copy: a batch at once, and a sparse
+ * matrix when it is used, or those of its lines that a slice takes. */
 MVD_API mvd_status mvd_sparse_open(mvd_session* session, const char* name, mvd_sparse** sparse);
 MVD_API mvd_status mvd_batch_open(mvd_session* session, const char* name, mvd_batch** batch);
 

@@ -85,7 +85,8 @@ MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access a
  * goes with the last handle or view. */
 MVD_API mvd_status mvd_remove(mvd_session* session, const char* name);
 
-/* 1 once the table has been replaced or removed, else 0. It is one load. */
+/* 1 once the table has been replaced or removed, else 0. It is one load, or over TCP a round trip.
+ */
 MVD_API int mvd_table_outdated(const mvd_table* table);
 
 /* mvd_open of what has the table's name now, with the same access. */
@@ -257,8 +258,8 @@ MVD_API void mvd_request_close(mvd_request* request);
 typedef struct mvd_view mvd_view;
 
 /* The table's own memory, with no copy and no lock: a row read while it is written may be torn.
- * Only a hogwild table gives MVD_ACCESS_WRITE, and a keyed table has no view. A view outlives its
- * table, session and daemon. */
+ * Only a hogwild table gives MVD_ACCESS_WRITE, and a keyed table has no view, nor has one with rows
+ * that are reached over TCP. A view outlives its table, session and daemon. */
 MVD_API mvd_status mvd_view_open(mvd_table* table, mvd_access access, mvd_view** view);
 MVD_API void mvd_view_close(mvd_view* view);
 
