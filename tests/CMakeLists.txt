@@ -115,7 +115,9 @@ target_link_libraries(mvd_tests PRIVATE
 # Each file would spend most of its time in the same headers.
 set_target_properties(mvd_tests PROPERTIES UNITY_BUILD ON)
 add_dependencies(mvd_tests c_worker multiverso_app rabit_app readme_worker)
-gtest_discover_tests(mvd_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+set(discovery NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+gtest_discover_tests(mvd_tests ${discovery})
+include(transports.cmake)
 
 find_package(CLI11 REQUIRED)
 add_executable(fault_suite faults/fault_suite.cpp faults/ledger.cpp)

@@ -12,6 +12,10 @@ core::Receipt LaneLedger::settle(Guest& guest, core::Request& request) {
   outputs_of_ = sequence;
   Entry& entry = entries_[sequence % entries_.size()];
   if (sequence > latest_) {
+    if (const Entry& lender = entries_[errand.words[0] % entries_.size()];
+        errand.op == core::Op::kRelease && errand.words[0] != 0 &&
+        lender.sequence == errand.words[0])
+      errand.handle = lender.receipt.number;
     entry = {latest_ = sequence, guest.run(errand)};
     if (!core::only_reads(errand.op)) latest_change_ = sequence;
     return entry.receipt;

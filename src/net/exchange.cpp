@@ -131,7 +131,20 @@ class Exchange::Leg {
     --sent_;
   }
 
+  // A late answer may lend something, such as a seat, that nobody here will know of.
+  void disclaim_answer() noexcept {
+    if (sent_ != 1 || flights_.front().request.errand.op != Op::kAsk) return;
+    try {
+      write_request(lane_->stream(),
+                    {lane_->next_sequence(), {Op::kRelease, {flights_.front().request.sequence}}},
+                    {.seconds = 0});
+    } catch (const std::exception&) {
+      // Then it goes when we do.
+    }
+  }
+
   void fail_all(const Error error) {
+    disclaim_answer();
     for (const Flight& flight : flights_) {
       if (*flight.fault) continue;
       // Also if this one was never sent, since other parts of its call may have been.

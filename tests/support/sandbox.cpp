@@ -114,7 +114,8 @@ Sandbox::~Sandbox() {
     EXPECT_TRUE(ended(daemon_->finish(), 0));
   }
   // One that was started on demand is no child of ours, but removes this file last.
-  EXPECT_TRUE(eventually([&] { return daemon_ || !fs::exists(socket() + ".lock"); }));
+  EXPECT_TRUE(eventually(
+      [&] { return daemon_ || !kTransport.empty() || !fs::exists(socket() + ".lock"); }));
   fs::remove_all(folder_);
 }
 

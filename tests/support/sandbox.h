@@ -66,6 +66,11 @@ class Sandbox : public testing::Test {
   void start_daemon(Words flags = {}, const std::function<void()>& prepare = nullptr);
   [[nodiscard]] Child& daemon() { return daemon_ ? daemon_->child() : cluster_.front().child(); }
 
+  // Over TCP, a daemon that has gone cannot be told from one that is out of reach.
+  static mvd_status status_without_daemon() {
+    return getenv("MVD_FORCE_TCP") != nullptr ? MVD_UNAVAILABLE : MVD_STALE;
+  }
+
   // For a child process that must lock rows itself, whatever the transport.
   static Session connect_mapped() {
     unsetenv("MVD_FORCE_TCP");
