@@ -138,8 +138,10 @@ void ShardedTable::post(Exchange& exchange, const Dealing& dealing) const {
   const bool is_run = !has_ids(rows) && !is_keyed();
   std::uint64_t row_bytes = is_run ? 0 : sizeof(std::uint64_t);
   for (const Flow& flow : dealing.flows) row_bytes += row_bytes_in(flow);
-  const std::uint64_t most =
-      row_bytes == 0 ? rows.count : dealing.piece_bytes * shards() / row_bytes + 1;
+  // Of equal size, so that the daemon works on one for as long as the next is on its way.
+  const std::uint64_t windows =
+      row_bytes == 0 ? 1 : rows.count / (dealing.piece_bytes * shards() / row_bytes + 1) + 1;
+  const std::uint64_t most = (rows.count - 1) / windows + 1;
   // A run is cut between blocks, so that the chunks of an array stay whole.
   const std::uint64_t unit = is_run ? Placement(spec(), shards()).block_rows() : 1;
   for (std::uint64_t at = 0, count = 0; at < rows.count && !exchange.has_failed(); at += count) {

@@ -36,7 +36,7 @@ class ShardedTable : public Schema {
   };
 
   // Measured: smaller pieces cost system calls, and with larger ones the two ends take turns.
-  static constexpr std::uint64_t kPieceBytes = 256 << 10;
+  static constexpr std::uint64_t kPieceBytes = 192 << 10;
   static constexpr std::uint64_t kUncut = kMaxTableBytes;
 
   // An errand for the rows of any shards. Each gets its own as the first part.

@@ -22,6 +22,8 @@ constexpr int kSilentMilliseconds = 60'000;
 constexpr int kIdleSeconds = 10;
 constexpr int kProbeSeconds = 5;
 
+constexpr std::chrono::microseconds kQuickWait{200};  // as long as yield_until() polls
+
 template <class T>
 void set_option(int socket, int level, int option, T value) {
   setsockopt(socket, level, option, &value, sizeof value);
@@ -107,6 +109,21 @@ void Stream::write(std::span<iovec> parts, const WaitLimit& limit,
   }
 }
 
+// Waking a thread costs more than a small round trip, so it polls first, for as long as the other
+// end keeps being quick.
+ssize_t Stream::receive(msghdr& message) {
+  const auto start = std::chrono::steady_clock::now();
+  ssize_t got = -1;
+  const auto has_news = [&] {
+    got = recvmsg(fd(), &message, MSG_DONTWAIT);
+    return got >= 0 || errno != EAGAIN;
+  };
+  if (is_peer_quick_ && yield_until(has_news)) return got;
+  got = recvmsg(fd(), &message, 0);
+  is_peer_quick_ = std::chrono::steady_clock::now() - start < kQuickWait;
+  return got;
+}
+
 void Stream::read(std::span<std::byte> bytes, const WaitLimit& limit) {
   const std::size_t known = std::min(bytes.size(), ahead_end_ - ahead_begin_);
   std::copy_n(ahead_.data() + ahead_begin_, known, bytes.data());
@@ -117,7 +134,7 @@ void Stream::read(std::span<std::byte> bytes, const WaitLimit& limit) {
     msghdr message{};
     message.msg_iov = parts.data();
     message.msg_iovlen = parts.size();
-    const ssize_t got = recvmsg(fd(), &message, 0);
+    const ssize_t got = receive(message);
     if (got == 0) report_end(0);
     if (got < 0) {
       if (errno != EAGAIN && errno != EINTR) report_end(errno);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 #include <array>
@@ -46,11 +47,13 @@ class Stream {
   [[nodiscard]] const std::string& peer() const { return peer_; }
 
  private:
+  ssize_t receive(msghdr& message);
   [[noreturn]] void report_end(int error_number) const;
   [[noreturn]] void report_silence(const WaitLimit& limit) const;
 
   Descriptor socket_;
   std::string peer_;
+  bool is_peer_quick_ = false;
   // What came beyond the bytes that were asked for, so that a small frame takes one system call.
   std::array<std::byte, 4096> ahead_;
   std::size_t ahead_begin_ = 0;
