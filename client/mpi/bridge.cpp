@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <array>
+#include <vector>
 
 namespace mvd::client {
 namespace {
@@ -18,7 +19,7 @@ class MpiBridge final : public Bridge {
     owns_mpi_ = initialized == 0;
     if (owns_mpi_ && !check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level)))
       return;
-    check(MPI_Comm_idup(MPI_COMM_WORLD, &all_, &request_));
+    check(MPI_Comm_idup(MPI_COMM_WORLD, &all_, next_request()));
   }
 
   Place find_place() override {
@@ -33,25 +34,44 @@ class MpiBridge final : public Bridge {
     MPI_Comm_size(machine, &place.local_ranks);
     MPI_Comm_free(&machine);
     check(MPI_Comm_split(all_, place.local_rank == 0 ? 0 : MPI_UNDEFINED, 0, &leaders_));
+    if (leaders_ == MPI_COMM_NULL) return place;
+    MPI_Comm_rank(leaders_, &leader_);
+    MPI_Comm_size(leaders_, &leader_count_);
     return place;
   }
 
-  void start_allgather(Scope scope, const void* own, void* all, int bytes_each) override {
+  void start_allgather(const void* own, void* all, int bytes_each) override {
     if (is_finalized()) return;
-    check(MPI_Iallgather(own, bytes_each, MPI_BYTE, all, bytes_each, MPI_BYTE,
-                         scope == Scope::kLeaders ? leaders_ : all_, &request_));
+    check(
+        MPI_Iallgather(own, bytes_each, MPI_BYTE, all, bytes_each, MPI_BYTE, all_, next_request()));
   }
-  void start_alltoall(const void* given, void* taken, int bytes_each) override {
-    check(MPI_Ialltoall(given, bytes_each, MPI_BYTE, taken, bytes_each, MPI_BYTE, leaders_,
-                        &request_));
+
+  // By hand, since MPI's nonblocking collectives spend microseconds on a schedule for each call.
+  void start_swap(const std::byte* given, std::size_t stride, std::byte* taken,
+                  int bytes_each) override {
+    if (is_finalized()) return;
+    for (int step = 1; step < leader_count_; ++step) {
+      const int to = (leader_ + step) % leader_count_;
+      const int from = (leader_ + leader_count_ - step) % leader_count_;
+      if (!check(MPI_Isend(given + to * stride, bytes_each, MPI_BYTE, to, 0, leaders_,
+                           next_request())) ||
+          !check(MPI_Irecv(taken + from * static_cast<std::size_t>(bytes_each), bytes_each,
+                           MPI_BYTE, from, 0, leaders_, next_request())))
+        return;
+    }
   }
+
   void start_broadcast(int leader, void* data, int bytes) override {
-    check(MPI_Ibcast(data, bytes, MPI_BYTE, leader, leaders_, &request_));
+    check(MPI_Ibcast(data, bytes, MPI_BYTE, leader, leaders_, next_request()));
   }
+
   bool has_finished() override {
     int finished = 0;
-    return fault_ != nullptr || !check(MPI_Test(&request_, &finished, MPI_STATUS_IGNORE)) ||
-           finished != 0;
+    if (fault_ != nullptr || !check(MPI_Testall(static_cast<int>(requests_.size()),
+                                                requests_.data(), &finished, MPI_STATUSES_IGNORE)))
+      return true;
+    if (finished != 0) requests_.clear();
+    return finished != 0;
   }
 
   [[nodiscard]] const char* fault() const override { return fault_; }
@@ -61,6 +81,8 @@ class MpiBridge final : public Bridge {
   }
 
  private:
+  MPI_Request* next_request() { return &requests_.emplace_back(MPI_REQUEST_NULL); }
+
   bool is_finalized() {
     int finalized = 0;
     MPI_Finalized(&finalized);
@@ -79,7 +101,9 @@ class MpiBridge final : public Bridge {
   bool owns_mpi_ = false;
   MPI_Comm all_ = MPI_COMM_NULL;
   MPI_Comm leaders_ = MPI_COMM_NULL;
-  MPI_Request request_ = MPI_REQUEST_NULL;
+  int leader_ = 0;
+  int leader_count_ = 0;
+  std::vector<MPI_Request> requests_;
   const char* fault_ = nullptr;
   std::array<char, MPI_MAX_ERROR_STRING> message_{};
 };

@@ -13,14 +13,16 @@ class Bridge {
     int local_rank;  // on this machine, whose rank 0 is its leader
     int local_ranks;
   };
-  enum class Scope : bool { kLeaders, kAllRanks };
 
   // Opening the bridge starts a collective. Once that has finished, all ranks call this.
   virtual Place find_place() = 0;
 
   // Each starts a collective, of which one is under way at a time. Leaders count in order of rank.
-  virtual void start_allgather(Scope scope, const void* own, void* all, int bytes_each) = 0;
-  virtual void start_alltoall(const void* given, void* taken, int bytes_each) = 0;
+  virtual void start_allgather(const void* own, void* all, int bytes_each) = 0;  // of all ranks
+  // Each other leader n gets the bytes at `given + n * stride`, and its own come to the nth place
+  // in `taken`. Our place there is left alone.
+  virtual void start_swap(const std::byte* given, std::size_t stride, std::byte* taken,
+                          int bytes_each) = 0;
   virtual void start_broadcast(int leader, void* data, int bytes) = 0;
   virtual bool has_finished() = 0;
 

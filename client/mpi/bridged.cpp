@@ -16,8 +16,9 @@ using boost::alignment::align_up;
 using core::Signature;
 using core::WaitLimit;
 
-// What a rank may take in, from its machine or from all leaders, in a call's first round.
-constexpr std::size_t kFirstRoundBytes = 64 << 10;
+// What a rank may take in, from its machine or from all leaders, in a call's first round. Open MPI
+// sends less than 64 KiB without asking first.
+constexpr std::size_t kFirstRoundBytes = 60 << 10;
 // What each leader combines at a time: it stays in the cache between the two exchanges.
 constexpr std::size_t kLeaderPieceBytes = 1 << 20;
 
@@ -114,6 +115,8 @@ class BridgedParticipant final : public core::Participant {
   [[nodiscard]] bool leads() const { return job_.place().local_rank == 0; }
   [[nodiscard]] bool is_alone() const { return job_.place().local_ranks == 1; }
 
+  [[nodiscard]] std::size_t own_machine() const { return job_.site_of(job_.place().rank).machine; }
+
   template <class Check>
   Signature checked(const WaitLimit& limit, const Check& check) {
     try {
@@ -184,7 +187,8 @@ class BridgedParticipant final : public core::Participant {
                           limit, core::Collective::kAllgather);
     if (leads()) {
       merge(ours, local_ranks, stride);
-      job_.bridge().start_allgather(Bridge::Scope::kLeaders, ours, all, static_cast<int>(stride));
+      job_.bridge().start_swap(ours, 0, all, static_cast<int>(stride));
+      std::copy_n(ours, stride, all + own_machine() * stride);
       await_leaders(limit);
       merge(all, job_.machines(), stride);
     }
@@ -200,8 +204,37 @@ class BridgedParticipant final : public core::Participant {
     return has_room;
   }
 
-  // Each leader combines one piece of everybody's values, in order of machine, and all get all
-  // pieces.
+  // Each combines one piece of everybody's values, in order of machine, and all get all pieces.
+  void reduce_among_leaders(const Signature& call, std::span<std::byte> values,
+                            const WaitLimit& limit) {
+    const std::size_t machines = job_.machines();
+    const std::size_t own = own_machine();
+    const std::size_t piece = align_up((values.size() - 1) / machines + 1, 64);
+    std::byte* const given = job_.scratch(2 * machines * piece);
+    std::byte* const taken = given + machines * piece;
+    const auto piece_of = [&](std::size_t machine) {
+      const std::size_t first = std::min(machine * piece, values.size());
+      return values.subspan(first, std::min(piece, values.size() - first));
+    };
+    const auto copy_in = [&](std::size_t machine) {
+      std::byte* const to = given + machine * piece;
+      std::fill(std::ranges::copy(piece_of(machine), to).out, to + piece, std::byte{0});
+    };
+    const auto copy_out = [&](std::size_t machine) {
+      std::copy_n(given + machine * piece, piece_of(machine).size(), piece_of(machine).data());
+    };
+    // Our own piece is copied while the others are on their way.
+    for (std::size_t other = 1; other < machines; ++other) copy_in((own + other) % machines);
+    job_.bridge().start_swap(given, piece, taken, static_cast<int>(piece));
+    copy_in(own);
+    await_leaders(limit);
+    combiner_for(call)({taken, piece, machines, own, given + own * piece, piece, false});
+    job_.bridge().start_swap(given + own * piece, 0, given, static_cast<int>(piece));
+    copy_out(own);
+    await_leaders(limit);
+    for (std::size_t other = 1; other < machines; ++other) copy_out((own + other) % machines);
+  }
+
   void reduce(const Signature& call, std::span<std::byte> values, const WaitLimit& limit) {
     const std::size_t machines = job_.machines();
     const std::size_t step = machines * kLeaderPieceBytes;
@@ -210,25 +243,13 @@ class BridgedParticipant final : public core::Participant {
       if (!is_alone())
         machine_->allreduce(call.choice, call.type, part.data(),
                             part.size() / core::number_bytes(call.type), limit);
-      if (leads()) {
-        const std::size_t piece = align_up((part.size() - 1) / machines + 1, 64);
-        std::byte* const given = job_.scratch(2 * machines * piece);
-        std::byte* const taken = given + machines * piece;
-        std::fill(std::ranges::copy(part, given).out, taken, std::byte{0});
-        job_.bridge().start_alltoall(given, taken, static_cast<int>(piece));
-        await_leaders(limit);
-        combiner_for(call)({taken, piece, machines, 0, taken, piece, false});
-        job_.bridge().start_allgather(Bridge::Scope::kLeaders, taken, given,
-                                      static_cast<int>(piece));
-        await_leaders(limit);
-        std::copy_n(given, part.size(), part.data());
-      }
+      if (leads()) reduce_among_leaders(call, part, limit);
       if (!is_alone()) machine_->broadcast(0, part.data(), part.size(), limit);
     }
   }
 
   void spread_from(const MpiJob::Site& root, std::span<std::byte> data, const WaitLimit& limit) {
-    const bool is_home = root.machine == job_.site_of(rank()).machine;
+    const bool is_home = root.machine == job_.site_of(job_.place().rank).machine;
     for (std::size_t first = 0; first < data.size(); first += 4 * kLeaderPieceBytes) {
       const std::span part =
           data.subspan(first, std::min(4 * kLeaderPieceBytes, data.size() - first));

@@ -130,7 +130,7 @@ std::vector<std::string> MpiJob::gather(const std::function<std::string()>& make
     own.status = core::status_of(error);
     std::strncpy(own.text.data(), error.what(), own.text.size() - 1);
   }
-  bridge_.start_allgather(Bridge::Scope::kAllRanks, &own, words, sizeof own);
+  bridge_.start_allgather(&own, words, sizeof own);
   await(limit, [] {});
   std::vector<std::string> texts;
   for (const Word& word : std::span(words, place_.ranks)) {
