@@ -46,7 +46,6 @@ mvd_sparse_info Sparse::info() const {
   return {.size = 0,
           .format = shape.format,
           .type = shape.type,
-          .outdated = image_ && image_->outdated() ? 1 : 0,
           .rows = shape.rows,
           .cols = shape.cols,
           .entries = editable_ ? editable_->entries() : view_.entries};

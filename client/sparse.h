@@ -25,6 +25,7 @@ class Sparse {
     return placed_view();
   }
   [[nodiscard]] mvd_sparse_info info() const;
+  [[nodiscard]] bool outdated() const { return image_ && image_->outdated(); }
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
 
   // These throw MVD_READ_ONLY: the first for any view, the second for one of an image.

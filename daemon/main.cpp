@@ -164,6 +164,7 @@ class CommandLine {
     CLI::App& stat = add("stat", "Describe an object, or with no name the daemon", show, query_);
     CLI::App& rm = add("rm", "Remove an object", remove, query_);
     for (CLI::App* command : {&ls, &stat}) command->add_flag("--json", query_.json, "Print JSON");
+    rm.add_flag("--shard", query_.any_shard, "Also if the address has only a part of the table");
     for (CLI::App* command : {&stat, &rm}) {
       command->add_option("NAME", query_.name, "The object")->required(command == &rm);
       command->add_option("--job", query_.job, "The job that owns the object");

@@ -131,6 +131,10 @@ mvd_status mvd_sparse_open(mvd_session* session, const char* name, mvd_sparse** 
   });
 }
 
+int mvd_sparse_outdated(const mvd_sparse* sparse) {
+  return sparse != nullptr && sparse_of(sparse).outdated() ? 1 : 0;
+}
+
 mvd_status mvd_batch_open(mvd_session* session, const char* name, mvd_batch** batch) {
   return create(batch, [&] {
     const auto image = open_image(session, name, core::kBatchObject, core::Image::Entries::kNow);

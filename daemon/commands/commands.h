@@ -25,6 +25,7 @@ struct QueryOptions {
   std::optional<std::string> name;
   std::string job;
   bool json = false;
+  bool any_shard = false;
 };
 
 // For load and save. What is left empty takes the default of mvd_file_options.

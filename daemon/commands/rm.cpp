@@ -4,7 +4,10 @@ namespace mvd::daemon {
 
 int remove(const QueryOptions& options) {
   const core::Json object = find_object(options);
-  ask_daemon(options, {{"op", "remove"}, {"name", object.at("name")}, {"job", object.at("job")}});
+  ask_daemon(options, {{"op", "remove"},
+                       {"name", object.at("name")},
+                       {"job", object.at("job")},
+                       {"any_shard", options.any_shard}});
   return 0;
 }
 

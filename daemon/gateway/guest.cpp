@@ -85,7 +85,9 @@ Guest::Held Guest::take_over(const Json& request, core::Message& lent) {
                                                      lent.body.at("bytes"), is_draft),
                      is_draft};
   }
-  return HeldTable{tables_.attach(lent, core::Pinning{request.value("pinned", false)}),
+  const auto pinning =
+      request.value("pinned", false) ? core::Pinning::kPinned : core::Pinning::kNone;
+  return HeldTable{tables_.attach(lent, pinning),
                    request.at("op") != "open" || request.at("asked_to_write"), is_draft};
 }
 

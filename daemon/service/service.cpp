@@ -43,6 +43,13 @@ void check_kind(const Object& object, const std::string& wanted) {
     fail(MVD_MISMATCH, "'{}' is a {}, not a {}", object.name(), object.kind(), wanted);
 }
 
+// So that a client with another list of daemons does not destroy one shard of a table.
+void check_place(const Object& object, const Json& request) {
+  if (const core::Shard* const table = object.shard())
+    core::check_share(object.name(), table->spec(), request.value("shard", 0U),
+                      request.value("shards", 1U));
+}
+
 [[noreturn]] void report_taken(const std::string& name) {
   fail(MVD_EXISTS, "'{}' exists already; remove it, or ask to replace it (--replace)", name);
 }
@@ -203,7 +210,9 @@ Message Service::open(const Json& request) {
 }
 
 Message Service::remove(const Json& request) {
-  const JobPtr job = find_object(request).second;
+  auto [object, job] = find_object(request);
+  if (!request.value("any_shard", false)) check_place(*object, request);
+  object.reset();  // so that its memory can be collected
   if (!(job ? job->catalog : catalog_).remove(object_name(request)))
     fail(MVD_NOT_FOUND, "there is no object '{}'", object_name(request));
   store_.collect();
@@ -234,6 +243,10 @@ void Service::check_vacant(const Json& request) const {
 
 Message Service::vacancy(const Json& request) {
   check_vacant(request);
+  const JobPtr job = running_job(request);
+  if (const ObjectPtr old =
+          (request.at("for_job") ? job->catalog : catalog_).find(object_name(request)))
+    check_place(*old, request);
   if (const std::uint64_t bytes = request.at("bytes"); bytes > 0)
     store_.check_room(fmt::format("'{}'", object_name(request)), bytes);
   return {};

@@ -106,7 +106,7 @@ void StateFolder::save(const std::stop_token& stop) {
   const std::size_t count =
       core::checkpoint(
           service_.own_link(), next,
-          {.may_be_empty = true, .progress = go_on, .threads = core::unshared_threads()})
+          {.is_daemons_own = true, .progress = go_on, .threads = core::unshared_threads()})
           .size();
   spdlog::info("saved {} object(s) in {}", count, next.string());
   for (std::size_t i = policy_.kept - 1; i < numbers.size(); ++i) {

@@ -83,7 +83,7 @@ class Sparse {
     detail::check(mvd_sparse_publish(session.handle(), detail::whole(name), handle(), &c));
   }
   /// Whether the published matrix has been replaced or removed since it was opened.
-  [[nodiscard]] bool outdated() const { return info().outdated != 0; }
+  [[nodiscard]] bool outdated() const { return mvd_sparse_outdated(handle()) != 0; }
 
   [[nodiscard]] Format format() const { return Format{info().format}; }
   [[nodiscard]] Type type() const { return Type{info().type}; }

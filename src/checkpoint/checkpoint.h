@@ -20,7 +20,9 @@ struct CheckpointOptions {
   // checkpoint has only one job's, those. With none, every job's are saved, and go back to a job of
   // the same id.
   std::optional<std::string> job = {};
-  bool may_be_empty = false;  // else a slip of the user's would replace a good checkpoint
+  // A daemon's own may be empty, or hold single shards. Of a user, that would be a slip that
+  // replaces a good checkpoint.
+  bool is_daemons_own = false;
   Progress progress = {};
   unsigned threads = 1;
 };

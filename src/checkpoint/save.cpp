@@ -61,7 +61,8 @@ std::vector<Checkpointed> open_sources(const DaemonLink& link, const CheckpointO
     if (!id.job.empty() && id.job != options.job.value_or(id.job)) continue;
     if (!options.names.empty() && std::ranges::count(options.names, id.name) == 0) continue;
     try {
-      sources.emplace_back(link, id, entry.at("object"));
+      const Source& source = sources.emplace_back(link, id, entry.at("object"));
+      if (source.table && !options.is_daemons_own) check_share(id.name, source.table->spec(), 0, 1);
       opened.push_back(id);
     } catch (const Error& error) {
       if (error.status() != MVD_NOT_FOUND) throw;  // else it was removed just now
@@ -92,7 +93,7 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
                                      const CheckpointOptions& options) {
   std::deque<Source> sources;
   std::vector<Checkpointed> opened = open_sources(link, options, sources);
-  if (opened.empty() && !options.may_be_empty) fail(MVD_NOT_FOUND, "there is no object to save");
+  if (opened.empty() && !options.is_daemons_own) fail(MVD_NOT_FOUND, "there is no object to save");
   check_not_state_folder(folder);
   make_folders(folder);
   FrameWriter file(folder / kCheckpointFile, options.threads);

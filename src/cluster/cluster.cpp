@@ -14,9 +14,10 @@ namespace mvd::core {
 namespace {
 
 // Returns how many had it.
-std::size_t remove_from(std::span<const Peer> peers, const Json& request, const WaitLimit& limit) {
+std::size_t remove_from(std::span<const Peer> peers, Json request, const WaitLimit& limit) {
   std::size_t removed = 0;
   for (const Peer& peer : peers) {
+    request.update({{"shard", &peer - peers.data()}, {"shards", peers.size()}});
     try {
       static_cast<void>(peer.ask(request, limit));
       ++removed;
@@ -93,9 +94,32 @@ Message Cluster::ask_all(const Json& request, const WaitLimit& limit) const {
 }
 
 void Cluster::drop_shards(const std::string& name, const std::optional<std::string>& owner) const {
-  Json request = {{"op", "remove"}, {"name", name}};
+  Json request = {{"op", "remove"}, {"name", name}, {"any_shard", true}};
   if (owner) request["owner"] = *owner;
   remove_from(std::span(peers_).subspan(1), request, limit());
+}
+
+bool Cluster::has_later_shards(const Json& request, const WaitLimit& limit) const {
+  return std::ranges::any_of(std::span(peers_).subspan(1), [&](const Peer& peer) {
+    try {
+      return peer.ask(request, limit).body.contains(Json::json_pointer("/spec/share"));
+    } catch (const Error& error) {
+      if (error.status() != MVD_NOT_FOUND && error.status() != MVD_MISMATCH) throw;
+      return false;
+    }
+  });
+}
+
+Message Cluster::open_on(std::size_t shard, const Json& request, const WaitLimit& limit) const {
+  try {
+    return peers_[shard].ask(request, limit);
+  } catch (const Error& error) {
+    if (error.status() != MVD_NOT_FOUND || (shard == 0 && !has_later_shards(request, limit))) throw;
+    fail(MVD_STALE,
+         "table '{}' lacks its shard on {}; check the address list, and if that daemon has been "
+         "restarted, restore the table, or remove it",
+         request.at("name").get<std::string>(), peers_[shard].name);
+  }
 }
 
 Message Cluster::add_up_reports(const WaitLimit& limit) const {
@@ -140,6 +164,8 @@ Message Cluster::ask(Json request, const WaitLimit& limit) const {
     for (const Peer& peer : std::span(peers_).subspan(1))
       static_cast<void>(peer.ask(of_tables, limit));
   }
+  if (operation == "open") return open_on(0, request, limit);
+  if (operation == "vacancy") request["shards"] = peers_.size();
   Message reply = home().ask(std::move(request), limit);
   if (reply.remote && reply.body.contains("facts") && operation.find("draft") != std::string::npos)
     stand_in_for_draft(reply);

@@ -47,6 +47,10 @@ class Cluster {
   // ShardedTable, unless this is plain().
   Message ask(Json request, const WaitLimit& limit) const;
 
+  // Asks one daemon to open an object. A shard that is missing among others is MVD_STALE.
+  [[nodiscard]] Message open_on(std::size_t shard, const Json& request,
+                                const WaitLimit& limit) const;
+
   // For an image that may have replaced a table: removes that table's other shards. The owner is a
   // job, or empty for the daemon; by default, whichever this job sees.
   void drop_shards(const std::string& name, const std::optional<std::string>& owner) const;
@@ -59,6 +63,7 @@ class Cluster {
   void check_agreement() const;
   void map_if_local(Peer& peer) const;
   Message ask_all(const Json& request, const WaitLimit& limit) const;
+  [[nodiscard]] bool has_later_shards(const Json& request, const WaitLimit& limit) const;
   [[nodiscard]] Message add_up_reports(const WaitLimit& limit) const;
 
   const Options options_;

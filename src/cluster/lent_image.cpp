@@ -86,20 +86,14 @@ std::span<std::byte> LentImage::fetch(const void* first, std::uint64_t count) co
 
 bool LentImage::outdated() const {
   if (!original_) return mapping_.at<ImageHeader>(0)->outdated.load(std::memory_order_relaxed) != 0;
-  const auto now = std::chrono::steady_clock::now();
-  if (is_copy_outdated_ || now - asked_.load() < std::chrono::milliseconds(100))
-    return is_copy_outdated_;
-  asked_ = now;
   try {
     ImageHeader header;
     original_->link().call(
-        {Op::kReadImage, {}, {Part::output(&header, sizeof header)}, original_->number()},
-        {kGraceSeconds});
-    if (header.outdated != 0) is_copy_outdated_ = true;
+        {Op::kReadImage, {}, {Part::output(&header, sizeof header)}, original_->number()}, limit_);
+    return header.outdated != 0;
   } catch (const Error&) {
-    // As with a local daemon that has gone, it is still the latest that there was.
+    return false;  // as with a local daemon that has gone, it is still the latest that there was
   }
-  return is_copy_outdated_;
 }
 
 }  // namespace mvd::core

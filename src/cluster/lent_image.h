@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -29,7 +28,7 @@ class LentImage {
     return fetch(part.data(), part.size());
   }
 
-  // For a copy, it asks the daemon, at most ten times a second.
+  // For a copy, it asks the daemon.
   [[nodiscard]] bool outdated() const;
 
  private:
@@ -42,8 +41,6 @@ class LentImage {
   mutable std::mutex mutex_;  // guards is_fetched_
   mutable std::vector<bool> is_fetched_;
   mutable std::atomic<std::uint64_t> missing_ = 0;
-  mutable std::atomic<std::chrono::steady_clock::time_point> asked_ = {};
-  mutable std::atomic<bool> is_copy_outdated_ = false;
 };
 
 // Puts private memory in the place of the descriptor that a local daemon would have lent.

@@ -43,15 +43,7 @@ class Assembly {
                     {"object", kTableObject},
                     {"writable", access_ == MVD_ACCESS_WRITE},
                     {"pinned", access_ == MVD_ACCESS_PINNED}});
-    try {
-      return take(peer().ask(request, cluster_.limit()));
-    } catch (const Error& error) {
-      if (error.status() != MVD_NOT_FOUND || (next() == 0 && !has_other_shards(request))) throw;
-      fail(MVD_STALE,
-           "table '{}' lacks its shard on {}, which may have been restarted; restore the table, or "
-           "remove it",
-           name_, peer().name);
-    }
+    return take(cluster_.open_on(next(), request, cluster_.limit()));
   }
 
   ShardedTablePtr finish() {
@@ -64,17 +56,6 @@ class Assembly {
     return static_cast<std::uint32_t>(cluster_.peers().size());
   }
   [[nodiscard]] const Peer& peer() const { return cluster_.peers()[next()]; }
-
-  [[nodiscard]] bool has_other_shards(const Json& request) const {
-    return std::ranges::any_of(std::span(cluster_.peers()).subspan(1), [&](const Peer& other) {
-      try {
-        return other.ask(request, cluster_.limit()).body.at("spec").contains("share");
-      } catch (const Error& error) {
-        if (error.status() != MVD_NOT_FOUND && error.status() != MVD_MISMATCH) throw;
-        return false;
-      }
-    });
-  }
 
   Json take(Message lent) {
     const Spec spec = spec_from_json(name_, lent.body.at("spec"));

@@ -82,8 +82,8 @@ ShardedTable::ShardedTable(const Cluster& cluster, std::string name, const Spec&
       holdings_(std::move(holdings)),
       order_(holdings_.size()) {
   std::iota(order_.begin(), order_.end(), 0);
-  std::ranges::stable_partition(order_,
-                                [&](std::size_t shard) { return !holdings_[shard].mapped; });
+  std::stable_partition(order_.begin(), order_.end(),
+                        [&](std::size_t shard) { return !holdings_[shard].mapped; });
 }
 
 void ShardedTable::post(Exchange& exchange, std::size_t shard, Errand errand,

@@ -143,7 +143,7 @@ class Exchange::Leg {
     }
   }
 
-  void fail_all(const Error error) {
+  void fail_all(const Error& error) {
     disclaim_answer();
     for (const Flight& flight : flights_) {
       if (*flight.fault) continue;
@@ -157,7 +157,7 @@ class Exchange::Leg {
     if (lane_) link_.abandon(std::move(lane_));
     flights_.clear();
     sent_ = bytes_ = 0;
-    failure_ = error;
+    if (!failure_) failure_ = error;
   }
 
   RemoteLink& link_;

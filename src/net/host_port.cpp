@@ -12,6 +12,10 @@ HostPort HostPort::parse(std::string_view text) {
     if (!holds) fail(MVD_INVALID, "{} is not HOST:PORT: {}", shown_text(text, 300), otherwise);
   };
   const std::size_t colon = text.rfind(':');
+  require(text.empty() || text.find_first_not_of("0123456789") != std::string_view::npos,
+          "it has no host");
+  require(text.find_first_of("; ") == std::string_view::npos,
+          "a list has commas between its daemons");
   require(colon != std::string_view::npos && !text.ends_with(']'), "it has no port");
   std::string_view host = text.substr(0, colon);
   const bool has_brackets = host.starts_with('[') && host.ends_with(']');

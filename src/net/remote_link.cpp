@@ -59,7 +59,7 @@ void Lane::disconnect() {
 
 // One process's standing with the daemon, where it is a guest.
 struct RemoteLink::Standing {
-  Json welcome;
+  std::optional<Json> welcome;
   std::mutex mutex;  // guards the rest
   std::vector<std::unique_ptr<Lane>> idle;
   std::unique_ptr<Lane> abandoned;
@@ -72,7 +72,7 @@ RemoteLink::RemoteLink(HostPort where, Token token, Json hello, const WaitLimit&
       name_("the daemon at " + where_.text()),
       token_(std::move(token)),
       hello_(std::move(hello)) {
-  welcome_ = standing(limit).welcome;
+  welcome_ = *standing(limit).welcome;
   hello_["instance"] = welcome_.at("instance");
 }
 
@@ -120,12 +120,12 @@ RemoteLink::Standing& RemoteLink::standing(const WaitLimit& limit) {
                             {{"pid", getpid()}, {"parent", ancestor_.load()}}, limit);
     return made;
   });
-  ancestor_ = installed.welcome.at("guest").get<std::uint64_t>();
+  ancestor_ = installed.welcome->at("guest").get<std::uint64_t>();
   return installed;
 }
 
 void RemoteLink::reconnect(Lane& lane, const WaitLimit& limit) {
-  connect(lane, {{"guest", standing(limit).welcome.at("guest")}}, limit);
+  connect(lane, {{"guest", standing(limit).welcome->at("guest")}}, limit);
 }
 
 std::unique_ptr<Lane> RemoteLink::lease(const WaitLimit& limit) {

@@ -52,8 +52,8 @@ void check_room(const Shard& shard, const Ids& keys, const Caller& caller) {
     fail(MVD_FULL,
          "table '{}' is full: {} has room for {} more of its {} keys, and the call brings {}; "
          "erase keys, or create it with more rows",
-         shard.name(), shard.spec().share.shards > 1 ? "one shard" : "it", room, index.capacity(),
-         distinct);
+         shard.name(), shard.spec().share.shards > 1 ? "the shard that the keys belong on" : "it",
+         room, index.capacity(), distinct);
   }
 }
 

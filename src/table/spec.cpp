@@ -183,8 +183,8 @@ void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
                  std::uint32_t shards) {
   if (spec.share.shard != shard || spec.share.shards != shards) {
     fail(MVD_MISMATCH,
-         "the address has a daemon in place {} of {}, but for table '{}' it is in place {} of {}; "
-         "use the address list that the table was created with",
+         "daemon {} of the {} in the address holds, of table '{}', shard {} of {}; use the address "
+         "list that the table was created with",
          shard + 1, shards, table, spec.share.shard + 1, spec.share.shards);
   }
 }

@@ -33,6 +33,14 @@ std::vector<HostPort> hosts_in(const std::string& list) {
   return hosts;
 }
 
+// As in HOST:PORT, or tcp:/HOST:PORT.
+bool lacks_scheme(std::string_view address) {
+  const std::size_t before_digits = address.find_last_not_of("0123456789");
+  return before_digits != std::string_view::npos && address[before_digits] == ':' &&
+         (address.find('/') == std::string_view::npos ||
+          boost::algorithm::istarts_with(address, "tcp:"));
+}
+
 }  // namespace
 
 // Not below XDG_RUNTIME_DIR or TMPDIR: those differ between a login, cron and a batch job, and one
@@ -58,6 +66,11 @@ Address resolve_address(const std::string& option) {
             given == environment("MVD_ADDRESS") ? environment(kJobTokenVariable) : ""};
   if (given.find("://") != std::string::npos) {
     fail(MVD_INVALID, "the address '{}' is neither the path of a Unix socket nor tcp://HOST:PORT",
+         given);
+  }
+  if (lacks_scheme(given)) {
+    fail(MVD_INVALID,
+         "the address '{}' needs tcp:// before its hosts, or ./ if it is the path of a socket",
          given);
   }
   const std::string path = given.empty() ? private_folder() + "/socket" : given;

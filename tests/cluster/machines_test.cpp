@@ -4,6 +4,8 @@
 namespace mvd::test {
 namespace {
 
+constexpr const char* kOnMachines = MVD_TEST_SOURCES "/cluster/on_machines";
+
 class Machines : public Sandbox {
  protected:
   void SetUp() override {
@@ -17,8 +19,8 @@ class Machines : public Sandbox {
   }
 
   static Outcome run(int ranks_on_each, Words command) {
-    command.insert(command.begin(), {"timeout", "120", MVD_TEST_SOURCES "/cluster/on_machines", "3",
-                                     std::to_string(ranks_on_each)});
+    command.insert(command.begin(),
+                   {"timeout", "120", kOnMachines, "3", std::to_string(ranks_on_each)});
     return Program(command).finish();
   }
 };
@@ -50,8 +52,7 @@ TEST_F(Machines, ReportAKilledDaemon) {
 TEST_F(Machines, ReportACutLink) {
   setenv("MVD_TIMEOUT", "5", 1);
   // mpirun itself would wait for the host that it has lost.
-  Program job(
-      {MVD_TEST_SOURCES "/cluster/on_machines", "3", "1", built("machines_worker"), "cut-link"});
+  Program job({kOnMachines, "3", "1", built("machines_worker"), "cut-link"});
   EXPECT_TRUE(eventually([&] { return job.out().find("waited 1 s") != std::string::npos; }))
       << job.err();
   EXPECT_THAT(job.out(),

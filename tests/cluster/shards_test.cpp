@@ -89,11 +89,17 @@ TEST_F(Shards, ListsThatDisagreeAreRefused) {
     EXPECT_TRUE(
         fails([&] { connect({.address = other, .job = "j"}); }, MVD_MISMATCH, {"same daemons"}));
 
+  save(first, "w", path("w.npy"));
+
   // Another job may use other daemons, but not for this table.
   for (const std::string& other : {list({1, 0}), list({0}), list({0, 1, 2}), path("d1")}) {
     const Session session = connect({.address = other, .job = other});
     EXPECT_TRUE(
         fails([&] { static_cast<void>(session.open("w")); }, MVD_MISMATCH, {"address list"}));
+    EXPECT_TRUE(fails([&] { session.remove("w"); }, MVD_MISMATCH, {"address list"}));
+    EXPECT_TRUE(fails([&] { checkpoint(session, path("saved")); }, MVD_MISMATCH, {"address list"}));
+    EXPECT_TRUE(fails([&] { load(session, "w", path("w.npy"), {}, {.replace = true}); },
+                      MVD_MISMATCH, {"address list"}));
     EXPECT_TRUE(fails([&] { session.ensure("w", {.rows = 1000, .cols = 4}); }, MVD_MISMATCH,
                       {"address list"}));
   }
@@ -102,6 +108,10 @@ TEST_F(Shards, ListsThatDisagreeAreRefused) {
         connect({.address = list({0, 2})}).ensure("w", {.rows = 1000, .cols = 4});
       },
       MVD_STALE, {"lacks its shard"}));
+
+  EXPECT_EQ(first.open("w").rows(), 1000);
+  EXPECT_TRUE(ended(run_mvd({"rm", "w", "--shard", "--socket", path("d1")}), 0));
+  EXPECT_TRUE(fails([&] { static_cast<void>(first.open("w")); }, MVD_STALE));
 }
 
 TEST_F(Shards, ALostShardIsAnErrorAndNeverZeros) {
@@ -123,6 +133,7 @@ TEST_F(Shards, ALostShardIsAnErrorAndNeverZeros) {
         fails([&] { later.ensure("w", spec); }, MVD_STALE, {"restore the table, or remove it"}));
     EXPECT_TRUE(fails([&] { static_cast<void>(later.open("w")); }, MVD_STALE, {"lacks its shard"}));
     EXPECT_TRUE(fails([&] { checkpoint(later, path("saved")); }, MVD_STALE, {"lacks its shard"}));
+    EXPECT_THAT(run_mvd({"stat", "w", "--socket", address}).err, HasSubstr("lacks its shard"));
     EXPECT_TRUE(ended(run_mvd({"rm", "w", "--socket", address}), 0));
   }
 }

@@ -215,12 +215,15 @@ TEST_F(Listening, AddressesAsPeopleTypeThem) {
            {"tcp://localhost:0", "port 0"},
            {server.address() + ",", "no port"},
            {server.address() + ", localhost:" + port, "twice"},
+           {server.host_port(), "needs tcp://"},
+           {"tcp:/" + server.host_port(), "needs tcp://"},
+           {"tcp://localhost:7;localhost:8", "commas"},
            {"http://localhost:7", "tcp://HOST:PORT"}}) {
     const ConnectOptions options{.address = address};
     EXPECT_TRUE(fails([&] { connect(options); }, MVD_INVALID, {cause})) << address;
   }
   EXPECT_TRUE(ended(run_mvd({"serve", "--listen", server.host_port()}), 5, {"in use"}));
-  EXPECT_TRUE(ended(run_mvd({"serve", "--listen", "7000"}), 2, {"HOST:PORT"}));
+  EXPECT_TRUE(ended(run_mvd({"serve", "--listen", "7000"}), 2, {"HOST:PORT", "no host"}));
   server.stop();
   EXPECT_TRUE(fails([&] { connect({.address = server.address()}); }, MVD_UNAVAILABLE,
                     {server.host_port()}));

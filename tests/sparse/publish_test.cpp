@@ -53,7 +53,7 @@ TEST_F(Published, ReadersFinishOnTheGenerationThatTheyOpened) {
   EXPECT_TRUE(fails([&] { sample(2).publish(session, "x"); }, MVD_EXISTS, {"'x'", "replace"}));
   EXPECT_FALSE(old->outdated());
   sample(2).publish(session, "x", {.replace = true});
-  EXPECT_TRUE(eventually([&] { return old->outdated(); }));
+  EXPECT_TRUE(old->outdated());
   EXPECT_EQ(sum(*old), 6);
   EXPECT_EQ(stat()["memory_retired"], one);
   old.reset();
@@ -140,7 +140,7 @@ TEST_F(Batches, ALoaderPublishesWhatWorkersPoolAndMultiply) {
 
   const Sparse kept = Batch::open(session, "b").sparse(1);
   session.remove("b");
-  EXPECT_TRUE(eventually([&] { return batch.outdated(); }));
+  EXPECT_TRUE(batch.outdated());
   EXPECT_TRUE(kept.equals(sample()));
 }
 

@@ -59,6 +59,9 @@ MVD_API mvd_status mvd_batch_publish(mvd_session* session, const char* name, con
 MVD_API mvd_status mvd_sparse_open(mvd_session* session, const char* name, mvd_sparse** sparse);
 MVD_API mvd_status mvd_batch_open(mvd_session* session, const char* name, mvd_batch** batch);
 
+/* 1 once a published matrix has been replaced or removed, else 0. */
+MVD_API int mvd_sparse_outdated(const mvd_sparse* sparse);
+
 /* ---- Files ---- */
 
 /* docs/files.md describes the formats. An option that does not apply to the call is an error. */

@@ -106,7 +106,6 @@ typedef struct mvd_sparse_info {
   uint32_t size;
   mvd_sparse_format format;
   mvd_type type;
-  int32_t outdated; /* 1 once a published matrix has been replaced or removed */
   uint64_t rows;
   uint64_t cols;
   uint64_t entries; /* stored ones, zeros among them */
