@@ -19,8 +19,10 @@ set(not_with_tcp
 set(not_with_shards
   # They count on a keyed table's exact capacity, a whole table's size, or one state folder.
   Functions.KeysAreInserted* KeyedTables.Agree* BadInput.AShapeThatCannotBe Kmeans.ANamedJob*)
-if(MVD_SANITIZE)  # they make so many round trips
+if(MVD_SANITIZE)  # to save minutes, each is left to the transport that asks more of it
   list(APPEND never Word2Vec.* FunctionRaces.NoFunctionSeesATornRow*)
+  list(APPEND not_with_tcp Commands.* Files.* Logreg.* Multiverso* Optimizers.* Paddle.* Pools.* Step.*)
+  list(APPEND not_with_shards Clocks.* Collectives.* Groups.* Kmeans.* Rabit.* Restart.* Snapshots.*)
 endif()
 
 foreach(transport IN ITEMS tcp shards)

@@ -27,26 +27,6 @@ constexpr std::chrono::seconds kTimeToProve{5};
 constexpr std::chrono::milliseconds kGuestSweepPeriod{100};
 constexpr double kIdleSliceSeconds = 5;
 
-// A connection that has yet to prove that it has the token.
-struct Stranger {
-  tcp::socket socket;
-  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::now() + kTimeToProve;
-  core::Challenge ours = core::Challenge::fresh();
-  struct {
-    core::Challenge challenge;
-    core::Digest proof;
-  } theirs{};
-};
-
-struct Conversation {
-  explicit Conversation(core::Descriptor socket)
-      : stream(std::move(socket), "the client", kIdleSliceSeconds) {}
-
-  core::Stream stream;
-  std::atomic<bool> done = false;
-  std::jthread thread;
-};
-
 // A name may stand for several addresses, of which some may not be this machine's.
 std::list<tcp::acceptor> listen_at(asio::io_context& io, core::HostPort& where) {
   Fault fault;
@@ -73,6 +53,26 @@ std::list<tcp::acceptor> listen_at(asio::io_context& io, core::HostPort& where) 
 }
 
 }  // namespace
+
+// A connection that has yet to prove that it has the token.
+struct Stranger {
+  tcp::socket socket;
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::now() + kTimeToProve;
+  core::Challenge ours = core::Challenge::fresh();
+  struct {
+    core::Challenge challenge;
+    core::Digest proof;
+  } theirs{};
+};
+
+struct Conversation {
+  explicit Conversation(core::Descriptor socket)
+      : stream(std::move(socket), "the client", kIdleSliceSeconds) {}
+
+  core::Stream stream;
+  std::atomic<bool> done = false;
+  std::jthread thread;
+};
 
 class Gateway::Running {
  public:
