@@ -119,7 +119,7 @@ std::string take_until(std::string_view& input, char separator) {
   } catch (const core::Error&) {
   }
   // What was restored can be saved and restored again; and after a failure there is nothing.
-  if (core::checkpoint(service.own_link(), folder, {.may_be_empty = true}).size() != restored)
+  if (core::checkpoint(service.own_link(), folder, {.is_daemons_own = true}).size() != restored)
     std::abort();
   try {
     core::restore(service.own_link(), folder, {});
