@@ -32,6 +32,15 @@ inline bool later_reaches_further() {
 #endif
 }
 
+// How many parts of a long copy to advance side by side. Four are a tenth faster than one on Ice
+// Lake; on Zen 4 a single one already beats memcpy.
+inline std::size_t streams_at_once() {
+#if defined(__x86_64__)
+  if (static_cast<bool>(__builtin_cpu_is("intel"))) return 4;
+#endif
+  return 1;
+}
+
 // The asm statements also keep GCC 12 from deleting a loop that holds nothing but prefetches.
 template <Intent kIntent>
 [[gnu::always_inline]] inline void prefetch(const void* address) {

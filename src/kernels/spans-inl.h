@@ -65,6 +65,12 @@ class ShortSpan {
     for (std::size_t i = 0; i < kVectors; ++i) hn::StoreU(held_[i], Tag(), to + offset(i));
   }
 
+  HWY_INLINE void stream(T* aligned) const {
+    static_assert(kExact);
+    HWY_UNROLL(16)
+    for (std::size_t i = 0; i < kVectors; ++i) hn::Stream(held_[i], Tag(), aligned + offset(i));
+  }
+
   HWY_INLINE void start(T* /*total*/) {
     HWY_UNROLL(16)
     for (std::size_t i = 0; i < kVectors; ++i) held_[i] = hn::Zero(Tag());
@@ -242,6 +248,22 @@ HWY_INLINE void copy_streaming(const std::uint32_t* from, std::uint32_t* to, std
   const std::size_t misalignment = reinterpret_cast<std::uintptr_t>(to) / sizeof *to % kLine;
   std::size_t at = std::min(length, (kLine - misalignment) % kLine);
   LongSpan<std::uint32_t>(at).copy(from, to);
+
+  // A load waits for an earlier store to the same offset in any page, and malloc puts large buffers
+  // just 16 bytes after a table's offset. So several vectors are loaded before any is stored.
+  constexpr std::size_t kStep = 4 * kLanes;
+  ExactSpan<std::uint32_t, kStep> span(kStep);
+  const std::size_t parts = streams_at_once();
+  const std::size_t part = (length - at) / parts / kStep * kStep;
+  for (std::size_t step = at; step < at + part; step += kStep) {
+    for (std::size_t i = step; i < at + parts * part; i += part) {
+      span.load(from + i);
+      prefetch<Intent::kRead>(reinterpret_cast<const std::byte*>(from + i + 2 * kStep),
+                              kStep * sizeof *from);
+      span.stream(to + i);
+    }
+  }
+  at += parts * part;
   for (const std::size_t end = at + (length - at) / kLine * kLine; at < end; at += kLanes) {
     hn::Stream(hn::LoadU(tag, from + at), tag, to + at);
   }
