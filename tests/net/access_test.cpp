@@ -229,6 +229,19 @@ TEST_F(Listening, AddressesAsPeopleTypeThem) {
                     {server.host_port()}));
 }
 
+TEST_F(Listening, OnPortZeroTellsWhichPortItGot) {
+  Program any({built("mvd"), "serve", "--socket", path("any"), "--listen", "127.0.0.1:0"});
+  ASSERT_TRUE(eventually([&] { return any.err().find("serving") != std::string::npos; }));
+  const std::string log = any.err();
+  const std::string host = "127.0.0.1:";
+  const int port = std::stoi(log.substr(log.find(host) + host.size()));
+  EXPECT_THAT(all_of(connect({.address = "tcp://" + host + std::to_string(port)})
+                         .ensure("w", {.rows = 1, .cols = 1})),
+              ElementsAre(0));
+  any.child().signal(SIGTERM);
+  EXPECT_TRUE(ended(any.finish(), 0));
+}
+
 TEST_F(Listening, OnIpv6) {
   std::ostringstream interfaces;
   interfaces << std::ifstream("/proc/net/if_inet6").rdbuf();

@@ -1,7 +1,11 @@
 #include "support/listening.h"
 
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <csignal>
 
+#include "base/error.h"
 #include "support/sandbox.h"
 
 namespace mvd::test {
@@ -11,11 +15,28 @@ ListeningDaemon::ListeningDaemon(std::string socket, bool is_mapped, Words flags
       is_mapped_(is_mapped),
       flags_(std::move(flags)),
       host_(std::move(host)) {
+  reserve_port();
   restart();
 }
 
 ListeningDaemon::~ListeningDaemon() {
   if (child().running()) stop();
+}
+
+// A socket that is bound and does not listen refuses connections. With SO_REUSEADDR the daemon can
+// still bind its port by number, but the system never picks it.
+void ListeningDaemon::reserve_port() {
+  const bool six = host_.starts_with('[');
+  sockaddr_in where4{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  sockaddr_in6 where6{AF_INET6, 0, 0, in6addr_loopback, 0};
+  auto* where = six ? reinterpret_cast<sockaddr*>(&where6) : reinterpret_cast<sockaddr*>(&where4);
+  socklen_t size = six ? sizeof where6 : sizeof where4;
+  reservation_ = core::Descriptor(socket(where->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  core::checked(setsockopt(reservation_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on), "reuse");
+  core::checked(bind(reservation_.get(), where, size), "bind");
+  core::checked(getsockname(reservation_.get(), where, &size), "getsockname");
+  port_ = ntohs(six ? where6.sin6_port : where4.sin_port);
 }
 
 void ListeningDaemon::restart() {
@@ -25,9 +46,6 @@ void ListeningDaemon::restart() {
   const auto serves = [&] { return program_->err().find("serving") != std::string::npos; };
   if (!eventually([&] { return serves() || !child().running(); }) || !serves())
     throw std::runtime_error("the daemon did not start: " + program_->err());
-  const std::string log = program_->err();
-  port_ =
-      static_cast<std::uint16_t>(std::stoi(log.substr(log.find(host_ + ":") + host_.size() + 1)));
   if (!is_mapped_) std::filesystem::remove(socket_);
 }
 

@@ -4,11 +4,13 @@
 #include <optional>
 #include <string>
 
+#include "base/descriptor.h"
 #include "support/process.h"
 
 namespace mvd::test {
 
-// A daemon that listens on a loopback port of the system's choice.
+// A daemon that listens on a loopback port of the system's choice. The port stays reserved while
+// the daemon is down, or another test's daemon could be given it.
 class ListeningDaemon {
  public:
   // Unless it `is_mapped`, its socket is removed, so that it is as if on another machine.
@@ -27,10 +29,13 @@ class ListeningDaemon {
   [[nodiscard]] std::string address() const { return "tcp://" + host_port(); }
 
  private:
+  void reserve_port();
+
   const std::string socket_;
   const bool is_mapped_;
   const Words flags_;
   const std::string host_;
+  core::Descriptor reservation_;
   std::uint16_t port_ = 0;
   std::optional<Program> program_;
 };
