@@ -33,6 +33,9 @@ endif()
 add_executable(checkpoint_vs_file EXCLUDE_FROM_ALL checkpoint/checkpoint_vs_file.cpp)
 target_link_libraries(checkpoint_vs_file PRIVATE mvd_bench_support fmt::fmt)
 
+add_executable(counters_cost EXCLUDE_FROM_ALL table/counters_cost.cpp)
+target_link_libraries(counters_cost PRIVATE mvd_bench_support mvd_core)
+
 add_executable(tcp_vs_socket EXCLUDE_FROM_ALL net/tcp_vs_socket.cpp)
 target_link_libraries(tcp_vs_socket PRIVATE mvd_bench_support fmt::fmt)
 

@@ -5,6 +5,7 @@ add_library(mvd SHARED
   c_api/groups.cpp
   c_api/products.cpp
   c_api/sessions.cpp
+  c_api/single_rows.cpp
   c_api/sparse.cpp
   c_api/tables.cpp
   group.cpp
@@ -17,13 +18,13 @@ add_library(mvd SHARED
   snapshots.cpp
   sparse.cpp
   table.cpp)
-add_library(mvd::mvd ALIAS mvd)
-target_include_directories(mvd PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+mvd_compile_together(mvd "c_api/(bat|fil|ses|spa)|mpi|request|session|snapshots|sparse")
+mvd_public_library(mvd mvd ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(mvd PRIVATE .)
 target_compile_features(mvd INTERFACE cxx_std_20)
 target_link_libraries(mvd PRIVATE mvd_core)
 # Its helper threads run until the process ends, so dlclose must leave their code in place.
 target_link_options(mvd PRIVATE LINKER:-z,nodelete)
-set_target_properties(mvd PROPERTIES SOVERSION 0)
 mvd_export_only(mvd "mvd_*")
 add_dependencies(mvd mvd_program)  # connect() may have to start it
 
@@ -37,6 +38,7 @@ if(MPI_FOUND)
   add_dependencies(mvd mvd_mpi)
 endif()
 
+add_subdirectory(bench)
 add_subdirectory(compat/multiverso)
 add_subdirectory(compat/paddle)
 add_subdirectory(compat/rabit)

@@ -24,6 +24,12 @@ class Session {
     return cluster_.ask(std::move(request), limit);
   }
 
+  [[nodiscard]] mvd_connect_options options() const {
+    // A timeout of 0 would mean the default.
+    return {sizeof(mvd_connect_options), fixed_threads_, address_.path.c_str(), launch_.job.c_str(),
+            timeout_ > 0 ? timeout_ : -1};
+  }
+
   // For publishing and loading. It lasts as long as the session.
   [[nodiscard]] core::DaemonLink link() const { return core::link_to(cluster_); }
 

@@ -21,7 +21,7 @@ std::shared_ptr<Table> Table::ensure(std::shared_ptr<Session> session, const std
   const core::Spec checked = core::checked_spec(name, spec);
   Body body = body_of(*session, core::ensure_sharded(session->cluster(), name, checked));
   return std::make_shared<Table>(std::move(session), std::move(body), MVD_ACCESS_WRITE,
-                                 checked.parameters);
+                                 &checked.parameters);
 }
 
 std::shared_ptr<Table> Table::open(std::shared_ptr<Session> session, const std::string& name,
@@ -29,17 +29,26 @@ std::shared_ptr<Table> Table::open(std::shared_ptr<Session> session, const std::
   if (access < 0 || access > MVD_ACCESS_PINNED)
     core::fail(MVD_INVALID, "access {} is unknown", access);
   Body body = body_of(*session, core::open_sharded(session->cluster(), name, access));
-  const core::Parameters parameters = body.schema().spec().parameters;
-  return std::make_shared<Table>(std::move(session), std::move(body), access, parameters);
+  return std::make_shared<Table>(std::move(session), std::move(body), access, nullptr);
+}
+
+std::shared_ptr<Table> Table::reopen() const {
+  Body body = body_of(*session_, core::open_sharded(session_->cluster(), schema_.name(), access_));
+  const core::Spec& now = body.schema().spec();
+  const bool keeps = has_own_parameters_ && now.type == schema_.spec().type &&
+                     now.parameters.optimizer() == parameters_.optimizer();
+  return std::make_shared<Table>(session_, std::move(body), access_,
+                                 keeps ? &parameters_ : nullptr);
 }
 
 Table::Table(std::shared_ptr<Session> session, Body body, mvd_access access,
-             const core::Parameters& parameters)
+             const core::Parameters* own)
     : session_(std::move(session)),
       body_(std::move(body)),
       access_(access),
-      parameters_(parameters),
-      listed_(parameters.list()) {}
+      has_own_parameters_(own != nullptr),
+      parameters_(own != nullptr ? *own : schema_.spec().parameters),
+      listed_(parameters_.list()) {}
 
 void Table::report_read_only() const {
   core::fail(MVD_READ_ONLY, "table '{}' was opened for reading only", schema_.name());

@@ -20,9 +20,7 @@ class Table {
                                        const mvd_table_spec& spec);
   static std::shared_ptr<Table> open(std::shared_ptr<Session> session, const std::string& name,
                                      mvd_access access);
-  [[nodiscard]] std::shared_ptr<Table> reopen() const {
-    return open(session_, schema_.name(), access_);
-  }
+  [[nodiscard]] std::shared_ptr<Table> reopen() const;
 
   // One of the two.
   struct Body {
@@ -34,7 +32,7 @@ class Table {
     core::ShardedTablePtr sharded;
   };
   Table(std::shared_ptr<Session> session, Body body, mvd_access access,
-        const core::Parameters& parameters);
+        const core::Parameters* own);  // null for those that the table was created with
 
   // A sharded table learns that it is stale from its shards.
   void check_current() const {
@@ -97,6 +95,10 @@ class Table {
   // The mapping alone, which needs neither the session nor the daemon.
   [[nodiscard]] std::shared_ptr<const core::Shard> view(bool writable) const;
 
+  [[nodiscard]] core::RowRange near_rows() const {
+    return body_.whole ? body_.whole->near_rows() : core::RowRange{0, schema_.spec().rows};
+  }
+
   [[nodiscard]] mvd_table_spec spec() const { return core::public_spec(schema_.spec(), listed_); }
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
   [[nodiscard]] const core::Schema& schema() const { return schema_; }
@@ -104,9 +106,12 @@ class Table {
   [[nodiscard]] const core::ShardedTable* sharded() const { return body_.sharded.get(); }
 
  private:
+  friend class SingleRows;
+
   // Reading must work in a forked child without a word to the daemon.
   [[nodiscard]] core::Caller reader() const {
-    return {writable_ ? daemon_->client_if_enrolled() : core::kNobody, control_, session_->limit()};
+    const core::ClientId process = daemon_->client_if_enrolled();
+    return {writable_ ? process : core::kNobody, control_, session_->limit(), process};
   }
 
   // A write succeeds only if its table outlasts it. A daemon that stops turns its tables stale and
@@ -132,6 +137,7 @@ class Table {
   const core::Control* const control_ = daemon_ != nullptr ? &daemon_->control() : nullptr;
   const mvd_access access_;
   const bool writable_ = access_ == MVD_ACCESS_WRITE;
+  const bool has_own_parameters_;
   const core::Parameters parameters_;
   const std::vector<mvd_parameter> listed_;
 };

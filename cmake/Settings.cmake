@@ -25,6 +25,29 @@ if(MVD_SANITIZE)
   add_link_options(-fsanitize=${MVD_SANITIZE})
 endif()
 
+# Compiles the files that match each pattern as one unit, since their time goes to the same headers.
+# It is not for inner loops: in a large unit, GCC inlines differently.
+function(mvd_compile_together target)
+  if(CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(pattern IN LISTS ARGN)
+    get_target_property(files ${target} SOURCES)
+    list(FILTER files INCLUDE REGEX "^(${pattern})")
+    string(MAKE_C_IDENTIFIER "${pattern}" name)
+    set_source_files_properties(${files} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+endfunction()
+
+# A library that users link, as mvd::NAME. Its soname changes only if an old program could break.
+function(mvd_public_library target name headers)
+  add_library(mvd::${name} ALIAS ${target})
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${headers}>)
+  set_target_properties(${target} PROPERTIES
+    EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION 0 MVD_HEADERS ${headers})
+endfunction()
+
 # Exports the symbols that match `pattern`, and none of the C++ library's templates.
 function(mvd_export_only target pattern)
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)

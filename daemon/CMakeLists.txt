@@ -1,5 +1,7 @@
 find_package(CLI11 REQUIRED)
+find_package(PkgConfig REQUIRED)
 find_package(spdlog REQUIRED)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 
 add_library(mvd_service STATIC
   gateway/gateway.cpp
@@ -11,18 +13,23 @@ add_library(mvd_service STATIC
   service/clients.cpp
   service/endpoint.cpp
   service/groups.cpp
+  service/metrics.cpp
   service/object.cpp
+  service/placer.cpp
   service/presence.cpp
   service/server.cpp
   service/service.cpp
   service/state_folder.cpp
   service/store.cpp)
+mvd_compile_together(mvd_service service)
 target_include_directories(mvd_service PUBLIC .)
-target_link_libraries(mvd_service PUBLIC mvd_core spdlog::spdlog)
+target_link_libraries(mvd_service PUBLIC mvd_core mvd_topology spdlog::spdlog
+  PRIVATE PkgConfig::prometheus)
 
 add_executable(mvd_program
   main.cpp
   commands/checkpoints.cpp
+  commands/doctor.cpp
   commands/files.cpp
   commands/ls.cpp
   commands/query.cpp
@@ -31,6 +38,8 @@ add_executable(mvd_program
   commands/serve.cpp
   commands/stat.cpp
   commands/stop.cpp
+  commands/top.cpp
   launcher/ranks.cpp)
+mvd_compile_together(mvd_program .)
 set_target_properties(mvd_program PROPERTIES OUTPUT_NAME mvd)
 target_link_libraries(mvd_program PRIVATE mvd_service CLI11::CLI11)

@@ -1,15 +1,20 @@
 #include <fmt/core.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstdio>
+#include <cstring>
+#include <filesystem>
 #include <functional>
 #include <map>
 
 #include "base/error.h"
+#include "base/flags.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "commands/commands.h"
@@ -18,7 +23,8 @@
 namespace mvd::daemon {
 namespace {
 
-enum ExitCode { kFailed = 1, kBadUsage = 2, kNoDaemon = 3, kNoSuchObject = 4, kAddressInUse = 5 };
+using core::in_decimal;
+using enum core::ExitCode;
 
 int exit_code_for(mvd_status status) {
   switch (status) {
@@ -36,13 +42,6 @@ std::string in_bytes(const std::string& size) {
   return std::to_string(*bytes);
 }
 
-// CLI11 would read 010 as octal.
-std::string in_decimal(std::string number) {
-  while (number.size() > 1 && number[0] == '0' && number[1] >= '0' && number[1] <= '9')
-    number.erase(0, 1);
-  return number;
-}
-
 class CommandLine {
  public:
   CommandLine() {
@@ -52,14 +51,13 @@ class CommandLine {
         "Exit codes: 0 done, 1 failed, 2 bad usage, 3 no daemon, 4 no such object, 5 address in "
         "use.\n"
         "mvd run exits as its first failed rank did.");
-    app_.failure_message([](const CLI::App*, const CLI::Error& error) {
-      return fmt::format("mvd: {}\nRun with --help for more information.\n", error.what());
-    });
+    app_.failure_message(core::usage_message);
     add_serve();
     add_run();
     add_queries();
     add_files();
     add_checkpoints();
+    add_watching();
   }
 
   int execute(int argc, char** argv) {
@@ -102,6 +100,12 @@ class CommandLine {
         .add_option("--listen", serve_.listen,
                     "Also serve over TCP, to clients that have the token")
         ->type_name("HOST:PORT");
+    command.add_option("--metrics", serve_.metrics, "Serve figures to Prometheus, at /metrics")
+        ->type_name("HOST:PORT");
+    command
+        .add_option("--placement", serve_.placement,
+                    "For objects that ask for none: interleaved, partitioned or node:N")
+        ->envname("MVD_PLACEMENT");
     command.add_option("--backing", serve_.backing, "Use memfd where /dev/shm is small")
         ->envname("MVD_BACKING")
         ->check(CLI::IsMember({"shm", "memfd"}))
@@ -145,6 +149,10 @@ class CommandLine {
         .add_option("--restart", run_.restarts, "Start all ranks again after a failure, this often")
         ->transform(in_decimal)
         ->check(CLI::Range(0, 1'000'000))
+        ->capture_default_str();
+    command
+        .add_option("--bind", run_.bind, "Spread the ranks, and keep each on a NUMA node or a core")
+        ->check(CLI::IsMember({"none", "numa", "core"}))
         ->capture_default_str();
     command.add_option("--job", run_.job, "The job's id (default: a new one)")->envname("MVD_JOB");
     command
@@ -193,6 +201,7 @@ class CommandLine {
         ->transform(in_decimal)
         ->check(CLI::Range(std::int64_t{1}, std::int64_t{core::kMaxKeys}).description(""));
     in.add_option("--optimizer", file_.optimizer, "Give the table this optimizer, such as adam");
+    in.add_option("--placement", file_.placement, "A table's: interleaved, partitioned or node:N");
     in.add_flag("--replace", file_.replace, "Take the name from the object that has it");
     out.add_option("--job", file_.job, "The job that owns the object");
   }
@@ -210,15 +219,46 @@ class CommandLine {
     }
   }
 
+  void add_watching() {
+    CLI::App& live = add("top", "Watch the tables' rates, and whom ranks wait for", top, top_);
+    live.add_option("--interval", top_.seconds, "Seconds between frames")
+        ->check(core::seconds_within(0.01, 86400))
+        ->capture_default_str();
+    live.add_option("--count", top_.count, "End after this many frames")
+        ->transform(in_decimal)
+        ->check(CLI::Range(1, INT_MAX).description(""));
+    live.add_flag("--json", top_.json, "Print a line of JSON for each frame");
+
+    app_.add_subcommand("doctor", "Check how well this machine suits mvd")
+        ->footer("Exits with 1 if it finds a problem.")
+        ->callback([this] { chosen_ = [this] { return doctor(query_.json); }; })
+        ->add_flag("--json", query_.json, "Print JSON");
+    // Only for the help: see main().
+    app_.add_subcommand("bench", "Measure Get and Add across NUMA nodes, shapes and workers");
+  }
+
   CLI::App app_{"mvd: a shared-memory parameter server", "mvd"};
   ServeOptions serve_;
   RunOptions run_;
   QueryOptions query_;
   FileCommandOptions file_;
   CheckpointCommandOptions checkpoint_;
+  TopOptions top_;
   const CLI::Option* program_ = nullptr;
   std::function<int()> chosen_;
 };
+
+// A program of its own, since it links libmvd as any worker does.
+[[noreturn]] void become_bench(char** arguments) {
+  const std::string program =
+      std::filesystem::read_symlink("/proc/self/exe").replace_filename("mvd-bench");
+  // It pins its workers itself, and must see every CPU to do so.
+  for (const char* binding : {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"})
+    unsetenv(binding);
+  execv(program.c_str(), arguments);
+  const int error = errno;
+  core::fail(MVD_SYSTEM, "cannot run {}: {}", program, std::strerror(error));
+}
 
 // Under OMP_PROC_BIND, loading libgomp binds this thread to one CPU, and every rank would inherit
 // that. Functions in .preinit_array run before any library's.
@@ -233,6 +273,7 @@ void restore_cpus() { sched_setaffinity(0, sizeof given_cpus, given_cpus.data())
 int main(int argc, char** argv) {
   mvd::daemon::restore_cpus();
   try {
+    if (argc > 1 && std::string_view(argv[1]) == "bench") mvd::daemon::become_bench(argv + 1);
     const int exit_code = mvd::daemon::CommandLine().execute(argc, argv);
     mvd::core::checked(std::fflush(stdout), "write the output");
     return exit_code;

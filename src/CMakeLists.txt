@@ -15,6 +15,7 @@ find_library(BLIS_LIBRARY libblis.a PATH_SUFFIXES blis-serial REQUIRED)
 
 add_library(mvd_core STATIC
   base/buffer.cpp
+  base/columns.cpp
   base/error.cpp
   base/resources.cpp
   base/scratch.cpp
@@ -62,6 +63,7 @@ add_library(mvd_core STATIC
   group/snapshot_image.cpp
   memory/control.cpp
   memory/mapping.cpp
+  memory/meter.cpp
   memory/segment.cpp
   memory/stripes.cpp
   net/codec.cpp
@@ -71,6 +73,8 @@ add_library(mvd_core STATIC
   net/remote_link.cpp
   net/stream.cpp
   net/token.cpp
+  numa/pages.cpp
+  numa/placement.cpp
   sparse/batch.cpp
   sparse/block_products.cpp
   sparse/build.cpp
@@ -83,18 +87,19 @@ add_library(mvd_core STATIC
   sparse/table_product.cpp
   sparse/triplets.cpp
   table/bags.cpp
+  table/chains.cpp
   table/initial_values.cpp
   table/key_index.cpp
   table/keyed.cpp
   table/layout.cpp
   table/lists.cpp
   table/optimizers/optimizer.cpp
-  table/placement.cpp
   table/records.cpp
   table/repeats.cpp
   table/scan.cpp
   table/schema.cpp
   table/shard.cpp
+  table/sharding.cpp
   table/spec.cpp
   table/state.cpp
   table/step.cpp
@@ -106,13 +111,15 @@ add_library(mvd_core STATIC
   wire/spec_json.cpp)
 # Highway includes these files again for each target.
 set(loops functions/operations.cpp group/combine.cpp table/row_loops.cpp table/key_map.cpp
-  table/keyed_loops.cpp table/pool_loops.cpp table/step_loops.cpp sparse/product_loops.cpp)
+  table/keyed_loops.cpp table/merged_add.cpp table/pool_loops.cpp table/step_loops.cpp
+  sparse/product_loops.cpp)
 target_sources(mvd_core PRIVATE ${loops})
 set_source_files_properties(${loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # blis.h defines thousands of macros.
 set_source_files_properties(dense/blis.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # GCC would build a record's description with vector loads of what it has just stored, which stall.
 set_property(SOURCE table/step_loops.cpp PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
+mvd_compile_together(mvd_core checkpoint cluster net|wire)
 # Lets square roots and choices be vectorised; no result changes.
 target_compile_options(mvd_core PRIVATE -fno-math-errno -fno-trapping-math)
 target_include_directories(mvd_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
@@ -125,3 +132,9 @@ target_compile_definitions(mvd_core PUBLIC
 target_link_libraries(mvd_core PUBLIC
   Boost::headers fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads
   PRIVATE ${BLIS_LIBRARY} FastFloat::fast_float OpenSSL::Crypto ZLIB::ZLIB)
+
+# Apart from the rest, so that workers do not load hwloc.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.5)
+add_library(mvd_topology STATIC numa/topology.cpp)
+target_link_libraries(mvd_topology PUBLIC mvd_core PRIVATE PkgConfig::hwloc)

@@ -37,6 +37,7 @@ add_executable(mvd_tests
   checkpoint/state_folder_test.cpp
   client/async_test.cpp
   client/bad_input_test.cpp
+  client/bench_test.cpp
   client/compat/multiverso_sync_test.cpp
   client/compat/multiverso_tables_test.cpp
   client/compat/multiverso_test.cpp
@@ -45,14 +46,17 @@ add_executable(mvd_tests
   client/connect_test.cpp
   client/cost_test.cpp
   client/serving_test.cpp
+  client/single_row_test.cpp
   client/table_test.cpp
   client/threads_test.cpp
   cluster/shards_test.cpp
   daemon/commands_test.cpp
+  daemon/doctor_test.cpp
   daemon/endurance_test.cpp
   daemon/memory_test.cpp
   daemon/run_test.cpp
   daemon/serve_test.cpp
+  daemon/top_test.cpp
   dense/dense_test.cpp
   formats/load_test.cpp
   formats/sparse_files_test.cpp
@@ -68,6 +72,9 @@ add_executable(mvd_tests
   memory/record_kill_test.cpp
   net/access_test.cpp
   net/faults_test.cpp
+  numa/placement_test.cpp
+  numa/topology_test.cpp
+  numa/two_nodes_test.cpp
   sparse/product_test.cpp
   sparse/publish_test.cpp
   sparse/sparse_test.cpp
@@ -111,10 +118,10 @@ target_compile_definitions(mvd_tests PRIVATE MVD_TEST_DATA="${MVD_TEST_DATA}"
   MVD_TEST_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}"
   MVD_LIBRARY="$<TARGET_FILE:mvd>")
 target_link_libraries(mvd_tests PRIVATE
-  mvd_sandbox mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main)
+  mvd_sandbox mvd_topology mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main)
 # Each file would spend most of its time in the same headers.
 set_target_properties(mvd_tests PROPERTIES UNITY_BUILD ON)
-add_dependencies(mvd_tests c_worker multiverso_app rabit_app readme_worker)
+add_dependencies(mvd_tests c_worker multiverso_app mvd-bench rabit_app readme_worker)
 set(discovery NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 gtest_discover_tests(mvd_tests ${discovery})
 include(transports.cmake)

@@ -1,11 +1,11 @@
 # The tests of behaviour again: with one daemon over TCP, and with three, of which one is mapped.
 
 set(behaviour
-  Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Files.* Functions.*
-  FunctionRaces.* Groups.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.* Published.*
-  Rabit.* Restart.* Scores.* Serving.* Snapshots.* Step.* TableProduct.* Tables.*
+  Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Counters.*
+  Files.* Functions.* FunctionRaces.* Groups.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
+  Published.* Rabit.* Restart.* Scores.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
   WideAndKeyedRaces.* Word2Vec.TwoWorkers*
-  KeyedTables.*/SCALAR Optimizers.*/SCALAR Pools.*/SCALAR RowFunctions.*/SCALAR Target.*/SCALAR)
+  KeyedTables.*/SCALAR Optimizers.*/SCALAR Pools.*/SCALAR RowFunctions.*/SCALAR)
 
 set(never
   # They look at a table's memory, or at a socket's path.

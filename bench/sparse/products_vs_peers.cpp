@@ -108,7 +108,7 @@ void compare(const mvd::Sparse& matrix, const Csr& csr, bool transposed, int wid
              const Options& options, Summary& summary) {
   const mvd::Sparse a = transposed ? matrix.t() : matrix;
   // MKL's inspection may transpose the matrix once and for all, so this is mvd's like of that.
-  const mvd::Sparse by_rows = transposed ? a.copy(mvd::Format::csr) : a;
+  const mvd::Sparse by_rows = transposed ? a.copy(mvd::SparseFormat::csr) : a;
   const Floats b(a.cols() * width);
   const Floats c(a.rows() * width);
   const Product product{csr, transposed, b.data(), c.data(), width, options.threads};

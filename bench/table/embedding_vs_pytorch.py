@@ -6,59 +6,20 @@ Each contender works on the same batches, and the results are compared before an
 """
 
 import argparse
-import ctypes
 import importlib.util
 import statistics
 import time
 from collections.abc import Callable
-from ctypes import byref, c_char_p, c_double, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-LIBRARY = Path(__file__).resolve().parents[2] / "build/release/lib/libmvd.so"
+import mvd
+
 RATE = 0.01
-F32, ROWS_I64, JOB_LIFETIME = 0, 3, 1
 
 Contender = Callable[[Tensor], Tensor]  # from a batch's ids to its pooled rows
-
-
-class Rows(ctypes.Structure):
-    _fields_ = (("form", c_int32), ("count", c_uint64), ("first", c_uint64), ("ids", c_void_p))
-
-
-class Parameter(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("value", c_double))
-
-
-# The leading fields of mvd.h's structs, whose size field says where they end.
-class ConnectOptions(ctypes.Structure):
-    _fields_ = (("size", c_uint32), ("threads", c_uint32), ("address", c_char_p))
-
-
-class Bags(ctypes.Structure):
-    _fields_ = (("size", c_uint32), ("pooling", c_int32), ("ids", Rows), ("offsets", Rows))
-
-
-class Spec(ctypes.Structure):
-    _fields_ = (
-        ("size", c_uint32),
-        ("kind", c_int32),
-        ("rows", c_uint64),
-        ("cols", c_uint64),
-        ("type", c_int32),
-        ("locking", c_int32),
-        ("lifetime", c_int32),
-        ("init", c_int32),
-        ("init_a", c_double),
-        ("init_b", c_double),
-        ("seed", c_uint64),
-        ("optimizer", c_char_p),
-        ("parameters", ctypes.POINTER(Parameter)),
-        ("parameter_count", c_size_t),
-    )
 
 
 @dataclass
@@ -69,46 +30,21 @@ class Work:
     optimizer: str  # empty for lookup alone
 
 
-class Mvd:
-    def __init__(self, work: Work, threads: int) -> None:
-        self.library = ctypes.CDLL(str(LIBRARY))
-        self.library.mvd_last_error.restype = c_char_p
-        self.work = work
-        self.session, self.table = c_void_p(), c_void_p()
-        options = ConnectOptions(ctypes.sizeof(ConnectOptions), threads)
-        self.check(self.library.mvd_connect(byref(options), byref(self.session)))
-        rows, cols = work.weights.shape
-        spec = Spec(ctypes.sizeof(Spec), rows=rows, cols=cols, lifetime=JOB_LIFETIME)
+def with_mvd(work: Work, session: mvd.Session) -> Contender:
+    optimizer = mvd.Optimizer(work.optimizer, lr=RATE) if work.optimizer else None
+    rows, cols = work.weights.shape
+    table = session.ensure("bags", rows, cols, optimizer=optimizer, lifetime="job")
+    table.set(..., work.weights)
+    offsets, gradient = work.offsets.numpy(), work.gradient.numpy()
+
+    def train(ids: Tensor) -> Tensor:
+        members = ids.numpy()
+        pooled = mvd.pool(table, members, offsets)
         if work.optimizer:
-            spec.optimizer, spec.parameter_count = work.optimizer.encode(), 1
-            spec.parameters = ctypes.pointer(Parameter(b"lr", RATE))
-        self.check(self.library.mvd_ensure(self.session, b"bags", byref(spec), byref(self.table)))
-        self.check(self.library.mvd_set(self.table, Rows(), *self.buffer(work.weights)))
-        offsets = Rows(ROWS_I64, len(work.offsets), 0, work.offsets.data_ptr())
-        self.bags = Bags(ctypes.sizeof(Bags), offsets=offsets)
-        self.gradient = self.buffer(work.gradient)
+            mvd.pool_step(table, members, offsets, gradient)
+        return torch.from_numpy(pooled)
 
-    def check(self, status: int) -> None:
-        if status != 0:
-            raise RuntimeError(self.library.mvd_last_error().decode())
-
-    @staticmethod
-    def buffer(values: Tensor) -> tuple[int, c_void_p, c_size_t]:
-        return F32, c_void_p(values.data_ptr()), c_size_t(values.numel())
-
-    def __call__(self, ids: Tensor) -> Tensor:
-        self.bags.ids = Rows(ROWS_I64, ids.numel(), 0, ids.data_ptr())
-        pooled = torch.empty_like(self.work.gradient)
-        bags = byref(self.bags)
-        self.check(self.library.mvd_pool(self.table, bags, *self.buffer(pooled)))
-        if self.work.optimizer:
-            self.check(self.library.mvd_pool_step(self.table, bags, *self.gradient, None))
-        return pooled
-
-    def close(self) -> None:
-        self.check(self.library.mvd_remove(self.session, b"bags"))
-        self.library.mvd_table_close(self.table)
-        self.library.mvd_session_close(self.session)
+    return train
 
 
 def pytorch(work: Work) -> Contender | None:
@@ -126,8 +62,8 @@ def pytorch(work: Work) -> Contender | None:
 
     def train(ids: Tensor) -> Tensor:
         optimizer.zero_grad()
-        pooled = bag(ids, work.offsets)
-        pooled.backward(work.gradient)
+        pooled: Tensor = bag(ids, work.offsets)
+        torch.autograd.backward(pooled, work.gradient)
         optimizer.step()
         return pooled.detach()
 
@@ -149,9 +85,9 @@ def fbgemm(work: Work) -> Contender | None:
 
     def train(ids: Tensor) -> Tensor:
         with torch.set_grad_enabled(bool(work.optimizer)):
-            pooled = bag(ids, work.offsets)
+            pooled: Tensor = bag(ids, work.offsets)
         if work.optimizer:
-            pooled.backward(work.gradient)
+            torch.autograd.backward(pooled, work.gradient)
         return pooled.detach()
 
     return train
@@ -177,7 +113,8 @@ def ids_per_second(contender: Contender, batches: list[Tensor]) -> float:
 
 def compare(options: argparse.Namespace, work: Work, threads: int) -> None:
     torch.set_num_threads(threads)
-    ours = Mvd(work, threads)
+    session = mvd.connect(threads=threads)
+    ours = with_mvd(work, session)
     made = {"PyTorch": pytorch(work), "FBGEMM": fbgemm(work)}
     peers = {name: peer for name, peer in made.items() if peer is not None}
     for ids in draw_ids(options, 1) * 3:
@@ -192,7 +129,7 @@ def compare(options: argparse.Namespace, work: Work, threads: int) -> None:
         rates.append(ids_per_second(ours, batches))
         for name, peer in peers.items():
             ratios[name].append(rates[-1] / ids_per_second(peer, batches))
-    ours.close()
+    session.remove("bags")
     against = "".join(f"  {statistics.median(of):5.2f}x {name}" for name, of in ratios.items())
     rate = statistics.median(rates) / 1e6
     print(f"{work.optimizer or 'lookup':16}{threads} threads {rate:6.1f} M ids/s{against}")
@@ -212,7 +149,7 @@ def main() -> None:
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    torch.sparse.check_sparse_tensor_invariants.disable()
+    torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
     weights = torch.randn(options.rows, options.cols)
     offsets = torch.arange(options.bags + 1) * options.bag_size
     gradient = torch.rand(options.bags, options.cols) + 0.5  # far from 0, where the eps differ

@@ -23,7 +23,7 @@ using bench::Job;
 using bench::kIterations;
 using bench::median;
 
-constexpr std::size_t kTableFloats = 64 << 20;  // 256 MiB, far beyond the cache
+constexpr std::size_t kTableMiB = 256;  // far beyond the cache
 constexpr std::size_t kDenseFloats = 16 << 20;
 
 enum Verb { kGet, kAdd };
@@ -31,15 +31,15 @@ enum Ids { kUniform, kZipf };
 
 // What the workers of one benchmark share.
 struct Arena {
-  explicit Arena(int workers) : barrier(workers) {}
+  Arena(int workers, std::size_t mib) : barrier(workers), bytes(mib << 20) {}
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
-  ~Arena() { munmap(raw, kTableFloats * sizeof(float)); }
+  ~Arena() { munmap(raw, bytes); }
 
   std::barrier<> barrier;
-  float* const raw =
-      static_cast<float*>(mmap(nullptr, kTableFloats * sizeof(float), PROT_READ | PROT_WRITE,
-                               MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0));
+  const std::size_t bytes;
+  float* const raw = static_cast<float*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                                              MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0));
 };
 std::unique_ptr<Arena> arena;
 
@@ -49,9 +49,10 @@ const mvd::Session& keeper() {
   return kSession;
 }
 
+template <std::size_t kMiB>
 void set_up(const benchmark::State& state) {
   keeper();
-  arena = std::make_unique<Arena>(state.threads());
+  arena = std::make_unique<Arena>(state.threads(), kMiB);
 }
 
 void tear_down(const benchmark::State& /*state*/) { keeper().remove("benchmark"); }
@@ -113,7 +114,7 @@ std::vector<int> draw_ids(Ids kind, std::size_t count, std::size_t rows, int wor
 void by_ids(benchmark::State& state, Verb verb, Ids kind) {
   const std::size_t cols = state.range(0);
   const std::size_t batch = state.range(1);
-  const std::size_t rows = kTableFloats / cols;
+  const std::size_t rows = arena->bytes / sizeof(float) / cols;
   const mvd::Table table = open_table({.rows = rows, .cols = cols}, 1);
   const std::vector<int> ids = draw_ids(kind, std::min<std::size_t>(rows, 1 << 19) / batch * batch,
                                         rows, state.thread_index());
@@ -164,8 +165,8 @@ void dense(benchmark::State& state, Verb verb) {
 }
 
 void common(benchmark::internal::Benchmark* benchmark) {
-  benchmark->Setup(set_up)->Teardown(tear_down)->Iterations(kIterations)->UseManualTime();
-  benchmark->Unit(benchmark::kMillisecond);
+  benchmark->Setup(set_up<kTableMiB>)->Teardown(tear_down)->Iterations(kIterations);
+  benchmark->UseManualTime()->Unit(benchmark::kMillisecond);
 }
 
 void usual_shape(benchmark::internal::Benchmark* benchmark) {
@@ -173,8 +174,16 @@ void usual_shape(benchmark::internal::Benchmark* benchmark) {
 }
 
 void other_shapes(benchmark::internal::Benchmark* benchmark) {
-  benchmark->Apply(common)->ArgNames({"cols", "batch"})->Args({64, 1})->Args({64, 32});
-  benchmark->ArgsProduct({{1, 16, 100, 512}, {1024}});
+  benchmark->Apply(common)->ArgNames({"cols", "batch"});
+  benchmark->ArgsProduct({{1, 7, 16, 64, 100, 1024}, {1, 32, 1024}});
+}
+
+void crowded(benchmark::internal::Benchmark* benchmark) {
+  benchmark->Apply(common)->ArgNames({"cols", "batch"})->Args({64, 1024})->Threads(16);
+}
+
+void tenfold(benchmark::internal::Benchmark* benchmark) {
+  benchmark->Apply(usual_shape)->Setup(set_up<10 * kTableMiB>);
 }
 
 void large_array(benchmark::internal::Benchmark* benchmark) {
@@ -191,6 +200,9 @@ BENCHMARK_CAPTURE(by_ids, add_uniform, kAdd, kUniform)->Apply(usual_shape);
 BENCHMARK_CAPTURE(by_ids, get_uniform, kGet, kUniform)->Apply(usual_shape);
 BENCHMARK_CAPTURE(by_ids, add_zipf, kAdd, kZipf)->Apply(usual_shape);
 BENCHMARK_CAPTURE(by_ids, get_zipf, kGet, kZipf)->Apply(usual_shape);
+BENCHMARK_CAPTURE(by_ids, add_zipf_crowded, kAdd, kZipf)->Apply(crowded);
+BENCHMARK_CAPTURE(by_ids, add_tenfold, kAdd, kUniform)->Apply(tenfold);
+BENCHMARK_CAPTURE(by_ids, get_tenfold, kGet, kUniform)->Apply(tenfold);
 BENCHMARK_CAPTURE(dense, add, kAdd)->Apply(large_array);
 BENCHMARK_CAPTURE(dense, get, kGet)->Apply(large_array);
 BENCHMARK_CAPTURE(by_ids, add_shapes, kAdd, kUniform)->Apply(other_shapes);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "c_api/single_rows.h"
 #include "group.h"
 #include "session.h"
 #include "sparse.h"
@@ -22,6 +23,7 @@ struct mvd_group : mvd::client::Group {
 };
 struct mvd_table {
   std::shared_ptr<const mvd::client::Table> table;
+  mvd::client::SingleRows single_rows{*table};
 };
 struct mvd_sparse {
   mvd::client::Sparse sparse;

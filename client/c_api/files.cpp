@@ -30,6 +30,7 @@ core::FileOptions file_options(const mvd_file_options* options, const Session* s
           .keys = text(given.keys),
           .capacity = given.capacity,
           .optimizer = text(given.optimizer),
+          .placement = {given.placement, given.node},
           .threads = threads_for(given.threads, session),
           .progress = progress_of(given, session)};
 }

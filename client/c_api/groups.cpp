@@ -59,20 +59,20 @@ mvd_status mvd_barrier(mvd_group* group, double timeout) {
   });
 }
 
-mvd_status mvd_tick(mvd_group* group, int32_t clock) {
+mvd_status mvd_clock_tick(mvd_group* group, int32_t clock) {
   return guarded([&] { required(group, "group").tick(clock); });
 }
 
-mvd_status mvd_await(mvd_group* group, int32_t clock, int64_t staleness, double timeout) {
+mvd_status mvd_clock_wait(mvd_group* group, int32_t clock, int64_t staleness, double timeout) {
   return guarded(
       [&] { required(group, "group").await(clock, staleness, checked_timeout(timeout)); });
 }
 
-mvd_status mvd_retire(mvd_group* group, int32_t clock) {
+mvd_status mvd_clock_retire(mvd_group* group, int32_t clock) {
   return guarded([&] { required(group, "group").retire(clock); });
 }
 
-mvd_status mvd_ticks(const mvd_group* group, int32_t clock, int32_t rank, uint64_t* ticks) {
+mvd_status mvd_clock_ticks(const mvd_group* group, int32_t clock, int32_t rank, uint64_t* ticks) {
   return guarded([&] {
     required(ticks, "place for the ticks") = required(group, "group").member().ticks(clock, rank);
   });

@@ -28,12 +28,22 @@ mvd_status mvd_connect(const mvd_connect_options* options, mvd_session** session
 
 void mvd_session_close(mvd_session* session) { delete session; }
 
+mvd_status mvd_session_describe(const mvd_session* session, mvd_connect_options* options) {
+  return guarded([&] {
+    write_struct(required(session, "session").session->options(), options, "mvd_connect_options");
+  });
+}
+
 void mvd_session_cancel(mvd_session* session) {
   if (session != nullptr) session->session->set_cancelled(true);
 }
 
 void mvd_session_resume(mvd_session* session) {
   if (session != nullptr) session->session->set_cancelled(false);
+}
+
+void mvd_check_waits(int (*check)(void* context), void* context) {
+  mvd::core::check_waits(check, context);
 }
 
 mvd_status mvd_remove(mvd_session* session, const char* name) {

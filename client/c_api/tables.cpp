@@ -24,12 +24,29 @@ bool is_writable(mvd_access access) {
 
 std::byte* bytes(const void* values) { return static_cast<std::byte*>(const_cast<void*>(values)); }
 
-[[gnu::always_inline]] inline mvd_status run(mvd_table* handle, const Call& call) {
+template <Verb kVerb>
+mvd_status run(mvd_table* handle, const mvd_rows& rows, mvd_type type, const void* values,
+               size_t count) {
   return guarded([&] {
-    const Table& table = *required(handle, "table").table;
+    const Table& table = table_of(handle);
+    const Call call{kVerb, rows, type, bytes(values), count};
     table.check(call);
     table.run(call);
   });
+}
+
+template <Verb kVerb>
+[[gnu::noinline]] mvd_status run_as_batch(mvd_table* handle, int64_t id, mvd_type type,
+                                          const void* values, size_t count) {
+  return run<kVerb>(handle, mvd_ids64(&id, 1), type, values, count);
+}
+
+template <Verb kVerb>
+mvd_status run_row(mvd_table* handle, int64_t id, mvd_type type, const void* values, size_t count) {
+  if (handle != nullptr && handle->single_rows.takes(kVerb, id, type, bytes(values), count))
+      [[likely]]
+    return handle->single_rows.move(kVerb, id, bytes(values));
+  return run_as_batch<kVerb>(handle, id, type, values, count);
 }
 
 mvd_bags bags_of(const mvd_bags* bags) {
@@ -71,18 +88,43 @@ mvd_status mvd_table_describe(const mvd_table* table, mvd_table_spec* spec) {
   return guarded([&] { write_struct(table_of(table).spec(), spec, "mvd_table_spec"); });
 }
 
-mvd_status mvd_get(mvd_table* table, mvd_rows rows, mvd_type type, void* values, size_t count) {
-  return run(table, {Verb::kGet, rows, type, bytes(values), count});
+mvd_status mvd_near_rows(const mvd_table* table, uint64_t* first, uint64_t* count) {
+  return guarded([&] {
+    const mvd::core::RowRange near = table_of(table).near_rows();
+    required(count, "place for the count");
+    required(first, "place for the first row") = near.first;
+    *count = near.count;
+  });
 }
 
-mvd_status mvd_set(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
-                   size_t count) {
-  return run(table, {Verb::kSet, rows, type, bytes(values), count});
+[[gnu::flatten]] mvd_status mvd_get(mvd_table* table, mvd_rows rows, mvd_type type, void* values,
+                                    size_t count) {
+  return run<Verb::kGet>(table, rows, type, values, count);
 }
 
-mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
-                   size_t count) {
-  return run(table, {Verb::kAdd, rows, type, bytes(values), count});
+[[gnu::flatten]] mvd_status mvd_set(mvd_table* table, mvd_rows rows, mvd_type type,
+                                    const void* values, size_t count) {
+  return run<Verb::kSet>(table, rows, type, values, count);
+}
+
+[[gnu::flatten]] mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type,
+                                    const void* values, size_t count) {
+  return run<Verb::kAdd>(table, rows, type, values, count);
+}
+
+[[gnu::flatten]] mvd_status mvd_get_row(mvd_table* table, int64_t id, mvd_type type, void* values,
+                                        size_t count) {
+  return run_row<Verb::kGet>(table, id, type, values, count);
+}
+
+[[gnu::flatten]] mvd_status mvd_set_row(mvd_table* table, int64_t id, mvd_type type,
+                                        const void* values, size_t count) {
+  return run_row<Verb::kSet>(table, id, type, values, count);
+}
+
+[[gnu::flatten]] mvd_status mvd_add_row(mvd_table* table, int64_t id, mvd_type type,
+                                        const void* values, size_t count) {
+  return run_row<Verb::kAdd>(table, id, type, values, count);
 }
 
 mvd_status mvd_find(mvd_table* table, mvd_rows keys, mvd_type type, void* values, size_t count,

@@ -12,7 +12,9 @@ struct ServeOptions {
   std::string socket;
   std::optional<std::uint64_t> memory;
   std::string listen;
+  std::optional<std::string> metrics;
   std::string backing = "shm";
+  std::string placement = "default";
   bool on_demand = false;
   std::string state_folder;
   std::optional<double> checkpoint_seconds;
@@ -38,6 +40,7 @@ struct FileCommandOptions : QueryOptions {
   std::string keys;
   std::uint64_t capacity = 0;
   std::string optimizer;
+  std::string placement = "default";
   bool replace = false;
 };
 
@@ -46,11 +49,17 @@ struct CheckpointCommandOptions : QueryOptions {
   std::vector<std::string> names;
 };
 
+struct TopOptions : QueryOptions {
+  double seconds = 1;
+  std::optional<std::int64_t> count;
+};
+
 struct RunOptions {
   std::string socket;
   std::string job;
   int ranks = 1;
   int restarts = 0;
+  std::string bind = "none";
   double grace_seconds = 5;
   std::vector<std::string> command;
 };
@@ -59,6 +68,8 @@ int serve(const ServeOptions& options);
 int stop(const QueryOptions& options);
 int list(const QueryOptions& options);
 int show(const QueryOptions& options);
+int top(const TopOptions& options);
+int doctor(bool json);
 int remove(const QueryOptions& options);
 int load(const FileCommandOptions& options);
 int save(const FileCommandOptions& options);

@@ -17,6 +17,7 @@ core::FileOptions file_options(const FileCommandOptions& given, Percentage& perc
           .keys = given.keys,
           .capacity = given.capacity,
           .optimizer = given.optimizer,
+          .placement = core::parse_placement(given.placement),
           .threads = core::unshared_threads(),
           .progress = [&](double done) { percentage.show(done); }};
 }

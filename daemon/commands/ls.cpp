@@ -1,17 +1,13 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <array>
-
+#include "base/columns.h"
 #include "base/text.h"
 #include "commands/query.h"
 
 namespace mvd::daemon {
 namespace {
 
-using Line = std::array<std::string, 9>;
-
-Line line_for(const Report& object) {
+core::TextLine line_for(const Report& object) {
   const auto text = [&](const char* field) {
     const Report& value = object.at(field);
     return value.is_null() ? "-" : value.is_string() ? value.get<std::string>() : value.dump();
@@ -19,17 +15,6 @@ Line line_for(const Report& object) {
   return {text("name"), text("kind"),    text("type"),      text("rows"),
           text("cols"), text("locking"), text("optimizer"), core::rounded_size(object.at("bytes")),
           text("job")};
-}
-
-void print_aligned(const std::vector<Line>& lines) {
-  std::array<std::size_t, std::tuple_size_v<Line> - 1> widths{};
-  for (const Line& line : lines) {
-    for (std::size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], line[i].size());
-  }
-  for (const Line& line : lines) {
-    for (std::size_t i = 0; i < widths.size(); ++i) fmt::print("{:<{}}  ", line[i], widths[i]);
-    fmt::print("{}\n", line.back());
-  }
 }
 
 }  // namespace
@@ -42,10 +27,10 @@ int list(const QueryOptions& options) {
     fmt::print("{}\n", objects.dump(2));
     return 0;
   }
-  std::vector<Line> lines = {
+  std::vector<core::TextLine> lines = {
       {"NAME", "KIND", "TYPE", "ROWS", "COLS", "LOCKING", "OPTIMIZER", "MEMORY", "JOB"}};
   for (const Report& object : objects) lines.push_back(line_for(object));
-  print_aligned(lines);
+  fmt::print("{}", core::in_columns(lines));
   return 0;
 }
 

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/resources.h"
 #include "base/text.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 #include "wire/spec_json.h"
 
 namespace mvd::daemon {

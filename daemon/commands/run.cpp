@@ -21,6 +21,12 @@ void let_daemon_leave(const core::Control& control) {
   }
 }
 
+std::optional<Binding> binding_of(const RunOptions& options) {
+  using Unit = core::Topology::Unit;
+  if (options.bind == "none") return std::nullopt;
+  return Binding(options.ranks, options.bind == "core" ? Unit::kCore : Unit::kNode);
+}
+
 }  // namespace
 
 int run(const RunOptions& options) {
@@ -50,7 +56,7 @@ int run(const RunOptions& options) {
     }
   };
 
-  Ranks ranks(options.grace_seconds);
+  Ranks ranks(options.grace_seconds, binding_of(options));
   int exit_code = 0;
   for (int attempt = 0;; ++attempt) {
     exit_code = ranks.run(options.command, options.ranks,

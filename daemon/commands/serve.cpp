@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "commands/commands.h"
+#include "service/metrics.h"
 #include "service/server.h"
 #include "service/state_folder.h"
 #include "wire/address.h"
@@ -65,8 +66,12 @@ void run_daemon(const std::string& path, const ServeOptions& options, int stop_s
   const PathClaim claim(path);
   const core::Backing backing =
       options.backing == "memfd" ? core::Backing::kMemfd : core::Backing::kShm;
-  const Settings settings{path, backing, options.memory, options.on_demand,
-                          !options.state_folder.empty()};
+  const Settings settings{path,
+                          backing,
+                          options.memory,
+                          options.on_demand,
+                          !options.state_folder.empty(),
+                          core::parse_placement(options.placement)};
   // Before a long restore, so that a slip shows at once.
   std::optional<std::pair<core::HostPort, core::Token>> port;
   if (!options.listen.empty()) {
@@ -75,6 +80,8 @@ void run_daemon(const std::string& path, const ServeOptions& options, int stop_s
     port.emplace(where, core::Token::for_daemon());
   }
   Service service(settings);
+  std::optional<Metrics> metrics;
+  if (options.metrics) metrics.emplace(service, core::HostPort::parse(*options.metrics));
   std::optional<StateFolder> state;
   if (settings.saves_on_stopping) {
     const std::optional<std::chrono::duration<double>> period(options.checkpoint_seconds);

@@ -1,4 +1,6 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <map>
 
 #include "base/text.h"
 #include "cluster/lifecycle.h"
@@ -25,6 +27,24 @@ void add_sparse_facts(const core::Sparse& matrix, Report& facts) {
   facts["norm"] = core::total(matrix, MVD_TOTAL_NORM);
 }
 
+// Shards on several machines add up by the numbers of their nodes.
+void add_pages(std::span<const core::Peer> holders, const core::Json& request,
+               const core::WaitLimit& limit, Report& facts) {
+  std::map<unsigned, std::uint64_t> bytes_by_node;
+  std::uint64_t huge_bytes = 0;
+  for (const core::Peer& holder : holders) {
+    const core::Json pages = holder.ask(request, limit).body;
+    facts.emplace("placement", pages.at("placement"));
+    huge_bytes += pages.at("huge_bytes").get<std::uint64_t>();
+    for (const auto& [node, bytes] : pages.at("nodes").get<decltype(bytes_by_node)>())
+      bytes_by_node[node] += bytes;
+  }
+  facts["nodes"] = Report::array();
+  for (const auto& [node, bytes] : bytes_by_node)
+    facts["nodes"].push_back({{"node", node}, {"bytes", bytes}});
+  facts["huge_bytes"] = huge_bytes;
+}
+
 Report object_facts(const QueryOptions& options) {
   const core::Json entry = find_object(options);
   const std::string job = entry.at("job");
@@ -34,12 +54,17 @@ Report object_facts(const QueryOptions& options) {
   reply.body["job"] = job;
   if (link.cluster != nullptr) reply.body["bytes"] = entry.at("bytes");  // of all shards
   Report facts = object_report(reply.body);
-  if (reply.body.at("object") == core::kTableObject)
+  const bool is_table = reply.body.at("object") == core::kTableObject;
+  if (is_table)
     add_table_facts(
         *core::open_sharded(visit.cluster(), *options.name, MVD_ACCESS_READ, {{"owner", job}}),
         facts);
   if (reply.body.at("object") == core::kSparseObject)
     add_sparse_facts(core::Image(reply, link.caller.limit).matrix(), facts);
+  const std::span peers(visit.cluster().peers());
+  add_pages(is_table ? peers : peers.first(1),
+            {{"op", "pages"}, {"name", *options.name}, {"owner", job}},
+            core::stretched(link.caller.limit, entry.at("bytes")), facts);
   return facts;
 }
 
@@ -54,8 +79,21 @@ Report daemon_facts(const QueryOptions& options) {
   return facts;
 }
 
-std::string readable(const std::string& field, const Report& value) {
+std::string share_of(const Report& facts, const Report& bytes) {
+  return fmt::format("{} ({:.0f}%)", core::rounded_size(bytes),
+                     100 * bytes.get<double>() / facts.at("bytes").get<double>());
+}
+
+std::string readable(const Report& facts, const std::string& field) {
+  const Report& value = facts.at(field);
   if (value.is_null()) return "-";
+  if (field == "huge_bytes") return share_of(facts, value);
+  if (field == "nodes") {
+    std::vector<std::string> shares;
+    for (const Report& node : value)
+      shares.push_back(node.at("node").dump() + ": " + share_of(facts, node.at("bytes")));
+    return shares.empty() ? "-" : fmt::format("{}", fmt::join(shares, ", "));
+  }
   if (value.is_string()) return value.get<std::string>();
   if (value.is_array()) return std::to_string(value.size());
   if (value.is_number_float()) return fmt::format("{:.10g}", value.get<double>());
@@ -72,7 +110,7 @@ int show(const QueryOptions& options) {
     return 0;
   }
   for (const auto& fact : facts.items()) {
-    fmt::print("{:<16}{}\n", fact.key(), readable(fact.key(), fact.value()));
+    fmt::print("{:<16}{}\n", fact.key(), readable(facts, fact.key()));
   }
   return 0;
 }

@@ -73,9 +73,9 @@ Kind Guest::find(std::uint64_t handle) const {
 
 Guest::Held Guest::take_over(const Json& request, core::Message& lent) {
   if (request.at("op") == "join") {
-    const auto seat = std::make_shared<RemoteSeat>(lent.descriptors.at(0), request.at("rank"),
-                                                   request.at("ranks"), *daemon_.control,
-                                                   request.value("where", "the job"));
+    auto seat = std::make_shared<RemoteSeat>(lent.descriptors.at(0), request.at("rank"),
+                                             request.at("ranks"), *daemon_.control,
+                                             request.value("where", "the job"));
     lent.body = {{"group", seat->place().group}, {"ordinal", seat->place().ordinal}};
     return seat;
   }

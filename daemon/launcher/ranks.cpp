@@ -12,6 +12,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace mvd::daemon {
 namespace {
@@ -36,7 +37,8 @@ void Ranks::say(const std::string& text) {
   std::fputs(("mvd run: " + text + "\n").c_str(), stderr);
 }
 
-Ranks::Ranks(double grace_seconds) : grace_(grace_seconds) {
+Ranks::Ranks(double grace_seconds, std::optional<Binding> binding)
+    : grace_(grace_seconds), binding_(std::move(binding)) {
   std::signal(SIGCHLD, SIG_DFL);  // were it ignored, there would be no statuses to collect
   sigemptyset(&watched_);
   for (const int signal :
@@ -67,6 +69,16 @@ void Ranks::become_rank(const std::vector<std::string>& command,
   sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
   if (!ranks_.empty()) dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  if (const std::size_t rank = ranks_.size(); binding_) {
+    try {
+      binding_->pin(rank);
+    } catch (const core::Error& error) {
+      say(error.what());
+      _exit(kCannotExecute);
+    }
+    if (core::environment("MVD_THREADS").empty())
+      setenv("MVD_THREADS", std::to_string(binding_->threads(rank)).c_str(), 1);
+  }
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "launcher/binding.h"
+
 namespace mvd::daemon {
 
 // The processes of one job. Each rank leads a session of its own, so that a signal reaches whatever
@@ -16,7 +18,7 @@ namespace mvd::daemon {
 class Ranks {
  public:
   // Ranks that are told to stop get `grace_seconds` before SIGKILL.
-  explicit Ranks(double grace_seconds);
+  Ranks(double grace_seconds, std::optional<Binding> binding);
   ~Ranks() { reap(); }
 
   // Starts so many ranks, passes signals on until all have ended, and returns our exit code.
@@ -50,6 +52,7 @@ class Ranks {
   void signal_all(int signal) const;
 
   const std::chrono::duration<double> grace_;
+  const std::optional<Binding> binding_;
   sigset_t watched_{};
   sigset_t original_mask_{};
   std::vector<Rank> ranks_;

@@ -14,6 +14,34 @@ using core::SeatState;
 
 bool taken(const Seat& seat) { return seat.state == SeatState::kTaken; }
 
+// The ranks go on meanwhile, so this is of no one instant unless they are stuck.
+std::optional<core::Json> wait_of(const core::Roster& roster, bool formed) {
+  const std::span<const Seat> seats = roster.seats();
+  std::uint64_t barrier = 0;
+  std::uint64_t round = 0;
+  for (std::size_t rank = 0; rank < seats.size(); ++rank) {
+    if (!taken(seats[rank])) continue;
+    if (const std::uint64_t step = seats[rank].step; step % 2 == 1)
+      barrier = std::max(barrier, step);
+    round = std::max(round, roster.rounds_of(rank));
+  }
+  core::Json late = core::Json::array();
+  for (std::size_t rank = 0; rank < seats.size(); ++rank) {
+    const Seat& seat = seats[rank];
+    if (!formed && seat.state == SeatState::kEmpty)
+      late.push_back({{"rank", rank}, {"pid", nullptr}});
+    if (formed && taken(seat) &&
+        (barrier > 0 ? seat.step < barrier : roster.rounds_of(rank) < round))
+      late.push_back({{"rank", rank}, {"pid", core::pid_of(seat.client)}});
+  }
+  if (late.empty()) return std::nullopt;
+  return core::Json{{"in", !formed       ? "join"
+                           : barrier > 0 ? "barrier"
+                                         : "collective"},
+                    {"ranks", seats.size()},
+                    {"for", late}};
+}
+
 }  // namespace
 
 core::Descriptor Groups::join(const Claim& claim, const core::Control& control, Store& store) {
@@ -108,6 +136,15 @@ void Groups::while_running(std::uint64_t group, const std::function<void()>& act
   const std::lock_guard lock(mutex_);
   if (std::ranges::count(groups_, group, &Group::id) == 0) fail(MVD_STALE, "the group has ended");
   action();
+}
+
+std::vector<core::Json> Groups::waits() {
+  std::vector<core::Json> found;
+  const std::lock_guard lock(mutex_);
+  for (const Group& group : groups_) {
+    if (auto wait = wait_of(group.roster, group.formed)) found.push_back(std::move(*wait));
+  }
+  return found;
 }
 
 void Groups::bury(core::ClientId client) {

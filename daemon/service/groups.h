@@ -5,9 +5,11 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "group/roster.h"
 #include "service/store.h"
+#include "wire/channel.h"
 
 namespace mvd::daemon {
 
@@ -33,6 +35,9 @@ class Groups {
   // Tells the other ranks about every seat that `client` had not left.
   void bury(core::ClientId client);
   void free_unclaimed_seats(const core::Control& control);
+
+  // For each group in which some ranks wait: in what, and for whom.
+  [[nodiscard]] std::vector<core::Json> waits();
 
  private:
   struct Group {

@@ -60,7 +60,8 @@ Service::Service(const Settings& settings)
     : socket_path_(settings.socket_path),
       instance_(core::random_token()),
       has_state_folder_(settings.saves_on_stopping),
-      store_(settings.backing, settings.budget, segment_prefix(socket_path_), instance_),
+      store_(settings.backing, settings.budget, settings.placement, segment_prefix(socket_path_),
+             instance_),
       presence_(store_, settings.on_demand),
       clients_(presence_) {}
 
@@ -98,7 +99,8 @@ Message Service::answer(const Json& request, const core::Channel* channel) {
   }
   if (operation == "finish_table") return settle_table(request, Object::Making::kFinished);
   if (operation == "withdraw_table") return settle_table(request, Object::Making::kWithdrawn);
-  if (operation == "report") return report();
+  if (operation == "report") return report(request.value("activity", false));
+  if (operation == "pages") return {.body = find_object(request).first->pages()};
   fail(MVD_INVALID, "the daemon knows no such request");
 }
 
@@ -266,8 +268,9 @@ Message Service::draft(const Json& request) {
   const std::string kind = text_of(request, "object");
   const ObjectPtr object =
       kind == core::kTableObject
-          ? std::make_shared<Object>(name, core::spec_from_json(name, request.at("spec")), store_,
-                                     Object::kBlank)
+          ? std::make_shared<Object>(
+                name, core::spec_from_json(name, request.at("spec")), store_,
+                request.contains("set") ? Object::kToBeRestored : Object::kBlank)
           : std::make_shared<Object>(name, kind, request.at("facts"), request.at("bytes"), store_);
   return lend_draft({object, request.value("set", ""), owner});
 }
@@ -336,16 +339,26 @@ Message Service::restart(const Json& request) {
   return {};
 }
 
-Message Service::report() {
+Message Service::report(bool with_activity) {
   Json objects = Json::array();
   const auto list = [&](const Catalog& catalog, const std::string& job) {
     for (const ObjectPtr& object : catalog.objects()) {
       objects.push_back(object->description());
       objects.back()["job"] = job;
+      if (with_activity && object->shard() != nullptr)
+        objects.back().update({{"activity", object->activity()},
+                               {"serial", instance_ + "." + std::to_string(object->serial())}});
     }
   };
   list(catalog_, "");
-  for (const JobPtr& job : clients_.jobs()) list(job->catalog, job->id);
+  Json waits = Json::array();
+  for (const JobPtr& job : clients_.jobs()) {
+    list(job->catalog, job->id);
+    for (Json& wait : job->groups.waits()) {
+      wait["job"] = job->id;
+      waits.push_back(std::move(wait));
+    }
+  }
 
   Json workers = Json::array();
   for (const auto& [pid, job] : clients_.workers()) workers.push_back({{"pid", pid}, {"job", job}});
@@ -359,6 +372,7 @@ Message Service::report() {
                    {"memory_retired", usage.retired},
                    {"memory_budget", usage.budget ? Json(*usage.budget) : Json()},
                    {"workers", std::move(workers)},
+                   {"waits", std::move(waits)},
                    {"objects", std::move(objects)}}};
 }
 

@@ -18,6 +18,7 @@ struct Settings {
   std::optional<std::uint64_t> budget;
   bool on_demand;  // leave with the last client
   bool saves_on_stopping = false;
+  core::Placement placement = {};
 };
 
 // What the daemon knows, and its answer to each request. Any thread may call it.
@@ -64,7 +65,7 @@ class Service {
   core::Message keep_snapshot(const core::Json& request);
   core::Message open_snapshot(const core::Json& request);
   core::Message restart(const core::Json& request);
-  core::Message report();
+  core::Message report(bool with_activity);
 
   core::Message lend_draft(const Drafts::Draft& draft);
 

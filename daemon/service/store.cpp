@@ -27,9 +27,12 @@ void remove_leftovers(const std::string& prefix) {
 
 }  // namespace
 
-Store::Store(core::Backing backing, std::optional<std::uint64_t> budget, const std::string& prefix,
-             const std::string& instance)
-    : backing_(backing), name_prefix_(prefix + instance), usage_{.budget = budget} {
+Store::Store(core::Backing backing, std::optional<std::uint64_t> budget, core::Placement placement,
+             const std::string& prefix, const std::string& instance)
+    : backing_(backing),
+      placer_(placement),
+      name_prefix_(prefix + instance),
+      usage_{.budget = budget} {
   remove_leftovers(prefix);
 }
 
@@ -70,7 +73,7 @@ void Store::check_room(const std::string& what, std::uint64_t bytes) {
 }
 
 Store::Allocation Store::allocate(const std::string& what, std::uint64_t bytes,
-                                  std::uint64_t charged) {
+                                  std::uint64_t charged, Arrangement arrangement) {
   collect();
   std::unique_lock lock(mutex_);
   check_room(what, bytes, charged);
@@ -87,16 +90,23 @@ Store::Allocation Store::allocate(const std::string& what, std::uint64_t bytes,
   });
   const std::shared_ptr<const core::Segment> segment(
       created.release(), [this, charged](core::Segment* done) { retire(done, charged); });
+  if (!arrangement.stretches[0].nodes.empty()) placer_.apply(what, *segment, arrangement);
   // The kernel's locks leave little for more threads to gain, or for two in a small segment.
-  return {segment, segment->allocate(bytes > 64 << 20 ? 2 : 1)};
+  return {segment, segment->allocate(arrangement.stretches, bytes > 64 << 20 ? 2 : 1),
+          std::move(arrangement)};
 }
 
-Store::Allocation Store::allocate_data(const std::string& what, std::uint64_t bytes) {
-  return allocate(what, bytes, bytes);
+Store::Allocation Store::allocate_table(const std::string& what, const core::Spec& spec) {
+  const std::uint64_t bytes = core::Layout(spec).segment_bytes;
+  return allocate(what, bytes, bytes, placer_.arrange_table(what, spec));
+}
+
+Store::Allocation Store::allocate_image(const std::string& what, std::uint64_t bytes) {
+  return allocate(what, bytes, bytes, placer_.arrange_image(what, bytes));
 }
 
 Store::Allocation Store::allocate_bookkeeping(const std::string& what, std::uint64_t bytes) {
-  return allocate(what, bytes, 0);
+  return allocate(what, bytes, 0, {{}, false, {{0, bytes}}});
 }
 
 void Store::retire(core::Segment* segment, std::uint64_t charged) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "memory/segment.h"
+#include "service/placer.h"
 #include "table/shard.h"
 
 namespace mvd::daemon {
@@ -20,6 +21,7 @@ class Store {
   struct Allocation {
     std::shared_ptr<const core::Segment> segment;
     core::Mapping mapping;
+    Arrangement arrangement;
   };
   struct Usage {
     std::uint64_t used = 0;
@@ -28,15 +30,16 @@ class Store {
   };
 
   // Clears what an earlier daemon with the same `prefix` left, so the caller must hold its lock.
-  Store(core::Backing backing, std::optional<std::uint64_t> budget, const std::string& prefix,
-        const std::string& instance);
+  Store(core::Backing backing, std::optional<std::uint64_t> budget, core::Placement placement,
+        const std::string& prefix, const std::string& instance);
 
   // `what` names the object in errors. Only data counts against the budget, so that ranks can
   // still meet when it is spent.
-  Allocation allocate_data(const std::string& what, std::uint64_t bytes);
+  Allocation allocate_table(const std::string& what, const core::Spec& spec);
+  Allocation allocate_image(const std::string& what, std::uint64_t bytes);
   Allocation allocate_bookkeeping(const std::string& what, std::uint64_t bytes);
 
-  // Throws what allocate_data would, if it were called now.
+  // Throws what allocating so much data would, if it were done now.
   void check_room(const std::string& what, std::uint64_t bytes);
 
   // For a table that is about to be retired: it stays mapped here for as long as anywhere else.
@@ -55,11 +58,13 @@ class Store {
     std::uint64_t charged;
   };
 
-  Allocation allocate(const std::string& what, std::uint64_t bytes, std::uint64_t charged);
+  Allocation allocate(const std::string& what, std::uint64_t bytes, std::uint64_t charged,
+                      Arrangement arrangement);
   void check_room(const std::string& what, std::uint64_t bytes, std::uint64_t charged) const;
   void retire(core::Segment* segment, std::uint64_t charged);
 
   const core::Backing backing_;
+  const Placer placer_;
   const std::string name_prefix_;
 
   std::mutex collecting_;  // held while memory is being freed; taken before mutex_

@@ -27,6 +27,7 @@ namespace detail {
 inline void with_checkpoint(const auto& call, const Session& session, const std::string& folder,
                             const CheckpointOptions& options) {
   std::vector<const char*> names;
+  names.reserve(options.names.size());
   for (const std::string& name : options.names) names.push_back(whole(name));
   const auto report = [&](double done) {
     if (options.progress) options.progress(done);

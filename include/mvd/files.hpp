@@ -23,6 +23,7 @@ struct FileOptions {
   std::string keys = {};
   std::uint64_t capacity = 0;
   std::string optimizer = {};
+  Placement placement = {};
   unsigned threads = 0;
   /// Gets how much is done, from 0 to 1. What it throws ends the call, and comes out of it.
   std::function<void(double)> progress = {};
@@ -46,6 +47,8 @@ inline void with_file_options(const FileOptions& options, const auto& call) {
                                 whole(options.keys),
                                 options.capacity,
                                 whole(options.optimizer),
+                                options.placement.form,
+                                options.placement.node,
                                 progress,
                                 context};
     return call(&c);

@@ -100,7 +100,7 @@ inline void update_rows(const Table& table, const std::string& function, const R
 
 /// Copies of some consecutive rows of the selection.
 template <Element T>
-struct ShardRows {
+struct RowBlock {
   [[nodiscard]] std::size_t size() const { return ids.size(); }
   [[nodiscard]] std::span<const T> operator[](std::size_t i) const {
     return values.subspan(i * cols, cols);
@@ -111,19 +111,19 @@ struct ShardRows {
   std::size_t cols;
 };
 
-/// Your own reduction: result = merge(result, per_shard(ShardRows<T>)), for all of the rows in
+/// Your own reduction: result = merge(result, per_block(RowBlock<T>)), for all of the rows in
 /// order.
 template <Element T, class Value>
-Value map_reduce(const Table& table, const Rows& rows, Value result, auto&& per_shard,
+Value map_reduce(const Table& table, const Rows& rows, Value result, auto&& per_block,
                  auto&& merge) {
   detail::with_callback(
       [&, cols = table.cols()](const std::uint64_t* ids, const void* values, std::size_t count) {
-        const ShardRows<T> some{{ids, count}, {static_cast<const T*>(values), count * cols}, cols};
+        const RowBlock<T> some{{ids, count}, {static_cast<const T*>(values), count * cols}, cols};
         static_assert(
-            std::is_same_v<std::remove_cvref_t<decltype(merge(std::move(result), per_shard(some)))>,
+            std::is_same_v<std::remove_cvref_t<decltype(merge(std::move(result), per_block(some)))>,
                            Value>,
             "the first result must have the type that merge returns");
-        result = merge(std::move(result), per_shard(some));
+        result = merge(std::move(result), per_block(some));
       },
       [&](mvd_row_reader reader, void* context) {
         return mvd_visit_rows(table.handle(), rows.handle(), static_cast<mvd_type>(kTypeOf<T>),

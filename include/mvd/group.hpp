@@ -52,25 +52,25 @@ constexpr mvd_type number_type() {
 
 /// One of the counters by which ranks keep pace with each other. It keeps its rank in the group.
 ///
-///     clock.await(2);   // no rank is more than two steps behind
+///     clock.wait(2);   // no rank is more than two steps behind
 ///     train();
 ///     clock.tick();
 class Clock {
  public:
-  void tick() const { detail::check(mvd_tick(group_.get(), number_)); }
+  void tick() const { detail::check(mvd_clock_tick(group_.get(), number_)); }
 
   /// Waits until no rank is more than `staleness` ticks behind this one.
-  void await(std::int64_t staleness = 0, Timeout timeout = kForever) const {
-    detail::check(mvd_await(group_.get(), number_, staleness, timeout.count()));
+  void wait(std::int64_t staleness = 0, Timeout timeout = kForever) const {
+    detail::check(mvd_clock_wait(group_.get(), number_, staleness, timeout.count()));
   }
 
   /// The others stop waiting for this rank, for good.
-  void retire() const { detail::check(mvd_retire(group_.get(), number_)); }
+  void retire() const { detail::check(mvd_clock_retire(group_.get(), number_)); }
 
   [[nodiscard]] std::uint64_t ticks() const { return ticks(mvd_group_rank(group_.get())); }
   [[nodiscard]] std::uint64_t ticks(int rank) const {
     std::uint64_t count = 0;
-    detail::check(mvd_ticks(group_.get(), number_, rank, &count));
+    detail::check(mvd_clock_ticks(group_.get(), number_, rank, &count));
     return count;
   }
 

@@ -8,6 +8,7 @@
 #include <array>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <memory>
 #include <ranges>
@@ -82,6 +83,32 @@ class Rows {
   }
 
  private:
+  friend class Table;
+
+  // Negative unless there is just one.
+  [[nodiscard]] std::int64_t only_id() const {
+    if (rows_.count != 1) return -1;
+    if (has_few_) return few_[0];
+    if (rows_.form == MVD_ROWS_RANGE) return static_cast<std::int64_t>(rows_.first);
+    if (rows_.ids == nullptr) return -1;
+    switch (rows_.form) {
+      case MVD_ROWS_I32: return first_as<std::int32_t>();
+      case MVD_ROWS_U32: return first_as<std::uint32_t>();
+      case MVD_ROWS_I64:
+      case MVD_ROWS_U64: return first_as<std::int64_t>();
+      default: return -1;
+    }
+  }
+
+  template <class Id>
+  [[nodiscard]] std::int64_t first_as() const {
+    // A misaligned list goes the long way, which refuses it.
+    if (reinterpret_cast<std::uintptr_t>(rows_.ids) % sizeof(Id) != 0) return -1;
+    Id id = 0;
+    std::memcpy(&id, rows_.ids, sizeof id);
+    return id;
+  }
+
   template <class Id>
   static constexpr std::int32_t form_of() {
     static_assert(sizeof(Id) == 4 || sizeof(Id) == 8, "ids are 32- or 64-bit integers");

@@ -51,6 +51,8 @@ class Session {
     c.parameters = parameters.data();
     c.parameter_count = parameters.size();
     c.workers = spec.optimizer.workers;
+    c.placement = spec.placement.form;
+    c.node = spec.placement.node;
     mvd_table* table = nullptr;
     detail::check(mvd_ensure(handle(), detail::whole(name), &c, &table));
     return Table(table);

@@ -14,7 +14,7 @@
 
 namespace mvd {
 
-enum class Format : mvd_sparse_format {
+enum class SparseFormat : mvd_sparse_format {
   csr = MVD_CSR,
   csc = MVD_CSC,
   block_rows = MVD_BLOCK_ROWS,
@@ -29,7 +29,7 @@ enum class Threshold : mvd_threshold {
 };
 
 struct SparseSpec {
-  Format format = Format::csr;
+  SparseFormat format = SparseFormat::csr;
   std::uint64_t rows = 0;
   std::uint64_t cols = 0;
   Type type = Type::f32;
@@ -66,12 +66,12 @@ class Sparse {
   }
 
   /// A private copy of a sparse matrix, or of the elements of a dense one that are not zero.
-  static Sparse copy_of(const Matrix& source, Format format, Type type) {
+  static Sparse copy_of(const Matrix& source, SparseFormat format, Type type) {
     return make(mvd_sparse_copy, source.handle(), static_cast<mvd_sparse_format>(format),
                 static_cast<mvd_type>(type));
   }
   [[nodiscard]] Sparse copy() const { return copy(format()); }
-  [[nodiscard]] Sparse copy(Format format) const { return copy_of(*this, format, type()); }
+  [[nodiscard]] Sparse copy(SparseFormat format) const { return copy_of(*this, format, type()); }
 
   /// Maps a published matrix.
   static Sparse open(const Session& session, const std::string& name) {
@@ -85,7 +85,7 @@ class Sparse {
   /// Whether the published matrix has been replaced or removed since it was opened.
   [[nodiscard]] bool outdated() const { return mvd_sparse_outdated(handle()) != 0; }
 
-  [[nodiscard]] Format format() const { return Format{info().format}; }
+  [[nodiscard]] SparseFormat format() const { return SparseFormat{info().format}; }
   [[nodiscard]] Type type() const { return Type{info().type}; }
   [[nodiscard]] std::uint64_t rows() const { return info().rows; }
   [[nodiscard]] std::uint64_t cols() const { return info().cols; }
@@ -135,7 +135,8 @@ class Sparse {
     detail::check(mvd_sparse_threshold(handle(), static_cast<mvd_threshold>(kind), t));
   }
 
-  /// These turn a gradient into an update, as mvd.h describes. AdaGrad returns its mean factor.
+  /// These turn a gradient into an update, as <mvd/c/sparse.h> describes. AdaGrad returns its mean
+  /// factor.
   void apply_momentum(const Result& state, double momentum) const {
     detail::check(mvd_sparse_momentum(handle(), state.handle(), momentum));
   }

@@ -9,7 +9,11 @@
 
 namespace mvd {
 
-enum class Kind : mvd_kind { matrix = MVD_MATRIX, array = MVD_ARRAY, keyed = MVD_KEYED };
+enum class Kind : mvd_kind {
+  matrix = MVD_KIND_MATRIX,
+  array = MVD_KIND_ARRAY,
+  keyed = MVD_KIND_KEYED
+};
 enum class Locking : mvd_locking { locked = MVD_LOCKED, hogwild = MVD_HOGWILD };
 enum class Lifetime : mvd_lifetime { daemon = MVD_LIFETIME_DAEMON, job = MVD_LIFETIME_JOB };
 enum class Access : mvd_access {
@@ -34,6 +38,18 @@ struct Init {
   }
 };
 
+/// Which NUMA nodes hold a table: the daemon's choice unless made by one of the functions.
+struct Placement {
+  mvd_placement form = MVD_PLACEMENT_DEFAULT;
+  std::uint32_t node = 0;
+
+  static Placement interleaved() { return {MVD_PLACEMENT_INTERLEAVED, 0}; }
+  static Placement on_node(std::uint32_t node) { return {MVD_PLACEMENT_NODE, node}; }
+  static Placement partitioned() { return {MVD_PLACEMENT_PARTITIONED, 0}; }
+
+  bool operator==(const Placement&) const = default;
+};
+
 /// Written with designated initializers: {.rows = 1000, .cols = 64}, or for an array
 /// {.kind = Kind::array, .rows = 1000}. For a keyed table, `rows` is how many keys fit.
 struct TableSpec {
@@ -45,6 +61,7 @@ struct TableSpec {
   Optimizer optimizer = {};
   Locking locking = Locking::locked;
   Lifetime lifetime = Lifetime::daemon;
+  Placement placement = {};
 };
 
 /// How a sparse matrix, a batch or a loaded file gets its name.

@@ -73,6 +73,11 @@ class View {
   std::uint64_t cols_;
 };
 
+struct RowRange {
+  std::uint64_t first;
+  std::uint64_t count;
+};
+
 /// A shared matrix, array or keyed table. Buffers hold the selected rows one after another.
 class Table {
  public:
@@ -93,12 +98,26 @@ class Table {
             .init = {c.init, c.init_a, c.init_b, c.seed},
             .optimizer = {c.optimizer != nullptr ? c.optimizer : "", parameters, c.workers},
             .locking = Locking{c.locking},
-            .lifetime = Lifetime{c.lifetime}};
+            .lifetime = Lifetime{c.lifetime},
+            .placement = {c.placement, c.node}};
   }
 
-  void get(const Rows& rows, BorrowedBuffer auto&& out) const { call(mvd_get, rows, out); }
-  void set(const Rows& rows, const Buffer auto& values) const { call(mvd_set, rows, values); }
-  void add(const Rows& rows, const Buffer auto& values) const { call(mvd_add, rows, values); }
+  /// Those on this thread's NUMA node if the table is partitioned, and otherwise all.
+  [[nodiscard]] RowRange near_rows() const {
+    RowRange near = {};
+    detail::check(mvd_near_rows(handle(), &near.first, &near.count));
+    return near;
+  }
+
+  void get(const Rows& rows, BorrowedBuffer auto&& out) const {
+    move(mvd_get, mvd_get_row, rows, out);
+  }
+  void set(const Rows& rows, const Buffer auto& values) const {
+    move(mvd_set, mvd_set_row, rows, values);
+  }
+  void add(const Rows& rows, const Buffer auto& values) const {
+    move(mvd_add, mvd_add_row, rows, values);
+  }
   void step(const Rows& rows, const Buffer auto& gradients, const StepOptions& options = {}) const {
     call(mvd_step, rows, gradients, detail::CStepOptions(options).get());
   }
@@ -199,6 +218,14 @@ class Table {
   void call(Verb verb, const Rows& rows, R& buffer, Rest... rest) const {
     detail::check(verb(handle(), rows.handle(), detail::type_of(buffer), std::ranges::data(buffer),
                        std::ranges::size(buffer), rest...));
+  }
+
+  template <class Verb, class RowVerb, class R>
+  void move(Verb verb, RowVerb for_one, const Rows& rows, R& buffer) const {
+    const std::int64_t id = rows.only_id();
+    if (id < 0) return call(verb, rows, buffer);
+    detail::check(for_one(handle(), id, detail::type_of(buffer), std::ranges::data(buffer),
+                          std::ranges::size(buffer)));
   }
 
   template <class Verb, class R, class... Rest>

@@ -29,5 +29,6 @@ inline constexpr std::size_t kMaxConnections = 4096;
 inline constexpr std::size_t kMaxStrangers = 1024;  // connections that have yet to prove the token
 inline constexpr std::size_t kMaxRemoteHandles = 65536;
 inline constexpr unsigned kMaxThreads = 1024;
+inline constexpr unsigned kMaxNodes = 1024;  // as Linux has it
 
 }  // namespace mvd::core

@@ -113,6 +113,20 @@ Headroom memory_headroom(const fs::path& root) {
   return least;
 }
 
+std::optional<std::uint64_t> node_headroom(unsigned node, const fs::path& root) {
+  std::ifstream text(root / fmt::format("sys/devices/system/node/node{}/meminfo", node));
+  if (!text) return std::nullopt;
+  std::uint64_t bytes = 0;
+  std::string key;
+  // "Node 0 MemFree: 123 kB"
+  for (std::uint64_t kib = 0; text >> key >> key >> key >> kib;) {
+    for (const char* free : {"MemFree:", "Active(file):", "Inactive(file):", "SReclaimable:"})
+      bytes += key == free ? kib * 1024 : 0;
+    text.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return bytes;
+}
+
 void check_headroom(std::uint64_t bytes) {
   constexpr std::uint64_t kWorthAsking = 64 << 20;  // asking reads several files
   if (bytes < kWorthAsking) return;

@@ -3,11 +3,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace mvd::core {
 
-// Both functions read /proc and /sys/fs/cgroup below `root`.
+// Those that take a `root` read /proc and /sys below it.
 
 // `affinity` CPUs, or fewer if a quota says so; at least one.
 unsigned usable_cpus(unsigned affinity, const std::filesystem::path& root = "/");
@@ -26,6 +27,9 @@ struct Headroom {
 
 // What can be allocated without swapping or drawing the OOM killer.
 Headroom memory_headroom(const std::filesystem::path& root = "/");
+
+// The same on one NUMA node; nothing if the kernel does not say.
+std::optional<std::uint64_t> node_headroom(unsigned node, const std::filesystem::path& root = "/");
 
 // Throws if `bytes` more of private memory would draw the OOM killer. Small amounts pass unasked.
 void check_headroom(std::uint64_t bytes);

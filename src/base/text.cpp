@@ -40,7 +40,10 @@ void check_name(std::string_view what, std::string_view name) {
     if (code == utf::illegal || code == utf::incomplete) {
       fail(MVD_INVALID, "the {} is not UTF-8 at byte {}", what, at);
     }
-    if (code < 0x20 || (code >= 0x7f && code < 0xa0)) {
+    // These would reverse the rest of a line on a terminal or a page.
+    const bool sets_direction =
+        (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+    if (code < 0x20 || (code >= 0x7f && code < 0xa0) || sets_direction) {
       fail(MVD_INVALID, "the {} holds the control character U+{:04X} at byte {}", what, code, at);
     }
   }

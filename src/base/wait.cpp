@@ -18,21 +18,35 @@ namespace {
 constexpr double kLongestSlice = 0.02;  // how late a sleeper notices cancellation or a dead daemon
 constexpr std::chrono::microseconds kLongestPause{1000};
 
+struct WaitCheck {
+  int (*check)(void*) = nullptr;
+  void* context = nullptr;
+};
+thread_local WaitCheck own_check;
+
 }  // namespace
 
-double Wait::remaining() const {
-  return limit_.seconds - std::chrono::duration<double>(Clock::now() - start_).count();
+void check_waits(int (*check)(void*), void* context) { own_check = {check, context}; }
+
+double Wait::elapsed() const {
+  return std::chrono::duration<double>(Clock::now() - start_).count();
+}
+
+bool Wait::is_cancelled() const {
+  if (limit_.cancelled == nullptr) return false;
+  if (limit_.cancelled->load()) return true;
+  if (own_check.check == nullptr || elapsed() < checked_after_ + kLongestSlice) return false;
+  checked_after_ = elapsed();
+  return own_check.check(own_check.context) != 0;
 }
 
 timespec Wait::next_slice() const {
-  return {0, static_cast<long>(std::clamp(remaining(), 0.0, kLongestSlice) * 1e9)};
+  return {0, static_cast<long>(std::clamp(limit_.seconds - elapsed(), 0.0, kLongestSlice) * 1e9)};
 }
 
 bool Wait::expired() const {
-  if (limit_.cancelled != nullptr && limit_.cancelled->load()) {
-    fail(MVD_CANCELLED, "the wait was cancelled");
-  }
-  return remaining() <= 0;
+  if (is_cancelled()) fail(MVD_CANCELLED, "the wait was cancelled");
+  return elapsed() >= limit_.seconds;
 }
 
 void Wait::back_off() {

@@ -16,6 +16,9 @@ struct WaitLimit {
   const std::atomic<bool>* cancelled = nullptr;
 };
 
+// As mvd_check_waits, for the waits that can be cancelled.
+void check_waits(int (*check)(void*), void* context);
+
 // One wait. Every sleep is short, so that callers notice cancellation and a dead peer.
 class Wait {
  public:
@@ -36,12 +39,14 @@ class Wait {
 
  private:
   using Clock = std::chrono::steady_clock;
-  [[nodiscard]] double remaining() const;
+  [[nodiscard]] double elapsed() const;
+  [[nodiscard]] bool is_cancelled() const;
   [[nodiscard]] timespec next_slice() const;
 
   WaitLimit limit_;
   Clock::time_point start_;
   std::chrono::microseconds pause_{20};
+  mutable double checked_after_ = 0;  // seconds
 };
 
 // Sleeps with no deadline, unless `word` differs from `seen`. Only for a thread of this process.

@@ -93,7 +93,7 @@ void choose_targets(std::vector<Target>& targets, const CheckpointOptions& optio
 // daemon reserves them. A keyed table may be empty.
 void check_plausible(const FrameReader& file, const Target& target) {
   const std::uint64_t least =
-      target.image || target.spec.kind == MVD_KEYED ? 0 : Layout(target.spec).data_bytes;
+      target.image || target.spec.kind == MVD_KIND_KEYED ? 0 : Layout(target.spec).data_bytes;
   if (least > file.input().most_left())
     file.input().reject("the file is truncated: it ends inside '{}'", target.id.name);
 }

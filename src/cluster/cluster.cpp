@@ -122,8 +122,8 @@ Message Cluster::open_on(std::size_t shard, const Json& request, const WaitLimit
   }
 }
 
-Message Cluster::add_up_reports(const WaitLimit& limit) const {
-  Message total = home().ask({{"op", "report"}}, limit);
+Message Cluster::add_up_reports(const Json& request, const WaitLimit& limit) const {
+  Message total = home().ask(request, limit);
   const auto add = [](Json& sum, const Json& more) {
     sum = sum.is_null() || more.is_null()
               ? Json()
@@ -134,15 +134,22 @@ Message Cluster::add_up_reports(const WaitLimit& limit) const {
   for (std::size_t i = 0; i < objects.size(); ++i)
     places[{objects[i].at("job"), objects[i].at("name")}] = i;
   for (const Peer& peer : std::span(peers_).subspan(1)) {
-    const Json report = peer.ask({{"op", "report"}}, limit).body;
+    const Json report = peer.ask(request, limit).body;
     for (const char* field : {"memory_used", "memory_retired", "memory_budget"})
       add(total.body.at(field), report.at(field));
     for (const Json& object : report.at("objects")) {
       if (!object.contains("spec") || !object.at("spec").contains("share")) continue;
       const auto [place, is_orphan] =
           places.try_emplace({object.at("job"), object.at("name")}, objects.size());
-      is_orphan ? objects.push_back(object)
-                : add(objects[place->second].at("bytes"), object.at("bytes"));
+      if (is_orphan) {
+        objects.push_back(object);
+        continue;
+      }
+      Json& sum = objects[place->second];
+      add(sum.at("bytes"), object.at("bytes"));
+      if (!sum.contains("activity")) continue;
+      for (const auto& count : object.at("activity").items())
+        add(sum["activity"][count.key()], count.value());
     }
   }
   return total;
@@ -150,7 +157,7 @@ Message Cluster::add_up_reports(const WaitLimit& limit) const {
 
 Message Cluster::ask(Json request, const WaitLimit& limit) const {
   const std::string operation = request.at("op");
-  if (operation == "report") return add_up_reports(limit);
+  if (operation == "report") return add_up_reports(request, limit);
   if (operation == "restart" || operation == "finish") return ask_all(request, limit);
   if (operation == "remove") {
     // Any one shard will do, so that what is left of a lost daemon's table can be removed.

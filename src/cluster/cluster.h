@@ -64,7 +64,7 @@ class Cluster {
   void map_if_local(Peer& peer) const;
   Message ask_all(const Json& request, const WaitLimit& limit) const;
   [[nodiscard]] bool has_later_shards(const Json& request, const WaitLimit& limit) const;
-  [[nodiscard]] Message add_up_reports(const WaitLimit& limit) const;
+  [[nodiscard]] Message add_up_reports(const Json& request, const WaitLimit& limit) const;
 
   const Options options_;
   std::vector<Peer> peers_;

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "cluster/publish.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 #include "wire/attach.h"
 
 namespace mvd::core {

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "table/ids.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 
 namespace mvd::core {
 
@@ -28,16 +28,16 @@ std::vector<Portion> split_rows(const Spec& table, std::size_t shards, const mvd
     portions[0] = {rows, {}, {{position, rows.count}}};
     return portions;
   }
-  const Placement placement(table, shards);
-  if (has_ids(rows) || table.kind == MVD_KEYED) {
+  const Sharding sharding(table, shards);
+  if (has_ids(rows) || table.kind == MVD_KIND_KEYED) {
     for (Portion& portion : portions) {
       portion.ids.reserve(rows.count / shards * 5 / 4);
       portion.stretches.reserve(rows.count / shards * 5 / 4);
     }
     for (std::uint64_t i = 0; i < rows.count; ++i) {
       const std::uint64_t id = id_at(rows, i);
-      Portion& portion = portions[placement.shard_of(id)];
-      portion.ids.push_back(placement.in_shard(id));
+      Portion& portion = portions[sharding.shard_of(id)];
+      portion.ids.push_back(sharding.in_shard(id));
       portion.stretches.push_back({position + i, 1});
     }
     for (Portion& portion : portions)
@@ -46,12 +46,12 @@ std::vector<Portion> split_rows(const Spec& table, std::size_t shards, const mvd
   }
   const std::uint64_t end = rows.first + rows.count;
   for (std::size_t shard = 0; shard < shards; ++shard) {
-    const std::uint64_t first = placement.rows_before(rows.first, shard);
-    portions[shard].rows = mvd_range(first, placement.rows_before(end, shard) - first);
+    const std::uint64_t first = sharding.rows_before(rows.first, shard);
+    portions[shard].rows = mvd_range(first, sharding.rows_before(end, shard) - first);
   }
   for (std::uint64_t id = rows.first, next = 0; with_stretches && id < end; id = next) {
-    next = std::min(end, (id | (placement.block_rows() - 1)) + 1);
-    portions[placement.shard_of(id)].stretches.push_back({position + (id - rows.first), next - id});
+    next = std::min(end, (id | (sharding.block_rows() - 1)) + 1);
+    portions[sharding.shard_of(id)].stretches.push_back({position + (id - rows.first), next - id});
   }
   return portions;
 }

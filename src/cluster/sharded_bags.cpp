@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/buffer.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 
 namespace mvd::core {
 namespace {
@@ -39,17 +39,17 @@ struct ShardBags {
 // With `averages`, an id's weight is one over the size of its whole bag.
 template <class T>
 std::vector<ShardBags<T>> split_bags(const ShardedTable& table, const Bags& bags, bool averages) {
-  const Placement placement(table.spec(), table.shards());
+  const Sharding sharding(table.spec(), table.shards());
   std::vector<ShardBags<T>> all(table.shards());
   for (std::uint32_t bag = 0; bag < bags.count(); ++bag) {
     const std::uint32_t size = bags.offsets[bag + 1] - bags.offsets[bag];
     for (std::size_t entry = bags.offsets[bag]; entry < bags.offsets[bag + 1]; ++entry) {
-      ShardBags<T>& own = all[placement.shard_of(bags.ids[entry])];
+      ShardBags<T>& own = all[sharding.shard_of(bags.ids[entry])];
       if (own.numbers.empty() || own.numbers.back() != bag) {
         own.numbers.push_back(bag);
         own.offsets.push_back(static_cast<std::uint32_t>(own.ids.size()));
       }
-      own.ids.push_back(placement.in_shard(bags.ids[entry]));
+      own.ids.push_back(sharding.in_shard(bags.ids[entry]));
       own.positions.push_back(static_cast<std::int64_t>(bags.position(entry)));
       if (averages || bags.weights != nullptr)
         own.weights.push_back(averages ? 1 / static_cast<T>(size) : bags.weight<T>(entry));

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "functions/operations.h"
 #include "functions/selection.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 
 namespace mvd::core {
 namespace {
@@ -238,7 +238,7 @@ class ShardedUpdate {
 
 void transform_one_row(const ShardedTable& table, std::uint64_t id, bool skips_if_absent,
                        const RowWriter& writer) {
-  const Placement placement(table.spec(), table.shards());
+  const Sharding sharding(table.spec(), table.shards());
   const std::uint64_t cols = table.spec().cols;
   const std::size_t size = element_bytes(table.spec().type);
   const Buffer<std::byte> wanted(cols * size);
@@ -249,10 +249,10 @@ void transform_one_row(const ShardedTable& table, std::uint64_t id, bool skips_i
     std::copy_n(seen[0], wanted.size(), wanted.data());
     for (std::uint64_t first = done; first < cols; first += kMaxRecordBytes / size)
       writer(id, first, &wanted[first * size], std::min(kMaxRecordBytes / size, cols - first));
-    done = table.run_on(placement.shard_of(id), {Op::kSwap,
-                                                 {placement.in_shard(id), done},
-                                                 {Part{}, Part::input(seen[0], wanted.size()),
-                                                  Part::input(wanted.data(), wanted.size())}});
+    done = table.run_on(sharding.shard_of(id), {Op::kSwap,
+                                                {sharding.in_shard(id), done},
+                                                {Part{}, Part::input(seen[0], wanted.size()),
+                                                 Part::input(wanted.data(), wanted.size())}});
     if (done < cols && wait.expired())
       fail(MVD_TIMEOUT, "waited {} s for a row of table '{}' that is written without pause",
            wait.seconds(), table.name());

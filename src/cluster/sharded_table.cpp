@@ -6,7 +6,7 @@
 #include "cluster/perform.h"
 #include "cluster/publish.h"
 #include "table/keyed.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 
 namespace mvd::core {
 namespace {
@@ -143,7 +143,7 @@ void ShardedTable::post(Exchange& exchange, const Dealing& dealing) const {
       row_bytes == 0 ? 1 : rows.count / (dealing.piece_bytes * shards() / row_bytes + 1) + 1;
   const std::uint64_t most = (rows.count - 1) / windows + 1;
   // A run is cut between blocks, so that the chunks of an array stay whole.
-  const std::uint64_t unit = is_run ? Placement(spec(), shards()).block_rows() : 1;
+  const std::uint64_t unit = is_run ? Sharding(spec(), shards()).block_rows() : 1;
   for (std::uint64_t at = 0, count = 0; at < rows.count && !exchange.has_failed(); at += count) {
     count = std::min(rows.count - at, most + (0 - (rows.first + at + most)) % unit);
     post_window(exchange, dealing, slice_of(rows, at, count), at);

@@ -165,7 +165,7 @@ std::vector<std::uint64_t> read_keys(Input& input, const StoredArray& array) {
 }
 
 std::vector<std::uint64_t> stored_shape(const Scan& table) {
-  if (table.spec().kind == MVD_ARRAY) return {table.rows()};
+  if (table.spec().kind == MVD_KIND_ARRAY) return {table.rows()};
   return {table.rows(), table.spec().cols};
 }
 

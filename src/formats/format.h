@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "formats/file.h"
+#include "numa/placement.h"
 #include "sparse/sparse.h"
 #include "table/scan.h"
 
@@ -24,6 +25,7 @@ struct FileOptions {
   std::string keys = {};
   std::uint64_t capacity = 0;
   std::string optimizer = {};
+  Placement placement = {};
   unsigned threads = 1;
   Progress progress = {};
 

@@ -286,7 +286,7 @@ void write_matrix_market(Output& output, const Scan& table, const FileOptions& o
   if (table.rows() > 0) table.read(0, *values);
   output.write(fmt::format("%%MatrixMarket matrix array {} general\n{} {}{}\n{} {}\n",
                            is_floating(spec.type) ? "real" : "integer", kMarketNote,
-                           type_name(spec.type), spec.kind == MVD_ARRAY ? " vector" : "",
+                           type_name(spec.type), spec.kind == MVD_KIND_ARRAY ? " vector" : "",
                            values->rows, values->cols));
   visit_type(spec.type, [&]<class T>(T) {
     const auto print = [&](std::uint64_t first, std::uint64_t end, Text& text) {

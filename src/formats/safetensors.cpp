@@ -165,8 +165,8 @@ void write_safetensors(Output& output, const Scan& table, const FileOptions& opt
   const Spec& spec = table.spec();
   Tensors header;
   std::uint64_t key_bytes = 0;
-  if (spec.kind == MVD_KEYED) header[kMetadata][kCapacityNote] = std::to_string(spec.rows);
-  if (spec.kind == MVD_KEYED && !options.has_key_file()) {
+  if (spec.kind == MVD_KIND_KEYED) header[kMetadata][kCapacityNote] = std::to_string(spec.rows);
+  if (spec.kind == MVD_KIND_KEYED && !options.has_key_file()) {
     const std::string name = !options.keys.empty() ? options.keys : options.tensor + ".keys";
     key_bytes = table.rows() * sizeof(std::uint64_t);
     header[kMetadata][kRowsNote] = options.tensor;

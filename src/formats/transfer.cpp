@@ -11,14 +11,22 @@
 namespace mvd::core {
 namespace {
 
+bool shapes_a_table(const FileOptions& options) {
+  return options.capacity > 0 || !options.optimizer.empty() || options.placement != Placement();
+}
+
 void refuse_table_options(const FileOptions& options) {
-  if (!options.keys.empty() || options.capacity > 0 || !options.optimizer.empty())
-    fail(MVD_INVALID, "--keys, --capacity and --optimizer apply to tables, not to a sparse matrix");
+  if (!options.keys.empty() || shapes_a_table(options)) {
+    fail(MVD_INVALID,
+         "--keys, --capacity, --optimizer and --placement apply to tables, not to a sparse matrix");
+  }
 }
 
 void refuse_load_options(const FileOptions& options) {
-  if (options.type || options.capacity > 0 || !options.optimizer.empty())
-    fail(MVD_INVALID, "a type, a capacity and an optimizer apply to loading, not to saving");
+  if (options.type || shapes_a_table(options)) {
+    fail(MVD_INVALID,
+         "a type, a capacity, an optimizer and a placement apply to loading, not to saving");
+  }
 }
 
 // Reads a file into a draft.
@@ -65,7 +73,7 @@ class Loader {
     if (options_.capacity > 0 && options_.capacity < shape.rows)
       fail(MVD_INVALID, "--capacity is {}, but there are {} rows", options_.capacity, shape.rows);
     mvd_table_spec given{};
-    given.kind = is_keyed ? MVD_KEYED : shape.is_vector ? MVD_ARRAY : MVD_MATRIX;
+    given.kind = is_keyed ? MVD_KIND_KEYED : shape.is_vector ? MVD_KIND_ARRAY : MVD_KIND_MATRIX;
     given.rows = options_.capacity > 0 ? options_.capacity
                  : is_keyed            ? std::max({shape.rows, reading.capacity, std::uint64_t{1}})
                                        : shape.rows;
@@ -73,6 +81,8 @@ class Loader {
     given.type = shape.type;
     given.lifetime = lifetime_;
     given.optimizer = options_.optimizer.c_str();
+    given.placement = options_.placement.form;
+    given.node = options_.placement.node;
     if (given.rows == 0 || given.cols == 0)
       fail(MVD_BAD_FILE, "its array is {} x {}, and a table cannot be empty", shape.rows,
            shape.cols);

@@ -10,7 +10,7 @@
 #include "kernels/prefetch.h"
 #include "table/initial_values.h"
 #include "table/keyed.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 
 namespace mvd::core {
 namespace {
@@ -201,6 +201,7 @@ bool is_one_run(const Rewrite& rewrite) {
 
 void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& caller,
                  unsigned threads) {
+  shard.count(Verb::kSet, rewrite.rows.count(), caller);
   const Selection& rows = rewrite.rows;
   const std::uint64_t row_bytes = shard.layout().row_bytes;
   if (rows.count() == 0 || (rewrite.shape == Rewrite::kColumns && rewrite.columns->count() == 0))

@@ -9,7 +9,7 @@
 #include "functions/functions.h"
 #include "functions/rewrite.h"
 #include "table/initial_values.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 
 namespace mvd::core {
 namespace {
@@ -53,7 +53,7 @@ Rewrite::Input checked_input(const Shard& shard, const Rewrite& rewrite, const m
   if (given.form == MVD_ARGUMENT_ROWS) {
     // The keys may have changed since they were listed for the rows themselves.
     if (given.rows.form == MVD_ROWS_ALL && !rewrite.inserts) return rewrite.rows;
-    const Selection rows(shard, given.rows, caller);
+    Selection rows(shard, given.rows, caller);
     rewrite.rows.check_pairs_with(rows, shard);
     return rows;
   }

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <boost/interprocess/shared_memory_object.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 
@@ -42,6 +44,23 @@ void reserve(int fd, std::size_t offset, std::size_t bytes) {
   if (error != 0) fail_system(error, "reserve shared memory");
 }
 
+// The small pages to grow huge ones from. Collapsing heeds no policy, and stays on the node of the
+// page that it finds. Since small pages take turns, the choice among them makes huge ones do so.
+void add_seeds(const Stretch& stretch, std::vector<std::size_t>& seeds) {
+  const std::size_t page_bytes = getpagesize();
+  const std::size_t pages_in_huge = kHugePageBytes / page_bytes;
+  const std::size_t ways = std::clamp<std::size_t>(stretch.nodes.size(), 1, pages_in_huge);
+  const std::size_t end = (stretch.offset + stretch.bytes) / kHugePageBytes;
+  // Whole turns alone, so that a small table is spread evenly too.
+  for (std::size_t turn = (stretch.offset + kHugePageBytes - 1) / kHugePageBytes;
+       turn + ways <= end; turn += ways) {
+    for (std::size_t way = 0; way < ways; ++way) {
+      const std::size_t first = (turn + way) * pages_in_huge;
+      seeds.push_back((first + (way + ways - first % ways) % ways) * page_bytes);
+    }
+  }
+}
+
 }  // namespace
 
 Segment::Segment(Backing backing, std::string name, std::size_t bytes) : bytes_(bytes) {
@@ -53,19 +72,26 @@ Segment::Segment(Backing backing, std::string name, std::size_t bytes) : bytes_(
   }
 }
 
-Mapping Segment::allocate(unsigned threads) const {
+Mapping Segment::map() const {
   checked(ftruncate(file_.get(), static_cast<off_t>(bytes_)), "size a segment");
-  Mapping mapping(file_.get(), bytes_, true);
-  // Collapsing gives huge pages even where the shared-memory switch says "never". It needs one
-  // page to start from and fills in the rest, which is faster than reserving small pages at all.
-  // Where it is refused, small pages do.
+  return {file_.get(), bytes_, true};
+}
+
+// Collapsing gives huge pages even where the shared-memory switch says "never". It needs one page
+// to start from and fills in the rest, which is faster than reserving small pages at all. Where it
+// is refused, small pages do.
+Mapping Segment::allocate(std::span<const Stretch> stretches, unsigned threads) const {
+  Mapping mapping = map();
+  std::vector<std::size_t> seeds;
+  for (const Stretch& stretch : stretches) add_seeds(stretch, seeds);
   std::atomic<bool> is_refused = false;
-  run_parts(bytes_ / kHugePageBytes, threads, [&](std::size_t page) {
+  run_parts(seeds.size(), threads, [&](std::size_t i) {
     if (is_refused) return;
-    const std::size_t offset = page * kHugePageBytes;
-    reserve(file_.get(), offset, 1);
-    if (madvise(mapping.data() + offset, kHugePageBytes, kMadviseCollapse) != 0 && errno != EAGAIN)
-      is_refused = true;
+    reserve(file_.get(), seeds[i], 1);
+    // Without a page table there, Linux 6.1 collapses and yet reports a refusal.
+    [[maybe_unused]] const char touched = *mapping.at<volatile char>(seeds[i]);
+    std::byte* const page = mapping.data() + seeds[i] / kHugePageBytes * kHugePageBytes;
+    if (madvise(page, kHugePageBytes, kMadviseCollapse) != 0 && errno != EAGAIN) is_refused = true;
   });
   reserve(file_.get(), 0, bytes_);
   return mapping;

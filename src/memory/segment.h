@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "base/descriptor.h"
 #include "memory/mapping.h"
@@ -10,6 +12,13 @@
 namespace mvd::core {
 
 enum class Backing { kShm, kMemfd };
+
+// Whole pages of a segment that lie on one NUMA node, or take turns over several.
+struct Stretch {
+  std::size_t offset;
+  std::size_t bytes;
+  std::vector<unsigned> nodes = {};  // empty if the kernel chooses
+};
 
 // A piece of shared memory, as its creator the daemon holds it. Clients get descriptors and never
 // use its name, so the name may be unlinked behind our back.
@@ -20,8 +29,12 @@ class Segment {
   Segment& operator=(const Segment&) = delete;
   ~Segment() { unlink(); }
 
-  // Allocates every page, so that a shortage shows now and never as SIGBUS later.
-  [[nodiscard]] Mapping allocate(unsigned threads) const;
+  // A mapping whose pages may not be touched before they have been allocated.
+  [[nodiscard]] Mapping map() const;
+
+  // Allocates every page, so that a shortage shows now and never as SIGBUS later. Huge pages leave
+  // each stretch on its nodes.
+  [[nodiscard]] Mapping allocate(std::span<const Stretch> stretches, unsigned threads) const;
 
   // A descriptor of its own, with no lock on it.
   [[nodiscard]] Descriptor reopen(bool writable) const;

@@ -1,9 +1,12 @@
 #include "memory/stripes.h"
 
+#include <chrono>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "base/scope_exit.h"
+#include "memory/meter.h"
 
 namespace mvd::core {
 namespace {
@@ -19,12 +22,21 @@ void copy_words(const std::byte* from, std::byte* to, std::size_t bytes) {
   }
 }
 
+void sleep_and_count(Wait& wait, std::chrono::steady_clock::time_point& since, const Meter& meter,
+                     const Caller& caller) {
+  wait.back_off();
+  const auto now = std::chrono::steady_clock::now();
+  const std::chrono::nanoseconds waited = now - std::exchange(since, now);
+  meter.count(Event::kWait, {0, static_cast<std::uint64_t>(waited.count())}, caller);
+}
+
 }  // namespace
 
 void Stripes::report_stale(const Control& control) const {
   fail(MVD_STALE, "table '{}' is stale: {}", *table,
-       control.daemon_lives() ? "it was removed, its job has ended, or its daemon is stopping"
-                              : "its daemon is gone");
+       control.daemon_lives()
+           ? "it was removed or replaced, its job has ended, or its daemon is stopping"
+           : "its daemon is gone");
 }
 
 // Any client can write to a slot, so nothing in it is trusted to stay inside the segment.
@@ -83,7 +95,11 @@ std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller
     word = stripe.load(std::memory_order_acquire);
     return (word & kHolderMask) == 0;
   };
+  if (unlocked()) return word;
+  meter->count(Event::kWait, {1, 0}, caller);
   if (spin_until(unlocked)) return word;
+  // Only now is a wait long enough to be worth reading the clock.
+  auto since = std::chrono::steady_clock::now();
   for (Wait wait(caller.limit); !spin_until(unlocked);) {
     const std::size_t holder = ((word & kHolderMask) - 1) % slot_count;
     if (take_over_if_dead(holder, caller)) continue;
@@ -95,7 +111,7 @@ std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller
            wait.seconds(), &stripe == inner ? "the index" : "a row", *table,
            pid_of(slot(holder).owner.load()));
     }
-    wait.back_off();
+    sleep_and_count(wait, since, *meter, caller);
   }
   return word;
 }
@@ -134,7 +150,8 @@ void Stripes::read_stably(std::uint64_t stripe, const Caller& caller,
 }
 
 std::size_t Stripes::await_slot(std::size_t first_choice, const Caller& caller) const {
-  for (Wait wait(caller.limit);; wait.back_off()) {
+  auto since = std::chrono::steady_clock::now();
+  for (Wait wait(caller.limit);; sleep_and_count(wait, since, *meter, caller)) {
     // From the top down, since the low slots are the first choices of other CPUs.
     for (std::size_t number = slot_count; number-- > 0;) {
       std::atomic<ClientId>& owner = slot(number).owner;

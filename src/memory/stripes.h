@@ -77,12 +77,15 @@ struct alignas(64) Slot {
 // Who makes a call, and how long it may wait. With no id it cannot repair or write.
 struct Caller {
   // For a mapping that is read-only.
-  [[nodiscard]] Caller only_reading() const { return {kNobody, control, limit}; }
+  [[nodiscard]] Caller only_reading() const { return {kNobody, control, limit, process}; }
 
   ClientId id;
   const Control* control;
   WaitLimit limit;
+  ClientId process = id;  // that runs the call, and counts it
 };
+
+class Meter;
 
 // Where a table's locks are, in this process.
 struct Stripes {
@@ -97,16 +100,18 @@ struct Stripes {
   std::atomic<std::uint64_t>* repairs;
   const std::atomic<std::uint32_t>* removed;
   const std::string* table;
+  const Meter* meter;
 
   [[nodiscard]] Slot& slot(std::size_t number) const {
     return *reinterpret_cast<Slot*>(slots + number * slot_bytes);
   }
 
   // Two plain loads. Once they fail, nobody is left to repair, and there is no point in waiting.
+  [[nodiscard]] bool is_current(const Control& control) const {
+    return control.daemon_lives() && removed->load(std::memory_order_relaxed) == 0;
+  }
   void check_current(const Control& control) const {
-    if (!control.daemon_lives() || removed->load(std::memory_order_relaxed) != 0) {
-      report_stale(control);
-    }
+    if (!is_current(control)) report_stale(control);
   }
 
   // Returns the word once nobody holds it, repairing after a holder that died.
@@ -142,16 +147,24 @@ struct Stripes {
 // that the owner executed is visible. So the steps need only stay in program order: signal fences.
 class Writer {
  public:
-  [[gnu::always_inline]] Writer(const Stripes& stripes, const Caller& caller)
-      : stripes_(stripes), caller_(caller), words_(stripes.words) {
-    // Going by CPU keeps a slot in one core's cache. sched_getcpu makes no system call.
+  struct Offer {
+    std::size_t slot;
+    bool is_taken;  // by the caller, just now
+  };
+  // Going by CPU keeps a slot in one core's cache. sched_getcpu makes no system call.
+  [[gnu::always_inline]] static Offer try_slot(const Stripes& stripes, ClientId caller) {
     std::size_t number = static_cast<unsigned>(sched_getcpu());
     if (number >= stripes.slot_count) number %= stripes.slot_count;
     ClientId owner = kNobody;
-    if (!stripes.slot(number).owner.compare_exchange_strong(owner, caller.id,
-                                                            std::memory_order_acquire)) {
-      number = stripes.await_slot(number, caller);
-    }
+    return {number, stripes.slot(number).owner.compare_exchange_strong(owner, caller,
+                                                                       std::memory_order_acquire)};
+  }
+
+  [[gnu::always_inline]] Writer(const Stripes& stripes, const Caller& caller)
+      : Writer(stripes, caller, try_slot(stripes, caller.id)) {}
+  [[gnu::always_inline]] Writer(const Stripes& stripes, const Caller& caller, Offer offer)
+      : stripes_(stripes), caller_(caller), words_(stripes.words) {
+    const std::size_t number = offer.is_taken ? offer.slot : stripes.await_slot(offer.slot, caller);
     slot_ = &stripes.slot(number);
     holder_ = number + 1;
   }
@@ -159,14 +172,16 @@ class Writer {
   Writer& operator=(const Writer&) = delete;
   [[gnu::always_inline]] ~Writer() { slot_->owner.store(kNobody, std::memory_order_release); }
 
-  [[gnu::always_inline]] void lock(std::uint64_t stripe) {
+  [[gnu::always_inline]] bool try_lock(std::uint64_t stripe) {
     slot_->stripe.store(stripe, std::memory_order_relaxed);
     held_ = words_ + stripe;
-    std::uint64_t word = held_->load(std::memory_order_relaxed) & ~kHolderMask;
-    while (!try_lock(word)) word = stripes_.await_unlocked(*held_, caller_);
-    word_ = word;
-    // A reader that sees any new byte must then see that the stripe changed.
-    std::atomic_thread_fence(std::memory_order_release);
+    return take(held_->load(std::memory_order_relaxed) & ~kHolderMask);
+  }
+
+  [[gnu::always_inline]] void lock(std::uint64_t stripe) {
+    if (try_lock(stripe)) return;
+    while (!take(stripes_.await_unlocked(*held_, caller_))) {
+    }
   }
 
   // The stripe's word just before it was locked.
@@ -199,8 +214,13 @@ class Writer {
   }
 
  private:
-  [[gnu::always_inline]] bool try_lock(std::uint64_t unlocked) {
-    return held_->compare_exchange_strong(unlocked, unlocked | holder_, std::memory_order_acq_rel);
+  [[gnu::always_inline]] bool take(std::uint64_t unlocked) {
+    word_ = unlocked;
+    const bool is_taken =
+        held_->compare_exchange_strong(unlocked, unlocked | holder_, std::memory_order_acq_rel);
+    // A reader that sees any new byte must then see that the stripe changed.
+    std::atomic_thread_fence(std::memory_order_release);
+    return is_taken;
   }
 
   [[gnu::always_inline]] void set_mark(std::uint64_t mark) {

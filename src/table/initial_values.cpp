@@ -9,7 +9,7 @@
 #include <numbers>
 
 #include "base/threads.h"
-#include "table/placement.h"
+#include "table/sharding.h"
 
 namespace mvd::core {
 namespace {

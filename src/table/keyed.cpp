@@ -110,6 +110,7 @@ std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller&
       if (key - keys.first < keys.count) within.push_back(key);
     });
   }
+  shard.count(Verb::kSet, is_long ? within.size() : keys.count, caller);
   std::uint64_t erased = 0;
   Writer writer(shard.stripes(), caller);
   const auto erase = [&](std::size_t /*first*/, const Ids& some, const Places& places) {

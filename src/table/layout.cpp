@@ -56,11 +56,11 @@ void Layout::cut_into_blocks(const Spec& spec) {
     block_bytes = chunked_block;
     blocks_per_row = (row_bytes + block_bytes - 1) / block_bytes;
   } else {
-    const std::uint64_t target = spec.kind == MVD_ARRAY ? chunked_block : kMatrixBlockBytes;
-    while (spec.kind != MVD_KEYED && row_bytes << (block_shift + 1) <= target) ++block_shift;
+    const std::uint64_t target = spec.kind == MVD_KIND_ARRAY ? chunked_block : kMatrixBlockBytes;
+    while (spec.kind != MVD_KIND_KEYED && row_bytes << (block_shift + 1) <= target) ++block_shift;
     block_bytes = row_bytes << block_shift;
   }
-  commit_bytes = spec.kind == MVD_ARRAY || blocks_per_row > 1 ? kChunkBytes : block_bytes;
+  commit_bytes = spec.kind == MVD_KIND_ARRAY || blocks_per_row > 1 ? kChunkBytes : block_bytes;
 }
 
 void Layout::place_body(const Spec& spec) {
@@ -72,7 +72,7 @@ void Layout::place_body(const Spec& spec) {
     if (optimizer->row_value != nullptr) {
       values_per_row = blocks_per_row > 1 ? (row_bytes + kChunkBytes - 1) / kChunkBytes : 1;
       record_bytes +=
-          redo_bytes((spec.kind == MVD_ARRAY ? commit / row_bytes : 1) * sizeof(double));
+          redo_bytes((spec.kind == MVD_KIND_ARRAY ? commit / row_bytes : 1) * sizeof(double));
     }
   }
   part_stride = align_up(data_bytes, kCacheLine) + (parts > 0 ? kPartStagger : 0);
@@ -80,7 +80,7 @@ void Layout::place_body(const Spec& spec) {
   row_values_stride = align_up(spec.rows * values_per_row * sizeof(double), kCacheLine);
   index_offset = row_value_offset(states, 0);
   body_bytes = index_offset;
-  if (spec.kind == MVD_KEYED) {
+  if (spec.kind == MVD_KIND_KEYED) {
     body_bytes += KeyIndex::bytes_for(spec.rows);
     record_bytes = std::max(record_bytes, KeyIndex::kRedoBytes);
   }

@@ -16,7 +16,8 @@ inline constexpr std::uint64_t kMatrixBlockBytes = 256;
 struct TableHeader {
   SegmentHeader segment{SegmentKind::kTable};
   Spec spec{};
-  std::uint64_t salt = 0;  // of the keys' hash, so that no choice of keys is slow in every table
+  std::uint64_t salt = 0;   // of the keys' hash, so that no choice of keys is slow in every table
+  NodeSet partitions = {};  // empty unless its rows are partitioned
   std::atomic<std::uint32_t> removed = 0;
   alignas(64) std::atomic<std::uint64_t> repairs = 0;
 };

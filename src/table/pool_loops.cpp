@@ -187,6 +187,7 @@ HWY_EXPORT(pool_on_target);
 
 void pool(const Shard& shard, const Bags& bags, std::byte* out, const Caller& caller,
           unsigned threads) {
+  shard.count(Verb::kGet, bags.ids.count, caller);
   // Parts have equal numbers of ids and not of bags, whose sizes may differ widely.
   const std::size_t step = std::max<std::size_t>(1, kPartBytes / shard.layout().row_bytes);
   const std::size_t parts = threads < 2 ? 1 : bags.ids.count / step + 1;

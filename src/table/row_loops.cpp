@@ -1,9 +1,11 @@
 #include "table/row_loops.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "table/look_ahead.h"
+#include "table/merged_add.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "table/row_loops.cpp"
@@ -61,14 +63,19 @@ struct Reading {
       : stripes(table), caller(who), words(table.words), data(table.data) {}
 
   template <class Span>
-  HWY_INLINE void move(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
-                       std::byte* values) {
+  HWY_INLINE bool try_move(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
+                           std::byte* values) {
     Span span(bytes / sizeof(typename Span::Lane));
     const std::uint64_t word = words[stripe].load(std::memory_order_acquire);
     span.copy(lanes<Span>(data + offset), lanes<Span>(values));
-    if (!was_stable(words[stripe], word)) [[unlikely]] {
+    return was_stable(words[stripe], word);
+  }
+
+  template <class Span>
+  HWY_INLINE void move(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
+                       std::byte* values) {
+    if (!try_move<Span>(stripe, offset, bytes, values)) [[unlikely]]
       stripes.read_contended(stripe, offset, bytes, values, caller);
-    }
   }
 
   const Stripes& stripes;
@@ -82,6 +89,8 @@ struct Writing {
   static constexpr bool kUsesStripes = true;
   HWY_INLINE Writing(const Stripes& stripes, const Caller& caller)
       : writer(stripes, caller), data(stripes.data) {}
+  HWY_INLINE Writing(const Stripes& stripes, const Caller& caller, Writer::Offer offer)
+      : writer(stripes, caller, offer), data(stripes.data) {}
 
   template <class Span>
   HWY_INLINE void move(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
@@ -89,6 +98,15 @@ struct Writing {
     writer.lock(stripe);
     write<Span>(offset, bytes, values);
     writer.unlock();
+  }
+
+  template <class Span>
+  HWY_INLINE bool try_move(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
+                           std::byte* values) {
+    if (!writer.try_lock(stripe)) return false;
+    write<Span>(offset, bytes, values);
+    writer.unlock();
+    return true;
   }
 
   template <class Span>
@@ -163,6 +181,34 @@ void move_batch(const Layout& layout, const Stripes& stripes, const Batch& batch
     if (i + near < ids.count) fetch_near(ids[i + near]);
     move(ids[i], values + (positions != nullptr ? positions[i] : i) * row_bytes);
   }
+}
+
+// The fewer instructions this takes, the more of the following calls' misses overlap with its own.
+template <Verb kVerb, class Span, class Mover>
+mvd_status move_one(const RowPath& path, std::uint64_t id, std::byte* values,
+                    ClientId client) noexcept {
+  const Stripes& stripes = path.stripes;
+  const std::size_t row_bytes = Span::kFixedBytes != 0 ? Span::kFixedBytes : path.row_bytes;
+  const unsigned shift = Span::kFixedBytes >= kMatrixBlockBytes ? 0 : path.block_shift;
+  const std::uint64_t stripe = stripe_of(id >> shift, stripes.mask);
+  const std::uint64_t offset = id * row_bytes;
+  static constexpr Caller kUnused{};  // since nothing here waits
+  bool is_done = true;
+  if constexpr (!Mover::kUsesStripes) {
+    Mover(stripes, kUnused).template move<Span>(stripe, offset, row_bytes, values);
+  } else if constexpr (kVerb == Verb::kGet) {
+    is_done = Mover(stripes, kUnused).template try_move<Span>(stripe, offset, row_bytes, values);
+  } else {
+    RowFetcher(row_bytes).fetch<Intent::kWrite>(stripes.data + offset);
+    prefetch<Intent::kWrite>(stripes.words + stripe);  // the locks would hold these loads up
+    const Writer::Offer offer = Writer::try_slot(stripes, client);
+    is_done =
+        offer.is_taken &&
+        Mover(stripes, kUnused, offer).template try_move<Span>(stripe, offset, row_bytes, values);
+  }
+  if (!is_done) [[unlikely]]
+    return path.wait_and_move(path, id, values, kVerb);
+  return kVerb == Verb::kGet || path.is_current() ? MVD_OK : path.report_stale(path);
 }
 
 template <Verb kVerb>
@@ -261,8 +307,9 @@ template <Verb kVerb, bool kLocked>
 struct BatchLoop {
   template <class Span>
   struct For {
-    static constexpr auto kValue =
-        &move_batch<kVerb, Span, std::conditional_t<kLocked, Locked<kVerb>, Unlocked<kVerb>>>;
+    using Mover = std::conditional_t<kLocked, Locked<kVerb>, Unlocked<kVerb>>;
+    static constexpr std::pair kValue{&move_batch<kVerb, Span, Mover>,
+                                      &move_one<kVerb, Span, Mover>};
   };
 };
 
@@ -270,7 +317,7 @@ template <Verb kVerb, class T>
 void choose(RowLoops& loops, const Spec& spec) {
   // One element is loaded in one piece, so reading it needs no lock.
   const bool locked = spec.locking == MVD_LOCKED && (kVerb != Verb::kGet || spec.cols > 1);
-  loops.batch[static_cast<int>(kVerb)] =
+  std::tie(loops.batch[static_cast<int>(kVerb)], loops.one[static_cast<int>(kVerb)]) =
       locked ? for_length<T, BatchLoop<kVerb, true>::template For>(spec.cols)
              : for_length<T, BatchLoop<kVerb, false>::template For>(spec.cols);
   loops.run[static_cast<int>(kVerb)] = move_run<kVerb, T>;
@@ -284,7 +331,7 @@ std::uint64_t largest_id(const Ids& ids) {
 // Copies go by the size of an element alone, and integers add as unsigned so that they wrap.
 template <class Bits, class Float>
 RowLoops loops_for_size(const Spec& spec, bool floating) {
-  RowLoops loops{{}, {}, largest_id, hwy::TargetName(HWY_TARGET)};
+  RowLoops loops{{}, {}, {}, largest_id, hwy::TargetName(HWY_TARGET)};
   choose<Verb::kGet, Bits>(loops, spec);
   choose<Verb::kSet, Bits>(loops, spec);
   (floating ? choose<Verb::kAdd, Float> : choose<Verb::kAdd, Bits>)(loops, spec);
@@ -307,7 +354,11 @@ namespace mvd::core {
 
 HWY_EXPORT(loops_for_target);
 
-RowLoops row_loops_for(const Spec& spec) { return HWY_DYNAMIC_DISPATCH(loops_for_target)(spec); }
+RowLoops row_loops_for(const Spec& spec) {
+  RowLoops loops = HWY_DYNAMIC_DISPATCH(loops_for_target)(spec);
+  if (spec.locking == MVD_LOCKED) loops.add_merged = merged_add_for(spec);
+  return loops;
+}
 
 }  // namespace mvd::core
 #endif

@@ -31,12 +31,31 @@ struct Run {
   bool streaming;  // a Get whose result is too large for the cache
 };
 
+using MoveBatch = void (*)(const Layout&, const Stripes&, const Batch&, const Caller&);
+
+// All that a call for one row reads. Its loops end in tail calls and throw nothing, so that they
+// need no stack frame; what is rare is left to the two functions of whoever made this.
+struct RowPath {
+  using Loop = mvd_status (*)(const RowPath&, std::uint64_t id, std::byte*, ClientId) noexcept;
+
+  [[nodiscard]] bool is_current() const { return stripes.is_current(*control); }
+
+  Stripes stripes;
+  const Control* control;
+  std::size_t row_bytes;
+  unsigned block_shift;
+  mvd_status (*wait_and_move)(const RowPath&, std::uint64_t id, std::byte*, Verb) noexcept;
+  mvd_status (*report_stale)(const RowPath&) noexcept;  // after a write
+};
+
 struct RowLoops {
   // Indexed by Verb. A hogwild table is one whose Stripes has no words.
-  std::array<void (*)(const Layout&, const Stripes&, const Batch&, const Caller&), 3> batch;
+  std::array<MoveBatch, 3> batch;
   std::array<void (*)(const Layout&, const Stripes&, const Run&, const Caller&), 3> run;
+  std::array<RowPath::Loop, 3> one;
   std::uint64_t (*largest_id)(const Ids&);  // as unsigned numbers
   const char* target;
+  MoveBatch add_merged = nullptr;  // of a locked table
 };
 
 // The loops for this CPU.

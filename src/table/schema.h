@@ -48,7 +48,7 @@ class Schema {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Spec& spec() const { return spec_; }
   [[nodiscard]] const Layout& layout() const { return layout_; }
-  [[nodiscard]] bool is_keyed() const { return spec_.kind == MVD_KEYED; }
+  [[nodiscard]] bool is_keyed() const { return spec_.kind == MVD_KIND_KEYED; }
 
  protected:
   const std::string name_;

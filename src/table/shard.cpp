@@ -5,9 +5,11 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/golden_ratio.h"
 #include "base/threads.h"
 #include "table/initial_values.h"
 #include "table/keyed.h"
+#include "table/merged_add.h"
 
 namespace mvd::core {
 namespace {
@@ -15,27 +17,27 @@ namespace {
 // A result of this size would push everything else out of the cache, so it goes around it.
 constexpr std::size_t kStreamingBytes = 16 << 20;
 
-// 2^64 over the golden ratio: multiplying by it spreads regular ids evenly.
-constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-
 constexpr std::atomic<std::uint32_t> kNeverRemoved = 0;
 
 }  // namespace
 
-void Shard::format(const Mapping& mapping, const Spec& spec, unsigned threads) {
-  if (spec.kind != MVD_KEYED)
+void Shard::format(const Mapping& mapping, const Spec& spec, unsigned threads,
+                   const NodeSet& partitions) {
+  if (spec.kind != MVD_KIND_KEYED)
     fill_initial_values(spec, mapping.data() + Layout(spec).data_offset, threads);
-  new (mapping.data()) TableHeader{.spec = spec, .salt = std::random_device()()};
+  new (mapping.data())
+      TableHeader{.spec = spec, .salt = std::random_device()(), .partitions = partitions};
 }
 
-Shard::Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning)
+Shard::Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning,
+             std::optional<Mapping> counters)
     : Schema(std::move(name), spec),
       mapping_(std::move(mapping)),
       header_(mapping_.at<TableHeader>(0)),
       stripes_{
           .words = layout_.stripe_count > 0 ? mapping_.at<Stripe>(layout_.stripes_offset) : nullptr,
           .mask = layout_.stripe_count - 1,
-          .inner = spec.kind == MVD_KEYED
+          .inner = spec.kind == MVD_KIND_KEYED
                        ? KeyIndex::inner_lock_at(mapping_.data() + layout_.data_offset +
                                                  layout_.index_offset)
                        : nullptr,
@@ -46,17 +48,27 @@ Shard::Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinnin
           .body_bytes = layout_.body_bytes,
           .repairs = &header_->repairs,
           .removed = pinning == Pinning::kPinned ? &kNeverRemoved : &header_->removed,
-          .table = &name_} {
+          .table = &name_,
+          .meter = &meter_},
+      meter_(std::move(counters)) {
   header_->segment.check(SegmentKind::kTable);
   if (!same_table(header_->spec, spec_)) {
     fail(MVD_MISMATCH, "the header of table '{}' is damaged", name_);
   }
-  if (spec.kind == MVD_KEYED)
+  if (spec.kind == MVD_KIND_KEYED)
     index_.emplace(stripes_, layout_.index_offset, spec.rows, header_->salt);
+}
+
+RowRange Shard::near_rows() const {
+  const NodeSet partitions = header_->partitions;
+  unsigned node = 0;
+  if (partitions.none() || getcpu(nullptr, &node) != 0) return {0, spec_.rows};
+  return partition_of(spec_.rows, partitions, node);
 }
 
 void Shard::run(const Call& call, const Caller& caller, unsigned threads) const {
   if (call.count == 0) return;
+  count(call.verb, call.rows.form == MVD_ROWS_ALL ? spec_.rows : call.rows.count, caller);
   if (index_) {
     const Ids keys = as_ids(call.rows);
     if (call.verb != Verb::kGet) check_room(*this, keys, caller);
@@ -113,6 +125,8 @@ void Shard::run_share(const Call& call, const Ids& ids, const Caller& caller, un
 void Shard::run_batch(const Call& call, const Caller& caller, const Batch& batch) const {
   if (index_) return run_keyed(*this, call.verb, batch, caller);
   if (layout_.blocks_per_row == 1) {
+    if (call.verb == Verb::kAdd && loops_.add_merged != nullptr && is_worth_merging(batch.ids))
+      return loops_.add_merged(layout_, stripes_, batch, caller);
     return loops_.batch[static_cast<int>(call.verb)](layout_, stripes_, batch, caller);
   }
   for (std::size_t i = 0; i < batch.ids.count; ++i) {

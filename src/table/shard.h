@@ -7,6 +7,7 @@
 #include <string>
 
 #include "memory/mapping.h"
+#include "memory/meter.h"
 #include "memory/stripes.h"
 #include "table/key_index.h"
 #include "table/schema.h"
@@ -27,14 +28,31 @@ enum class Pinning : bool { kNone, kPinned };
 class Shard : public Schema {
  public:
   // Writes the header and the initial values into a new segment of Layout(spec).segment_bytes.
-  static void format(const Mapping& mapping, const Spec& spec, unsigned threads);
+  static void format(const Mapping& mapping, const Spec& spec, unsigned threads,
+                     const NodeSet& partitions = {});
 
-  Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning = Pinning::kNone);
+  Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning = Pinning::kNone,
+        std::optional<Mapping> counters = {});
   Shard(const Shard&) = delete;
   Shard& operator=(const Shard&) = delete;
 
   // Carries out a checked call.
   void run(const Call& call, const Caller& caller, unsigned threads = 1) const;
+
+  // Two ways to move one row, if has_plain_rows(). Neither counts it.
+  [[nodiscard]] const std::array<RowPath::Loop, 3>& row_loops() const { return loops_.one; }
+  void run_row(Verb verb, std::uint64_t id, std::byte* values, const Caller& caller) const {
+    loops_.batch[static_cast<int>(verb)](layout_, stripes_, {{&id, 1}, nullptr, values}, caller);
+  }
+  [[nodiscard]] bool has_plain_rows() const { return !index_ && layout_.blocks_per_row == 1; }
+
+  static constexpr Event event_of(Verb verb) {
+    return verb == Verb::kGet ? Event::kRead : Event::kWrite;
+  }
+  // Once for each call that a user makes, or each piece of it that comes over TCP.
+  [[gnu::always_inline]] void count(Verb verb, std::uint64_t rows, const Caller& caller) const {
+    if (rows > 0) meter_.count(event_of(verb), {1, rows - 1}, caller);
+  }
 
   // A Get of checked ids, on this thread.
   void get(const Ids& ids, std::byte* values, const Caller& caller) const {
@@ -53,6 +71,10 @@ class Shard : public Schema {
     return header_->removed.load(std::memory_order_relaxed) != 0;
   }
 
+  // Those on the calling thread's NUMA node if they are partitioned, and else all.
+  [[nodiscard]] RowRange near_rows() const;
+
+  [[nodiscard]] const Meter& meter() const { return meter_; }
   [[nodiscard]] const Stripes& stripes() const { return stripes_; }
   [[nodiscard]] const KeyIndex* index() const { return index_ ? &*index_ : nullptr; }
   [[nodiscard]] const Mapping& mapping() const { return mapping_; }
@@ -71,6 +93,7 @@ class Shard : public Schema {
   TableHeader* const header_;
   const Stripes stripes_;
   std::optional<KeyIndex> index_;
+  const Meter meter_;
 };
 
 }  // namespace mvd::core

@@ -19,7 +19,7 @@ void check_choice(std::string_view table, std::string_view field, int value, int
 }
 
 void check_shape(std::string_view table, const Spec& spec) {
-  if (spec.kind == MVD_ARRAY && spec.cols != 1) {
+  if (spec.kind == MVD_KIND_ARRAY && spec.cols != 1) {
     fail(MVD_INVALID, "table '{}': an array has its length in rows and 1 column, not {}", table,
          spec.cols);
   }
@@ -30,6 +30,18 @@ void check_shape(std::string_view table, const Spec& spec) {
   if (spec.rows > kMaxTableBytes / element_bytes(spec.type) / spec.cols) {
     fail(MVD_LIMIT, "table '{}': {} x {} elements of {} bytes overflow the limit of {} per table",
          table, spec.rows, spec.cols, element_bytes(spec.type), rounded_size(kMaxTableBytes));
+  }
+}
+
+void check_placement(std::string_view table, const Spec& spec) {
+  const auto [form, node] = spec.placement;
+  check_choice(table, "placement", form, MVD_PLACEMENT_PARTITIONED);
+  if (form != MVD_PLACEMENT_NODE && node != 0) {
+    fail(MVD_INVALID, "table '{}': node {} is given, but the placement is not MVD_PLACEMENT_NODE",
+         table, node);
+  }
+  if (form == MVD_PLACEMENT_PARTITIONED && spec.kind == MVD_KIND_KEYED) {
+    fail(MVD_INVALID, "table '{}': a keyed table has no ranges of rows to partition", table);
   }
 }
 
@@ -122,16 +134,18 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
                given.init_b,
                given.seed,
                Parameters(find_optimizer(table, given.optimizer != nullptr ? given.optimizer : "")),
-               given.workers};
-  check_choice(table, "kind", spec.kind, MVD_KEYED);
+               given.workers,
+               {given.placement, given.node}};
+  check_choice(table, "kind", spec.kind, MVD_KIND_KEYED);
   check_choice(table, "type", spec.type, MVD_I64);
   check_choice(table, "locking", spec.locking, MVD_HOGWILD);
   check_choice(table, "lifetime", spec.lifetime, MVD_LIFETIME_JOB);
   check_choice(table, "init", spec.init, MVD_INIT_NORMAL);
-  if (spec.kind == MVD_ARRAY && spec.cols == 0) spec.cols = 1;
+  if (spec.kind == MVD_KIND_ARRAY && spec.cols == 0) spec.cols = 1;
   check_shape(table, spec);
+  check_placement(table, spec);
   check_initial_values(table, spec);
-  if (spec.kind == MVD_KEYED) {
+  if (spec.kind == MVD_KIND_KEYED) {
     check_keyed(table, spec);
     check_whole_rows(table, spec, "a keyed table");
   }
@@ -147,7 +161,7 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
 }
 
 void check_clipping(std::string_view table, mvd_kind kind, const Parameters& parameters) {
-  if (kind == MVD_ARRAY && parameters["clip_norm"] > 0) {
+  if (kind == MVD_KIND_ARRAY && parameters["clip_norm"] > 0) {
     fail(MVD_INVALID,
          "table '{}': clip_norm limits each row, and an array has none; use clip_value", table);
   }
@@ -168,7 +182,9 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
           spec.optimizer() != nullptr ? spec.optimizer()->name : nullptr,
           parameters.data(),
           parameters.size(),
-          spec.workers};
+          spec.workers,
+          spec.placement.form,
+          spec.placement.node};
 }
 
 bool same_table(const Spec& a, const Spec& b) {
@@ -192,10 +208,10 @@ void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
 std::string describe(const Spec& spec) {
   const std::uint64_t rows = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
   std::string text = spec.locking == MVD_HOGWILD ? "hogwild " : "";
-  text += spec.kind == MVD_ARRAY
+  text += spec.kind == MVD_KIND_ARRAY
               ? fmt::format("{} array of {}", type_name(spec.type), rows)
               : fmt::format("{} x {} {} {}", rows, spec.cols, type_name(spec.type),
-                            spec.kind == MVD_KEYED ? "keyed table" : "matrix");
+                            spec.kind == MVD_KIND_KEYED ? "keyed table" : "matrix");
   if (spec.optimizer() != nullptr) text += fmt::format(" with {}", spec.optimizer()->name);
   if (spec.workers > 0) text += fmt::format(" for {} workers", spec.workers);
   if (spec.share.shards > 1)
@@ -204,7 +220,7 @@ std::string describe(const Spec& spec) {
 }
 
 std::string_view kind_name(mvd_kind kind) {
-  return kind == MVD_ARRAY ? "array" : kind == MVD_KEYED ? "keyed" : "matrix";
+  return kind == MVD_KIND_ARRAY ? "array" : kind == MVD_KIND_KEYED ? "keyed" : "matrix";
 }
 
 std::string_view type_name(mvd_type type) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "numa/placement.h"
 #include "table/optimizers/optimizer.h"
 
 namespace mvd::core {
@@ -25,6 +26,7 @@ struct Spec {
   std::uint64_t seed;
   Parameters parameters;
   std::uint64_t workers;
+  Placement placement = {};  // as it was asked for
 
   // If this is one shard of a table, whose own rows are the `rows` above.
   struct Share {
@@ -52,7 +54,7 @@ void check_clipping(std::string_view table, mvd_kind kind, const Parameters& par
 // The way back. The result points into `parameters`.
 mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> parameters);
 
-// Whether two specs describe the same table, initial values and parameters aside.
+// Whether two specs describe the same table, initial values, placement and parameters aside.
 bool same_table(const Spec& a, const Spec& b);
 
 // Throws unless it is that shard of so many.

@@ -161,7 +161,8 @@ void step(const Shard& shard, const Call& call, const Method& method, const Call
   if (call.count == 0) return;
   StepJob job{shard, method, caller, call.values};
   const std::size_t rows = call.count / shard.spec().cols;
-  if (!has_ids(call.rows) && shard.spec().kind == MVD_ARRAY) {
+  shard.count(Verb::kAdd, rows, caller);
+  if (!has_ids(call.rows) && shard.spec().kind == MVD_KIND_ARRAY) {
     job.is_range = true;
     job.first_element = id_at(call.rows, 0);
     return step_elements(job, rows, threads);
@@ -175,6 +176,7 @@ void step(const Shard& shard, const Call& call, const Method& method, const Call
 void step(const Shard& shard, const Bags& bags, const std::byte* gradients, const Method& method,
           const Caller& caller, unsigned threads) {
   if (bags.ids.count == 0) return;
+  shard.count(Verb::kAdd, bags.ids.count, caller);
   thread_local Scratch<std::uint32_t> scratch;
   std::uint32_t* const bag_of = scratch.take(bags.ids.count).data();
   for (std::uint32_t bag = 0; bag < bags.count(); ++bag)

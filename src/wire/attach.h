@@ -15,7 +15,7 @@ inline std::shared_ptr<const Shard> attach_table(const std::string& name, const 
   const Spec spec = spec_from_json(name, reply.body.at("spec"));
   return std::make_shared<Shard>(
       name, spec, Mapping(reply.descriptors.at(0).get(), Layout(spec).segment_bytes, writable),
-      pinning);
+      pinning, Mapping(reply.descriptors.at(1).get(), Meter::kSegmentBytes, true));
 }
 
 }  // namespace mvd::core

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "table/placement.h"
+#include "table/sharding.h"
 
 // In the global namespace, where argument-dependent lookup finds it for the C struct.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(mvd_table_spec, kind, rows, cols, type, locking, lifetime, init,
@@ -15,6 +15,8 @@ Json spec_to_json(const Spec& spec) {
   Json json = public_spec(table_spec(spec), {});
   if (const Spec::Share& share = spec.share; share.shards > 1)
     json["share"] = {{"shard", share.shard}, {"shards", share.shards}, {"table", share.table_id}};
+  if (spec.placement != Placement())
+    json["placement"] = {{"form", spec.placement.form}, {"node", spec.placement.node}};
   json["optimizer"] = spec.optimizer() != nullptr ? spec.optimizer()->name : "";
   json["parameters"] = Json::object();
   for (const auto& [name, value] : spec.parameters.list()) json["parameters"][name] = value;
@@ -31,6 +33,10 @@ Spec spec_from_json(std::string_view table, const Json& json) {
   given.optimizer = optimizer.c_str();
   given.parameters = parameters.data();
   given.parameter_count = parameters.size();
+  if (const auto placement = json.find("placement"); placement != json.end()) {
+    given.placement = placement->at("form");
+    given.node = placement->at("node");
+  }
   const Spec spec = checked_spec(table, given);
   const auto share = json.find("share");
   return share == json.end()

@@ -37,6 +37,14 @@ TEST_F(Resources, AVersionOneQuotaCountsInAContainer) {
   EXPECT_EQ(cpus(64), 2);
 }
 
+TEST_F(Resources, ANodesHeadroomIsWhatIsFreeOrCanBeDropped) {
+  put("sys/devices/system/node/node1/meminfo",
+      "Node 1 MemTotal: 900 kB\nNode 1 MemFree: 100 kB\nNode 1 Active(anon): 400 kB\n"
+      "Node 1 HugePages_Total: 3\nNode 1 Inactive(file): 20 kB\nNode 1 Shmem: 300 kB\n");
+  EXPECT_EQ(core::node_headroom(1, path("")), 120 * 1024);
+  EXPECT_EQ(core::node_headroom(0, path("")), std::nullopt);
+}
+
 TEST_F(Resources, HeadroomIsTheLeastOfMachineAndCgroup) {
   put("proc/meminfo", "MemTotal: 900 kB\nMemFree: 1 kB\nMemAvailable: 500 kB\n");
   put("proc/self/cgroup", "0::/job\n");

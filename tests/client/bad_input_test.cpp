@@ -84,6 +84,7 @@ TEST_F(BadInput, ANameThatCannotBe) {
   EXPECT_TRUE(refuses(spec, MVD_LIMIT, {"256 bytes", "255"}, std::string(256, 'n')));
   EXPECT_TRUE(refuses(spec, MVD_INVALID, {"empty"}, ""));
   EXPECT_TRUE(refuses(spec, MVD_INVALID, {"U+001B", "byte 1"}, "a\x1b[2J"));
+  EXPECT_TRUE(refuses(spec, MVD_INVALID, {"U+202E"}, std::string("a\xe2\x80") + '\xae'));
   EXPECT_TRUE(refuses(spec, MVD_INVALID, {"UTF-8"}, "caf\xe9"));
   EXPECT_TRUE(refuses(spec, MVD_INVALID, {"NUL"}, std::string("t\0x", 3)));
   EXPECT_TRUE(fails([&] { session.remove("absent"); }, MVD_NOT_FOUND, {"'absent'"}));

@@ -1,5 +1,4 @@
 // In steady state, a call on a table makes no system call and no allocation.
-#include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -40,16 +39,8 @@ namespace {
 
 // From here on, any system call but exit kills the process.
 void forbid_system_calls() {
-  std::array<sock_filter, 4> rules = {{
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
-  }};
-  const sock_fprog program{rules.size(), rules.data()};
   prctl(PR_SET_DUMPABLE, 0);
-  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+  filter_system_calls(SYS_exit_group, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS);
 }
 
 class SteadyState : public WithDaemon {
@@ -65,6 +56,8 @@ class SteadyState : public WithDaemon {
         table->get(rows, values);
         table->step(rows, values);
       }
+      table->add({7}, values.first(table->cols()));
+      table->get({7}, values.first(table->cols()));
       const std::array<std::size_t, 2> offsets = {0, ids_.size()};
       const Bags bags{.ids = ids_, .offsets = offsets, .padding = 5};
       pool(*table, bags, values.first(table->cols()));

@@ -1,5 +1,6 @@
 // The thread budget, and forks.
 #include <omp.h>
+#include <pthread.h>
 #include <sys/resource.h>
 
 #include <thread>
@@ -104,6 +105,33 @@ TEST_F(Threads, AForkInTheMiddleOfOtherThreadsCallsIsHarmless) {
     in_processes(20, [&](int) { table.add(ones); });
   }
   EXPECT_THAT(all_of<std::int64_t>(table), Each(adds + 20));
+}
+
+// Fibers and other languages' threads have stacks as small as this.
+TEST_F(Threads, CallsWithRepeatedIdsFitAStackOf128KiB) {
+  constexpr std::size_t kIds = 4096;
+  Table table = session.ensure("hot", {.rows = 4, .cols = 64, .optimizer = {"sgd", {{"lr", 1}}}});
+  const auto work = [](void* argument) -> void* {
+    const Table& hot = *static_cast<Table*>(argument);
+    std::vector<std::int64_t> ids(kIds);
+    for (std::size_t i = 0; i < kIds; ++i) ids[i] = static_cast<std::int64_t>(i % 4);
+    Floats rows(kIds * 64, 1);
+    hot.add(ids, rows);
+    hot.add(ids, rows);
+    hot.step(ids, rows);
+    hot.get(ids, rows);
+    return nullptr;
+  };
+  in_processes(1, [&](int) {
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    ASSERT_EQ(pthread_attr_setstacksize(&small, std::size_t{128} << 10), 0);
+    pthread_t thread{};
+    ASSERT_EQ(pthread_create(&thread, &small, work, &table), 0);
+    pthread_join(thread, nullptr);
+    pthread_attr_destroy(&small);
+  });
+  EXPECT_THAT(all_of(table), Each(kIds / 4));
 }
 
 TEST_F(Threads, ACallMakesDoWithTheThreadsThatTheSystemGives) {

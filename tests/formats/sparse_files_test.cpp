@@ -156,7 +156,7 @@ TEST_F(SparseFile, LibsvmHasOneIndexBaseForTheWholeFile) {
 
 TEST_F(SparseFile, LibsvmCommentsKeepTheBaseAndLoseNoLabel) {
   const Plain wanted(1, 2, {0, 5});
-  write_sparse(wanted.sparse(Format::csr), path("a.svm"), {.index_base = 0});
+  write_sparse(wanted.sparse(SparseFormat::csr), path("a.svm"), {.index_base = 0});
   EXPECT_EQ(Plain::of(read_sparse(path("a.svm"))), wanted);
   EXPECT_TRUE(
       fails([&] { read_sparse(path("a.svm"), {.index_base = 1}); }, MVD_BAD_FILE, {"from 0"}));
@@ -199,9 +199,9 @@ TEST_F(SparseFile, BmatHasCntksLayoutByteForByte) {
       packed(u"BMAT", 4UL, u"nnmatrix", 6, 2UL, 3UL, 2UL, 0.1F, -2.0F, 1, 0, 0, 1, 1, 2, u"EMAT");
   const std::string text = " BMAT 4 nnmatrix 6 2 3 2 0.100000001 -2 1 0 0 1 1 2 EMAT";
   const Plain wanted(2, 3, {0, 0, -2, 0.1F});
-  write_sparse(wanted.sparse(Format::csc), path("out.bmat"));
+  write_sparse(wanted.sparse(SparseFormat::csc), path("out.bmat"));
   EXPECT_EQ(read_file("out.bmat"), binary);
-  write_sparse(wanted.sparse(Format::csc), path("out.bmat"), {.format = "bmat-text"});
+  write_sparse(wanted.sparse(SparseFormat::csc), path("out.bmat"), {.format = "bmat-text"});
   EXPECT_EQ(read_file("out.bmat"), text);
   Words texts = as_people_save("BMAT 4 other\n6 2 3 2\n+0.1 -2\n1 0\n0 1 1 2\nEMAT\n");
   texts.insert(texts.end(), {binary, text});
@@ -247,7 +247,7 @@ TEST_F(SparseFile, SavingAndLoadingChangesNothing) {
 
 TEST_F(SparseFile, DamagedGzipIsAnError) {
   std::mt19937 random(10);
-  write_sparse(Plain::random(40, 40, 0.5, random).sparse(Format::csr), path("a.svm.gz"));
+  write_sparse(Plain::random(40, 40, 0.5, random).sparse(SparseFormat::csr), path("a.svm.gz"));
   std::string bytes = read_file("a.svm.gz");
   EXPECT_TRUE(refused("b.svm.gz", bytes.substr(0, bytes.size() / 2), {"truncated"}));
   EXPECT_TRUE(refused("b.svm.gz", bytes.substr(0, bytes.size() - 1), {"truncated"}));

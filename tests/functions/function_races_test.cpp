@@ -78,7 +78,7 @@ TEST_F(WideAndKeyedRaces, AKeyThatIsErasedMeanwhileIsLeftOutOfAllRows) {
   Child writer([&] {
     for (;; keyed.erase({999})) keyed.set({999}, Floats{1});
   });
-  const auto largest = [](const ShardRows<float>& rows) { return std::ranges::max(rows.values); };
+  const auto largest = [](const RowBlock<float>& rows) { return std::ranges::max(rows.values); };
   for (int round = 0; round < 2000; ++round) {
     ASSERT_EQ(reduce_rows(keyed, "max"), 1);
     ASSERT_THAT(reduce_rows(keyed, "dot", Rows::all(), Rows::all()), testing::AnyOf(100, 101));

@@ -319,7 +319,7 @@ TEST_F(Functions, UsersWriteTheirOwn) {
                           row[1 - first] = static_cast<float>(id % 3001);
                         });
   using Best = std::pair<float, std::uint64_t>;
-  const auto best_of = [](const ShardRows<float>& rows) {
+  const auto best_of = [](const RowBlock<float>& rows) {
     Best best{};
     for (std::size_t i = 0; i < rows.size(); ++i) best = std::max(best, {rows[i][1], rows.ids[i]});
     return best;

@@ -21,13 +21,13 @@ TEST_F(Clocks, StalenessTwoLetsARankGetTwoAhead) {
     const Clock clock = group.clock();
     if (rank == 0) {
       tick(clock, 2);
-      clock.await(2, 0s);
+      clock.wait(2, 0s);
       clock.tick();
       EXPECT_TRUE(
-          fails([&] { clock.await(2, 20ms); }, MVD_TIMEOUT, {"rank 1", "reach 1 on clock 0"}));
-      group.clock(1).await(0, 0s);
+          fails([&] { clock.wait(2, 20ms); }, MVD_TIMEOUT, {"rank 1", "reach 1 on clock 0"}));
+      group.clock(1).wait(0, 0s);
       held.raise();
-      clock.await(2);
+      clock.wait(2);
       EXPECT_EQ(clock.ticks(1), 1);
     } else {
       held.await();
@@ -44,7 +44,7 @@ TEST_F(Clocks, BoundHowStaleAReadIs) {
   in_processes(3, [&](int rank) {
     const Clock clock = join_as(rank, 3).clock();
     for (int step = 0; step < 200; ++step) {
-      clock.await(2);
+      clock.wait(2);
       EXPECT_THAT(all_of<int>(steps), Each(AllOf(testing::Ge(step - 2), testing::Le(step + 3))));
       if (step % 20 == rank) std::this_thread::sleep_for(1ms);
       steps.add({rank}, std::array{1});
@@ -58,11 +58,11 @@ TEST_F(Clocks, TwoTicksAStepMakeEveryReadTheSame) {
   in_processes(3, [&](int rank) {
     const Clock clock = join_as(rank, 3).clock();
     for (int step = 0; step < 200; ++step) {
-      clock.await();
+      clock.wait();
       if (step % 20 == rank) std::this_thread::sleep_for(1ms);
       EXPECT_EQ(all_of<int>(total)[0], 3 * step);
       clock.tick();
-      clock.await();
+      clock.wait();
       total.add(std::array{1});
       clock.tick();
     }
@@ -75,7 +75,7 @@ TEST_F(Clocks, DoNotWaitForARankThatLeftOrRetired) {
     if (rank == 1) return;
     if (rank == 2) group.clock().retire();
     if (rank == 0) tick(group.clock(), 5);
-    group.clock().await();
+    group.clock().wait();
     group.barrier();
     EXPECT_EQ(group.clock().ticks(2), 0);
   });
@@ -89,18 +89,18 @@ TEST_F(Clocks, NameADeadRankOnceItIsNeeded) {
   });
   const Clock clock = join_as(0, 2).clock();
   clock.tick();
-  clock.await();
+  clock.wait();
   other.kill();
   clock.tick();
-  EXPECT_TRUE(fails([&] { clock.await(); }, MVD_PEER_DIED, {"rank 1"}));
-  clock.await(1);
+  EXPECT_TRUE(fails([&] { clock.wait(); }, MVD_PEER_DIED, {"rank 1"}));
+  clock.wait(1);
 }
 
 TEST_F(Clocks, RefuseBadNumbersAndForkedChildren) {
   const Group group = session.join();
   EXPECT_TRUE(fails([&] { group.clock(MVD_CLOCKS).tick(); }, MVD_INVALID, {"clock 4"}));
-  EXPECT_TRUE(fails([&] { group.clock(-1).await(); }, MVD_INVALID, {"clock -1"}));
-  EXPECT_TRUE(fails([&] { group.clock().await(-1); }, MVD_INVALID, {"negative"}));
+  EXPECT_TRUE(fails([&] { group.clock(-1).wait(); }, MVD_INVALID, {"clock -1"}));
+  EXPECT_TRUE(fails([&] { group.clock().wait(-1); }, MVD_INVALID, {"negative"}));
   EXPECT_TRUE(fails([&] { (void)group.clock().ticks(1); }, MVD_INVALID, {"rank 1"}));
   in_processes(
       1, [&](int) { EXPECT_TRUE(fails([&] { group.clock().tick(); }, MVD_INVALID, {"forked"})); });

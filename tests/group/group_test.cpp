@@ -145,6 +145,20 @@ TEST_F(Groups, ABarrierGoesOnAfterATimeoutOrACancellation) {
   EXPECT_EQ(late.wait(), 0);
 }
 
+TEST_F(Groups, AThreadsCheckIsCalledUntilItEndsTheWait) {
+  const Child idle([] {
+    const Group group = join(1, 2);
+    sleep_forever();
+  });
+  const Group group = join(0, 2);
+  int calls = 0;
+  mvd_check_waits([](void* count) { return ++*static_cast<int*>(count) >= 3 ? 1 : 0; }, &calls);
+  EXPECT_TRUE(fails([&] { group.barrier(); }, MVD_CANCELLED));
+  mvd_check_waits(nullptr, nullptr);
+  EXPECT_GE(calls, 3);
+  EXPECT_TRUE(fails([&] { group.barrier(100ms); }, MVD_TIMEOUT));
+}
+
 TEST_F(Groups, ABarrierEndsWhenTheDaemonDoes) {
   const Child idle([] {
     const Group group = join(1, 2);

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <numeric>
 #include <random>
 #include <set>
 #include <thread>
@@ -25,6 +24,7 @@ struct Shape {
   std::uint64_t cols;
   std::size_t record;  // elements that change together
   bool by_ids;
+  std::size_t repeats = 1;  // of each id
 };
 
 constexpr std::size_t kChunk = core::kChunkBytes / sizeof(std::int64_t);
@@ -38,10 +38,12 @@ constexpr std::array<Shape, 5> kShapes = {{
 
 class Kill : public WithDaemon, public testing::WithParamInterface<Shape> {
  protected:
-  Kill() { std::iota(ids_.begin(), ids_.end(), 0); }
+  Kill() {
+    for (std::size_t i = 0; i < ids_.size(); ++i) ids_[i] = static_cast<int>(i % shape_.rows);
+  }
 
   void add(std::int64_t amount) {
-    std::fill(values_.begin(), values_.end(), amount);
+    std::fill_n(values_.rbegin(), shape_.rows * shape_.cols, amount);  // earlier repeats add 0
     add_again();
   }
   void add_again() { table_.add(shape_.by_ids ? Rows(ids_) : Rows::all(), values_); }
@@ -62,8 +64,8 @@ class Kill : public WithDaemon, public testing::WithParamInterface<Shape> {
   const Shape shape_ = GetParam();
   const Table table_ = session.ensure(
       "t", {.kind = shape_.kind, .rows = shape_.rows, .cols = shape_.cols, .type = Type::i64});
-  Integers ids_ = Integers(shape_.rows);
-  Integers values_ = Integers(shape_.rows * shape_.cols);
+  Integers ids_ = Integers(shape_.rows * shape_.repeats);
+  Integers values_ = Integers(ids_.size() * shape_.cols);
 };
 
 class KillAtEachStep : public Kill {
@@ -228,6 +230,9 @@ TEST_P(Kill, AtRandomLosesNoAcknowledgedAdd) {
 
 const auto kShapeName = [](const auto& test) { return test.param.name; };
 INSTANTIATE_TEST_SUITE_P(, Kill, testing::ValuesIn(kShapes), kShapeName);
+INSTANTIATE_TEST_SUITE_P(Merged, Kill,
+                         testing::Values(Shape{"Repeats", Kind::matrix, 40, 67, 67, true, 7}),
+                         kShapeName);
 INSTANTIATE_TEST_SUITE_P(, KillAtEachStep, testing::ValuesIn(kShapes), kShapeName);
 
 }  // namespace

@@ -190,11 +190,11 @@ TEST_F(OverTcp, ASliceOfASparseMatrixFetchesOnlyItsOwnLines) {
   Floats values(kSide * kSide);
   std::iota(values.begin(), values.end(), 1);
   const Session session = connect({.address = relay.address()});
-  for (const Format format :
-       {Format::csr, Format::csc, Format::block_rows, Format::block_columns}) {
+  for (const SparseFormat format : {SparseFormat::csr, SparseFormat::csc, SparseFormat::block_rows,
+                                    SparseFormat::block_columns}) {
     const Sparse whole = Sparse::copy_of(row_major(values, kSide, kSide), format, Type::f32);
     whole.publish(local(), "x", {.replace = true});
-    const bool by_rows = format == Format::csr || format == Format::block_rows;
+    const bool by_rows = format == SparseFormat::csr || format == SparseFormat::block_rows;
     const auto part_of = [&](const Sparse& a) {
       return (by_rows ? a : a.t()).row_slice(500, 20).column_slice(3, 900);
     };

@@ -36,12 +36,13 @@ class SparseProduct : public OnEachTarget {
 
     const Sparse blocks = on_left ? multiply_blocks(sparse, dense.matrix(), 2)
                                   : multiply_blocks(dense.matrix(), sparse, 2);
-    ASSERT_EQ(blocks.format(), on_left ? Format::block_rows : Format::block_columns);
+    ASSERT_EQ(blocks.format(), on_left ? SparseFormat::block_rows : SparseFormat::block_columns);
     ASSERT_EQ(Plain::of(on_left ? blocks : blocks.t()), product(a, b, 2));
   }
 
   // Of a matrix too large for a Plain: `per_line` entries in each line, and `hub` in one of them.
-  void expect_large_product(int side, int per_line, int hub, std::size_t width, Format format) {
+  void expect_large_product(int side, int per_line, int hub, std::size_t width,
+                            SparseFormat format) {
     Ints offsets = {0};
     Ints indices;
     for (int line = 0; line < side; ++line) {
@@ -56,8 +57,8 @@ class SparseProduct : public OnEachTarget {
     Floats wanted(b.size(), 3);
     for (int line = 0; line < side; ++line) {
       for (int at = offsets[line]; at < offsets[line + 1]; ++at) {
-        float* const to = &wanted[(format == Format::csr ? line : indices[at]) * width];
-        const float* const from = &b[(format == Format::csr ? indices[at] : line) * width];
+        float* const to = &wanted[(format == SparseFormat::csr ? line : indices[at]) * width];
+        const float* const from = &b[(format == SparseFormat::csr ? indices[at] : line) * width];
         for (std::size_t j = 0; j < width; ++j) to[j] += 2 * from[j];
       }
     }
@@ -88,7 +89,7 @@ TEST_P(SparseProduct, AgreesAtEveryWidth) {
   const Plain a = Plain::random(4, 5, 0.6, random);
   for (std::size_t width = 1; width <= 530; width += width < 70 ? 1 : 1 + random() % 12) {
     const Plain b = Plain::random(a.cols, width, 1, random);
-    for (const Format format : {Format::csr, Format::csc}) {
+    for (const SparseFormat format : {SparseFormat::csr, SparseFormat::csc}) {
       const auto check = [&]<class T>(T) {
         Laid<T> c(Plain(a.rows, width), true, 1);
         multiply(a.sparse(format, kTypeOf<T>), Laid<T>(b, true, 0).matrix(), c.matrix());
@@ -110,7 +111,7 @@ TEST_P(SparseProduct, AgreesWhenSlicesAreSplitAmongThreads) {
 
 // These sizes reach each way of sharing out the work, with and without prefetching.
 TEST_P(SparseProduct, AgreesOnLargeAndSkewedMatrices) {
-  for (const Format format : {Format::csr, Format::csc}) {
+  for (const SparseFormat format : {SparseFormat::csr, SparseFormat::csc}) {
     expect_large_product(600'000, 1, 300'000, 1, format);
     expect_large_product(40'000, 2, 200, 17, format);
     expect_large_product(3'000, 1, 20'000, 256, format);
@@ -164,7 +165,7 @@ TEST(SparseProducts, ReachEntriesPastTwoToTheThirtyTwo) {
 }
 
 TEST(SparseProducts, RefuseOperandsThatDoNotFitAndChangeNothing) {
-  const Sparse a = Plain(2, 3, {1, 0, 2, 0, 3, 0}).sparse(Format::csr);
+  const Sparse a = Plain(2, 3, {1, 0, 2, 0, 3, 0}).sparse(SparseFormat::csr);
   const Floats b(6, 1);
   Floats c(4, 9);
   const auto refused = [&](const Matrix& right, const Result& result, const Words& parts) {

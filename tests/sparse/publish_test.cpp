@@ -10,7 +10,7 @@ using Published = WithDaemon;
 using Batches = WithDaemon;
 
 Sparse sample(double scale = 1) {
-  return Plain(2, 3, {scale, 0, 2 * scale, 0, 3 * scale, 0}).sparse(Format::csr);
+  return Plain(2, 3, {scale, 0, 2 * scale, 0, 3 * scale, 0}).sparse(SparseFormat::csr);
 }
 
 // The permissions of the mapping that holds `address`, such as "r--s".
@@ -66,7 +66,7 @@ TEST_F(Published, ReadersFinishOnTheGenerationThatTheyOpened) {
 
 TEST_F(Published, AReaderNeverFindsTheNameMissingOrAMatrixHalfMade) {
   const auto constant = [](double value) {
-    return Plain(50, 50, Doubles(2500, value)).sparse(Format::csr);
+    return Plain(50, 50, Doubles(2500, value)).sparse(SparseFormat::csr);
   };
   constant(1).publish(session, "x");
   in_processes(3, [&](int process) {

@@ -14,7 +14,7 @@ using testing::Pointwise;
 const Plain kSmall(2, 3, {1, 0, -2, 0, 3, 0});
 
 TEST(SparseMatrix, GrowsByElementAndSkipsEmptyLines) {
-  const Sparse a = Sparse::create({.format = Format::csc, .rows = 2, .cols = 5});
+  const Sparse a = Sparse::create({.format = SparseFormat::csc, .rows = 2, .cols = 5});
   a.append(1, 1, 4);
   EXPECT_EQ(Plain::of(a), Plain(2, 5, {0, 0, 0, 0, 0, 0, 4}));
   a.append(0, 3, 0);
@@ -24,7 +24,7 @@ TEST(SparseMatrix, GrowsByElementAndSkipsEmptyLines) {
       fails([&] { a.append(1, 3, 1); }, MVD_INVALID, {"(1, 3) does not come after (1, 3)"}));
   EXPECT_TRUE(fails([&] { a.append(1, 2, 1); }, MVD_INVALID, {"column by column"}));
   EXPECT_TRUE(fails([&] { a.append(2, 4, 1); }, MVD_INVALID, {"outside the 2 x 5"}));
-  EXPECT_TRUE(fails([] { kSmall.sparse(Format::block_rows).append(1, 2, 1); }, MVD_INVALID,
+  EXPECT_TRUE(fails([] { kSmall.sparse(SparseFormat::block_rows).append(1, 2, 1); }, MVD_INVALID,
                     {"block-rows"}));
   EXPECT_EQ(a.entries(), 3);
 }
@@ -50,11 +50,11 @@ TEST(SparseMatrix, SortsArraysAndSumsRepeats) {
       indices.push_back(static_cast<int>(random() % 50));
       wanted.at(i < length ? 0 : 2, indices.back()) += values.emplace_back(i);
     }
-    EXPECT_EQ(Plain::of(Sparse::create({Format::csr, 3, 50, Type::f64},
+    EXPECT_EQ(Plain::of(Sparse::create({SparseFormat::csr, 3, 50, Type::f64},
                                        {0, length, length, 2L * length}, indices, values)),
               wanted);
   }
-  EXPECT_EQ(Plain::of(Sparse::create_blocks({Format::block_columns, 2, 3}, {2, 0, 2},
+  EXPECT_EQ(Plain::of(Sparse::create_blocks({SparseFormat::block_columns, 2, 3}, {2, 0, 2},
                                             Floats{1, 2, 3, 4, 5, 6})),
             Plain(2, 3, {3, 0, 6, 4, 0, 8}));
   EXPECT_EQ(Plain::of(Sparse::create({.rows = 1, .cols = 2}, {0, 1}, {1})), Plain(1, 2, {0, 1}));
@@ -76,13 +76,14 @@ TEST(SparseMatrix, RefusesArraysThatAreNoMatrix) {
   EXPECT_TRUE(refused({0, 1, 2}, Rows(mvd_ids32(nullptr, 2)), 2, {"null"}));
   EXPECT_TRUE(fails(
       [] {
-        Sparse::create_blocks({Format::block_rows, 2, 3}, {2}, Floats(3));
+        Sparse::create_blocks({SparseFormat::block_rows, 2, 3}, {2}, Floats(3));
       },
       MVD_INVALID, {"id 2"}));
   EXPECT_TRUE(
       fails([] { Sparse::create({.rows = 2, .labels = Doubles(1)}); }, MVD_INVALID, {"labels"}));
   EXPECT_TRUE(fails([] { Sparse::create({.type = Type::i32}); }, MVD_INVALID, {"i32"}));
-  EXPECT_TRUE(fails([] { Sparse::create({.format = Format{4}}); }, MVD_INVALID, {"format 4"}));
+  EXPECT_TRUE(
+      fails([] { Sparse::create({.format = SparseFormat{4}}); }, MVD_INVALID, {"format 4"}));
   EXPECT_TRUE(fails([] { Sparse::create({.cols = 1ULL << 32}); }, MVD_LIMIT, {"4294967295"}));
   EXPECT_TRUE(
       fails([] { Sparse::create({}).resize(1, 1, 1ULL << 42); }, MVD_NO_MEMORY, {"available"}));
@@ -107,7 +108,7 @@ TEST(SparseMatrix, SlicesShareTheEntriesInEveryFormat) {
       view = view.t();
     }
   }
-  EXPECT_TRUE(fails([] { std::ignore = kSmall.sparse(Format::csc).column_slice(2, 2); },
+  EXPECT_TRUE(fails([] { std::ignore = kSmall.sparse(SparseFormat::csc).column_slice(2, 2); },
                     MVD_INVALID, {"2 columns from 2 on"}));
 }
 
@@ -150,18 +151,19 @@ TEST(SparseMatrix, ReadsAlikeHoweverItIsHeld) {
 }
 
 TEST(SparseMatrix, EqualityMindsShapesAndNaN) {
-  const auto one = [](double value) { return Plain(1, 1, {value}).sparse(Format::csr); };
+  const auto one = [](double value) { return Plain(1, 1, {value}).sparse(SparseFormat::csr); };
   EXPECT_FALSE(
       Sparse::create({.rows = 2, .cols = 3}).equals(Sparse::create({.rows = 3, .cols = 2})));
-  const Sparse tall = Sparse::create_blocks({Format::block_rows, 4'000'000'000, 1}, {7}, Floats{1});
-  EXPECT_TRUE(tall.equals(tall.copy(Format::csc)));
+  const Sparse tall =
+      Sparse::create_blocks({SparseFormat::block_rows, 4'000'000'000, 1}, {7}, Floats{1});
+  EXPECT_TRUE(tall.equals(tall.copy(SparseFormat::csc)));
   EXPECT_TRUE(one(NAN).equals(one(NAN)));
   EXPECT_TRUE(one(INFINITY).equals(one(INFINITY)));
   EXPECT_FALSE(one(NAN).equals(one(0)));
 }
 
 TEST(SparseMatrix, ResizesAndClearsWithItsLabels) {
-  for (const Format format : kFormats) {
+  for (const SparseFormat format : kFormats) {
     const Sparse a = Sparse::create({.rows = 2, .cols = 3, .labels = Doubles{7, 8}}, {0, 2, 3},
                                     {0, 2, 1}, Floats{1, -2, 3})
                          .copy(format);
@@ -178,7 +180,7 @@ TEST(SparseMatrix, ResizesAndClearsWithItsLabels) {
 }
 
 TEST(SparseMatrix, AViewKeepsItsEntriesAndCannotBeEdited) {
-  std::optional<Sparse> a = kSmall.sparse(Format::csr);
+  std::optional<Sparse> a = kSmall.sparse(SparseFormat::csr);
   const Sparse view = a->row_slice(0, 1);
   EXPECT_TRUE(fails([&] { a->append(0, 0, 1); }, MVD_INVALID));
   a->threshold(Threshold::bottom, -1);
@@ -193,7 +195,7 @@ TEST(SparseMatrix, AViewKeepsItsEntriesAndCannotBeEdited) {
 
 TEST(SparseMatrix, ThresholdsChangeStoredValuesOnly) {
   const auto after = [](Threshold kind, double t) {
-    const Sparse a = Plain(1, 5, {-3, -1, 0, 1, 3}).sparse(Format::csc);
+    const Sparse a = Plain(1, 5, {-3, -1, 0, 1, 3}).sparse(SparseFormat::csc);
     a.threshold(kind, t);
     EXPECT_EQ(a.entries(), 4);
     return Plain::of(a).values;
@@ -208,13 +210,13 @@ TEST(SparseMatrix, ThresholdsChangeStoredValuesOnly) {
 
 TEST(SparseMatrix, MomentumAndAdaGradTouchStoredCellsOnly) {
   const Sparse gradient =
-      Sparse::create_blocks({Format::block_columns, 2, 3, Type::f64}, {2}, Doubles{4, 0});
+      Sparse::create_blocks({SparseFormat::block_columns, 2, 3, Type::f64}, {2}, Doubles{4, 0});
   Doubles state(6, 8);
   gradient.apply_momentum(column_major(state, 2, 3), 0.25);
   EXPECT_THAT(state, ElementsAre(8, 8, 8, 8, 5, 2));
   EXPECT_EQ(Plain::of(gradient), Plain(2, 3, {0, 0, 5, 0, 0, 2}));
 
-  for (const Format format : {Format::csr, Format::csc}) {
+  for (const SparseFormat format : {SparseFormat::csr, SparseFormat::csc}) {
     const Sparse a = Plain(2, 3, {7, 3, 0, 0, 0, -4}).sparse(format, Type::f64);
     Doubles sums = {16, 1, 1, 48};
     EXPECT_DOUBLE_EQ(a.column_slice(1, 2).apply_adagrad(row_major(sums, 2, 2)),
@@ -224,14 +226,15 @@ TEST(SparseMatrix, MomentumAndAdaGradTouchStoredCellsOnly) {
     EXPECT_TRUE(
         fails([&] { a.apply_adagrad(row_major(sums, 2, 2)); }, MVD_INVALID, {"must be 2 x 3"}));
   }
-  EXPECT_EQ(Sparse::create({Format::csr, 2, 3, Type::f64}).apply_adagrad(row_major(state, 2, 3)),
-            1);
+  EXPECT_EQ(
+      Sparse::create({SparseFormat::csr, 2, 3, Type::f64}).apply_adagrad(row_major(state, 2, 3)),
+      1);
 }
 
 TEST(SparseMatrix, PrintsALineForEachOfItsOwn) {
   std::ostringstream text;
-  text << Plain(2, 3, {1.5, 0, -2}).sparse(Format::csc)
-       << kSmall.sparse(Format::block_rows).row_slice(1, 1);
+  text << Plain(2, 3, {1.5, 0, -2}).sparse(SparseFormat::csc)
+       << kSmall.sparse(SparseFormat::block_rows).row_slice(1, 1);
   EXPECT_EQ(text.str(),
             "2 x 3 f32 csc, 2 entries\ncolumn 0: 0:1.5\ncolumn 2: 0:-2\n"
             "1 x 3 f32 block-rows, 3 entries\nrow 0: 0:0 1:3 2:0\n");

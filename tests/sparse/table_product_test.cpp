@@ -65,7 +65,7 @@ TEST_F(TableProduct, AgreesOnThreadsAndInPieces) {
   const Plain x = Plain::random(1100, 3, 0.2, random);
   const Table table = holding<float>(weights, Kind::matrix);
   Floats y(x.rows * weights.cols);
-  multiply(x.sparse(Format::csr), table, row_major(y, x.rows, weights.cols),
+  multiply(x.sparse(SparseFormat::csr), table, row_major(y, x.rows, weights.cols),
            {.alpha = 2, .threads = 3});
   EXPECT_TRUE(y == product(x, weights, 2).floats());
 }

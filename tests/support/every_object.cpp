@@ -115,12 +115,12 @@ void create_every_object(const Session& session, const Group& group, bool wide) 
         });
   }
   const std::vector<double> labels = {1, -1, 0.5};
-  const Sparse csr = Sparse::create({Format::csr, 3, 4, Type::f32, labels}, {0, 2, 2, 3}, {0, 3, 1},
-                                    std::array{1.5F, -2.0F, 3.0F});
+  const Sparse csr = Sparse::create({SparseFormat::csr, 3, 4, Type::f32, labels}, {0, 2, 2, 3},
+                                    {0, 3, 1}, std::array{1.5F, -2.0F, 3.0F});
   csr.publish(session, "csr");
-  Sparse::copy_of(csr, Format::csc, Type::f64).publish(session, "csc");
-  csr.copy(Format::block_rows).publish(session, "block-rows");
-  csr.copy(Format::block_columns).publish(session, "block-columns");
+  Sparse::copy_of(csr, SparseFormat::csc, Type::f64).publish(session, "csc");
+  csr.copy(SparseFormat::block_rows).publish(session, "block-rows");
+  csr.copy(SparseFormat::block_columns).publish(session, "block-columns");
   const std::array<double, 3> dense = {4, 5, 6};
   const std::array<std::uint32_t, 3> ids = {7, 8, 9};
   Batch::create({{row_major(dense, 3, 1), ids, Rows{0, 3}, Rows{0, 1, 3}}, {csr}, {}})
@@ -148,7 +148,7 @@ std::string describe_every_object(const Session& session, const Group& group, bo
                       fmt::join(first.ids->list<std::uint32_t>(), " "),
                       fmt::join(first.sequence_starts->list<std::int64_t>(), " "),
                       fmt::join(first.subsequence_starts->list<std::int64_t>(), " "))
-       << Sparse::copy_of(*batch[1].value, Format::csr, Type::f32);
+       << Sparse::copy_of(*batch[1].value, SparseFormat::csr, Type::f32);
   const Snapshot snapshot = group.load_snapshot();
   text << fmt::format("snapshot {}: {:02x} {:02x}\n", snapshot.version,
                       fmt::join(snapshot.global, ""), fmt::join(snapshot.local, ""));

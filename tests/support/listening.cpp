@@ -10,33 +10,30 @@
 
 namespace mvd::test {
 
+LoopbackPort::LoopbackPort(bool six) {
+  sockaddr_in where4{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  sockaddr_in6 where6{AF_INET6, 0, 0, in6addr_loopback, 0};
+  auto* where = six ? reinterpret_cast<sockaddr*>(&where6) : reinterpret_cast<sockaddr*>(&where4);
+  socklen_t size = six ? sizeof where6 : sizeof where4;
+  socket = core::Descriptor(::socket(where->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  core::checked(setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on), "reuse");
+  core::checked(bind(socket.get(), where, size), "bind");
+  core::checked(getsockname(socket.get(), where, &size), "getsockname");
+  number = ntohs(six ? where6.sin6_port : where4.sin_port);
+}
+
 ListeningDaemon::ListeningDaemon(std::string socket, bool is_mapped, Words flags, std::string host)
     : socket_(std::move(socket)),
       is_mapped_(is_mapped),
       flags_(std::move(flags)),
-      host_(std::move(host)) {
-  reserve_port();
+      host_(std::move(host)),
+      port_(host_.starts_with('[')) {
   restart();
 }
 
 ListeningDaemon::~ListeningDaemon() {
   if (child().running()) stop();
-}
-
-// A socket that is bound and does not listen refuses connections. With SO_REUSEADDR the daemon can
-// still bind its port by number, but the system never picks it.
-void ListeningDaemon::reserve_port() {
-  const bool six = host_.starts_with('[');
-  sockaddr_in where4{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-  sockaddr_in6 where6{AF_INET6, 0, 0, in6addr_loopback, 0};
-  auto* where = six ? reinterpret_cast<sockaddr*>(&where6) : reinterpret_cast<sockaddr*>(&where4);
-  socklen_t size = six ? sizeof where6 : sizeof where4;
-  reservation_ = core::Descriptor(socket(where->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const int on = 1;
-  core::checked(setsockopt(reservation_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on), "reuse");
-  core::checked(bind(reservation_.get(), where, size), "bind");
-  core::checked(getsockname(reservation_.get(), where, &size), "getsockname");
-  port_ = ntohs(six ? where6.sin6_port : where4.sin_port);
 }
 
 void ListeningDaemon::restart() {

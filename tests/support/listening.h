@@ -9,6 +9,15 @@
 
 namespace mvd::test {
 
+// A port of the system's choice. It refuses connections until somebody listens: another socket can
+// still bind it by number, but the system never picks it again.
+struct LoopbackPort {
+  explicit LoopbackPort(bool six = false);
+
+  core::Descriptor socket;
+  std::uint16_t number;
+};
+
 // A daemon that listens on a loopback port of the system's choice. The port stays reserved while
 // the daemon is down, or another test's daemon could be given it.
 class ListeningDaemon {
@@ -24,19 +33,16 @@ class ListeningDaemon {
   void stop();
 
   [[nodiscard]] Child& child() { return program_->child(); }
-  [[nodiscard]] std::uint16_t port() const { return port_; }
-  [[nodiscard]] std::string host_port() const { return host_ + ":" + std::to_string(port_); }
+  [[nodiscard]] std::uint16_t port() const { return port_.number; }
+  [[nodiscard]] std::string host_port() const { return host_ + ":" + std::to_string(port()); }
   [[nodiscard]] std::string address() const { return "tcp://" + host_port(); }
 
  private:
-  void reserve_port();
-
   const std::string socket_;
   const bool is_mapped_;
   const Words flags_;
   const std::string host_;
-  core::Descriptor reservation_;
-  std::uint16_t port_ = 0;
+  const LoopbackPort port_;
   std::optional<Program> program_;
 };
 

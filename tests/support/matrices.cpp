@@ -13,8 +13,8 @@ Plain Plain::random(std::size_t height, std::size_t width, double density, std::
 
 Plain Plain::of(const Sparse& sparse) {
   const mvd_sparse_arrays arrays = sparse.arrays();
-  const Format format = sparse.format();
-  const bool by_rows = format == Format::csr || format == Format::block_rows;
+  const SparseFormat format = sparse.format();
+  const bool by_rows = format == SparseFormat::csr || format == SparseFormat::block_rows;
   const auto value = [&, narrow = sparse.type() == Type::f32](std::uint64_t at) {
     return narrow ? static_cast<const float*>(arrays.values)[at]
                   : static_cast<const double*>(arrays.values)[at];
@@ -22,7 +22,7 @@ Plain Plain::of(const Sparse& sparse) {
   Plain lines = by_rows ? Plain(sparse.rows(), sparse.cols()) : Plain(sparse.cols(), sparse.rows());
   std::uint64_t entries = 0;
   for (std::uint64_t k = 0; k < arrays.lines; ++k) {
-    if (format == Format::csr || format == Format::csc) {
+    if (format == SparseFormat::csr || format == SparseFormat::csc) {
       for (std::uint64_t at = arrays.starts[k]; at < arrays.ends[k]; ++at, ++entries) {
         if (at > arrays.starts[k] && arrays.indices[at - 1] >= arrays.indices[at])
           ADD_FAILURE() << "indices fall";
@@ -51,7 +51,7 @@ Plain Plain::part(std::size_t top, std::size_t height, std::size_t left, std::si
   return some;
 }
 
-Sparse Plain::sparse(Format format, Type type) const {
+Sparse Plain::sparse(SparseFormat format, Type type) const {
   return Sparse::copy_of(row_major(values, rows, cols), format, type);
 }
 
@@ -76,7 +76,7 @@ Plain product(const Plain& a, const Plain& b, double alpha, double beta, const P
 namespace {
 
 Sparse stored_or_cut(const Plain& plain, Type type, std::mt19937& random) {
-  const Format format = kFormats[random() % 6 % 4];
+  const SparseFormat format = kFormats[random() % 6 % 4];
   if (random() % 2 == 0) return plain.sparse(format, type);
   const std::size_t top = random() % 3;
   const std::size_t left = random() % 3;

@@ -10,8 +10,8 @@ namespace mvd::test {
 using Doubles = std::vector<double>;
 using Ints = std::vector<int>;
 
-inline constexpr std::array kFormats = {Format::csr, Format::csc, Format::block_rows,
-                                        Format::block_columns};
+inline constexpr std::array kFormats = {SparseFormat::csr, SparseFormat::csc,
+                                        SparseFormat::block_rows, SparseFormat::block_columns};
 
 struct Plain {
   Plain(std::size_t height, std::size_t width, Doubles all = {})
@@ -30,7 +30,7 @@ struct Plain {
   [[nodiscard]] Plain t() const;
   [[nodiscard]] Plain part(std::size_t top, std::size_t height, std::size_t left,
                            std::size_t width) const;
-  [[nodiscard]] Sparse sparse(Format format, Type type = Type::f32) const;
+  [[nodiscard]] Sparse sparse(SparseFormat format, Type type = Type::f32) const;
   [[nodiscard]] Floats floats() const { return {values.begin(), values.end()}; }
   bool operator==(const Plain&) const = default;
 

@@ -3,10 +3,14 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <deque>
@@ -138,6 +142,22 @@ bool enter_namespaces(int flags) {
 
 bool can_enter_namespaces(int flags) {
   return Child([&] { _exit(enter_namespaces(flags) ? 0 : 1); }).wait() == 0;
+}
+
+void filter_system_calls(long number, std::uint32_t fate, std::uint32_t otherwise) {
+  std::array<sock_filter, 4> rules = {{
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<std::uint32_t>(number), 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, fate),
+      BPF_STMT(BPF_RET | BPF_K, otherwise),
+  }};
+  const sock_fprog program{rules.size(), rules.data()};
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+void refuse_memory_policies() {
+  filter_system_calls(SYS_mbind, SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ALLOW);
 }
 
 }  // namespace mvd::test

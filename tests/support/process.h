@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <new>
 #include <string>
@@ -73,6 +74,12 @@ class Program {
 // Enters new namespaces, as the same user. The process must have one thread.
 [[nodiscard]] bool enter_namespaces(int flags);
 [[nodiscard]] bool can_enter_namespaces(int flags);
+
+// From here on, the system call `number` meets `fate`, and all others `otherwise`: SECCOMP_RET_*.
+void filter_system_calls(long number, std::uint32_t fate, std::uint32_t otherwise);
+
+// As a container does.
+void refuse_memory_policies();
 
 // A value that forked children share with their parent.
 template <class T>

@@ -1,13 +1,14 @@
 #include "support/relay.h"
 
-#include <arpa/inet.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <random>
 #include <vector>
 
 #include "base/error.h"
 #include "net/stream.h"
+#include "support/listening.h"
 
 namespace mvd::test {
 namespace {
@@ -64,14 +65,10 @@ bool pass_bytes(RelayEnd& from, RelayEnd& to, Relay::Rules& rules) {
 }  // namespace
 
 Relay::Relay(std::uint16_t target) {
-  const core::Descriptor listener(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in where{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-  socklen_t size = sizeof where;
-  core::checked(bind(listener.get(), reinterpret_cast<sockaddr*>(&where), size), "bind");
-  core::checked(listen(listener.get(), 64), "listen");
-  getsockname(listener.get(), reinterpret_cast<sockaddr*>(&where), &size);
-  port_ = ntohs(where.sin_port);
-  process_.emplace([&] { relay(listener.get(), target, *rules_); });
+  const LoopbackPort port;
+  core::checked(listen(port.socket.get(), 64), "listen");
+  port_ = port.number;
+  process_.emplace([&] { relay(port.socket.get(), target, *rules_); });
 }
 
 }  // namespace mvd::test

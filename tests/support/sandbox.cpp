@@ -31,7 +31,7 @@ void forget_launchers() {
   Words names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    for (const char* start : {"MVD_", "OMP", "PMI", "MPI_", "SLURM_", "MASTER_", "DMLC_",
+    for (const char* start : {"MVD_", "OMP", "PMI", "MPI_", "SLURM_", "MASTER_", "DMLC_", "HWLOC_",
                               "RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE="}) {
       if (text.starts_with(start)) names.emplace_back(text.substr(0, text.find('=')));
     }
@@ -41,9 +41,9 @@ void forget_launchers() {
 
 }  // namespace
 
-Outcome run_mvd(Words arguments) {
+Outcome run_mvd(Words arguments, const std::function<void()>& prepare) {
   arguments.insert(arguments.begin(), built("mvd"));
-  return Program(arguments).finish();
+  return Program(arguments, prepare).finish();
 }
 
 testing::AssertionResult fails(const std::function<void()>& call, mvd_status status,

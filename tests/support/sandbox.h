@@ -27,7 +27,7 @@ using testing::IsEmpty;
 inline std::string built(const std::string& program) { return MVD_BIN "/" + program; }
 
 // Runs the mvd program to its end.
-Outcome run_mvd(Words arguments);
+Outcome run_mvd(Words arguments, const std::function<void()>& prepare = nullptr);
 
 // Whether `call` throws that status, with each of `parts` in the message.
 testing::AssertionResult fails(const std::function<void()>& call, mvd_status status,
@@ -66,9 +66,17 @@ class Sandbox : public testing::Test {
   void start_daemon(Words flags = {}, const std::function<void()>& prepare = nullptr);
   [[nodiscard]] Child& daemon() { return daemon_ ? daemon_->child() : cluster_.front().child(); }
 
+  [[nodiscard]] std::string daemon_log() const { return daemon_ ? daemon_->err() : ""; }
+
   // Over TCP, a daemon that has gone cannot be told from one that is out of reach.
   static mvd_status status_without_daemon() {
     return getenv("MVD_FORCE_TCP") != nullptr ? MVD_UNAVAILABLE : MVD_STALE;
+  }
+
+  // hwloc then sees such a machine, here and in our children, and binds nothing.
+  static void imagine_machine(
+      const char* description = "package:2 [numa(memory=1GB)] core:2 pu:2") {
+    setenv("HWLOC_SYNTHETIC", description, 1);
   }
 
   // For a child process that must lock rows itself, whatever the transport.

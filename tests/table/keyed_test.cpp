@@ -253,7 +253,7 @@ TEST_F(Keyed, IndexCostsAtMost32BytesAKey) {
     spec.rows = rows;
     spec.cols = 64;
     const std::size_t dense = core::Layout(core::checked_spec("", spec)).segment_bytes;
-    spec.kind = MVD_KEYED;
+    spec.kind = MVD_KIND_KEYED;
     EXPECT_LE(core::Layout(core::checked_spec("", spec)).segment_bytes - dense, 32 * rows) << rows;
   }
 }

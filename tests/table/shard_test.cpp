@@ -145,17 +145,17 @@ class Target : public testing::TestWithParam<std::int64_t> {
 };
 
 TEST_P(Target, IsTheOneThatRuns) {
-  EXPECT_STREQ(new_shard(spec_of(MVD_MATRIX, 1, 1, MVD_F32)).simd_target(),
+  EXPECT_STREQ(new_shard(spec_of(MVD_KIND_MATRIX, 1, 1, MVD_F32)).simd_target(),
                hwy::TargetName(GetParam()));
 }
 
 TEST_P(Target, AgreesAtEveryWidth) {
   for_each_variant([](mvd_type type, mvd_locking locking) {
     for (std::uint64_t cols = 1; cols <= 146; ++cols) {
-      compare(spec_of(MVD_MATRIX, 23, cols, type, locking), 4, 90);
+      compare(spec_of(MVD_KIND_MATRIX, 23, cols, type, locking), 4, 90);
     }
     for (const std::uint64_t cols : {255, 256, 257, 1000}) {
-      compare(spec_of(MVD_MATRIX, 7, cols, type, locking), 8, 12);
+      compare(spec_of(MVD_KIND_MATRIX, 7, cols, type, locking), 8, 12);
     }
   });
 }
@@ -164,7 +164,7 @@ TEST_P(Target, AgreesOnArrays) {
   for_each_variant([](mvd_type type, mvd_locking locking) {
     for (const std::uint64_t length :
          {1, 2, 3, 15, 17, 127, 128, 129, 255, 256, 257, 20011, 70001}) {
-      compare(spec_of(MVD_ARRAY, length, 1, type, locking), 12, 200);
+      compare(spec_of(MVD_KIND_ARRAY, length, 1, type, locking), 12, 200);
     }
   });
 }
@@ -173,21 +173,31 @@ TEST_P(Target, AgreesOnRowsAroundTheLargestRecord) {
   for_each_variant([](mvd_type type, mvd_locking locking) {
     const std::uint64_t widest = kMaxRecordBytes / element_bytes(type);
     for (const std::uint64_t cols : {widest, widest + 1}) {
-      compare(spec_of(MVD_MATRIX, 3, cols, type, locking), 4, 4);
+      compare(spec_of(MVD_KIND_MATRIX, 3, cols, type, locking), 4, 4);
     }
   });
 }
 
 // Float sums depend on their order, so these also show that repeats of an id stay in order.
 TEST_P(Target, AgreesWithSeveralThreads) {
-  compare(spec_of(MVD_MATRIX, 3000, 100, MVD_F32), 4, 9000, 3);
-  compare(spec_of(MVD_MATRIX, 50, 3, MVD_F64, MVD_HOGWILD), 4, 40000, 4);
-  compare(spec_of(MVD_MATRIX, 9, 20001, MVD_F32), 4, 20, 3);
-  compare(spec_of(MVD_ARRAY, 300007, 1, MVD_F32), 4, 100000, 2);
+  compare(spec_of(MVD_KIND_MATRIX, 3000, 100, MVD_F32), 4, 9000, 3);
+  compare(spec_of(MVD_KIND_MATRIX, 50, 3, MVD_F64, MVD_HOGWILD), 4, 40000, 4);
+  compare(spec_of(MVD_KIND_MATRIX, 9, 20001, MVD_F32), 4, 20, 3);
+  compare(spec_of(MVD_KIND_ARRAY, 300007, 1, MVD_F32), 4, 100000, 2);
+}
+
+// With hundreds of rows, ids also collide in the hash that finds their repeats.
+TEST_P(Target, AgreesWhenRepeatsAreMerged) {
+  for (const mvd_type type : {MVD_F32, MVD_F64, MVD_I32, MVD_I64}) {
+    for (const std::uint64_t cols : {1, 3, 8, 13, 64, 67}) {
+      for (const std::uint64_t rows : {1, 9, 400})
+        compare(spec_of(MVD_KIND_MATRIX, rows, cols, type), 8, 2500);
+    }
+  }
 }
 
 TEST_P(Target, AgreesOnResultsThatBypassTheCache) {
-  compare(spec_of(MVD_MATRIX, 21001, 101, MVD_I64), 1, 1);
+  compare(spec_of(MVD_KIND_MATRIX, 21001, 101, MVD_I64), 1, 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Target, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
@@ -197,7 +207,7 @@ TEST(Shard, ReachesElementsPastTwoToThe32) {
   for (const std::uint64_t cols : {1, 64}) {
     const std::int64_t far = (std::int64_t{1} << 32) / static_cast<std::int64_t>(cols) + 5;
     const Shard shard =
-        new_shard(spec_of(cols == 1 ? MVD_ARRAY : MVD_MATRIX, far + 1, cols, MVD_F32));
+        new_shard(spec_of(cols == 1 ? MVD_KIND_ARRAY : MVD_KIND_MATRIX, far + 1, cols, MVD_F32));
     std::vector<float> values(cols, 2);
     std::vector<float> small(cols * 256, 1.0F / 128);
     call(shard, Verb::kAdd, mvd_ids64(std::vector(256, far).data(), 256), std::span(small));
@@ -215,7 +225,7 @@ TEST(Shard, ReachesElementsPastTwoToThe32) {
 
 TEST(Layout, CostsAtMostFivePercentForRowsOf64Floats) {
   for (std::uint64_t rows = 4096; rows < std::uint64_t{1} << 34; rows += rows / 7) {
-    const Layout layout(spec_of(MVD_MATRIX, rows, 64, MVD_F32));
+    const Layout layout(spec_of(MVD_KIND_MATRIX, rows, 64, MVD_F32));
     EXPECT_LE(layout.segment_bytes, rows * 256 * 105 / 100) << rows << " rows";
   }
 }

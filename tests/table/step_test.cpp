@@ -56,7 +56,7 @@ class StepComparison {
   }
 
  private:
-  void step(Rows rows, const std::vector<std::int32_t>& ids, const StepOptions& options) {
+  void step(const Rows& rows, const std::vector<std::int32_t>& ids, const StepOptions& options) {
     std::vector<T> gradients(ids.size() * cols_);
     for (T& value : gradients)
       value = static_cast<T>(static_cast<int>(random_() % 2001) - 1000) / 1000;

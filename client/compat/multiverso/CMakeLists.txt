@@ -6,12 +6,13 @@ add_library(multiverso SHARED
   dense.cpp
   flags.cpp
   gates.cpp
+  handles.cpp
   log.cpp
   multiverso.cpp
   sums.cpp
   updaters.cpp
   world.cpp)
-add_library(mvd::multiverso ALIAS multiverso)
-target_include_directories(multiverso PUBLIC include)
+mvd_public_library(multiverso multiverso ${CMAKE_CURRENT_SOURCE_DIR}/include)
 target_link_libraries(multiverso PRIVATE mvd::mvd fmt::fmt Threads::Threads)
+target_compile_options(multiverso PRIVATE -fno-plt)
 mvd_export_only(multiverso "MV_*; _ZN10multiverso*")

@@ -65,6 +65,12 @@ World& Dense::open() {
   return world;
 }
 
+mvd_table* Dense::direct() {
+  const bool has_gates = open().gates() != nullptr;
+  return has_gates || shape_.is_sparse || updater_ != Updater::kDefault ? nullptr
+                                                                        : table_->handle();
+}
+
 std::size_t Dense::row_bytes() const { return shape_.cols * bytes_of(shape_.type); }
 std::size_t Dense::row_count(const Rows& rows) const {
   return rows.form == Rows::kAll ? shape_.rows : rows.id_count;

@@ -23,8 +23,13 @@ class Dense : public std::enable_shared_from_this<Dense> {
   explicit Dense(const Shape& shape)
       : shape_(shape), number_(World::current().next_worker_table()) {}
 
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+
   int get(const Rows& rows, const GetOption* option, bool async);
   int add(const Rows& rows, const AddOption* given, bool async);
+
+  // The table, if a Get or an Add of packed rows is nothing more than mvd's; else null.
+  [[nodiscard]] mvd_table* direct();
 
  private:
   struct Copy;

@@ -14,7 +14,7 @@ Gates::Gates(const mvd::Group& group)
 
 bool Gates::is_open(Call call) const {
   try {
-    gate_of(call).await(0, mvd::Timeout(0));
+    gate_of(call).wait(0, mvd::Timeout(0));
     return true;
   } catch (const mvd::Error& error) {
     if (error.status() != MVD_TIMEOUT) throw;
@@ -26,7 +26,7 @@ bool Gates::is_open(Call call) const {
 void Gates::pass_first(std::unique_lock<std::mutex>& lock, const Action& action) {
   const Call call = line_.front().call;
   lock.unlock();
-  gate_of(call).await();
+  gate_of(call).wait();
   action();
   count_of(call).tick();
   lock.lock();

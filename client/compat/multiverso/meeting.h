@@ -12,7 +12,7 @@ enum ClockUse : int { kGets, kAdds, kBarriers, kServerTables };
 inline void meet(const mvd::Group& group) {
   const mvd::Clock barriers = group.clock(kBarriers);
   barriers.tick();
-  barriers.await();
+  barriers.wait();
 }
 
 }  // namespace multiverso::detail

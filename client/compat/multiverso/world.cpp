@@ -133,14 +133,9 @@ mvd::Table World::ensure(const std::string& part, mvd::TableSpec spec) {
   return table;
 }
 
-void World::keep(const std::shared_ptr<void>& handle) {
+void World::keep(std::shared_ptr<void> handle) {
   const std::lock_guard lock(mutex_);
-  kept_[handle.get()] = handle;
-}
-
-bool World::keeps(void* handle) {
-  const std::lock_guard lock(mutex_);
-  return kept_.contains(handle);
+  kept_.push_back(std::move(handle));
 }
 
 mvd::Table World::open(int table, const mvd::TableSpec& wanted) {
@@ -150,7 +145,7 @@ mvd::Table World::open(int table, const mvd::TableSpec& wanted) {
     const mvd::Clock made = group_.clock(kServerTables);
     const std::lock_guard lock(mutex_);
     while (made.ticks() <= static_cast<std::uint64_t>(table)) made.tick();
-    made.await();
+    made.wait();
   }
   try {
     mvd::Table opened = session_.open(name_of(std::to_string(table)));

@@ -4,7 +4,6 @@
 #include <mvd/mvd.hpp>
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -74,9 +73,8 @@ class World {
   // `part` is a table's number, and what follows it for the tables that go with that one.
   mvd::Table ensure(const std::string& part, mvd::TableSpec spec);
 
-  // The tables of the C interface, which has no call to free them, last until MV_ShutDown.
-  void keep(const std::shared_ptr<void>& handle);
-  [[nodiscard]] bool keeps(void* handle);
+  // Until MV_ShutDown.
+  void keep(std::shared_ptr<void> handle);
 
  private:
   World();
@@ -94,7 +92,7 @@ class World {
   Role workers_{"worker"};
   Role servers_{"server"};
   std::optional<Gates> gates_;
-  std::map<void*, std::shared_ptr<void>> kept_;
+  std::vector<std::shared_ptr<void>> kept_;
 };
 
 }  // namespace multiverso::detail

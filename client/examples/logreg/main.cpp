@@ -172,7 +172,7 @@ std::optional<mvd::Sparse> load_data(const mvd::Session& session, const Options&
   fmt::print(stderr, "{}: {} rows, {} features, {} entries\n", options.train, data.rows(),
              data.cols(), data.entries());
   if (options.test.empty()) return std::nullopt;
-  const mvd::Sparse test = mvd::read_sparse(options.test, as_libsvm(options));
+  mvd::Sparse test = mvd::read_sparse(options.test, as_libsvm(options));
   classes.check(test, options.test);
   return test;
 }

@@ -20,8 +20,7 @@ MVD_API mvd_status mvd_reduce_rows(mvd_table* table, const char* function, mvd_r
 MVD_API mvd_status mvd_reduce_each_row(mvd_table* table, const char* function, mvd_rows rows,
                                        const mvd_rows* others, double* results, size_t count);
 
-/* mvd_get of just these columns, which are selected as rows are, in any order and with any repeats.
- */
+/* mvd_get of just these columns, which are selected as rows are: in any order, with any repeats. */
 MVD_API mvd_status mvd_get_columns(mvd_table* table, mvd_rows rows, mvd_rows columns, mvd_type type,
                                    void* values, size_t count);
 

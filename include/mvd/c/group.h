@@ -19,8 +19,7 @@ typedef struct mvd_join_options {
   int32_t ranks; /* how many ranks the group has; 0 takes both numbers from the launcher */
 } mvd_join_options;
 
-/* Stores how many ranks this process's launcher started, or 0 if it has none. It needs no daemon.
- */
+/* Stores how many ranks this process's launcher started, or 0 with none. It needs no daemon. */
 MVD_API mvd_status mvd_launched_ranks(int32_t* ranks);
 
 /* Claims a rank in the session's job and waits until all ranks have. `options` may be NULL. */
@@ -48,18 +47,20 @@ MVD_API mvd_status mvd_barrier(mvd_group* group, double timeout);
 #define MVD_CLOCKS 4
 
 /* Advances this rank's clock by one, and never waits. */
-MVD_API mvd_status mvd_tick(mvd_group* group, int32_t clock);
+MVD_API mvd_status mvd_clock_tick(mvd_group* group, int32_t clock);
 
 /* Waits until no rank is more than `staleness` ticks behind this one; what they wrote before those
  * ticks is then visible. It does not wait for a rank that has left or has retired from the clock,
  * and fails if it would wait for one that has died. */
-MVD_API mvd_status mvd_await(mvd_group* group, int32_t clock, int64_t staleness, double timeout);
+MVD_API mvd_status mvd_clock_wait(mvd_group* group, int32_t clock, int64_t staleness,
+                                  double timeout);
 
 /* For a rank that has no more steps to take but stays in the group. It cannot be undone. */
-MVD_API mvd_status mvd_retire(mvd_group* group, int32_t clock);
+MVD_API mvd_status mvd_clock_retire(mvd_group* group, int32_t clock);
 
 /* Stores how often `rank` has ticked. */
-MVD_API mvd_status mvd_ticks(const mvd_group* group, int32_t clock, int32_t rank, uint64_t* ticks);
+MVD_API mvd_status mvd_clock_ticks(const mvd_group* group, int32_t clock, int32_t rank,
+                                   uint64_t* ticks);
 
 /* ---- Collectives ---- */
 

@@ -75,6 +75,8 @@ typedef struct mvd_file_options {
   const char* keys;          /* of a keyed table: the path of a .npy file, or a tensor's name */
   uint64_t capacity;         /* of a keyed table that is loaded; default as saved, else its keys */
   const char* optimizer;     /* of a table that is loaded; default none */
+  mvd_placement placement;   /* of a table that is loaded */
+  uint32_t node;             /* for MVD_PLACEMENT_NODE */
   /* Called now and then on the calling thread, with `done` from 0 to 1. Anything but 0 ends the
    * call with MVD_CANCELLED. */
   int (*progress)(void* context, double done);

@@ -25,7 +25,7 @@ enum {
   MVD_READ_ONLY = 5,   /* a write through a handle that may only read */
   MVD_STALE = 6,       /* the table was removed, or its job or daemon is gone */
   MVD_TIMEOUT = 7,     /* a wait reached its deadline */
-  MVD_CANCELLED = 8,   /* a wait was ended by mvd_session_cancel */
+  MVD_CANCELLED = 8,   /* the caller ended a wait */
   MVD_UNAVAILABLE = 9, /* no daemon answers at the address */
   MVD_PEER_DIED = 10,  /* a rank of the group died */
   MVD_CONFLICT = 11,   /* another live process holds the rank or the address */
@@ -67,10 +67,19 @@ typedef struct mvd_connect_options {
 MVD_API mvd_status mvd_connect(const mvd_connect_options* options, mvd_session** session);
 MVD_API void mvd_session_close(mvd_session* session);
 
+/* Fills in the options with which another process reaches the same daemons as part of the same job.
+ * Set `options->size` first. The strings are valid until the handle is closed. */
+MVD_API mvd_status mvd_session_describe(const mvd_session* session, mvd_connect_options* options);
+
 /* From cancel until resume, every wait of the session, its tables and its groups ends with
  * MVD_CANCELLED. Both may be called from a signal handler. */
 MVD_API void mvd_session_cancel(mvd_session* session);
 MVD_API void mvd_session_resume(mvd_session* session);
+
+/* For a language that runs signal handlers outside the signal. From now on the calling thread calls
+ * `check` every 20 ms while it waits, and anything but 0 ends the wait with MVD_CANCELLED. NULL
+ * stops that. `check` may call mvd only from a wait for other ranks. */
+MVD_API void mvd_check_waits(int (*check)(void* context), void* context);
 
 #ifdef __cplusplus
 }

@@ -15,9 +15,9 @@ typedef struct mvd_table mvd_table;
 
 typedef int32_t mvd_kind;
 enum {
-  MVD_MATRIX = 0, /* rows x cols; a row of up to 64 KiB is atomic */
-  MVD_ARRAY = 1,  /* `rows` elements, locked in chunks so that ranges are fast; `cols` is 1 */
-  MVD_KEYED = 2   /* room for `rows` rows, each under any 64-bit key; a write inserts its keys */
+  MVD_KIND_MATRIX = 0, /* rows x cols; a row of up to 64 KiB is atomic */
+  MVD_KIND_ARRAY = 1,  /* `rows` elements, locked in chunks so that ranges are fast; `cols` is 1 */
+  MVD_KIND_KEYED = 2 /* room for `rows` rows, each under any 64-bit key; a write inserts its keys */
 };
 
 typedef int32_t mvd_locking;
@@ -30,6 +30,16 @@ typedef int32_t mvd_lifetime;
 enum {
   MVD_LIFETIME_DAEMON = 0, /* seen by every job, until it is removed or the daemon ends */
   MVD_LIFETIME_JOB = 1     /* seen by this job alone, and gone with its last process */
+};
+
+/* Which NUMA nodes hold a table's memory. Anything but the default is given exactly, or else the
+ * table is not created. docs/numa.md says how to choose. */
+typedef int32_t mvd_placement;
+enum {
+  MVD_PLACEMENT_DEFAULT = 0,     /* the daemon's choice, which is interleaved unless it was told */
+  MVD_PLACEMENT_INTERLEAVED = 1, /* page by page, over the nodes that have CPUs */
+  MVD_PLACEMENT_NODE = 2,        /* all on `node` */
+  MVD_PLACEMENT_PARTITIONED = 3  /* an equal range of rows on each such node; see mvd_near_rows */
 };
 
 /* Initial values depend only on the seed, the row or key, and the column. */
@@ -62,20 +72,21 @@ typedef struct mvd_table_spec {
   const mvd_parameter* parameters;
   size_t parameter_count;
   uint64_t workers; /* how many have optimizer state of their own; default one state for all */
+  mvd_placement placement;
+  uint32_t node; /* for MVD_PLACEMENT_NODE, as the kernel numbers them */
 } mvd_table_spec;
 
 typedef int32_t mvd_access;
 enum {
   MVD_ACCESS_WRITE = 0, /* and read */
   MVD_ACCESS_READ = 1,
-  MVD_ACCESS_PINNED =
-      2 /* for mvd_open: it reads, and goes on after the table is replaced or removed */
+  MVD_ACCESS_PINNED = 2 /* for mvd_open: it reads, also after the table is replaced or removed */
 };
 
 /* Creates the table, or opens it if it exists; of several racing callers exactly one creates.
- * An existing table keeps its values, and must match in everything but the initial values and the
- * optimizer's parameters. The handle steps with the parameters given here; one from mvd_open, with
- * those that the table was created with. */
+ * An existing table keeps its values, and must match in everything but the initial values, the
+ * placement and the optimizer's parameters. The handle steps with the parameters given here; one
+ * from mvd_open, with those that the table was created with. */
 MVD_API mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_table_spec* spec,
                               mvd_table** table);
 MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access,
@@ -85,11 +96,11 @@ MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access a
  * goes with the last handle or view. */
 MVD_API mvd_status mvd_remove(mvd_session* session, const char* name);
 
-/* 1 once the table has been replaced or removed, else 0. It is one load, or over TCP a round trip.
- */
+/* 1 once the table has been replaced or removed, else 0. It is one load; over TCP, a round trip. */
 MVD_API int mvd_table_outdated(const mvd_table* table);
 
-/* mvd_open of what has the table's name now, with the same access. */
+/* mvd_open of what has the table's name now, with the same access. Parameters that the handle got
+ * from mvd_ensure are kept, if the optimizer and the type are the same. */
 MVD_API mvd_status mvd_table_reopen(const mvd_table* table, mvd_table** latest);
 
 MVD_API void mvd_table_close(mvd_table* table);
@@ -97,6 +108,10 @@ MVD_API void mvd_table_close(mvd_table* table);
 /* Fills in how the table was created, with all of this handle's parameters. Set `spec->size` first.
  * The pointers in it are valid until the handle is closed. */
 MVD_API mvd_status mvd_table_describe(const mvd_table* table, mvd_table_spec* spec);
+
+/* The rows that a partitioned table has on the NUMA node where the calling thread runs, which may
+ * be none. For any other table, and over TCP, all rows. */
+MVD_API mvd_status mvd_near_rows(const mvd_table* table, uint64_t* first, uint64_t* count);
 
 /* Which rows a call is about (for an array, which elements). Make one with the functions below. */
 typedef struct mvd_rows {
@@ -153,6 +168,14 @@ MVD_API mvd_status mvd_set(mvd_table* table, mvd_rows rows, mvd_type type, const
 MVD_API mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
                            size_t count);
 
+/* The same for one row or key, and faster, since they pass everything in registers. */
+MVD_API mvd_status mvd_get_row(mvd_table* table, int64_t id, mvd_type type, void* values,
+                               size_t count);
+MVD_API mvd_status mvd_set_row(mvd_table* table, int64_t id, mvd_type type, const void* values,
+                               size_t count);
+MVD_API mvd_status mvd_add_row(mvd_table* table, int64_t id, mvd_type type, const void* values,
+                               size_t count);
+
 /* ---- Keyed tables ---- */
 
 /* A key that was never written reads as its initial values, and reading never inserts it. A write
@@ -176,8 +199,7 @@ MVD_API mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, 
 
 typedef uint32_t mvd_step_flags;
 enum {
-  MVD_STEP_EACH_REPEAT =
-      1, /* a repeated id takes a step for each gradient, not one for their sum */
+  MVD_STEP_EACH_REPEAT = 1, /* a repeated id steps for each gradient, not once for their sum */
   MVD_STEP_CHECK_FINITE = 2 /* refuse the whole call if a gradient or weight is NaN or infinite */
 };
 

@@ -71,10 +71,12 @@ TEST_F(Multiverso, AFailedCallSaysWhyAndExitsWithOne) {
       TableHandler matrix = nullptr;
       MV_NewMatrixTable(3, 2, &matrix);
       std::array<float, 2> row{};
+      MV_GetMatrixTableByRows(matrix, row.data(), 2, std::array{0}.data(), 1);  // opens the table
       MV_AddMatrixTableByRows(matrix, row.data(), size, &id, 1);
     });
   };
   EXPECT_TRUE(ended(add_row(3, 2), 1, {"MV_AddMatrixTableByRows", "id 3", "3 rows"}));
+  EXPECT_TRUE(ended(add_row(-1, 2), 1, {"id -1"}));
   EXPECT_TRUE(ended(add_row(0, 1), 1, {"need 2", "has 1"}));
   EXPECT_TRUE(ended(add_row(0, -2), 1, {"negative", "-2"}));
 }

@@ -10,19 +10,19 @@
 namespace mvd::core {
 
 // Rows are dealt out in blocks, round robin, and keys by their hash.
-class Placement {
+class Sharding {
  public:
   // A block is large enough to copy at speed and to cut no chunk of an array, and small enough that
   // the hot rows at the start of a vocabulary spread out.
   static constexpr std::uint64_t kBlockBytes = 1024;
 
   // Of the table, or of any of its shards.
-  Placement(const Spec& spec, std::uint64_t shards)
+  Sharding(const Spec& spec, std::uint64_t shards)
       : shards_(shards),
         shift_(std::bit_width(std::max<std::uint64_t>(
                    1, kBlockBytes / (spec.cols * element_bytes(spec.type)))) -
                1),
-        is_keyed_(spec.kind == MVD_KEYED) {}
+        is_keyed_(spec.kind == MVD_KIND_KEYED) {}
 
   [[nodiscard]] std::uint64_t block_rows() const { return std::uint64_t{1} << shift_; }
 
@@ -60,7 +60,7 @@ Spec table_spec(Spec shard);
 // The id that a row of a shard has in its table.
 inline std::uint64_t id_in_table(const Spec& spec, std::uint64_t row) {
   const Spec::Share& share = spec.share;
-  return share.shards == 1 ? row : Placement(spec, share.shards).in_table(row, share.shard);
+  return share.shards == 1 ? row : Sharding(spec, share.shards).in_table(row, share.shard);
 }
 
 }  // namespace mvd::core
