@@ -8,6 +8,7 @@ set(MVD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,unde
 
 include(cmake/Settings.cmake)
 include(cmake/Java.cmake)
+include(cmake/Python.cmake)
 
 add_subdirectory(src)
 add_subdirectory(daemon)

@@ -152,6 +152,16 @@ if(NOT PYTHON_WITH_SCIPY)
   set_tests_properties(Files.AgreeWithNumPyAndSciPy PROPERTIES DISABLED ON)
 endif()
 
+if(MVD_HAS_PYTHON)
+  foreach(part IN ITEMS core pytorch)
+    add_test(NAME Python.${part} COMMAND ${Python_EXECUTABLE} -m pytest -q
+      ${CMAKE_CURRENT_SOURCE_DIR}/client/python/${part})
+    # pytest ends with 5 if it ran nothing, as it does without PyTorch.
+    set_tests_properties(Python.${part} PROPERTIES SKIP_RETURN_CODE 5 TIMEOUT 900 ENVIRONMENT
+      "PYTHONPATH=${PROJECT_BINARY_DIR}/python;MVD_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};MVD_TEST_DATA=${MVD_TEST_DATA}")
+  endforeach()
+endif()
+
 # Built by the fuzz preset.
 foreach(format IN ITEMS mtx libsvm bmat npy safetensors)
   add_executable(fuzz_${format} EXCLUDE_FROM_ALL formats/fuzz_reader.cpp)

@@ -1,0 +1,92 @@
+"""A shared-memory parameter server: tables that the processes of a job read and train together.
+
+    session = mvd.connect()
+    table = session.ensure("weights", rows=100_000, cols=64)
+    table.add([42, 7], 1.0)
+    rows = table.get([42, 7])
+
+`mvd.torch` has PyTorch modules whose weights are tables.
+"""
+
+from ._errors import (
+    BadFileError,
+    CancelledError,
+    ConflictError,
+    Error,
+    ExistsError,
+    FullError,
+    InvalidError,
+    LimitError,
+    MismatchError,
+    NoMemoryError,
+    NotFoundError,
+    PeerDiedError,
+    ReadOnlyError,
+    StaleError,
+    SystemCallError,
+    TimeoutError,
+    UnavailableError,
+)
+from ._files import checkpoint, load, read_sparse, restore, save, write_sparse
+from ._functions import Rows, get_columns, reduce_each_row, reduce_rows, transform_rows, update_rows
+from ._group import Clock, Group, Snapshot
+from ._native import VERSION as __version__
+from ._pool import pool, pool_step
+from ._products import add_product, multiply, step_product, top_k
+from ._session import Session, connect
+from ._sparse import Sparse
+from ._spec import Normal, Optimizer, Uniform
+from ._table import Table
+
+__all__ = [
+    "BadFileError",
+    "CancelledError",
+    "Clock",
+    "ConflictError",
+    "Error",
+    "ExistsError",
+    "FullError",
+    "Group",
+    "InvalidError",
+    "LimitError",
+    "MismatchError",
+    "NoMemoryError",
+    "Normal",
+    "NotFoundError",
+    "Optimizer",
+    "PeerDiedError",
+    "ReadOnlyError",
+    "Rows",
+    "Session",
+    "Snapshot",
+    "Sparse",
+    "StaleError",
+    "SystemCallError",
+    "Table",
+    "TimeoutError",
+    "UnavailableError",
+    "Uniform",
+    "__version__",
+    "add_product",
+    "checkpoint",
+    "connect",
+    "get_columns",
+    "load",
+    "multiply",
+    "pool",
+    "pool_step",
+    "read_sparse",
+    "reduce_each_row",
+    "reduce_rows",
+    "restore",
+    "save",
+    "step_product",
+    "top_k",
+    "transform_rows",
+    "update_rows",
+    "write_sparse",
+]
+
+# So that tracebacks and pickles name no private module.
+for _name in set(__all__) - {"__version__"}:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,177 @@
+"""Sessions."""
+
+import os
+from functools import cached_property
+from types import TracebackType
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _native, _spec
+from ._arguments import code_of, seconds_of, whole_number
+from ._arrays import TABLE_TYPES, type_code
+from ._errors import InvalidError
+from ._group import Group, Seat
+from ._origin import Origin, unpickled
+from ._table import Table
+
+# A process holds its launcher's rank once, however many of its sessions ask for it.
+_seats: dict[tuple[bytes, bytes], Seat] = {}
+os.register_at_fork(after_in_child=_seats.clear)
+
+
+def connect(
+    address: str | os.PathLike[str] | None = None,
+    *,
+    job: str | None = None,
+    timeout: float | None = None,
+    threads: int | None = None,
+) -> "Session":
+    """Connect to a daemon.
+
+    address: a socket's path or "tcp://HOST:PORT,...". By default MVD_ADDRESS, else the user's own
+        daemon, which is started if none runs and then ends with its last client.
+    job: who shares groups and job tables. By default MVD_JOB, else the launcher's job.
+    timeout: seconds to wait for the daemon, a locked row or a join; MVD_TIMEOUT, else 60.
+    threads: the most in one call; MVD_THREADS, else this rank's share of the CPUs.
+    """
+    count = whole_number("threads", threads or 0, 32)
+    return Session(_native.connect(address or "", job or "", seconds_of(timeout, 0), count))
+
+
+class Session:
+    """A connection to a daemon, from `mvd.connect`. Threads may share it."""
+
+    def __init__(self, handle: _native.Session) -> None:
+        if not isinstance(handle, _native.Session):
+            raise TypeError("a Session comes from mvd.connect()")
+        self._handle = handle
+        self._origin = Origin(*handle.describe())
+        self._groups: list[Group] = []
+
+    _launched: Group | None = None
+
+    @cached_property
+    def _handle(self) -> _native.Session:
+        return self._origin.connect()
+
+    @property
+    def address(self) -> str:
+        """Where another process reaches the same daemon."""
+        return os.fsdecode(self._origin.address)
+
+    @property
+    def job(self) -> str:
+        """The id with which another process is part of the same job."""
+        return os.fsdecode(self._origin.job)
+
+    def ensure(
+        self,
+        name: str,
+        rows: SupportsIndex,
+        cols: SupportsIndex | None = None,
+        *,
+        dtype: DTypeLike | None = np.float32,
+        kind: _spec.Kind | None = None,
+        init: float | _spec.Uniform | _spec.Normal = 0,
+        optimizer: _spec.Optimizer | str | None = None,
+        locking: _spec.Locking = "locked",
+        lifetime: _spec.Lifetime = "daemon",
+        placement: _spec.Placement = None,
+    ) -> Table:
+        """Create the table, or open it if it exists. Of racing callers, exactly one creates.
+
+        An existing table keeps its values, and must match in all but `init`, `placement` and the
+        optimizer's parameters.
+
+        kind: by default "matrix", or with no `cols`, "array". "keyed" has room for `rows` rows,
+            each under any 64-bit key.
+        dtype: float32, float64, int32 or int64.
+        locking: "hogwild" has no locks, and promises nothing.
+        lifetime: a "job" table is seen by this job alone, and goes with its last process.
+        placement: "interleaved", "partitioned" or the number of a NUMA node.
+        """
+        kind = kind or ("array" if cols is None else "matrix")
+        fields = {
+            "kind": code_of("kind", kind, _spec.KINDS),
+            "rows": whole_number("rows", rows),
+            "cols": 1 if cols is None and kind == "array" else whole_number("cols", cols),
+            "type": type_code(np.float32 if dtype is None else dtype, TABLE_TYPES),
+            "locking": code_of("locking", locking, _spec.LOCKINGS),
+            "lifetime": code_of("lifetime", lifetime, _spec.LIFETIMES),
+            **_spec.init_fields(init, name),
+            **_spec.optimizer_fields(optimizer),
+            **_spec.placement_fields(placement),
+        }
+        handle = self._handle.ensure(name, fields)
+        return Table(handle, self._origin, name, "write", has_own_parameters=True)
+
+    def open(self, name: str, access: _spec.Access = "write") -> Table:
+        """Open a table that exists. A "pinned" handle reads on after the table is replaced."""
+        handle = self._handle.open(name, code_of("access", access, _spec.ACCESSES))
+        return Table(handle, self._origin, name, access)
+
+    def remove(self, name: str) -> None:
+        """Free the name of a table or sparse matrix. Memory goes with the last handle or view."""
+        self._handle.remove(name)
+
+    def join(self, rank: int | None = None, size: int | None = None) -> Group:
+        """Claim a rank in the job, and wait until all ranks have.
+
+        By default both numbers are the launcher's, or 0 of 1. Then a second call gives the same
+        group while it is open, and other sessions of the job in this process share the rank.
+        """
+        handle = self._handle
+        if rank is not None or size is not None:
+            if rank is None or not size:
+                raise InvalidError("give both rank and a size of 1 or more, or neither")
+            place = whole_number("rank", rank, 31), whole_number("size", size, 31)
+            return self._take(Seat(_native.join(handle, *place)))
+        job = self._origin[:2]
+        if job not in _seats or _seats[job].handle.is_closed() or self.closed:
+            _seats[job] = Seat(_native.join(handle, 0, 0))
+        if self._launched is None or self._launched not in _seats[job].holders:
+            self._launched = self._take(_seats[job])
+        return self._launched
+
+    def _take(self, seat: Seat) -> Group:
+        group = Group(seat)
+        self._groups.append(group)
+        return group
+
+    def cancel(self) -> None:
+        """Until `resume`, end every wait of the session, its tables and its groups."""
+        self._handle.cancel()
+
+    def resume(self) -> None:
+        """Let waits go on again, after `cancel`."""
+        self._handle.resume()
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` was called."""
+        return self._handle.is_closed()
+
+    def close(self) -> None:
+        """Leave the groups that were joined through it. Its tables work on until they go too."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        while self._groups:
+            self._groups.pop().__exit__(kind, error, traceback)
+        self._handle.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unpickled, (Session, {"_origin": self._origin, "_groups": []})
+
+    def __repr__(self) -> str:
+        return f"<mvd.Session at {self.address!r}, job {self.job!r}{', closed' * self.closed}>"

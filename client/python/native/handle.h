@@ -1,0 +1,74 @@
+// libmvd's handles as Python objects.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "call.h"
+
+namespace mvd::python {
+
+// Keeps a handle open during a call, whatever other threads close meanwhile.
+template <class T>
+struct InUse {
+  operator T*() const { return owner.get(); }
+  std::shared_ptr<T> owner;
+};
+
+// Only a thread that has the GIL touches it.
+template <class T>
+class Handle {
+ public:
+  Handle(T* handle, void (*closer)(T*), const char* what) : owner_(handle, closer), what_(what) {}
+
+  [[nodiscard]] InUse<T> use() const {
+    if (!owner_) throw nb::value_error((std::string("the ") + what_ + " is closed").c_str());
+    return {owner_};
+  }
+  [[nodiscard]] bool is_closed() const { return !owner_; }
+  void close() { owner_.reset(); }
+
+ private:
+  std::shared_ptr<T> owner_;
+  const char* what_;
+};
+
+struct Session : Handle<mvd_session> {
+  explicit Session(mvd_session* session) : Handle(session, mvd_session_close, "session") {}
+};
+
+struct Sparse : Handle<mvd_sparse> {
+  explicit Sparse(mvd_sparse* sparse) : Handle(sparse, mvd_sparse_close, "sparse matrix") {}
+};
+
+struct Table : Handle<mvd_table> {
+  explicit Table(mvd_table* table) : Handle(table, mvd_table_close, "table") {
+    spec.size = sizeof spec;
+    mvd_table_describe(table, &spec);
+  }
+  mvd_table_spec spec = {};  // whose pointers end with the handle
+};
+
+// The handle that `function` stores in its last argument.
+template <class Wrapper, class T, class Function, class... Arguments>
+Wrapper make(const Function& function, Arguments&&... arguments) {
+  T* handle = nullptr;
+  try {
+    call(function, std::forward<Arguments>(arguments)..., &handle);
+  } catch (...) {
+    if (handle != nullptr) Wrapper{handle}.close();  // a signal's handler raised as it succeeded
+    throw;
+  }
+  return Wrapper(handle);
+}
+
+// Binds what all handles have.
+template <class Wrapper>
+nb::class_<Wrapper> bind_handle(nb::module_& module, const char* name) {
+  return nb::class_<Wrapper>(module, name)
+      .def("close", &Wrapper::close)
+      .def("is_closed", &Wrapper::is_closed);
+}
+
+}  // namespace mvd::python

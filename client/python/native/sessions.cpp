@@ -1,0 +1,67 @@
+#include "bindings.h"
+#include "handle.h"
+#include "step_options.h"
+
+namespace mvd::python {
+namespace {
+
+Session connect_to(nb::handle address, nb::handle job, double timeout, unsigned threads) {
+  const Text place(address);
+  const Text id(job);
+  const mvd_connect_options options = {sizeof options, threads, place, id, timeout};
+  return make<Session, mvd_session>(mvd_connect, &options);
+}
+
+nb::tuple describe_session(const Session& session) {
+  const InUse<mvd_session> used = session.use();
+  mvd_connect_options options = {};
+  options.size = sizeof options;
+  call(mvd_session_describe, used, &options);
+  return nb::make_tuple(nb::bytes(options.address), nb::bytes(options.job), options.timeout,
+                        options.threads);
+}
+
+Table ensure(const Session& session, nb::handle name, const nb::dict& fields) {
+  const Text optimizer(fields["optimizer"]);
+  const Parameters parameters = parameters_of(nb::cast<Settings>(fields["parameters"]));
+  const std::vector<mvd_parameter> listed = detail::to_c(parameters);
+  const auto code = [&](const char* field) { return nb::cast<std::int32_t>(fields[field]); };
+  const auto count = [&](const char* field) { return nb::cast<std::uint64_t>(fields[field]); };
+  const mvd_table_spec spec = {.size = sizeof spec,
+                               .kind = code("kind"),
+                               .rows = count("rows"),
+                               .cols = count("cols"),
+                               .type = code("type"),
+                               .locking = code("locking"),
+                               .lifetime = code("lifetime"),
+                               .init = code("init"),
+                               .init_a = nb::cast<double>(fields["init_a"]),
+                               .init_b = nb::cast<double>(fields["init_b"]),
+                               .seed = count("seed"),
+                               .optimizer = optimizer,
+                               .parameters = listed.data(),
+                               .parameter_count = listed.size(),
+                               .workers = count("workers"),
+                               .placement = code("placement"),
+                               .node = nb::cast<std::uint32_t>(fields["node"])};
+  return make<Table, mvd_table>(mvd_ensure, session.use(), Text(name), &spec);
+}
+
+}  // namespace
+
+void bind_sessions(nb::module_& module) {
+  module.def("connect", connect_to);
+  bind_handle<Session>(module, "Session")
+      .def("describe", describe_session)
+      .def("ensure", ensure)
+      .def("open",
+           [](const Session& session, nb::handle name, mvd_access access) {
+             return make<Table, mvd_table>(mvd_open, session.use(), Text(name), access);
+           })
+      .def("remove", [](const Session& session,
+                        nb::handle name) { call(mvd_remove, session.use(), Text(name)); })
+      .def("cancel", [](const Session& session) { mvd_session_cancel(session.use()); })
+      .def("resume", [](const Session& session) { mvd_session_resume(session.use()); });
+}
+
+}  // namespace mvd::python

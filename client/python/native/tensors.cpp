@@ -1,0 +1,66 @@
+#include "tensors.h"
+
+#include <array>
+#include <cstdint>
+
+namespace mvd::python {
+namespace {
+
+using nb::dlpack::dltensor;
+
+// The start of DLPackExchangeAPI, which is the same throughout a major version.
+struct ExchangeTable {
+  std::uint32_t major_version;
+  std::uint32_t minor_version;
+  const void* older_table;
+  std::array<void (*)(), 3> owning_exchanges;
+  int (*describe)(void* object, dltensor* tensor);  // may be null
+};
+
+// An inherited table does not count, since a subclass may keep its values elsewhere.
+const ExchangeTable* own_table_of(PyTypeObject* type) {
+  static PyObject* const name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) == 0) return nullptr;
+  PyObject* const capsule = PyDict_GetItem(type->tp_dict, name);
+  if (capsule == nullptr) return nullptr;
+  return static_cast<const ExchangeTable*>(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
+}
+
+bool is_false(PyObject* new_reference) { return nb::steal(new_reference).ptr() == Py_False; }
+
+// DLPack tells of neither a gradient nor a negation that PyTorch has put off.
+bool is_only_its_memory(PyObject* tensor) {
+  static PyObject* const requires_grad = PyUnicode_InternFromString("requires_grad");
+  static PyObject* const is_neg = PyUnicode_InternFromString("is_neg");
+  return is_false(PyObject_GetAttr(tensor, requires_grad)) &&
+         is_false(PyObject_CallMethodNoArgs(tensor, is_neg));
+}
+
+bool is_row_major(const dltensor& tensor) {
+  std::int64_t stride = 1;
+  for (std::int32_t axis = tensor.ndim; axis-- > 0;) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
+    stride *= tensor.shape[axis];
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<dltensor> try_plain_tensor(nb::handle object) {
+  const ExchangeTable* const table = own_table_of(Py_TYPE(object.ptr()));
+  dltensor tensor;
+  if (table != nullptr && table->major_version == nb::dlpack::major_version &&
+      table->describe != nullptr && is_only_its_memory(object.ptr()) &&
+      table->describe(object.ptr(), &tensor) == 0 &&
+      tensor.device.device_type == nb::device::cpu::value && tensor.data != nullptr &&
+      is_row_major(tensor))
+    return tensor;
+  // Converting it gives the better message, but must not swallow a Ctrl-C.
+  if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_Exception) == 0)
+    throw nb::python_error();
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+}  // namespace mvd::python

@@ -1,0 +1,22 @@
+import inspect
+
+from support import code_in, output, ranks
+
+import mvd
+
+
+def test_the_readme_prints_what_it_says():
+    assert output(ranks(4, code_in("README.md"))).count("4.0") == 4
+
+
+def test_the_manual_runs(tmp_path):
+    output(code_in("docs/python.md"), cwd=tmp_path)
+    assert (tmp_path / "w.npy").exists()
+
+
+def test_everything_public_has_a_docstring():
+    public = [getattr(mvd, name) for name in mvd.__all__ if name != "__version__"]
+    for kind in filter(inspect.isclass, public.copy()):
+        members = (member for name, member in vars(kind).items() if not name.startswith("_"))
+        public += [m for m in members if inspect.isroutine(m) or isinstance(m, property)]
+    assert [each for each in public if not each.__doc__] == []

@@ -1,0 +1,103 @@
+import pytest
+
+torch = pytest.importorskip("torch")
+
+ROWS = [[1, 2, 3], [4, 5, 6]]
+
+
+class Doubled(torch.Tensor):
+    """Its values are not what its memory holds."""
+
+    def __array__(self, dtype=None, copy=None):
+        return 2 * self.as_subclass(torch.Tensor).numpy()
+
+
+def misaligned(rows):
+    tensor = torch.frombuffer(bytearray(25), dtype=torch.float32, offset=1).view(2, 3)
+    tensor.numpy()[...] = rows.numpy()
+    return tensor
+
+
+LAYOUTS = {
+    "contiguous": lambda rows: rows,
+    "transposed": lambda rows: rows.T.contiguous().T,
+    "strided": lambda rows: rows.repeat_interleave(2, 1)[:, ::2],
+    "offset": lambda rows: torch.cat([-rows, rows])[2:],
+    "misaligned": misaligned,
+    "float64": lambda rows: rows.double(),
+    "frozen": lambda rows: torch.nn.Parameter(rows, requires_grad=False),
+}
+OTHER_VALUES = {
+    "int32": lambda rows: rows.int(),
+    "float16": lambda rows: rows.half(),
+    "subclass": lambda rows: (rows / 2).as_subclass(Doubled),
+}
+
+
+@pytest.fixture
+def table(session):
+    return session.ensure("w", 5, 3)
+
+
+@pytest.mark.parametrize("form", LAYOUTS | OTHER_VALUES)
+def test_values_are_read_as_pytorch_reads_them(table, form):
+    table.add([4, 1], (LAYOUTS | OTHER_VALUES)[form](torch.tensor(ROWS).float()))
+    assert table.get([4, 1]).tolist() == ROWS
+
+
+@pytest.mark.parametrize("form", LAYOUTS)
+def test_out_is_filled_and_returned(table, form):
+    table.set([4, 1], ROWS)
+    out = LAYOUTS[form](torch.zeros(2, 3))
+    assert table.get(torch.tensor([4, 1]), out=out) is out
+    assert out.tolist() == ROWS
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int16, torch.uint8])
+def test_ids_have_any_type_and_shape(table, dtype):
+    table.set([4, 1], ROWS)
+    ids = torch.tensor([4, 0, 1], dtype=dtype)
+    assert table.get(ids).tolist() == [ROWS[0], [0, 0, 0], ROWS[1]]
+    assert table.get(ids[::2]).tolist() == ROWS
+    assert table.get(ids[:1].expand(2)).tolist() == [ROWS[0], ROWS[0]]
+    assert table.get(ids[2]).tolist() == ROWS[1]
+    assert table.get(ids[None, 2:]).tolist() == [[ROWS[1]]]
+    assert table.get(ids[:0]).shape == (0, 3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bool])
+def test_floats_and_masks_are_not_ids(table, dtype):
+    with pytest.raises(TypeError, match="must be integers"):
+        table.get(torch.zeros(2, dtype=dtype))
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: torch.ones(1, 3, requires_grad=True), "detach"),
+        (lambda: torch._neg_view(torch.ones(1, 3)), "resolve_neg"),
+        (lambda: torch.ones(1, 3).to_sparse(), "to_dense"),
+        (lambda: torch.ones(1, 3, device="meta"), "meta"),
+        (lambda: torch.ones(1, 3, dtype=torch.bfloat16), "BFloat16"),
+    ],
+)
+def test_what_is_not_plain_memory_is_refused(table, make, cause):
+    with pytest.raises((RuntimeError, TypeError), match=cause):
+        table.add([0], make())
+    with pytest.raises((RuntimeError, TypeError), match=cause):
+        table.get([0], out=make())
+    assert not table.get().any()
+
+
+def test_out_leaves_a_lazy_copy_alone(table):
+    original = torch.ones(2, 3)
+    out = table.get(torch.tensor([4, 1]), out=original._lazy_clone())
+    assert original.all() and not out.any()
+
+
+def test_plain_tensors_are_not_converted(table, monkeypatch):
+    monkeypatch.delattr(torch.Tensor, "__array__")
+    monkeypatch.delattr(torch.Tensor, "__dlpack__")
+    ids = torch.tensor([4, 1])
+    table.add(ids, torch.tensor(ROWS).float())
+    assert table.get(ids, out=torch.zeros(2, 3)).tolist() == ROWS
