@@ -162,6 +162,22 @@ if(MVD_HAS_PYTHON)
   endforeach()
 endif()
 
+find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND AND NOT MVD_SANITIZE)
+  if(MVD_HAS_JAVA)
+    get_target_property(jar mvd-rabit JAR_FILE)
+  endif()
+  add_test(NAME Docs.CompileAndLink
+    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/docs/pages_test.py ${jar})
+endif()
+# Its classes Wheel and Fetched build everything again, so they are not among the tests.
+if(Python3_FOUND AND MVD_INSTALL AND NOT MVD_SANITIZE)
+  foreach(class IN ITEMS Installed Symbols Debian)
+    add_test(NAME Packages.${class} COMMAND Python3::Interpreter
+      ${CMAKE_CURRENT_SOURCE_DIR}/packaging/packages_test.py ${PROJECT_BINARY_DIR} ${class})
+  endforeach()
+endif()
+
 # Built by the fuzz preset.
 foreach(format IN ITEMS mtx libsvm bmat npy safetensors)
   add_executable(fuzz_${format} EXCLUDE_FROM_ALL formats/fuzz_reader.cpp)

@@ -1,0 +1,65 @@
+# What cmake --install and cpack deliver. Files find each other by relative paths alone, so that the
+# prefix may be moved.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(libraries mvd multiverso mvd_paddle rabit)
+set(programs mvd_program mvd-bench)
+set(modules)
+if(TARGET mvd_mpi)
+  list(APPEND modules mvd_mpi)
+endif()
+if(MVD_HAS_JAVA)
+  list(APPEND modules rabit_jni)
+  # Beside the library that it loads.
+  install(FILES ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/mvd-rabit.jar TYPE LIB)
+endif()
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_property(TARGET ${programs} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_property(TARGET ${libraries} ${modules} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+install(TARGETS ${programs} ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS ${libraries} EXPORT mvd INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+set(pc_folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH pc_to_include ${pc_folder} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+foreach(library IN LISTS libraries)
+  get_target_property(headers ${library} MVD_HEADERS)
+  install(DIRECTORY ${headers}/ TYPE INCLUDE)
+
+  get_target_property(name ${library} EXPORT_NAME)
+  set(pc_requires "")
+  if(name STREQUAL paddle)  # its headers include mvd's
+    set(pc_requires mvd)
+  endif()
+  if(NOT name STREQUAL mvd)
+    string(PREPEND name mvd-)
+  endif()
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/library.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()
+
+# The libraries' dependencies are all private, so the exported targets are the whole configuration.
+set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/mvd)
+install(EXPORT mvd NAMESPACE mvd:: FILE mvdConfig.cmake DESTINATION ${config_folder})
+write_basic_package_version_file(mvdConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/mvdConfigVersion.cmake DESTINATION ${config_folder})
+
+install(FILES docs/mvd.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(FILES daemon/mvd.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user)
+install(FILES README.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The mvd authors")
+  set(CPACK_PACKAGE_DESCRIPTION
+    "The daemon, its client libraries and their headers, and those that stand in
+for Multiverso, Rabit and Paddle's C API.")
+  set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SECTION science)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  include(CPack)
+endif()
