@@ -69,6 +69,7 @@ add_executable(mvd_tests
   group/snapshot_test.cpp
   memory/kill_test.cpp
   memory/liveness_test.cpp
+  memory/meter_test.cpp
   memory/record_kill_test.cpp
   net/access_test.cpp
   net/faults_test.cpp

@@ -3,7 +3,6 @@
 
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstring>
@@ -14,23 +13,13 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "support/segments.h"
 
 namespace mvd::core {
 namespace {
 
-// Its pages are allocated only as they are touched.
-Descriptor new_file(std::size_t bytes) {
-  Descriptor file(memfd_create("segment", MFD_CLOEXEC));
-  EXPECT_EQ(ftruncate(file.get(), static_cast<off_t>(bytes)), 0);
-  return file;
-}
-
-// Threads that wait for each other look at the daemon, which here is only this page.
-Control new_control() {
-  Descriptor file = new_file(sizeof(ControlPage));
-  new (Mapping(file.get(), sizeof(ControlPage), true).data()) ControlPage{.daemon = 1};
-  return Control(std::move(file));
-}
+using test::new_control;
+using test::new_file;
 
 Shard new_shard(const Spec& spec) {
   const std::size_t bytes = Layout(spec).segment_bytes;
