@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._arguments import code_of
 from ._errors import InvalidError
+from ._tensors import check_memory, note_written
 
 
 class SupportsDLPack(Protocol):
@@ -49,7 +50,9 @@ def as_array(given: Any) -> Array:
         raise TypeError("a masked array would lose its mask; pass its filled() or compressed()")
     if not hasattr(given, "__array__") and hasattr(given, "__dlpack__"):
         return np.from_dlpack(given)
-    return np.asarray(given)
+    array = np.asarray(given)
+    check_memory(given, array)
+    return array
 
 
 def is_ready(array: Array) -> bool:
@@ -144,6 +147,7 @@ def fill(
         compute(target)
     else:
         target[...] = fill(None, shape, dtype, compute)
+    note_written(out)
     return out
 
 
@@ -154,8 +158,17 @@ def _target_of(out: Buffer, shape: Shape, dtype: Type) -> Array:
     target = as_array(out)
     if target.shape != shape:
         raise InvalidError(f"out has shape {target.shape}, and the result {shape}")
-    if target.dtype != dtype and not np.can_cast(dtype, target.dtype):
+    if target.dtype != dtype and not _holds_all(target.dtype, dtype):
         raise TypeError(f"out has type {target.dtype}, and the result {dtype}")
     if not target.flags.writeable:
         raise InvalidError("out is read-only")
+    steps = (step for step, side in zip(target.strides, shape, strict=True) if side > 1)
+    if target.size > 0 and 0 in steps:
+        raise InvalidError("out is expanded or broadcast, so its elements share memory")
     return target
+
+
+def _holds_all(wide: Type, narrow: Type) -> bool:
+    # NumPy calls it safe to round 64-bit integers.
+    is_rounded = narrow in (INT64, UINT64) and wide.kind in "fc"
+    return np.can_cast(narrow, wide) and not is_rounded

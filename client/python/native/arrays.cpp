@@ -54,9 +54,11 @@ std::optional<Array> try_tensor(nb::handle object) {
     return std::nullopt;
   std::byte* const data = static_cast<std::byte*>(tensor->data) + tensor->byte_offset;
   const int bytes = tensor->dtype.bits / CHAR_BIT;
-  const std::optional<Array> array = typed_array(data, kKinds[tensor->dtype.code], bytes,
-                                                 Shape(tensor->shape, tensor->ndim), true);
-  return array && reinterpret_cast<std::uintptr_t>(data) % bytes == 0 ? array : std::nullopt;
+  std::optional<Array> array = typed_array(data, kKinds[tensor->dtype.code], bytes,
+                                           Shape(tensor->shape, tensor->ndim), true);
+  if (!array || reinterpret_cast<std::uintptr_t>(data) % bytes != 0) return std::nullopt;
+  array->is_tensor = true;
+  return array;
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ struct Array {
   mvd_type type;
   Shape shape;
   bool is_writable;
+  bool is_tensor = false;
 
   [[nodiscard]] std::optional<mvd_rows> as_ids() const;
   [[nodiscard]] mvd_matrix as_matrix() const;

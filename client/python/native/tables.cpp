@@ -4,6 +4,7 @@
 #include "handle.h"
 #include "selection.h"
 #include "step_options.h"
+#include "tensors.h"
 
 namespace mvd::python {
 namespace {
@@ -23,6 +24,7 @@ nb::object get_rows(const Table& table, nb::handle ids, nb::object out) {
   const std::optional<Array> room = selection.room_in(out);
   if (!room) return nb::none();
   move_rows(mvd_get, mvd_get_row, table, selection, *room);
+  if (room->is_tensor) note_written(out);
   return out;
 }
 

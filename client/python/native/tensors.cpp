@@ -1,6 +1,7 @@
 #include "tensors.h"
 
 #include <array>
+#include <climits>
 #include <cstdint>
 
 namespace mvd::python {
@@ -36,6 +37,19 @@ bool is_only_its_memory(PyObject* tensor) {
          is_false(PyObject_CallMethodNoArgs(tensor, is_neg));
 }
 
+// A tensor without memory lies at its offset from address 0. Asking takes a tenth of a call, so an
+// address that is beyond any offset is taken on trust.
+bool has_memory(PyObject* object, const dltensor& tensor) {
+  static PyObject* const storage_offset = PyUnicode_InternFromString("storage_offset");
+  constexpr std::uintptr_t kBeyondAnyOffset = std::uintptr_t{1} << 40;
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
+  if (address == 0 || address >= kBeyondAnyOffset) return address != 0;
+  const nb::object offset = nb::steal(PyObject_CallMethodNoArgs(object, storage_offset));
+  std::uint64_t elements = 0;
+  return offset.is_valid() && nb::try_cast(offset, elements) &&
+         elements * tensor.dtype.bits / CHAR_BIT != address;
+}
+
 bool is_row_major(const dltensor& tensor) {
   std::int64_t stride = 1;
   for (std::int32_t axis = tensor.ndim; axis-- > 0;) {
@@ -53,14 +67,24 @@ std::optional<dltensor> try_plain_tensor(nb::handle object) {
   if (table != nullptr && table->major_version == nb::dlpack::major_version &&
       table->describe != nullptr && is_only_its_memory(object.ptr()) &&
       table->describe(object.ptr(), &tensor) == 0 &&
-      tensor.device.device_type == nb::device::cpu::value && tensor.data != nullptr &&
-      is_row_major(tensor))
+      tensor.device.device_type == nb::device::cpu::value && is_row_major(tensor) &&
+      has_memory(object.ptr(), tensor))
     return tensor;
   // Converting it gives the better message, but must not swallow a Ctrl-C.
   if (PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_Exception) == 0)
     throw nb::python_error();
   PyErr_Clear();
   return std::nullopt;
+}
+
+void note_written(nb::handle tensor) {
+  // Not made by its initializer, whose guard would deadlock if the import let go of the GIL.
+  static nb::handle increment_version;
+  if (!increment_version.is_valid()) {
+    const nb::module_ graph = nb::module_::import_("torch.autograd.graph");
+    increment_version = nb::getattr(graph, "increment_version").release();
+  }
+  increment_version(tensor);
 }
 
 }  // namespace mvd::python

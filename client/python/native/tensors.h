@@ -14,4 +14,7 @@ namespace mvd::python {
 // The result borrows from the tensor.
 std::optional<nb::dlpack::dltensor> try_plain_tensor(nb::handle object);
 
+// Tells autograd, so that a backward pass which needs the former values fails.
+void note_written(nb::handle tensor);
+
 }  // namespace mvd::python

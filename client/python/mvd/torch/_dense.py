@@ -8,20 +8,29 @@ from torch import Tensor
 from .._group import Group
 
 
-def _tensors(parameters: Iterable[Tensor]) -> Iterable[Tensor]:
+def _tensors(parameters: Iterable[Tensor]) -> list[Tensor]:
     if isinstance(parameters, torch.nn.Module):
         raise TypeError("expected model.parameters(), not the model")
-    return [parameters] if isinstance(parameters, Tensor) else parameters
+    tensors = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"expected tensors, as from model.parameters(), not {type(tensor)}")
+    return tensors
 
 
 def broadcast_parameters(
     parameters: Iterable[Tensor], group: Group, root: int = 0, *, timeout: float | None = None
 ) -> None:
     """Give every rank the values that `root` has. It takes a model's buffers too."""
+    tensors = _tensors(parameters)
+    if any(tensor.layout != torch.strided for tensor in tensors):
+        raise TypeError("only dense tensors can be broadcast")
     with torch.no_grad():
-        for parameter in _tensors(parameters):
-            values = parameter.detach().cpu().contiguous()
-            data = values.view(-1).view(torch.uint8).numpy()
+        for parameter in tensors:
+            # A fresh copy has plain strides, and no conjugation or negation put off.
+            flat = torch.empty(parameter.numel(), dtype=parameter.dtype, device="cpu")
+            values = flat.view(parameter.shape).copy_(parameter)
+            data = flat.view(torch.uint8).numpy()
             group.broadcast(data, root, out=data, timeout=timeout)
             parameter.copy_(values)
 

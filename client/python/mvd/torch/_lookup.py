@@ -71,5 +71,5 @@ class Lookup(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, rows: torch.Tensor) -> tuple[None, None, None, None]:
-        context.pending.append(_gradient_of(context.bags, rows.detach().numpy()))
+        context.pending.append(_gradient_of(context.bags, rows.numpy(force=True)))
         return None, None, None, None

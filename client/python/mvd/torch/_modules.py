@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import code_of
-from .._arrays import INT64, Array, integers_of, values_of
+from .._arrays import INT64, Array, as_array, integers_of, values_of
 from .._errors import InvalidError
 from .._pool import POOLINGS, Pooling
 from .._table import Table
@@ -16,7 +16,9 @@ from ._lookup import Bags, Gradient, Lookup, pooled
 
 def _integers(tensor: Tensor, what: str) -> Array:
     """A copy, since the caller may reuse the tensor before the step."""
-    return integers_of(tensor.cpu().numpy(), what).astype(INT64)
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        raise TypeError("a lookup cannot be traced: the trace would keep the example's rows")
+    return integers_of(tensor.cpu(), what).astype(INT64)
 
 
 class TableModule(torch.nn.Module):
@@ -155,7 +157,7 @@ class EmbeddingBag(TableModule):
             )
         if self.mode == "max" or (factors is not None and factors.requires_grad):
             return self._pool_in_torch(ids, bounds, factors).to(input.device)
-        weights = None if factors is None else factors.numpy().copy()
+        weights = None if factors is None else as_array(factors.resolve_neg()).copy()
         return self._pool(Bags(ids, bounds, self.mode, weights, self.padding_idx)).to(input.device)
 
     def _bounds(self, input: Tensor, offsets: Tensor | None) -> Array:

@@ -141,7 +141,7 @@ def test_out_may_hold_the_ids(table):
     assert_array_equal(table.get(ids, out), VALUES[np.arange(500) % 10])
 
 
-def test_an_out_that_would_lose_the_result_is_refused(table):
+def test_an_out_that_would_lose_the_result_is_refused(session, table):
     with pytest.raises(TypeError, match="list"):
         table.get(1, [0.0] * 4)
     with pytest.raises(TypeError, match="int32"):
@@ -150,6 +150,8 @@ def test_an_out_that_would_lose_the_result_is_refused(table):
         table.get(1, np.zeros(5, "f4"))
     with pytest.raises(ValueError, match="read-only"):
         table.get(1, np.frombuffer(bytes(16), "f4"))
+    with pytest.raises(TypeError, match="float64"):
+        session.ensure("counts", 4, dtype=np.int64).get(..., np.zeros(4))
 
 
 def test_brackets_refuse_what_would_lose_updates_or_mislead(table):

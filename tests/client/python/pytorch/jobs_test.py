@@ -79,6 +79,34 @@ def test_dense_parameters_stay_the_same_on_all_ranks():
     assert output(ranks(2, python(code))).count("same") == 2
 
 
+def test_buffers_of_any_dense_layout_are_broadcast():
+    code = """
+        import torch, mvd.torch
+        group = mvd.connect().join()
+        def buffers(value):
+            return [
+                torch.full((1, 4), value)[:, 0],
+                torch.empty(0, 3),
+                torch.full((2,), value * 1j).conj(),
+                torch.tensor(value > 1),
+            ]
+        own = buffers(1.0 + group.rank)
+        mvd.torch.broadcast_parameters(own, group, 1)
+        assert all(map(torch.equal, own, buffers(2.0)))
+        print("same")
+    """
+    assert output(ranks(2, python(code))).count("same") == 2
+
+
+def test_what_is_no_dense_tensor_is_not_broadcast(session):
+    model, group = torch.nn.Linear(2, 2), session.join()
+    for given in (model, model.state_dict(), model.named_parameters()):
+        with pytest.raises(TypeError, match=r"model\.parameters\(\)"):
+            mvd.torch.broadcast_parameters(given, group)
+    with pytest.raises(TypeError, match="dense"):
+        mvd.torch.broadcast_parameters(torch.ones(2).to_sparse(), group)
+
+
 def test_the_manual_runs(session):
     output(ranks(2, code_in("docs/pytorch.md")))
     assert 5000 < session.open("items").get_state("steps").sum() <= 2 * 10 * 32 * 8

@@ -110,6 +110,34 @@ def test_sample_weights_get_their_gradient(session):
     pair.step()
 
 
+@pytest.mark.parametrize(
+    "use",
+    [torch.sgn, lambda rows: (torch.complex(torch.ones_like(rows), rows).conj() * (1 + 2j)).real],
+    ids=["zero", "negated"],
+)
+def test_gradients_that_pytorch_has_put_off(session, use):
+    pair = Pair(session, "Embedding", "sgd")
+    for layer in (pair.ours, pair.theirs):
+        use(layer(torch.tensor([1]))).sum().backward()
+    pair.step()
+
+
+@pytest.mark.filterwarnings("ignore")  # of each break in the graph
+def test_a_compiled_model_trains(session):
+    pair = Pair(session, "EmbeddingBag", "adagrad")
+    pair.ours = torch.compile(pair.ours, backend="aot_eager")
+    for _ in range(3):
+        pair.both(torch.randint(ROWS, (4, 3)))
+        pair.step()
+
+
+@pytest.mark.filterwarnings("ignore")  # that tracing is deprecated
+def test_tracing_is_refused(session):
+    layer = mvd.torch.Embedding(session.ensure("w", 5, 2))
+    with pytest.raises(TypeError, match="cannot be traced"):
+        torch.jit.trace(layer, torch.tensor([0]))
+
+
 def test_modules_over_one_table_make_one_step(session):
     table = session.ensure("w", 5, 2, optimizer=mvd.Optimizer("adagrad", lr=0.1))
     model = torch.nn.ModuleList(

@@ -1,5 +1,7 @@
 import pytest
 
+import mvd
+
 torch = pytest.importorskip("torch")
 
 ROWS = [[1, 2, 3], [4, 5, 6]]
@@ -101,3 +103,63 @@ def test_plain_tensors_are_not_converted(table, monkeypatch):
     ids = torch.tensor([4, 1])
     table.add(ids, torch.tensor(ROWS).float())
     assert table.get(ids, out=torch.zeros(2, 3)).tolist() == ROWS
+
+
+WRITERS = {
+    "tensor ids": lambda table, group, out: table.get(torch.tensor([1]), out=out),
+    "list ids": lambda table, group, out: table.get([1], out=out),
+    "pool": lambda table, group, out: mvd.pool(table, [1], [0, 1], out=out),
+    "allreduce": lambda table, group, out: group.allreduce(out, out=out),
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_autograd_learns_that_out_was_written(session, table, writer, dtype):
+    out = torch.ones(1, 3, dtype=dtype)
+    loss = (torch.ones(1, 3, requires_grad=True) * out).sum()
+    WRITERS[writer](table, session.join(), out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_out_may_be_an_inference_tensor(table):
+    with torch.inference_mode():
+        assert not table.get(torch.tensor([1]), out=torch.ones(1, 3)).any()
+
+
+@pytest.mark.parametrize("first", [0, 1, 5_000_000])
+def test_a_tensor_without_memory_is_refused(table, first):
+    whole = torch.empty(first + 1, 3)
+    ids, row = torch.tensor([0]), whole[first:]
+    whole.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="no memory"):
+        table.set(ids, row)
+    with pytest.raises(TypeError, match="no memory"):
+        table.get(ids, out=row)
+    traced = torch.func.functionalize(lambda ids: table.add(ids[first:], 1))
+    with pytest.raises(TypeError, match="no memory"):
+        traced(torch.zeros(first + 1, dtype=torch.int32))
+    assert not table.get().any()
+
+
+def test_an_expanded_out_is_refused(table):
+    with pytest.raises(ValueError, match="share memory"):
+        table.get([0, 1], out=torch.zeros(1, 3).expand(2, 3))
+    assert not table.get([0], out=torch.ones(3).expand(1, 3)).any()
+
+
+@pytest.mark.filterwarnings("ignore")  # of each break in the graph
+def test_calls_work_in_a_compiled_function(session, table):
+    group = session.join()
+
+    @torch.compile(backend="aot_eager")
+    def work(ids, rows):
+        table.add(ids, rows / 2)
+        table.add([4, 1], rows.double() / 2)
+        out = torch.zeros(2, 3)
+        table.get(ids, out=out)
+        group.allreduce(out, out=out)
+        return -out
+
+    assert (-work(torch.tensor([4, 1]), torch.tensor(ROWS).float())).tolist() == ROWS
