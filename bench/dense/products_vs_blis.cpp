@@ -38,7 +38,7 @@ void compare(Shape shape, int threads) {
   std::vector<T> c(std::size_t{1} * m * n);
   const mvd::Matrix left = mvd::row_major(a, m, k);
   const mvd::Matrix right = transposed ? mvd::column_major(b, k, n) : mvd::row_major(b, k, n);
-  const mvd::Result result = mvd::row_major(c, m, n);
+  const mvd::MutableMatrix result = mvd::row_major(c, m, n);
   std::vector<bench::Job> jobs = {
       [&] { mvd::multiply(left, right, result, {.threads = static_cast<unsigned>(threads)}); }};
   for (const arch_t set : kernel_sets()) {

@@ -44,19 +44,19 @@ class Matrix {
 };
 
 /// A dense matrix whose buffer may be written, and so can take a result.
-class Result : public Matrix {
+class MutableMatrix : public Matrix {
  public:
-  explicit Result(const mvd_matrix& matrix) : Matrix(matrix) {}
-  [[nodiscard]] Result t() const { return Result(mvd_transposed(handle())); }
+  explicit MutableMatrix(const mvd_matrix& matrix) : Matrix(matrix) {}
+  [[nodiscard]] MutableMatrix t() const { return MutableMatrix(mvd_transposed(handle())); }
 };
 
-/// A Result if the buffer can be written and outlives the call, else a Matrix. `stride` is the
-/// distance between rows, if they have gaps.
+/// A MutableMatrix if the buffer can be written and outlives the call, else a Matrix. `stride` is
+/// the distance between rows, if they have gaps.
 template <Buffer R>
 auto row_major(R&& values, std::uint64_t rows, std::uint64_t cols, std::uint64_t stride = 0) {
   constexpr bool kWritable =
       BorrowedBuffer<R> && std::ranges::output_range<R, std::ranges::range_value_t<R>>;
-  return std::conditional_t<kWritable, Result, Matrix>(
+  return std::conditional_t<kWritable, MutableMatrix, Matrix>(
       mvd_matrix{MVD_MATRIX_ROW_MAJOR, detail::type_of(values), rows, cols, stride,
                  std::ranges::size(values), std::ranges::data(values)});
 }

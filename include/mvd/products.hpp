@@ -21,7 +21,7 @@ struct ProductOptions {
 };
 
 /// c = alpha a b + beta c. One operand is dense, or `a` is sparse and `b` a table.
-inline void multiply(const Matrix& a, const Matrix& b, const Result& c,
+inline void multiply(const Matrix& a, const Matrix& b, const MutableMatrix& c,
                      const ProductOptions& options = {}) {
   detail::check(mvd_multiply(options.alpha, a.handle(), b.handle(), options.beta, c.handle(),
                              options.threads));
@@ -49,17 +49,17 @@ inline void add_product(const Table& table, const Matrix& a, const Matrix& b, do
 }
 
 /// For each query, the rows with the largest dot products, best first. `scores` has k columns.
-inline void top_k(const Table& table, const Matrix& queries, const Result& scores,
+inline void top_k(const Table& table, const Matrix& queries, const MutableMatrix& scores,
                   std::span<std::uint64_t> ids) {
   detail::check(
       mvd_top_k(table.handle(), queries.handle(), scores.handle(), ids.data(), ids.size()));
 }
 
 /// c = alpha a + beta c
-inline void scale_add(double alpha, const Matrix& a, double beta, const Result& c) {
+inline void scale_add(double alpha, const Matrix& a, double beta, const MutableMatrix& c) {
   detail::check(mvd_scale_add(alpha, a.handle(), beta, c.handle()));
 }
-inline void to_dense(const Matrix& a, const Result& c) { scale_add(1, a, 0, c); }
+inline void to_dense(const Matrix& a, const MutableMatrix& c) { scale_add(1, a, 0, c); }
 
 namespace detail {
 

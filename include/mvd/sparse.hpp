@@ -137,10 +137,10 @@ class Sparse {
 
   /// These turn a gradient into an update, as <mvd/c/sparse.h> describes. AdaGrad returns its mean
   /// factor.
-  void apply_momentum(const Result& state, double momentum) const {
+  void apply_momentum(const MutableMatrix& state, double momentum) const {
     detail::check(mvd_sparse_momentum(handle(), state.handle(), momentum));
   }
-  double apply_adagrad(const Result& state) const {
+  double apply_adagrad(const MutableMatrix& state) const {
     double mean_factor = 1;
     detail::check(mvd_sparse_adagrad(handle(), state.handle(), &mean_factor));
     return mean_factor;

@@ -168,7 +168,7 @@ TEST(SparseProducts, RefuseOperandsThatDoNotFitAndChangeNothing) {
   const Sparse a = Plain(2, 3, {1, 0, 2, 0, 3, 0}).sparse(SparseFormat::csr);
   const Floats b(6, 1);
   Floats c(4, 9);
-  const auto refused = [&](const Matrix& right, const Result& result, const Words& parts) {
+  const auto refused = [&](const Matrix& right, const MutableMatrix& result, const Words& parts) {
     return fails([&] { multiply(a, right, result, {.beta = 2}); }, MVD_INVALID, parts);
   };
   EXPECT_TRUE(refused(row_major(b, 2, 3), row_major(c, 2, 2), {"2 x 3 by 2 x 3"}));

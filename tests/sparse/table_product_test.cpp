@@ -88,7 +88,7 @@ TEST_F(TableProduct, RefusesWhatDoesNotFit) {
   const Sparse x = Sparse::create({.rows = 1, .cols = 4}, {0, 1}, {1});
   const Sparse seen = x.column_slice(0, 3);
   Floats y = {NAN};
-  const Result one = row_major(y, 1, 1);
+  const MutableMatrix one = row_major(y, 1, 1);
   EXPECT_TRUE(fails([&] { multiply(x, table, one); }, MVD_INVALID, {"3 rows", "4 features"}));
   EXPECT_TRUE(fails([&] { add_product(table, x.t(), one); }, MVD_INVALID, {"4 features"}));
   EXPECT_TRUE(fails([&] { add_product(table, seen, one); }, MVD_INVALID, {"must be 3 x 1"}));

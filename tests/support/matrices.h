@@ -63,7 +63,7 @@ class Laid {
       buffer_[place(i)] = static_cast<T>(plain.values[i]);
   }
 
-  Result matrix() {
+  MutableMatrix matrix() {
     return by_rows_ ? row_major(buffer_, shape_.rows, shape_.cols, stride_)
                     : column_major(buffer_, shape_.rows, shape_.cols, stride_);
   }
