@@ -17,10 +17,9 @@ def check_memory(given: Any, array: NDArray[Any]) -> None:
     tensor = _tensor_class()
     if not isinstance(given, tensor) or type(given).__array__ is not tensor.__array__:
         return
-    is_its_own = (
-        array.ctypes.data == given.data_ptr() != given.storage_offset() * given.element_size()
-    )
-    if array.size > 0 and not is_its_own:
+    address = given.data_ptr()
+    is_offset_from_null = address == given.storage_offset() * given.element_size()
+    if array.size > 0 and (is_offset_from_null or array.ctypes.data != address):
         raise TypeError("the tensor has no memory: its storage was freed, or it is being traced")
 
 
