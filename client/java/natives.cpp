@@ -42,6 +42,12 @@ jstring from_utf8(JNIEnv* java, const std::string& text) {
                       bytes, java->NewStringUTF("UTF-8")));
 }
 
+// Java throws on a failure, so the call must come back with it.
+jint status_of(auto call, auto... arguments) {
+  RabitExpectStatus();
+  return call(arguments...);
+}
+
 jint store(JNIEnv* java, jint value, jintArray result) {
   if (value < 0) return kFailed;
   java->SetIntArrayRegion(result, 0, 1, &value);
@@ -73,29 +79,29 @@ MVD_NATIVE(jint, RabitInit)(JNIEnv* java, jclass /*owner*/, jobjectArray argumen
 }
 
 MVD_NATIVE(jint, RabitFinalize)(JNIEnv* /*java*/, jclass /*owner*/) {
-  return RabitFinalize() == 1 ? 0 : kFailed;
+  return status_of(RabitFinalize) == 1 ? 0 : kFailed;
 }
 
 MVD_NATIVE(jint, RabitTrackerPrint)(JNIEnv* java, jclass /*owner*/, jstring message) {
   const std::optional<std::string> text = to_utf8(java, message);
-  return text ? RabitTrackerPrint(text->c_str()) : kFailed;
+  return text ? status_of(RabitTrackerPrint, text->c_str()) : kFailed;
 }
 
 MVD_NATIVE(jint, RabitGetRank)(JNIEnv* java, jclass /*owner*/, jintArray result) {
-  return store(java, RabitGetRank(), result);
+  return store(java, status_of(RabitGetRank), result);
 }
 
 MVD_NATIVE(jint, RabitGetWorldSize)(JNIEnv* java, jclass /*owner*/, jintArray result) {
-  return store(java, RabitGetWorldSize(), result);
+  return store(java, status_of(RabitGetWorldSize), result);
 }
 
 MVD_NATIVE(jint, RabitVersionNumber)(JNIEnv* java, jclass /*owner*/, jintArray result) {
-  return store(java, RabitVersionNumber(), result);
+  return store(java, status_of(RabitVersionNumber), result);
 }
 
 // Only Rabit.java calls it, with a direct buffer that holds `count` elements.
 MVD_NATIVE(jint, RabitAllreduce)
 (JNIEnv* java, jclass /*owner*/, jobject direct, jint count, jint type, jint operation) {
-  return RabitAllreduce(java->GetDirectBufferAddress(direct), count, type, operation, nullptr,
-                        nullptr);
+  return status_of(RabitAllreduce, java->GetDirectBufferAddress(direct), count, type, operation,
+                   nullptr, nullptr);
 }

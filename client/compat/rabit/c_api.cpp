@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
 
 #include "rank.h"
 
@@ -17,16 +18,19 @@ using rabit::detail::Rank;
 namespace {
 
 thread_local std::array<char, 1024> last_error;
+thread_local bool is_status_expected = false;
 
-// The cause is printed too, since programs written for older Rabits look at no status.
+// Rabit's own calls end the process, so a caller that has not said otherwise would go on with
+// values that were never reduced.
 template <class Action>
 int reporting(const char* call, const Action& action) {
+  const bool is_read = std::exchange(is_status_expected, false);
   try {
     return action();
   } catch (const std::exception& error) {
     std::snprintf(last_error.data(), last_error.size(), "%s: %s", call, error.what());
     std::fprintf(stderr, "%s\n", last_error.data());
-    if (Rank::exits_on_error()) std::exit(1);
+    if (Rank::exits_on_error().value_or(!is_read)) std::exit(1);
     return -1;
   }
 }
@@ -78,6 +82,7 @@ int exit_if_failed(int result) {
 }  // namespace
 
 bool RabitInit(int argc, char* argv[]) {
+  RabitExpectStatus();  // for a caller that does not look, the next call fails
   return reporting(__func__, [&] {
            Rank::init({argv, argv != nullptr && argc > 0 ? static_cast<std::size_t>(argc) : 0});
            return 0;
@@ -115,6 +120,8 @@ int RabitVersionNumber() {
 }
 
 int RabitLinkTag() { return 0; }
+
+void RabitExpectStatus() { is_status_expected = true; }
 
 const char* RabitGetLastError() { return last_error.data(); }
 
@@ -192,6 +199,7 @@ int RabitAllgather(void* values, size_t total, size_t begin, size_t own_count,
 
 int RabitTryCheckPoint(const char* global, rbt_ulong global_bytes, const char* local,
                        rbt_ulong local_bytes) {
+  RabitExpectStatus();
   return reporting("RabitCheckPoint", [&] {
     Rank::current().save(
         {sizeof(mvd_snapshot), 0, global, global_bytes, local, local != nullptr ? local_bytes : 0});
@@ -201,6 +209,7 @@ int RabitTryCheckPoint(const char* global, rbt_ulong global_bytes, const char* l
 
 int RabitTryLoadCheckPoint(char** global, rbt_ulong* global_bytes, char** local,
                            rbt_ulong* local_bytes) {
+  RabitExpectStatus();
   return reporting("RabitLoadCheckPoint", [&] {
     Rank& rank = Rank::current();
     Rank::Checkpoint& loaded = rank.load();

@@ -55,7 +55,10 @@ void Rank::init(std::span<char* const> arguments) {
   }
 }
 
-bool Rank::exits_on_error() { return own_rank != nullptr && own_rank->exits_on_error_; }
+std::optional<bool> Rank::exits_on_error() {
+  return own_rank != nullptr && own_rank->exits_on_error_.has_value() ? own_rank->exits_on_error_
+                                                                      : read_exit_on_error({});
+}
 
 void Rank::join(std::span<char* const> arguments) {
   const Settings settings = read_settings(arguments);

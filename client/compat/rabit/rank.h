@@ -3,6 +3,7 @@
 #include <mvd/mvd.hpp>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -16,7 +17,8 @@ class Rank {
   static Rank& current();
   static void init(std::span<char* const> arguments);
   static void finalize();
-  static bool exits_on_error();
+  // None if no setting says.
+  static std::optional<bool> exits_on_error();
 
   // Null for a rank that is alone, and so needs no daemon.
   [[nodiscard]] mvd_group* group() const { return group_.get(); }
@@ -38,7 +40,7 @@ class Rank {
 
   std::unique_ptr<mvd_group, void (*)(mvd_group*)> group_{nullptr, mvd_group_abandon};
   double timeout_ = MVD_FOREVER;
-  bool exits_on_error_ = false;
+  std::optional<bool> exits_on_error_;
   std::string init_failure_;
   int version_ = 0;
   Checkpoint loaded_;  // a copy, since Rabit's callers may write to it and keep it past a save

@@ -86,9 +86,9 @@ std::optional<mvd::JoinOptions> read_seat(std::span<char* const> arguments, int 
 
 }  // namespace
 
-bool read_exit_on_error(std::span<char* const> arguments) {
+std::optional<bool> read_exit_on_error(std::span<char* const> arguments) {
   const Setting exits = find_setting(arguments, "rabit_exit_on_error", "RABIT_EXIT_ON_ERROR");
-  return exits && !exits.is_off();
+  return exits ? std::optional(!exits.is_off()) : std::nullopt;
 }
 
 Settings read_settings(std::span<char* const> arguments) {

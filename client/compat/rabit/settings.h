@@ -16,8 +16,8 @@ struct Settings {
   mvd::Timeout timeout = mvd::kForever;
 };
 
-// Apart from the rest, since it also applies when those are refused.
-bool read_exit_on_error(std::span<char* const> arguments);
+// Apart from the rest, since it also applies when those are refused. None if nothing says.
+std::optional<bool> read_exit_on_error(std::span<char* const> arguments);
 
 // Throws if they ask for what we cannot do.
 Settings read_settings(std::span<char* const> arguments);

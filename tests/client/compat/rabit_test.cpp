@@ -86,23 +86,54 @@ TEST_F(Rabit, AllTenTypesAndFourOperationsHaveTheirNumbers) {
 }
 
 TEST_F(Rabit, ACallThatIsWrongOnOneRankFailsOnAll) {
+  run_job(2,
+          [](int rank) {
+            std::array<float, 2> values{};
+            const auto allreduce = [&](std::size_t count, int type, int operation) {
+              return RabitAllreduce(values.data(), count, type, operation, nullptr, nullptr);
+            };
+            expect_failure(allreduce(1 + rank, 6, 2), "the sum of 2 f32");
+            expect_failure(allreduce(1, 6, 3), "integers");
+            expect_failure(allreduce(1, rank == 0 ? 10 : 6, 2), rank == 0 ? "type 10" : "invalid");
+            expect_failure(allreduce(1, 6, rank == 0 ? -1 : 2),
+                           rank == 0 ? "operation -1" : "invalid");
+            expect_failure(RabitBroadcast(values.data(), 8, rank), "from rank 1");
+            expect_failure(RabitAllgather(values.data(), 2, rank, 2, 0, 6),
+                           rank == 1 ? "do not fit" : "invalid");
+            const auto give_up = [](void* /*nothing*/) { rabit::utils::Error("no data"); };
+            expect_failure(
+                RabitAllreduce(values.data(), 2, 6, 2, rank == 0 ? +give_up : nullptr, nullptr),
+                rank == 0 ? "no data" : "invalid");
+            EXPECT_EQ(allreduce(2, 6, 2), 0);
+          },
+          {"rabit_exit_on_error=0"});
+}
+
+TEST_F(Rabit, AFailedCallEndsTheProcessUnlessItsStatusIsRead) {
+  const auto outcome_of = [](const std::function<void()>& calls) {
+    return Program({"true"}, calls).finish();
+  };
+  const auto bad_call = [] { RabitBroadcast(nullptr, 0, 1); };
+  EXPECT_TRUE(ended(outcome_of(bad_call), 1, {"RabitBroadcast", "alone"}));
+  EXPECT_TRUE(ended(outcome_of([] {
+                      init({"DMLC_TRACKER_URI=localhost"});
+                      RabitAllreduce(nullptr, 0, 2, 2, nullptr, nullptr);
+                    }),
+                    1, {"RabitAllreduce: RabitInit has failed"}));
+  EXPECT_TRUE(ended(outcome_of([&] {
+                      RabitExpectStatus();
+                      bad_call();
+                      RabitTrackerPrint(nullptr);
+                    }),
+                    1, {"alone", "NULL"}));
+  EXPECT_TRUE(ended(outcome_of([&] {
+                      setenv("RABIT_EXIT_ON_ERROR", "0", 1);
+                      bad_call();
+                    }),
+                    0, {"alone"}));
   run_job(2, [](int rank) {
     std::array<float, 2> values{};
-    const auto allreduce = [&](std::size_t count, int type, int operation) {
-      return RabitAllreduce(values.data(), count, type, operation, nullptr, nullptr);
-    };
-    expect_failure(allreduce(1 + rank, 6, 2), "the sum of 2 f32");
-    expect_failure(allreduce(1, 6, 3), "integers");
-    expect_failure(allreduce(1, rank == 0 ? 10 : 6, 2), rank == 0 ? "type 10" : "invalid");
-    expect_failure(allreduce(1, 6, rank == 0 ? -1 : 2), rank == 0 ? "operation -1" : "invalid");
-    expect_failure(RabitBroadcast(values.data(), 8, rank), "from rank 1");
-    expect_failure(RabitAllgather(values.data(), 2, rank, 2, 0, 6),
-                   rank == 1 ? "do not fit" : "invalid");
-    EXPECT_THROW(rabit::Allreduce<rabit::op::BitOR>(values.data(), 1), rabit::Error);
-    const auto give_up = [](void* /*nothing*/) { rabit::utils::Error("no data"); };
-    expect_failure(RabitAllreduce(values.data(), 2, 6, 2, rank == 0 ? +give_up : nullptr, nullptr),
-                   rank == 0 ? "no data" : "invalid");
-    EXPECT_EQ(allreduce(2, 6, 2), 0);
+    EXPECT_THROW(rabit::Allreduce<rabit::op::Sum>(values.data(), 1 + rank), rabit::Error);
   });
 }
 
@@ -110,6 +141,7 @@ TEST_F(Rabit, AnAbsentRankIsNamedAtRabitsDeadline) {
   const Flag told;
   const auto rank_one_stays_away = [&](int rank) {
     if (rank == 1) return told.await();
+    RabitExpectStatus();
     expect_failure(RabitBroadcast(nullptr, 0, 0), "for rank 1");
     told.raise();
   };
@@ -164,7 +196,9 @@ TEST_F(Rabit, EachThreadIsARankAndOneThatEndsEarlyIsMissed) {
           int bits = 1 << RabitGetRank();
           rabit::Allreduce<rabit::op::Sum>(&bits, 1);
           EXPECT_EQ(bits, 7);
-          if (RabitGetRank() != 1) expect_failure(RabitBroadcast(&bits, 4, 0), "rank 1");
+          if (RabitGetRank() == 1) return;
+          RabitExpectStatus();
+          expect_failure(RabitBroadcast(&bits, 4, 0), "rank 1");
         });
       }
       EXPECT_EQ(RabitGetWorldSize(), 1);
@@ -203,6 +237,7 @@ TEST_F(Rabit, TrackerVariablesAreHonouredOrRefusedAloud) {
   EXPECT_TRUE(ended(with("DMLC_TRACKER_URI=127.0.0.1", two), 0, {"is ignored", "2 rank(s)"}));
   EXPECT_EQ(Child([] { init({"rabit_exit_on_error=1", "DMLC_TRACKER_URI=localhost"}); }).wait(), 1);
   in_processes(1, [](int) {
+    setenv("RABIT_EXIT_ON_ERROR", "0", 1);
     EXPECT_FALSE(init({"DMLC_TRACKER_URI=localhost"}));
     expect_failure(RabitGetWorldSize(), "RabitInit has failed");
     expect_failure(RabitBroadcast(nullptr, 0, 0), "tracker");

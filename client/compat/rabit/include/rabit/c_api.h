@@ -1,7 +1,8 @@
 /* Rabit's C interface, on mvd. Link with -lrabit.
  *
  * Each thread that calls RabitInit is a rank; any other is rank 0 of 1. A call that fails prints
- * the cause on standard error. Unless its comment says otherwise, it then returns -1 in place of 0.
+ * the cause on standard error. Unless its comment says otherwise, it then ends the process with
+ * status 1. After RabitExpectStatus, or with rabit_exit_on_error=0, it returns -1 instead.
  */
 #ifndef RABIT_C_API_H_
 #define RABIT_C_API_H_
@@ -59,6 +60,9 @@ int RabitLoadCheckPoint(char** global, rbt_ulong* global_bytes, char** local,
 int RabitVersionNumber(void);
 
 /* ---- Not in Rabit ---- */
+
+/* Promises that the caller reads the status of this thread's next call that can fail. */
+void RabitExpectStatus(void);
 
 /* The two checkpoint calls, returning -1 if they fail. */
 int RabitTryCheckPoint(const char* global, rbt_ulong global_bytes, const char* local,

@@ -25,7 +25,10 @@ using BitOR = std::integral_constant<int, 3>;
 
 namespace detail {
 
-inline int Checked(int result) {
+template <class Call, class... Arguments>
+int Checked(Call call, Arguments... arguments) {
+  RabitExpectStatus();
+  const int result = call(arguments...);
   if (result < 0) throw Error(RabitGetLastError());
   return result;
 }
@@ -68,22 +71,25 @@ void BroadcastList(List& items, int root) {
   static_assert(IsPlain<typename List::value_type>::value,
                 "Broadcast takes vectors of plain values");
   std::uint64_t count = items.size();
-  Checked(RabitBroadcast(&count, sizeof count, root));
+  Checked(RabitBroadcast, &count, sizeof count, root);
   items.resize(count);
-  if (count > 0) Checked(RabitBroadcast(&items.front(), count * sizeof items[0], root));
+  if (count > 0) Checked(RabitBroadcast, &items.front(), count * sizeof items[0], root);
 }
 
 }  // namespace detail
 
 /// If it returns false, it has said why, and the calls below throw.
 inline bool Init(int argc, char** argv) { return RabitInit(argc, argv); }
-inline bool Finalize() { return RabitFinalize() == 1; }
+inline bool Finalize() {
+  RabitExpectStatus();
+  return RabitFinalize() == 1;
+}
 
-inline int GetRank() { return detail::Checked(RabitGetRank()); }
-inline int GetWorldSize() { return detail::Checked(RabitGetWorldSize()); }
-inline int GetRingPrevRank() { return detail::Checked(RabitGetRingPrevRank()); }
-inline bool IsDistributed() { return detail::Checked(RabitIsDistributed()) == 1; }
-inline int VersionNumber() { return detail::Checked(RabitVersionNumber()); }
+inline int GetRank() { return detail::Checked(RabitGetRank); }
+inline int GetWorldSize() { return detail::Checked(RabitGetWorldSize); }
+inline int GetRingPrevRank() { return detail::Checked(RabitGetRingPrevRank); }
+inline bool IsDistributed() { return detail::Checked(RabitIsDistributed) == 1; }
+inline int VersionNumber() { return detail::Checked(RabitVersionNumber); }
 
 inline std::string GetProcessorName() {
   std::string name(256, '\0');
@@ -93,7 +99,7 @@ inline std::string GetProcessorName() {
 }
 
 inline void TrackerPrint(const std::string& message) {
-  detail::Checked(RabitTrackerPrint(message.c_str()));
+  detail::Checked(RabitTrackerPrint, message.c_str());
 }
 
 inline void TrackerPrintf(const char* format, ...) {
@@ -105,7 +111,7 @@ inline void TrackerPrintf(const char* format, ...) {
 }
 
 inline void Broadcast(void* data, std::size_t bytes, int root) {
-  detail::Checked(RabitBroadcast(data, bytes, root));
+  detail::Checked(RabitBroadcast, data, bytes, root);
 }
 
 /// These two take the root's length too.
@@ -120,8 +126,8 @@ template <class Operation, class T>
 void Allreduce(T* values, std::size_t count, void (*prepare)(void*) = nullptr,
                void* prepare_argument = nullptr) {
   if (prepare != nullptr) prepare(prepare_argument);
-  detail::Checked(
-      RabitAllreduce(values, count, detail::TypeNumber<T>(), Operation::value, nullptr, nullptr));
+  detail::Checked(RabitAllreduce, values, count, detail::TypeNumber<T>(), Operation::value, nullptr,
+                  nullptr);
 }
 template <class Operation, class T>
 void Allreduce(T* values, std::size_t count, const std::function<void()>& prepare) {
@@ -133,9 +139,9 @@ void Allreduce(T* values, std::size_t count, const std::function<void()>& prepar
 template <class T>
 void Allgather(T* values, std::size_t total, std::size_t begin, std::size_t own_count,
                std::size_t previous_count) {
-  detail::Checked(RabitAllgather(values, total * sizeof(T), begin * sizeof(T),
-                                 own_count * sizeof(T), previous_count * sizeof(T),
-                                 detail::TypeNumber<unsigned char>()));
+  detail::Checked(RabitAllgather, values, total * sizeof(T), begin * sizeof(T),
+                  own_count * sizeof(T), previous_count * sizeof(T),
+                  detail::TypeNumber<unsigned char>());
 }
 
 /// A collective, which adds one to the version. The global model is the same on every rank.
@@ -144,8 +150,8 @@ inline void CheckPoint(const Serializable* global, const Serializable* local = n
   detail::MemoryStream own;
   if (global != nullptr && GetRank() == 0) global->Save(&common);
   if (local != nullptr) local->Save(&own);
-  detail::Checked(RabitTryCheckPoint(common.written.data(), common.written.size(),
-                                     own.written.data(), own.written.size()));
+  detail::Checked(RabitTryCheckPoint, common.written.data(), common.written.size(),
+                  own.written.data(), own.written.size());
 }
 
 /// It saves at once, since no rank lives through a restart to be asked later.
@@ -158,7 +164,7 @@ inline int LoadCheckPoint(Serializable* global, Serializable* local = nullptr) {
   rbt_ulong common_bytes = 0;
   rbt_ulong own_bytes = 0;
   const int version =
-      detail::Checked(RabitTryLoadCheckPoint(&common, &common_bytes, &own, &own_bytes));
+      detail::Checked(RabitTryLoadCheckPoint, &common, &common_bytes, &own, &own_bytes);
   detail::MemoryStream common_stream(common, common_bytes);
   detail::MemoryStream own_stream(own, own_bytes);
   if (version > 0 && global != nullptr) global->Load(&common_stream);
