@@ -65,7 +65,7 @@ core::Method Table::method_of(const mvd_step_options& options) const {
 
 core::Method Table::check_step(const core::Call& call, const mvd_step_options& options) const {
   const core::Method method = method_of(options);
-  core::check_step(schema_, call, method);
+  core::check_step(schema_, call, method, threads_for(core::step_bytes(schema_, call.count)));
   return method;
 }
 
@@ -81,8 +81,24 @@ void Table::get_state(std::string_view part, const std::int32_t* worker,
                       const core::Call& call) const {
   check_current();
   const std::uint64_t checked = core::checked_worker(schema_, worker, session_->launch());
-  body_.sharded ? body_.sharded->get_state(part, checked, call)
+  body_.sharded ? body_.sharded->move_state(part, checked, call)
                 : core::get_state(*body_.whole, part, checked, call, reader());
+}
+
+void Table::set_state(std::string_view part, const std::int32_t* worker,
+                      const core::Call& call) const {
+  check_access(true);
+  const std::uint64_t checked = core::checked_worker(schema_, worker, session_->launch());
+  if (body_.sharded) return body_.sharded->move_state(part, checked, call);
+  write([&](const core::Caller& writer) {
+    core::set_state(*body_.whole, part, checked, call, writer);
+  });
+}
+
+void Table::reset_state(const mvd_rows& rows) const {
+  check_access(true);
+  if (body_.sharded) return body_.sharded->reset_state(rows);
+  write([&](const core::Caller& writer) { core::reset_state(*body_.whole, rows, writer); });
 }
 
 void Table::pool(const core::Bags& bags, std::byte* out, unsigned threads) const {
@@ -100,7 +116,8 @@ void Table::pool_step(const mvd_bags& bags, const core::Call& buffer,
                       const mvd_step_options& options) const {
   const core::Method method = method_of(options);
   const core::Bags checked = core::checked_bags(schema_, bags, buffer);
-  core::check_step(schema_, checked, buffer.values, method);
+  core::check_step(schema_, checked, buffer.values, method,
+                   threads_for(core::step_bytes(schema_, buffer.count)));
   if (body_.sharded) return core::step(*body_.sharded, checked, buffer.values, method);
   write([&](const core::Caller& writer) {
     core::step(*body_.whole, checked, buffer.values, method, writer,

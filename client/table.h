@@ -71,6 +71,8 @@ class Table {
 
   // These check their own arguments.
   void get_state(std::string_view part, const std::int32_t* worker, const core::Call& call) const;
+  void set_state(std::string_view part, const std::int32_t* worker, const core::Call& call) const;
+  void reset_state(const mvd_rows& rows) const;
   void pool(const mvd_bags& bags, const core::Call& buffer) const;
   void pool_step(const mvd_bags& bags, const core::Call& buffer,
                  const mvd_step_options& options) const;
@@ -102,6 +104,7 @@ class Table {
   [[nodiscard]] mvd_table_spec spec() const { return core::public_spec(schema_.spec(), listed_); }
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
   [[nodiscard]] const core::Schema& schema() const { return schema_; }
+  [[nodiscard]] bool has_backups() const { return has_backups_; }
   // Null if it is mapped whole.
   [[nodiscard]] const core::ShardedTable* sharded() const { return body_.sharded.get(); }
 
@@ -137,6 +140,7 @@ class Table {
   const core::Control* const control_ = daemon_ != nullptr ? &daemon_->control() : nullptr;
   const mvd_access access_;
   const bool writable_ = access_ == MVD_ACCESS_WRITE;
+  const bool has_backups_ = core::has_backups(schema_);
   const bool has_own_parameters_;
   const core::Parameters parameters_;
   const std::vector<mvd_parameter> listed_;

@@ -43,8 +43,9 @@ template <Verb kVerb>
 
 template <Verb kVerb>
 mvd_status run_row(mvd_table* handle, int64_t id, mvd_type type, const void* values, size_t count) {
-  if (handle != nullptr && handle->single_rows.takes(kVerb, id, type, bytes(values), count))
-      [[likely]]
+  // The short way moves weights alone, and a set must also clear their backups.
+  if (handle != nullptr && (kVerb != Verb::kSet || !handle->table->has_backups()) &&
+      handle->single_rows.takes(kVerb, id, type, bytes(values), count)) [[likely]]
     return handle->single_rows.move(kVerb, id, bytes(values));
   return run_as_batch<kVerb>(handle, id, type, values, count);
 }
@@ -166,6 +167,18 @@ mvd_status mvd_get_state(mvd_table* table, const char* part, const int32_t* work
     table_of(table).get_state(&required(part, "name of the state"), worker,
                               {Verb::kGet, rows, type, bytes(values), count});
   });
+}
+
+mvd_status mvd_set_state(mvd_table* table, const char* part, const int32_t* worker, mvd_rows rows,
+                         mvd_type type, const void* values, size_t count) {
+  return guarded([&] {
+    table_of(table).set_state(&required(part, "name of the state"), worker,
+                              {Verb::kSet, rows, type, bytes(values), count});
+  });
+}
+
+mvd_status mvd_reset_state(mvd_table* table, mvd_rows rows) {
+  return guarded([&] { table_of(table).reset_state(rows); });
 }
 
 mvd_status mvd_pool(mvd_table* table, const mvd_bags* bags, mvd_type type, void* pooled,

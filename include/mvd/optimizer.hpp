@@ -32,8 +32,8 @@ struct StepOptions {
   Parameters parameters = {};
   /// Whether a repeated id takes one step for the sum of its gradients, or one for each.
   bool merge = true;
-  /// Refuses the whole call if it holds a NaN or an infinity.
-  bool check_finite = false;
+  /// Refuses the whole call if a gradient is not finite, or its square overflows.
+  bool check_finite = true;
   /// Whose state to use, if each worker has its own. By default, the launcher's rank.
   std::optional<std::int32_t> worker = {};
 };
@@ -54,7 +54,7 @@ class CStepOptions {
   explicit CStepOptions(const StepOptions& options) : parameters_(to_c(options.parameters)) {
     c_.size = sizeof c_;
     if (!options.merge) c_.flags |= MVD_STEP_EACH_REPEAT;
-    if (options.check_finite) c_.flags |= MVD_STEP_CHECK_FINITE;
+    if (!options.check_finite) c_.flags |= MVD_STEP_UNCHECKED;
     c_.parameters = parameters_.data();
     c_.parameter_count = parameters_.size();
     c_.worker = options.worker ? &*options.worker : nullptr;

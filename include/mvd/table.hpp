@@ -149,6 +149,19 @@ class Table {
                                 std::ranges::size(out)));
   }
 
+  /// Replaces a part of it, given as get_state() gives it.
+  void set_state(const std::string& part, const Rows& rows, const Buffer auto& values,
+                 std::optional<std::int32_t> worker = {}) const {
+    detail::check(mvd_set_state(handle(), detail::whole(part), worker ? &*worker : nullptr,
+                                rows.handle(), detail::type_of(values), std::ranges::data(values),
+                                std::ranges::size(values)));
+  }
+
+  /// The rows keep their weights, and every worker's optimizer starts on them afresh.
+  void reset_state(const Rows& rows = Rows::all()) const {
+    detail::check(mvd_reset_state(handle(), rows.handle()));
+  }
+
   /// For keyed tables: get(), which also tells which of the keys are there.
   void find(const Rows& keys, BorrowedBuffer auto&& out, std::span<std::uint8_t> found) const {
     call(mvd_find, keys, out, found.data(), found.size());

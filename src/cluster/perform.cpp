@@ -27,7 +27,9 @@ class Performer {
       case Op::kSet: return move_rows(Verb::kSet);
       case Op::kAdd: return move_rows(Verb::kAdd);
       case Op::kStep: return take_step();
-      case Op::kGetState: return read_state();
+      case Op::kGetState: return move_state(get_state, Verb::kGet);
+      case Op::kSetState: return move_state(set_state, Verb::kSet);
+      case Op::kResetState: reset_state(shard_, errand_.rows(0), caller_); return 0;
       case Op::kGetColumns:
         get_columns(shard_, call_for(Verb::kGet), errand_.rows(2), caller_);
         return 0;
@@ -84,24 +86,24 @@ class Performer {
       fail(MVD_INVALID, "table '{}': a step needs a value for each parameter", shard_.name());
     for (std::size_t i = 0; i < values.size(); ++i) parameters[i].value = values[i];
     const auto worker = static_cast<std::int32_t>(errand_.words[1]);
-    return checked_method(shard_,
-                          {0, static_cast<mvd_step_flags>(errand_.words[0]), parameters.data(),
-                           parameters.size(), &worker},
+    // The worker has checked the gradients, since one shard could not refuse for the others.
+    const auto flags = static_cast<mvd_step_flags>(errand_.words[0] | MVD_STEP_UNCHECKED);
+    return checked_method(shard_, {0, flags, parameters.data(), parameters.size(), &worker},
                           shard_.spec().parameters, {});
   }
 
   [[nodiscard]] std::uint64_t take_step() const {
     const Call call = call_for(Verb::kAdd);
     const Method how = method();
-    check_step(shard_, call, how);
+    check_step(shard_, call, how, 1);
     step(shard_, call, how, caller_, threads_for(step_bytes(shard_, call.count)));
     return 0;
   }
 
-  [[nodiscard]] std::uint64_t read_state() const {
+  [[nodiscard]] std::uint64_t move_state(decltype(get_state)& move, Verb verb) const {
     const auto worker = static_cast<std::int32_t>(errand_.words[1]);
-    get_state(shard_, errand_.text(2), checked_worker(shard_, &worker, {}),
-              call_for(Verb::kGet, static_cast<mvd_type>(errand_.words[0])), caller_);
+    move(shard_, errand_.text(2), checked_worker(shard_, &worker, {}),
+         call_for(verb, static_cast<mvd_type>(errand_.words[0])), caller_);
     return 0;
   }
 

@@ -214,13 +214,23 @@ ShardedTable::Dealing ShardedTable::plan_step(const Call& call, const Method& me
   return dealing;
 }
 
-void ShardedTable::get_state(std::string_view part, std::uint64_t worker, const Call& call) const {
+void ShardedTable::move_state(std::string_view part, std::uint64_t worker, const Call& call) const {
   const Piece piece = checked_state(*this, part, worker, call).piece;
-  run({{Op::kGetState,
-        {static_cast<std::uint64_t>(call.type), worker},
-        {Part{}, Part{}, Part::text(part)}},
-       call.rows,
-       {Flow{1, Part::kOutput, {RowArray{call.values, piece.bytes}}}}});
+  Dealing dealing = plan(call);
+  dealing.model = {call.verb == Verb::kGet ? Op::kGetState : Op::kSetState,
+                   {static_cast<std::uint64_t>(call.type), worker},
+                   {Part{}, Part{}, Part::text(part)}};
+  dealing.flows[0].planes[0].row_bytes = piece.bytes;
+  run(dealing);
+}
+
+void ShardedTable::reset_state(const mvd_rows& rows) const {
+  check_reset(*this, rows);
+  if (is_keyed() && !has_ids(rows)) {
+    run_on_all({Op::kResetState, {}, {Part::rows(rows)}});
+  } else {
+    run({.model = {Op::kResetState, {}, {Part{}}}, .rows = rows});
+  }
 }
 
 std::uint64_t ShardedTable::erase(const mvd_rows& keys) const {

@@ -70,8 +70,10 @@ class ShardedTable : public Schema {
   // Of checked calls:
   [[nodiscard]] Dealing plan(const Call& call) const;
   [[nodiscard]] Dealing plan_step(const Call& call, const Method& method) const;
-  void get_state(std::string_view part, std::uint64_t worker, const Call& call) const;
 
+  // Gets or sets, as the call's verb says.
+  void move_state(std::string_view part, std::uint64_t worker, const Call& call) const;
+  void reset_state(const mvd_rows& rows) const;
   [[nodiscard]] std::uint64_t erase(const mvd_rows& keys) const;
   [[nodiscard]] std::uint64_t count_keys() const;
   [[nodiscard]] std::vector<std::uint64_t> sorted_keys() const;

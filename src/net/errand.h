@@ -42,6 +42,8 @@ enum class Op : std::uint16_t {
   kUpdate,
   kSwap,
   kWriteRecords,
+  kSetState,
+  kResetState,
 
   kAwaitGroup = 48,
   kBarrier,

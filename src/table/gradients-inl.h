@@ -24,9 +24,9 @@ template <class T>
 class Gradients {
  public:
   // `work` has room for a row, or for the most elements that of_elements() will get.
-  Gradients(const StepJob& job, T* work)
+  Gradients(const StepInput& job, std::size_t cols, T* work)
       : given_(reinterpret_cast<const T*>(job.gradients)),
-        cols_(job.shard.spec().cols),
+        cols_(cols),
         next_(job.repeats.next.data()),
         bags_(job.bags),
         bag_of_(job.bag_of),

@@ -99,18 +99,21 @@ std::uint64_t list_keys(const Shard& shard, std::span<std::uint64_t> keys, const
   return count;
 }
 
+mvd_rows bounded_keys(const KeyIndex& index, const mvd_rows& keys,
+                      std::vector<std::uint64_t>& listed, const Caller& caller) {
+  if (has_ids(keys) || keys.count <= index.capacity()) return keys;
+  index.for_each(caller, [&](std::uint64_t key) {
+    if (key - keys.first < keys.count) listed.push_back(key);
+  });
+  return mvd_unsigned_ids64(listed.data(), listed.size());
+}
+
 std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller& caller) {
   const KeyIndex& index = index_of(shard, "erase keys from");
   shard.check_rows(keys);
-  // No buffer bounds the length of a range, so for a long one the table says which keys to erase.
-  const bool is_long = !has_ids(keys) && keys.count > index.capacity();
-  std::vector<std::uint64_t> within;
-  if (is_long) {
-    index.for_each(caller, [&](std::uint64_t key) {
-      if (key - keys.first < keys.count) within.push_back(key);
-    });
-  }
-  shard.count(Verb::kSet, is_long ? within.size() : keys.count, caller);
+  std::vector<std::uint64_t> listed;
+  const mvd_rows bounded = bounded_keys(index, keys, listed, caller);
+  shard.count(Verb::kSet, bounded.count, caller);
   std::uint64_t erased = 0;
   Writer writer(shard.stripes(), caller);
   const auto erase = [&](std::size_t /*first*/, const Ids& some, const Places& places) {
@@ -120,7 +123,7 @@ std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller&
       if (index.erase(writer, some[i])) ++erased;
     }
   };
-  for_each_chunk(index, is_long ? Ids{within.data(), within.size()} : as_ids(keys), erase);
+  for_each_chunk(index, as_ids(bounded), erase);
   return erased;
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "table/shard.h"
 
@@ -39,6 +40,11 @@ void insert_record(const Shard& shard, Writer& writer, std::uint64_t key,
 
 // Stores as many as fit, and returns how many there are.
 std::uint64_t list_keys(const Shard& shard, std::span<std::uint64_t> keys, const Caller& caller);
+
+// The same keys, for a call that skips absent ones. No buffer bounds the length of a range, so a
+// long one becomes a list, in `listed`, of the table's keys within it.
+mvd_rows bounded_keys(const KeyIndex& index, const mvd_rows& keys,
+                      std::vector<std::uint64_t>& listed, const Caller& caller);
 
 // Returns how many were there.
 std::uint64_t erase_keys(const Shard& shard, const mvd_rows& keys, const Caller& caller);

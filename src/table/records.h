@@ -19,6 +19,10 @@ class Planes {
   [[nodiscard]] std::size_t count() const {
     return shaped() + (layout_.values_per_row > 0 ? layout_.states : 0);
   }
+  // The plane of a part of a worker's state. Its row values count as the part after the last.
+  [[nodiscard]] std::size_t of_state(std::uint64_t worker, std::size_t part) const {
+    return part < layout_.parts ? 1 + worker * layout_.parts + part : shaped() + worker;
+  }
   // In the table's body.
   [[nodiscard]] Piece between(std::size_t plane, std::uint64_t begin, std::uint64_t end) const;
   [[nodiscard]] std::uint64_t row_bytes(std::size_t plane) const {

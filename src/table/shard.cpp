@@ -10,6 +10,7 @@
 #include "table/initial_values.h"
 #include "table/keyed.h"
 #include "table/merged_add.h"
+#include "table/step.h"
 
 namespace mvd::core {
 namespace {
@@ -69,13 +70,13 @@ RowRange Shard::near_rows() const {
 void Shard::run(const Call& call, const Caller& caller, unsigned threads) const {
   if (call.count == 0) return;
   count(call.verb, call.rows.form == MVD_ROWS_ALL ? spec_.rows : call.rows.count, caller);
-  if (index_) {
-    const Ids keys = as_ids(call.rows);
-    if (call.verb != Verb::kGet) check_room(*this, keys, caller);
-    return run_ids(call, keys, caller, threads);
-  }
-  if (!has_ids(call.rows)) return run_range(call, caller, threads);
-  run_ids(call, ids_of(call.rows), caller, threads);
+  const Ids ids = index_ ? as_ids(call.rows) : ids_of(call.rows);
+  if (index_ && call.verb != Verb::kGet) check_room(*this, ids, caller);
+  // First, so that a kill in between cannot leave new weights with the backups of old ones.
+  if (call.verb == Verb::kSet && has_backups(*this)) [[unlikely]]
+    clear_backups(*this, call.rows, caller);
+  if (!index_ && !has_ids(call.rows)) return run_range(call, caller, threads);
+  run_ids(call, ids, caller, threads);
 }
 
 void Shard::run_ids(const Call& call, const Ids& ids, const Caller& caller,

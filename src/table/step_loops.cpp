@@ -51,7 +51,8 @@ class Stepper {
         mask_(job.shard.stripes().mask),
         planes_(1 + layout_.parts),
         row_values_(layout_.row_value_offset(job.method.worker, 0)),
-        gradients_(job, workspace.gradient),
+        gradients_(job, job.shard.spec().cols, workspace.gradient),
+        shares_start_(has_backups(job.shard) && layout_.states > 1),
         spare_(workspace.record) {
     for (std::size_t part = 0; part < layout_.parts; ++part)
       origins_[1 + part] = layout_.part_offset(job.method.worker, part);
@@ -137,6 +138,10 @@ class Stepper {
   template <class F, std::size_t kPlanes>
   HWY_INLINE void step_row(F& formula, const std::array<std::byte*, kPlanes>& planes,
                            std::size_t row_bytes, std::uint64_t row, Gradient<T> gradient) {
+    if constexpr (F::kHasBackups) {
+      if (shares_start_ && !is_backup(*reinterpret_cast<const T*>(planes[1] + row * row_bytes)))
+        share_start({row * row_bytes, row_bytes}, planes[0] + row * row_bytes);
+    }
     Elements<T> elements{row_bytes / sizeof(T), gradient, {}, {}};
     std::array<T*, kPlanes> stored;
     std::array<T*, kPlanes> redone;
@@ -212,8 +217,28 @@ class Stepper {
     }
   }
 
+  // Before the first step moves a record's weights, they become the backup of each worker that has
+  // none, so that its own first step corrects for what the others have done by then.
+  HWY_NOINLINE void share_start(Piece place, const std::byte* weights) {
+    const auto* const start = reinterpret_cast<const T*>(weights);
+    for (std::uint64_t worker = 0; worker < layout_.states; ++worker) {
+      if (worker == job_.method.worker) continue;
+      const Piece piece{layout_.part_offset(worker, 0) + place.offset, place.bytes};
+      auto* const backups = reinterpret_cast<T*>(data_ + piece.offset);
+      T* const to = writer_ ? reinterpret_cast<T*>(redo_) : backups;
+      for (std::size_t i = 0; i < place.bytes / sizeof(T); ++i)
+        to[i] = is_backup(backups[i]) ? backups[i] : backup_of(start[i]);
+      if (writer_) writer_->apply({&piece, 1});
+    }
+  }
+
   // The record's stripe is held, unless the table is hogwild.
   void step_record(const Record& record, Gradient<T> gradient) {
+    if (const Piece place = record.pieces[0]; shares_start_) {
+      const auto* const backups = reinterpret_cast<const T*>(data_ + record.pieces[1].offset);
+      if (!std::all_of(backups, backups + place.bytes / sizeof(T), is_backup<T>))
+        share_start(place, data_ + place.offset);
+    }
     compute(record, data_, gradient);
     if (writer_) writer_->commit(record.span());
     const std::byte* from = redo_;
@@ -238,6 +263,8 @@ class Stepper {
     fill_initial_row(job_.shard.spec(), key, spare_);
     compute(initial, spare_, gradient);
     insert_record(job_.shard, *writer_, key, record.span());
+    if (shares_start_)
+      share_start({job_.shard.index()->find(key) * layout_.row_bytes, layout_.row_bytes}, spare_);
   }
 
   void step_wide_rows(const RowBatch& batch) {
@@ -286,6 +313,7 @@ class Stepper {
   std::array<std::uint64_t, 1 + Optimizer::kMostParts> origins_{};
   const std::uint64_t row_values_;
   const Gradients<T> gradients_;
+  const bool shares_start_;
   AnyFormula<T>* formula_ = nullptr;
   std::optional<Writer> writer_;
   std::byte* const spare_;
@@ -300,7 +328,62 @@ void step_as(const StepJob& job, std::uint64_t begin, std::uint64_t end) {
                   [&](auto& formula) { stepper.run(formula, begin, end); });
 }
 
+template <class T>
+double bound_as(const T* values, std::size_t count) {
+  constexpr std::size_t kLanes = kFullLanes<T>;
+  const hn::ScalableTag<T> tag;
+  std::size_t at = 0;
+  // Sums that start at 1 are never denormal, which would be slow.
+  T total = 1;
+  if (count >= kLanes) {
+    hn::Vec<decltype(tag)> sums[kMostVectors];  // NOLINT(modernize-avoid-c-arrays): as in ShortSpan
+    for (auto& sum : sums) sum = hn::Set(tag, 1);
+    for (; at + kMostVectors * kLanes <= count; at += kMostVectors * kLanes) {
+      HWY_UNROLL(8)
+      for (std::size_t i = 0; i < kMostVectors; ++i) {
+        const auto some = hn::LoadU(tag, values + at + i * kLanes);
+        sums[i] = hn::MulAdd(some, some, sums[i]);
+      }
+    }
+    auto all = hn::Zero(tag);
+    for (const auto& sum : sums) all = hn::Add(all, sum);
+    for (; at + kLanes <= count; at += kLanes) {
+      const auto some = hn::LoadU(tag, values + at);
+      all = hn::MulAdd(some, some, all);
+    }
+    total = hn::GetLane(hn::SumOfLanes(tag, all));
+  }
+  for (; at < count; ++at) total += values[at] * values[at];
+  return total;
+}
+
+template <class T>
+std::optional<Overflow> overflow_as(std::size_t cols, const StepInput& input) {
+  thread_local Scratch<T> scratch;
+  const Gradients<T> gradients(input, cols, scratch.take(cols).data());
+  for (std::size_t i = 0; i < input.repeats.distinct.size(); ++i) {
+    for (std::uint32_t entry = input.repeats.first[i]; entry != Repeats::kEnd;) {
+      const Gradient<T> gradient = gradients.take(entry);
+      for (std::size_t column = 0; column < cols; ++column) {
+        const T slope = gradient.factor * gradient.values[column];
+        if (!std::isfinite(slope * slope))
+          return Overflow{input.repeats.distinct[i], column, slope};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+double bound_on_target(mvd_type type, const void* values, std::size_t count) {
+  return type == MVD_F32 ? bound_as(static_cast<const float*>(values), count)
+                         : bound_as(static_cast<const double*>(values), count);
+}
+
+std::optional<Overflow> overflow_on_target(const Spec& spec, const StepInput& input) {
+  return (spec.type == MVD_F32 ? overflow_as<float> : overflow_as<double>)(spec.cols, input);
+}
 
 void step_on_target(const StepJob& job, std::uint64_t begin, std::uint64_t end) {
   (job.shard.spec().type == MVD_F32 ? step_as<float> : step_as<double>)(job, begin, end);
@@ -312,7 +395,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace mvd::core {
 
+HWY_EXPORT(bound_on_target);
+HWY_EXPORT(overflow_on_target);
 HWY_EXPORT(step_on_target);
+
+double bound_of_squares(mvd_type type, const void* values, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(bound_on_target)(type, values, count);
+}
+
+std::optional<Overflow> find_overflow(const Spec& spec, const StepInput& input) {
+  return HWY_DYNAMIC_DISPATCH(overflow_on_target)(spec, input);
+}
 
 void run_step(const StepJob& job, std::uint64_t begin, std::uint64_t end) {
   HWY_DYNAMIC_DISPATCH(step_on_target)(job, begin, end);

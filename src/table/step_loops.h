@@ -3,21 +3,26 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "table/repeats.h"
 #include "table/step.h"
 
 namespace mvd::core {
 
-struct StepJob {
-  const Shard& shard;
+// What each row's gradient is made from.
+struct StepInput {
   const Method& method;
-  const Caller& caller;
   const std::byte* gradients;
   // For a step by rows:
   Repeats repeats = {};
   const Bags* bags = nullptr;             // null if each id has a gradient of its own
   const std::uint32_t* bag_of = nullptr;  // for each entry
+};
+
+struct StepJob : StepInput {
+  const Shard& shard;
+  const Caller& caller;
   // For a range of an array:
   bool is_range = false;
   std::uint64_t first_element = 0;
@@ -25,5 +30,17 @@ struct StepJob {
 
 // Steps the job's distinct ids, or the array's elements, from `begin` up to `end`.
 void run_step(const StepJob& job, std::uint64_t begin, std::uint64_t end);
+
+// At least 1, and at least the square of each value; not finite if one of those is not. It takes
+// one instruction for each vector.
+double bound_of_squares(mvd_type type, const void* values, std::size_t count);
+
+// A gradient, as the optimizer would get it, whose square is not finite.
+struct Overflow {
+  std::uint64_t id;
+  std::size_t column;
+  double gradient;
+};
+std::optional<Overflow> find_overflow(const Spec& spec, const StepInput& input);
 
 }  // namespace mvd::core

@@ -40,11 +40,16 @@ double next_weight(const std::string& optimizer, Named& p, TextbookRow& row, std
                    (std::sqrt(v / (1 - std::pow(p["beta2"], t))) + p["eps"]);
   }
   if (optimizer == "ftrl") {
+    // Where the weight is not the one that z gives, z starts again from the weight.
+    const double curvature = (p["beta"] + std::sqrt(part("n"))) / p["lr"] + p["l2"];
+    if (std::abs(w * curvature + soft_threshold(part("z"), p["l1"])) > 1e-13)
+      part("z") = w == 0 ? 0 : -w * curvature - std::copysign(p["l1"], w);
     const double sigma = (std::sqrt(part("n") + g * g) - std::sqrt(part("n"))) / p["lr"];
     const double z = part("z") += g - sigma * w;
     const double n = part("n") += g * g;
     return -soft_threshold(z, p["l1"]) / ((p["beta"] + std::sqrt(n)) / p["lr"] + p["l2"]);
   }
+  row.state.try_emplace("backup", row.weights);
   double lambda = p["lambda"];
   if (optimizer == "dcasgda") {
     const double q = part("mean_square") =

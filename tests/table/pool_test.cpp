@@ -205,13 +205,12 @@ TEST_F(Pool, RefusesBadBagsAndChangesNothing) {
       MVD_INVALID, {"winners"}));
   EXPECT_TRUE(fails(
       [&] {
-        pool_step(table_, {{0, 2}, {0, 1, 2}}, Floats{1, NAN}, {.check_finite = true});
+        pool_step(table_, {{0, 2}, {0, 1, 2}}, Floats{1, NAN});
       },
       MVD_INVALID, {"row 2", "bag 1"}));
   EXPECT_TRUE(fails(
       [&] {
-        pool_step(table_, {{0, 2}, {0, 2}, Pooling::sum, Floats{1, NAN}}, Floats{1},
-                  {.check_finite = true});
+        pool_step(table_, {{0, 2}, {0, 2}, Pooling::sum, Floats{1, NAN}}, Floats{1});
       },
       MVD_INVALID, {"weight of row 2"}));
   EXPECT_TRUE(refuses({{0, 1}, {0, 1, 2}, Pooling::sum, Floats()}, {"2 weights", "are 0"}));

@@ -37,6 +37,8 @@ bool set_flag(std::string_view name, const std::string& value) {
     flags().ma = is_true(value);
   } else if (name == "logtostderr") {
     flags().logtostderr = is_true(value);
+  } else if (name == "check_finite") {
+    flags().check_finite = is_true(value);
   } else if (name == "ps_role") {
     set_role(value);
   } else if (name == "omp_threads") {

@@ -9,6 +9,7 @@ struct Flags {
   bool sync = false;
   bool ma = false;
   bool logtostderr = false;
+  bool check_finite = true;
   bool is_worker = true;
   bool is_server = true;
   unsigned omp_threads = 0;  // mvd's own choice

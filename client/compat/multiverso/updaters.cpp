@@ -5,6 +5,7 @@
 #include <string>
 
 #include "errors.h"
+#include "flags.h"
 
 namespace multiverso::detail {
 
@@ -30,10 +31,12 @@ mvd::Optimizer optimizer_for(Updater updater, int workers) {
 }
 
 mvd::StepOptions step_for(Updater updater, const AddOption& option) {
-  if (updater == Updater::kSgd) return {.merge = false};
+  // It is an Add with the other sign, and has no state that a large delta could spoil.
+  if (updater == Updater::kSgd) return {.merge = false, .check_finite = false};
   if (updater == Updater::kMomentum) {
     return {.parameters = {{"momentum", option.momentum()}, {"dampening", option.momentum()}},
-            .merge = false};
+            .merge = false,
+            .check_finite = flags().check_finite};
   }
   // The others take a delta that the worker has already multiplied by the rate.
   const double rate = option.learning_rate();
@@ -43,6 +46,7 @@ mvd::StepOptions step_for(Updater updater, const AddOption& option) {
   mvd::StepOptions step{.parameters = {{"grad_scale", 1 / rate},
                                        {"lr", updater == Updater::kAdaGrad ? option.rho() : rate}},
                         .merge = false,
+                        .check_finite = flags().check_finite,
                         .worker = option.worker_id()};
   if (updater != Updater::kAdaGrad) step.parameters.push_back({"lambda", option.lambda()});
   if (updater == Updater::kAdaptiveDcAsgd)

@@ -89,7 +89,7 @@ def pool_step(
     padding: int | None = None,
     winners: Values | None = None,
     merge: bool = True,
-    check_finite: bool = False,
+    check_finite: bool = True,
     worker: int | None = None,
     **parameters: float,
 ) -> None:

@@ -86,7 +86,7 @@ def step_product(
     a: Sparse | SciPyMatrix,
     b: Values,
     *,
-    check_finite: bool = False,
+    check_finite: bool = True,
     worker: int | None = None,
     **parameters: float,
 ) -> None:

@@ -27,7 +27,7 @@ from ._arrays import (
 )
 from ._origin import Origin, open_through, unpickled
 
-_PLAIN_STEP = _spec.step_options(True, False, None, {})
+_PLAIN_STEP = _spec.step_options(True, True, None, {})
 _STATE_OF_WHOLE_ROWS = {("adam", "steps"), ("rowwise_adagrad", "sum")}
 
 
@@ -135,18 +135,18 @@ class Table:
         gradients: Values,
         *,
         merge: bool = True,
-        check_finite: bool = False,
+        check_finite: bool = True,
         worker: int | None = None,
         **parameters: float,
     ) -> None:
         """Apply the table's optimizer, with any `parameters`, such as `lr`, for this call alone.
 
         merge: a repeated id takes one step, for the sum of its gradients.
-        check_finite: a NaN or an infinity refuses the whole call.
+        check_finite: refuse the whole call if a gradient is not finite, or its square overflows.
         worker: whose state to use, if each has its own; by default the launcher's rank.
         """
         options = _PLAIN_STEP
-        if parameters or check_finite or worker is not None or not merge:
+        if parameters or worker is not None or not (merge and check_finite):
             options = _spec.step_options(merge, check_finite, worker, parameters)
         if not self._handle.step(ids, gradients, options):
             self._handle.step(*self._convert(ids, gradients), options)
@@ -155,13 +155,20 @@ class Table:
         self, part: str, ids: Ids = ..., *, out: Out | None = None, worker: int | None = None
     ) -> Out:
         """Return a part of the optimizer's state, such as Adam's "m"."""
-        rows, shape = self._select(ids)
-        dtype, whose = self.dtype, _spec.worker_of(worker)
-        if (self._fields["optimizer"], part) in _STATE_OF_WHOLE_ROWS:
-            shape, dtype = shape_of(rows, self.shape[0]), FLOAT64
+        rows, shape, dtype = self._select_state(part, ids)
+        whose = _spec.worker_of(worker)
         return fill(
             out, shape, dtype, lambda into: self._handle.get_state(part, whose, rows, into), rows
         )
+
+    def set_state(self, part: str, ids: Ids, values: Values, *, worker: int | None = None) -> None:
+        """Replace a part of the optimizer's state. It inserts keys that are new."""
+        rows, shape, dtype = self._select_state(part, ids)
+        self._handle.set_state(part, _spec.worker_of(worker), rows, values_of(values, dtype, shape))
+
+    def reset_state(self, ids: Ids = ...) -> None:
+        """Keep the rows' weights, and have every worker's optimizer start on them afresh."""
+        self._handle.reset_state(self._select(ids)[0])
 
     def view(self, *, writable: bool = False) -> Array:
         """Return the table's own memory, which stays valid for as long as the array lives.
@@ -226,6 +233,12 @@ class Table:
         rows = self.keys() if ids is ... and self.kind == "keyed" else self._ids(ids)
         shape = self.shape
         return rows, shape_of(rows, shape[0]) + shape[1:]
+
+    def _select_state(self, part: str, ids: Ids) -> tuple[ReadyIds, Shape, Type]:
+        rows, shape = self._select(ids)
+        if (self._fields["optimizer"], part) in _STATE_OF_WHOLE_ROWS:
+            return rows, shape_of(rows, self.shape[0]), FLOAT64
+        return rows, shape, self.dtype
 
     def _convert(self, ids: Ids, values: Values) -> tuple[ReadyIds, Array]:
         rows, shape = self._select(ids)

@@ -71,11 +71,12 @@ nb::dict describe_table(const Table& table) {
   return fields;
 }
 
-void get_state(const Table& table, nb::handle part, std::optional<std::int32_t> worker,
-               nb::handle ids, nb::handle out) {
-  const Array values = array_of(out);
-  call(mvd_get_state, table.use(), Text(part), worker ? &*worker : nullptr, rows_of(ids),
-       values.type, values.data, values.count);
+template <auto kVerb>
+void move_state(const Table& table, nb::handle part, std::optional<std::int32_t> worker,
+                nb::handle ids, nb::handle buffer) {
+  const Array values = array_of(buffer);
+  call(kVerb, table.use(), Text(part), worker ? &*worker : nullptr, rows_of(ids), values.type,
+       values.data, values.count);
 }
 
 nb::object view_of(const Table& table, bool is_writable) {
@@ -132,7 +133,10 @@ void bind_tables(nb::module_& module) {
       .def("add", write_rows<mvd_add, mvd_add_row>, any, any)
       .def("step", step_rows, any, any, nb::arg())
       .def("describe", describe_table)
-      .def("get_state", get_state)
+      .def("get_state", move_state<mvd_get_state>)
+      .def("set_state", move_state<mvd_set_state>)
+      .def("reset_state", [](const Table& table,
+                             nb::handle ids) { call(mvd_reset_state, table.use(), rows_of(ids)); })
       .def("view", view_of)
       .def("outdated", [](const Table& table) { return ask(mvd_table_outdated, table.use()); })
       .def("reopen",

@@ -199,8 +199,9 @@ MVD_API mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, 
 
 typedef uint32_t mvd_step_flags;
 enum {
-  MVD_STEP_EACH_REPEAT = 1, /* a repeated id steps for each gradient, not once for their sum */
-  MVD_STEP_CHECK_FINITE = 2 /* refuse the whole call if a gradient or weight is NaN or infinite */
+  MVD_STEP_EACH_REPEAT = 1,  /* a repeated id steps for each gradient, not once for their sum */
+  MVD_STEP_CHECK_FINITE = 2, /* check the gradients, as mvd_step does by default */
+  MVD_STEP_UNCHECKED = 4     /* take any gradient, even one that ruins its row */
 };
 
 typedef struct mvd_step_options {
@@ -212,7 +213,9 @@ typedef struct mvd_step_options {
 } mvd_step_options;
 
 /* Applies the table's optimizer. `gradients` is laid out and checked as the values of mvd_add are,
- * and a row changes atomically with its state. `options` may be NULL. */
+ * and a row changes atomically with its state. `options` may be NULL.
+ * The call fails with MVD_INVALID, and changes nothing, if a gradient is NaN or infinite, or if its
+ * square overflows once repeats are summed and it is scaled and clipped. */
 MVD_API mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
                             size_t count, const mvd_step_options* options);
 
@@ -220,6 +223,15 @@ MVD_API mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, cons
  * A part has the table's type and columns, or is one MVD_F64 for each row. */
 MVD_API mvd_status mvd_get_state(mvd_table* table, const char* part, const int32_t* worker,
                                  mvd_rows rows, mvd_type type, void* values, size_t count);
+
+/* Replaces one part of the state, row by row as mvd_set does, and inserts keys that are new. The
+ * values must be finite, and not negative if they are sums of squares or counts. */
+MVD_API mvd_status mvd_set_state(mvd_table* table, const char* part, const int32_t* worker,
+                                 mvd_rows rows, mvd_type type, const void* values, size_t count);
+
+/* Returns every worker's state of these rows to zero, and keeps their weights. One worker's state
+ * of a row changes atomically. Absent keys are skipped. */
+MVD_API mvd_status mvd_reset_state(mvd_table* table, mvd_rows rows);
 
 /* ---- Pooled lookup ---- */
 

@@ -12,7 +12,8 @@ struct AdaGrad {
   static constexpr Optimizer kAbout = {
       .name = "adagrad",
       .settings = {{{"lr", 0.01}, {"eps", 1e-10, Range::kPositive}, {"initial_sum"}}},
-      .parts = {"sum"}};
+      .parts = {"sum"},
+      .squares = "sum"};
 
   explicit AdaGrad(const Parameters& given)
       : lr(T(given["lr"])), eps(T(given["eps"])), initial_sum(T(given["initial_sum"])) {}

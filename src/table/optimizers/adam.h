@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "table/optimizers/optimizer.h"
@@ -15,7 +16,8 @@ struct Adam {
                                                      {"beta2", 0.999, Range::kBelowOne},
                                                      {"eps", 1e-8, Range::kPositive}}},
                                        .parts = {"m", "v"},
-                                       .row_value = "steps"};
+                                       .row_value = "steps",
+                                       .squares = "v"};
 
   explicit Adam(const Parameters& given)
       : lr(given["lr"]),
@@ -27,7 +29,9 @@ struct Adam {
 
   void begin_row(double& steps, double /*mean_square*/) {
     // Rows often have equal counts, and the powers cost as much as the rest of a narrow row's step.
-    Factors& known = recent[static_cast<std::uint64_t>(++steps) % recent.size()];
+    constexpr double kMostSteps = 0x1p53;  // a count that was set may be past any integer
+    steps = std::min(steps + 1, kMostSteps);
+    Factors& known = recent[static_cast<std::uint64_t>(steps) % recent.size()];
     if (known.steps != steps) {
       known = {steps, T(lr / correction(steps * log_beta1)),
                T(1 / std::sqrt(correction(steps * log_beta2)))};

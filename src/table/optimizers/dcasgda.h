@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "table/optimizers/optimizer.h"
+#include "table/optimizers/dcasgd.h"
 
 namespace mvd::core {
 
@@ -14,7 +14,9 @@ struct AdaptiveDcAsgd {
                                                      {"lambda", 0.1},
                                                      {"momentum", 0.95, Range::kUpToOne},
                                                      {"eps", 1e-7, Range::kPositive}}},
-                                       .parts = {"backup", "mean_square"}};
+                                       .parts = {"backup", "mean_square"},
+                                       .squares = "mean_square",
+                                       .has_backups = true};
 
   explicit AdaptiveDcAsgd(const Parameters& given)
       : lr(T(given["lr"])),
@@ -26,8 +28,9 @@ struct AdaptiveDcAsgd {
   void step(T& weight, T gradient, T& backup, T& mean_square) const {
     const T square = gradient * gradient;
     mean_square = momentum * mean_square + gain * square;
-    weight -= lr * (gradient + lambda * square * (weight - backup) / std::sqrt(mean_square + eps));
-    backup = weight;
+    const T drift = drift_since(backup, weight);
+    weight -= lr * (gradient + lambda * square * drift / std::sqrt(mean_square + eps));
+    backup = backup_of(weight);
   }
 
   T lr, lambda, momentum, gain, eps;

@@ -57,6 +57,17 @@ double norm_of(const T* values, std::size_t count) {
              : static_cast<double>(std::sqrt(sum_of_squares_as<long double>(values, count)));
 }
 
+template <class T>
+double mean_square_of(Gradient<T> gradient, std::size_t count) {
+  const auto mean = [&](auto sum) {
+    return static_cast<double>(sum * gradient.factor * gradient.factor /
+                               static_cast<double>(count));
+  };
+  const double usual = mean(sum_of_squares(gradient.values, count));
+  return std::isfinite(usual) ? usual
+                              : mean(sum_of_squares_as<long double>(gradient.values, count));
+}
+
 // Weight decay, decoupled decay and L1, which are the same for all optimizers.
 template <class T>
 class Regulariser {
@@ -122,6 +133,7 @@ class Formula final : public AnyFormula<T> {
  public:
   static constexpr std::size_t kParts = Rule::kAbout.part_count();
   static constexpr bool kHasRowValue = Rule::kAbout.row_value != nullptr;
+  static constexpr bool kHasBackups = Rule::kAbout.has_backups;
 
   Formula(const Parameters& given, T* decayed) : regulariser_(given, decayed), rule_(given) {}
 
@@ -132,8 +144,7 @@ class Formula final : public AnyFormula<T> {
     const auto to = elements.to;
     const Gradient<T> gradient = regulariser_.before(elements);
     if constexpr (Rule::kAbout.needs_mean_square) {
-      rule_.begin_row(row_value, sum_of_squares(gradient.values, count) * gradient.factor *
-                                     gradient.factor / static_cast<double>(count));
+      rule_.begin_row(row_value, mean_square_of(gradient, count));
     } else if constexpr (kHasRowValue) {
       rule_.begin_row(row_value, 0);
     }

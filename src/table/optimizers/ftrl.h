@@ -6,13 +6,16 @@
 
 namespace mvd::core {
 
-// FTRL-proximal: McMahan and others, 2013.
+// FTRL-proximal: McMahan and others, 2013. The paper computes the weight from z, and so would
+// discard any that it had not computed itself. Here z is solved from the weight instead, which
+// gives the same steps. Only a weight of zero leaves z open, anywhere within l1.
 template <class T>
 struct Ftrl {
   static constexpr Optimizer kAbout = {
       .name = "ftrl",
       .settings = {{{"lr", 0.1, Range::kPositive}, {"beta", 1}, {"l2"}}},
       .parts = {"z", "n"},
+      .squares = "n",
       .applies_l1 = true};
 
   explicit Ftrl(const Parameters& given)
@@ -22,13 +25,12 @@ struct Ftrl {
         l2(T(given["l2"])) {}
 
   void step(T& weight, T gradient, T& z, T& n) const {
-    const T old_root = std::sqrt(n);
     n += gradient * gradient;
-    const T root = std::sqrt(n);
-    z += gradient - (root - old_root) * inverse_lr * weight;
-    const T curvature = (beta + root) * inverse_lr + l2;
+    const T curvature = (beta + std::sqrt(n)) * inverse_lr + l2;
+    const T at_zero = std::abs(z) <= l1 ? z : 0;
+    z = gradient + (weight == 0 ? at_zero : -weight * curvature - std::copysign(l1, weight));
     const T minimum = (std::copysign(l1, z) - z) / curvature;
-    weight = std::abs(z) <= l1 || curvature == 0 ? 0 : minimum;
+    if (curvature != 0) weight = std::abs(z) <= l1 ? 0 : minimum;
   }
 
   T inverse_lr, beta, l1, l2;

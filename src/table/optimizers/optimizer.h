@@ -36,6 +36,8 @@ struct Optimizer {
   std::array<Setting, kMostSettings> settings;  // "lr" among them
   std::array<const char*, kMostParts> parts{};  // state with a value for each element
   const char* row_value = nullptr;              // state with one double for each row
+  const char* squares = nullptr;                // the part that is never negative
+  bool has_backups = false;                     // its first part; see dcasgd.h
   bool needs_mean_square = false;               // of the row's gradient; else begin_row gets 0
   bool applies_l1 = false;                      // in its own formula
 

@@ -200,6 +200,24 @@ TEST_F(Multiverso, EveryUpdaterFollowsItsRule) {
   }
 }
 
+TEST_F(Multiverso, AnUpdaterWithStateRefusesADeltaThatIsNotFinite) {
+  const auto add_nan = [](const Words& flags) {
+    return outcome_of([&] {
+      init_as(0, 1, flags);
+      TableHandler array = nullptr;
+      MV_NewArrayTable(1, &array);
+      float delta = NAN;
+      MV_AddArrayTable(array, &delta, 1);
+      MV_ShutDown();
+    });
+  };
+  for (const std::string flag : {"-updater_type=momentum_sgd", "-updater_type=adagrad"}) {
+    EXPECT_TRUE(ended(add_nan({flag}), 1, {"row 0", "not finite"}));
+    EXPECT_TRUE(ended(add_nan({flag, "-check_finite=false"}), 0));
+  }
+  EXPECT_TRUE(ended(add_nan({"-updater_type=sgd"}), 0));
+}
+
 TEST_F(Multiverso, AHandleFromBeforeShutDownIsRefused) {
   const Outcome outcome = outcome_of([] {
     TableHandler array = nullptr;

@@ -15,10 +15,11 @@ class TableOptimizer(torch.optim.Optimizer):
     """Steps each table in `model` with its own optimizer, for all backward passes since the last.
 
     A table has a parameter group with its optimizer's parameters, so schedulers work. With
-    `check_finite`, a NaN or an infinity refuses the table's step.
+    `check_finite`, a gradient that is not finite, or whose square overflows, refuses the table's
+    step. The gradients then stay until `zero_grad`.
     """
 
-    def __init__(self, model: torch.nn.Module, *, check_finite: bool = False) -> None:
+    def __init__(self, model: torch.nn.Module, *, check_finite: bool = True) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError("TableOptimizer takes the model itself, and not its parameters()")
         by_table: dict[object, list[TableModule]] = {}

@@ -223,10 +223,44 @@ def test_steps_follow_the_optimizer(session):
     table.step([1, 1], 1, merge=False, lr=1)
     assert_allclose(table[1], -1 - 0.5**0.5, rtol=1e-6)
     with pytest.raises(ValueError, match="not finite"):
-        table.step(0, np.nan, check_finite=True)
+        table.step(0, np.nan)
     with pytest.raises(ValueError, match="learning_rate"):
         table.step(0, 1, learning_rate=1)
     assert not table[0].any()
+
+
+def test_every_step_checks_its_gradients_unless_told_not_to(session):
+    table = session.ensure("w", 3, 1, optimizer="sgd")
+    last = mvd.Sparse(np.array([[0], [0], [1]], np.float32))
+    for step in (
+        lambda **options: table.step([2], 1e20, **options),
+        lambda **options: mvd.pool_step(table, [2], [0, 1], 1e20, **options),
+        lambda **options: mvd.step_product(table, last, [[1e20]], **options),
+    ):
+        table[2] = 0
+        with pytest.raises(ValueError, match="row 2"):
+            step()
+        assert not table.get().any()
+        step(check_finite=False)
+        assert_allclose(table[2], -1e18, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["matrix", "keyed"])
+def test_state_can_be_carried_to_another_table_and_reset(session, kind):
+    old, new = (session.ensure(name, 10, 4, kind=kind, optimizer="adam") for name in "ab")
+    ids = [7, 2]
+    old.step(ids, VALUES[1:3])
+    new.set(ids, old[ids])
+    for part in ("m", "v", "steps"):
+        new.set_state(part, ids, old.get_state(part, ids))
+    for table in (old, new):
+        table.step(ids, -1)
+    assert_array_equal(new[ids], old[ids])
+    new.reset_state(7)
+    assert new.get_state("steps", ids).tolist() == [0, 2]
+    new.reset_state()
+    assert not new.get_state("v").any()
+    assert_array_equal(new[ids], old[ids])
 
 
 def test_tables_start_the_same_only_if_their_seeds_are_given(session):

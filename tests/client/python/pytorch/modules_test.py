@@ -166,13 +166,27 @@ def test_only_a_writable_table_with_an_optimizer_trains(session):
             mvd.torch.TableOptimizer(mvd.torch.Embedding(frozen))
 
 
-def test_a_gradient_that_is_not_finite_can_be_refused(session):
+def test_a_gradient_that_is_not_finite_is_refused(session):
     layer = mvd.torch.Embedding(session.ensure("w", 5, 2, optimizer="sgd"))
-    optimizer = mvd.torch.TableOptimizer(layer, check_finite=True)
+    optimizer = mvd.torch.TableOptimizer(layer)
     (layer(torch.tensor([1])) / 0).sum().backward()
     with pytest.raises(ValueError, match="row 1"):
         optimizer.step()
     assert not layer.table.get().any()
+    mvd.torch.TableOptimizer(layer, check_finite=False).step()
+    assert layer.table[1].tolist() == [-torch.inf] * 2
+
+
+@pytest.mark.parametrize("rule", ["ftrl", "dcasgd", "dcasgda"])
+def test_training_goes_on_from_loaded_weights(session, rule):
+    layer = mvd.torch.Embedding(session.ensure("w", 5, 2, optimizer=mvd.Optimizer(rule, lr=0.1)))
+    optimizer = mvd.torch.TableOptimizer(layer)
+    for turn, start in enumerate([5.0, -40.0], 1):
+        layer.load_state_dict({"weight": torch.full((5, 2), start)})
+        (layer(torch.tensor(1)).sum() * 3).backward()
+        optimizer.step()
+        rate = 0.1 / (1 + (9 * turn) ** 0.5) if rule == "ftrl" else 0.1
+        assert layer.table[1].tolist() == pytest.approx([start - 3 * rate] * 2)
 
 
 @pytest.mark.parametrize("mode", ["sum", "max"])
