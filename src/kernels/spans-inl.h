@@ -225,12 +225,20 @@ auto for_usual_length(std::size_t length) {
   }
 }
 
+inline constexpr std::size_t kUnrolledVectors = 4;
+
 // Several copies of one length, in one loop.
 template <class T, std::size_t kCount>
 HWY_INLINE void copy_each(const std::array<T*, kCount>& from, const std::array<T*, kCount>& to,
                           std::size_t length) {
   const hn::ScalableTag<T> tag;
   std::size_t at = 0;
+  if (constexpr std::size_t kAtOnce = kUnrolledVectors * kFullLanes<T>; length % kAtOnce == 0) {
+    for (ExactSpan<T, kAtOnce> span(kAtOnce); at < length; at += kAtOnce) {
+      for (std::size_t i = 0; i < kCount; ++i) span.copy(from[i] + at, to[i] + at);
+    }
+    return;
+  }
   for (; at + kFullLanes<T> <= length; at += kFullLanes<T>) {
     for (std::size_t i = 0; i < kCount; ++i)
       hn::StoreU(hn::LoadU(tag, from[i] + at), tag, to[i] + at);

@@ -48,15 +48,16 @@ class Gradients {
     return merged(first, entry);
   }
 
+  // The gradient that was given for an entry.
+  HWY_INLINE const T* row_of(std::uint32_t entry) const {
+    return given_ + (bags_ != nullptr ? bag_of_[entry] : entry) * cols_;
+  }
+
   Gradient<T> of_elements(std::uint64_t first, std::size_t count) const {
     return clipped({given_ + first, scale_}, count);
   }
 
  private:
-  HWY_INLINE const T* row_of(std::uint32_t entry) const {
-    return given_ + (bags_ != nullptr ? bag_of_[entry] : entry) * cols_;
-  }
-
   HWY_NOINLINE Gradient<T> merged(std::uint32_t first, std::uint32_t& entry) const {
     if (!masked_ && (!merge_ || entry == Repeats::kEnd))
       return clipped({row_of(first), factor_of(first) * scale_}, cols_);

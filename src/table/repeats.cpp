@@ -1,13 +1,11 @@
 #include "table/repeats.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 #include <bit>
 #include <numeric>
 #include <utility>
 
+#include "base/golden_ratio.h"
 #include "base/scratch.h"
 
 namespace mvd::core {
@@ -28,6 +26,12 @@ struct Links {
   std::span<std::uint32_t> next;
 };
 
+// Its high bits depend on all of the id's. One product alone would cluster ids of some strides.
+std::uint64_t scrambled(std::uint64_t id) {
+  const std::uint64_t product = id * kGoldenRatio;
+  return (product ^ product >> 32) * kGoldenRatio;
+}
+
 }  // namespace
 
 Repeats find_repeats(const Ids ids) {
@@ -36,12 +40,13 @@ Repeats find_repeats(const Ids ids) {
   thread_local Scratch<std::uint32_t> scratch;
   const std::span<std::uint32_t> table = scratch.take(std::bit_ceil(4 * ids.count));
   std::ranges::fill(table, Repeats::kEnd);
+  const int shift = std::countl_zero(table.size()) + 1;
 
   // From the back, so that a position is linked in front of the later ones with its id.
   auto front = static_cast<std::uint32_t>(ids.count);
   for (auto position = front; position-- > 0;) {
     const std::uint64_t id = ids[position];
-    std::size_t cell = XXH3_64bits(&id, sizeof id) & (table.size() - 1);
+    std::size_t cell = scrambled(id) >> shift;
     while (table[cell] != Repeats::kEnd && links.distinct[table[cell]] != id)
       cell = (cell + 1) & (table.size() - 1);
     if (table[cell] == Repeats::kEnd) {

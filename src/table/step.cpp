@@ -212,13 +212,13 @@ void step(const Shard& shard, const Call& call, const Method& method, const Call
   StepJob job{{method, call.values}, shard, caller};
   const std::size_t rows = call.count / shard.spec().cols;
   shard.count(Verb::kAdd, rows, caller);
-  if (!has_ids(call.rows) && shard.spec().kind == MVD_KIND_ARRAY) {
-    job.is_range = true;
+  job.has_far_gradients = rows * shard.layout().row_bytes > kPartBytes;
+  job.is_range = !has_ids(call.rows) && !shard.is_keyed();
+  if (job.is_range && shard.spec().kind == MVD_KIND_ARRAY) {
     job.first_element = id_at(call.rows, 0);
     return step_elements(job, rows, threads);
   }
-  if (!has_ids(call.rows) && shard.index() == nullptr)
-    return step_range(job, id_at(call.rows, 0), rows, threads);
+  if (job.is_range) return step_range(job, id_at(call.rows, 0), rows, threads);
   job.repeats = find_repeats(as_ids(call.rows));
   step_ids(job, threads);
 }

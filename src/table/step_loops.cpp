@@ -78,7 +78,7 @@ class Stepper {
   void run(AnyFormula<T>& formula, const std::function<void(const RowBatch&)>& step,
            std::uint64_t begin, std::uint64_t end) {
     formula_ = &formula;
-    if (job_.is_range) return step_elements(begin, end);
+    if (job_.is_range && job_.shard.spec().kind == MVD_KIND_ARRAY) return step_elements(begin, end);
     const auto ids = job_.repeats.distinct.subspan(begin, end - begin);
     const std::uint32_t* const first = job_.repeats.first.data() + begin;
     if (layout_.blocks_per_row > 1) return step_wide_rows({ids, first});
@@ -110,11 +110,15 @@ class Stepper {
     const auto fetch = [&](std::size_t i) MVD_INLINE_LAMBDA {
       fetcher.fetch<Intent::kWrite>(planes, batch.rows[i] * row_bytes);
       if (F::kHasRowValue) prefetch<Intent::kWrite>(row_values + batch.rows[i]);
+      if (job_.has_far_gradients)
+        fetcher.fetch<Intent::kRead>(
+            reinterpret_cast<const std::byte*>(gradients_.row_of(batch.first[i])));
       if (writer_) prefetch<Intent::kWrite>(words + stripe(i));
     };
     const Bursts burst = bursts(row_bytes, kPlanes, count);
     for (std::size_t i = 0; i < burst.near; ++i) fetch(i);
-    for (std::size_t i = 0, asked = burst.near; i < count; ++i) {
+    // The hardware follows a range that far ahead by itself.
+    for (std::size_t i = 0, asked = job_.is_range ? SIZE_MAX : burst.near; i < count; ++i) {
       if (asked <= i + burst.lead) {
         for (const std::size_t end = std::min(count, asked + burst.rows); asked < end; ++asked) {
           burst.fetcher.fetch<Intent::kLater>(planes, batch.rows[asked] * row_bytes);
@@ -338,13 +342,17 @@ double bound_as(const T* values, std::size_t count) {
   if (count >= kLanes) {
     hn::Vec<decltype(tag)> sums[kMostVectors];  // NOLINT(modernize-avoid-c-arrays): as in ShortSpan
     for (auto& sum : sums) sum = hn::Set(tag, 1);
-    for (; at + kMostVectors * kLanes <= count; at += kMostVectors * kLanes) {
+    // Several streams at once get more out of the memory than one does.
+    constexpr std::size_t kStreams = kMostVectors / 2;
+    const std::size_t length = count / (kMostVectors * kLanes) * 2 * kLanes;
+    for (; at < length; at += 2 * kLanes) {
       HWY_UNROLL(8)
       for (std::size_t i = 0; i < kMostVectors; ++i) {
-        const auto some = hn::LoadU(tag, values + at + i * kLanes);
+        const auto some = hn::LoadU(tag, values + at + i / 2 * length + i % 2 * kLanes);
         sums[i] = hn::MulAdd(some, some, sums[i]);
       }
     }
+    at *= kStreams;
     auto all = hn::Zero(tag);
     for (const auto& sum : sums) all = hn::Add(all, sum);
     for (; at + kLanes <= count; at += kLanes) {

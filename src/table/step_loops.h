@@ -23,9 +23,9 @@ struct StepInput {
 struct StepJob : StepInput {
   const Shard& shard;
   const Caller& caller;
-  // For a range of an array:
-  bool is_range = false;
-  std::uint64_t first_element = 0;
+  bool has_far_gradients = false;   // too many to stay in the L2 cache
+  bool is_range = false;            // of a matrix or an array
+  std::uint64_t first_element = 0;  // of an array's range
 };
 
 // Steps the job's distinct ids, or the array's elements, from `begin` up to `end`.

@@ -14,6 +14,7 @@
 #include <array>
 #include <cmath>
 
+#include "kernels/spans-inl.h"
 #include "table/optimizers/rules.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -149,8 +150,7 @@ class Formula final : public AnyFormula<T> {
       rule_.begin_row(row_value, 0);
     }
     const Rule rule = rule_;
-#pragma omp simd
-    for (std::size_t i = 0; i < count; ++i) {
+    const auto step = [&](std::size_t i) MVD_INLINE_LAMBDA {
       T weight = from[0][i];
       T first = kParts > 0 ? from[1][i] : 0;
       T second = kParts > 1 ? from[2][i] : 0;
@@ -161,6 +161,16 @@ class Formula final : public AnyFormula<T> {
       to[0][i] = weight;
       if constexpr (kParts > 0) to[1][i] = first;
       if constexpr (kParts > 1) to[2][i] = second;
+    };
+    // Counting the vectors one by one takes up to a third of the instructions.
+    if (constexpr std::size_t kAtOnce = kUnrolledVectors * kFullLanes<T>; count % kAtOnce == 0) {
+      for (std::size_t at = 0; at < count; at += kAtOnce) {
+#pragma omp simd
+        for (std::size_t i = 0; i < kAtOnce; ++i) step(at + i);
+      }
+    } else {
+#pragma omp simd
+      for (std::size_t i = 0; i < count; ++i) step(i);
     }
     regulariser_.after(elements);
     return row_value;

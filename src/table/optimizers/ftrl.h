@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "table/optimizers/optimizer.h"
@@ -20,20 +21,19 @@ struct Ftrl {
 
   explicit Ftrl(const Parameters& given)
       : inverse_lr(T(1 / given["lr"])),
-        beta(T(given["beta"])),
-        l1(T(given["l1"])),
-        l2(T(given["l2"])) {}
+        least_curvature(T(given["beta"] / given["lr"] + given["l2"])),
+        l1(T(given["l1"])) {}
 
   void step(T& weight, T gradient, T& z, T& n) const {
     n += gradient * gradient;
-    const T curvature = (beta + std::sqrt(n)) * inverse_lr + l2;
+    const T curvature = std::sqrt(n) * inverse_lr + least_curvature;
     const T at_zero = std::abs(z) <= l1 ? z : 0;
     z = gradient + (weight == 0 ? at_zero : -weight * curvature - std::copysign(l1, weight));
-    const T minimum = (std::copysign(l1, z) - z) / curvature;
-    if (curvature != 0) weight = std::abs(z) <= l1 ? 0 : minimum;
+    const T minimum = (std::copysign(std::min(std::abs(z), l1), z) - z) / curvature;
+    weight = curvature == 0 ? weight : minimum;
   }
 
-  T inverse_lr, beta, l1, l2;
+  T inverse_lr, least_curvature, l1;
 };
 
 }  // namespace mvd::core

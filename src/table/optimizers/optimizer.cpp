@@ -82,9 +82,12 @@ const Setting& Parameters::setting(std::size_t at) const {
 
 // A step asks for a dozen by name, so the first letter settles most comparisons.
 [[gnu::flatten]] std::size_t Parameters::find(std::string_view name) const {
-  for (std::size_t at = 0; at < kMostValues; ++at) {
-    const char* const known = setting(at).name;
-    if (known != nullptr && name.starts_with(known[0]) && name == known) return at;
+  const auto& own = optimizer_at(optimizer_).settings;
+  for (std::size_t at = 0; at < own.size() && own[at].name != nullptr; ++at) {
+    if (name.starts_with(own[at].name[0]) && name == own[at].name) return at;
+  }
+  for (std::size_t at = 0; at < kCommonSettings.size(); ++at) {
+    if (name == kCommonSettings[at].name) return own.size() + at;
   }
   return kMostValues;
 }
