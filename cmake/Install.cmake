@@ -16,8 +16,8 @@ if(MVD_HAS_JAVA)
 endif()
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_property(TARGET ${programs} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
-set_property(TARGET ${libraries} ${modules} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+mvd_library_path("$ORIGIN/${bin_to_lib};$ORIGIN/../lib" ${programs})  # the latter before installing
+mvd_library_path($ORIGIN ${libraries} ${modules})
 install(TARGETS ${programs} ${modules} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS ${libraries} EXPORT mvd INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 

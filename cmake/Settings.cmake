@@ -48,6 +48,15 @@ function(mvd_public_library target name headers)
     EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION 0 MVD_HEADERS ${headers})
 endfunction()
 
+# Has targets that will be installed look for libraries in `folders`, in the build folder too. To
+# change the path as it installs, CMake would pad it with empty entries, and the loader takes each
+# of those for the current folder.
+function(mvd_library_path folders)
+  set_property(TARGET ${ARGN} APPEND PROPERTY INSTALL_RPATH ${folders})
+  set_target_properties(${ARGN} PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
 # Exports the symbols that match `pattern`, and none of the C++ library's templates.
 function(mvd_export_only target pattern)
   set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)

@@ -18,6 +18,13 @@ C_OUTPUT = "3 0 6\n"  # of two ranks
 LIBRARIES = ("mvd", "multiverso", "mvd_paddle", "rabit")
 
 
+def is_elf(path):
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
 class Outside(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
@@ -49,6 +56,15 @@ class Outside(unittest.TestCase):
         self.output("cmake", "-G", "Ninja", "-S", self.project, "-B", built, *options)
         self.output("cmake", "--build", built, "-j", str(os.cpu_count()))
         return built
+
+    def expect_no_search_of_current_folder(self, *folders):
+        """The loader looks there for an entry that is empty, and below it for a relative one."""
+        files = [file for folder in folders for file in folder.rglob("*") if is_elf(file)]
+        self.assertGreaterEqual(len(files), 3)
+        for file in files:
+            for path in re.findall(r"R(?:UN)?PATH.*\[(.*)\]", self.output("readelf", "-d", file)):
+                for entry in path.split(":"):
+                    self.assertRegex(entry, r"^(/|\$ORIGIN)", f"{file}: {path}")
 
     def two_ranks(self, prefix, program):
         return self.output(prefix / "bin/mvd", "run", "-n", "2", "--", program)
@@ -102,6 +118,10 @@ class Installed(Outside):
         for library in LIBRARIES:
             linked = next(prefix.rglob(f"lib{library}.so"))
             self.assertIn(f"[lib{library}.so.0]", self.output("readelf", "-d", linked))
+
+    def test_nothing_looks_for_libraries_in_the_current_folder(self):
+        self.expect_no_search_of_current_folder(BUILD / "bin", BUILD / "lib", BUILD / "python")
+        self.expect_no_search_of_current_folder(self.install())
 
     def test_every_command_is_there_and_in_the_man_page(self):
         prefix = self.install()
@@ -163,6 +183,9 @@ class Wheel(Outside):
             self.assertEqual(job.count("2.0"), 2)
             self.assertEqual(self.output(python, "worker.py"), "1.0\n")  # it finds the daemon
             self.assertIn("--report", self.output(program, "bench", "--help"))
+        self.expect_no_search_of_current_folder(
+            next((self.folder / "from wheel/lib").glob("*/site-packages/mvd"))
+        )
         packed = zipfile.ZipFile(wheel).namelist()
         for file in ("py.typed", "_native.pyi", "torch/__init__.py"):
             self.assertIn(f"mvd/{file}", packed)
