@@ -1,8 +1,10 @@
 #include "request.h"
 
+#include <cmath>
 #include <vector>
 
 #include "base/error.h"
+#include "base/wait.h"
 
 namespace mvd::client {
 
@@ -45,10 +47,13 @@ bool Request::wait(double seconds) const {
     core::fail(MVD_INVALID, "the request belongs to the process that this one was forked from");
   }
   // Cancelling ends the call's own waits. This one goes on, since the call still has the buffer.
-  constexpr double kAsGoodAsForever = 1e9;
-  if (seconds < kAsGoodAsForever &&
-      outcome_.wait_for(std::chrono::duration<double>(seconds)) != std::future_status::ready) {
-    return false;
+  const auto finishes = [&](std::chrono::nanoseconds longest) {
+    return outcome_.wait_for(longest) == std::future_status::ready;
+  };
+  if (!std::isinf(seconds)) {
+    for (const core::Wait wait({seconds}); !wait.sleep_with(finishes);) {
+      if (wait.expired()) return false;
+    }
   }
   outcome_.get();
   return true;

@@ -17,7 +17,10 @@ add_library(mvd_core STATIC
   base/buffer.cpp
   base/columns.cpp
   base/error.cpp
+  base/openmp_threads.cpp
+  base/per_process.cpp
   base/resources.cpp
+  base/running_clock.cpp
   base/scratch.cpp
   base/text.cpp
   base/threads.cpp
@@ -38,6 +41,7 @@ add_library(mvd_core STATIC
   cluster/sharded_functions.cpp
   cluster/sharded_table.cpp
   dense/blis.cpp
+  dense/blis_runtime.cpp
   dense/dense.cpp
   dense/table_products.cpp
   formats/bmat.cpp
@@ -116,7 +120,8 @@ set(loops functions/operations.cpp group/combine.cpp table/row_loops.cpp table/k
 target_sources(mvd_core PRIVATE ${loops})
 set_source_files_properties(${loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # blis.h defines thousands of macros.
-set_source_files_properties(dense/blis.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(dense/blis.cpp dense/blis_runtime.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # GCC would build a record's description with vector loads of what it has just stored, which stall.
 set_property(SOURCE table/step_loops.cpp PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
 mvd_compile_together(mvd_core checkpoint cluster net|wire)

@@ -45,6 +45,7 @@ add_executable(mvd_tests
   client/compat/rabit_test.cpp
   client/connect_test.cpp
   client/cost_test.cpp
+  client/host_process_test.cpp
   client/serving_test.cpp
   client/single_row_test.cpp
   client/table_test.cpp

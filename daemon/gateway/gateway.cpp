@@ -14,6 +14,7 @@
 #include <set>
 #include <thread>
 
+#include "base/running_clock.h"
 #include "gateway/guests.h"
 
 namespace mvd::daemon {
@@ -25,6 +26,8 @@ using Fault = boost::system::error_code;
 
 constexpr std::chrono::seconds kTimeToProve{5};
 constexpr std::chrono::milliseconds kGuestSweepPeriod{100};
+// Connections' threads sleep for longer, and count on the sweep to keep the clock going.
+static_assert(kGuestSweepPeriod < core::RunningClock::kLongestGap);
 constexpr double kIdleSliceSeconds = 5;
 
 // A name may stand for several addresses, of which some may not be this machine's.
@@ -57,7 +60,7 @@ std::list<tcp::acceptor> listen_at(asio::io_context& io, core::HostPort& where) 
 // A connection that has yet to prove that it has the token.
 struct Stranger {
   tcp::socket socket;
-  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::now() + kTimeToProve;
+  core::RunningClock::time_point deadline = core::RunningClock::now() + kTimeToProve;
   core::Challenge ours = core::Challenge::fresh();
   struct {
     core::Challenge challenge;
@@ -169,7 +172,7 @@ class Gateway::Running {
     timer_.expires_after(kGuestSweepPeriod);
     timer_.async_wait([this](const Fault& /*never*/) { sweep(); });
     for (tcp::acceptor* acceptor : std::exchange(paused_, {})) accept(*acceptor);
-    while (!strangers_.empty() && strangers_.front()->deadline < std::chrono::steady_clock::now())
+    while (!strangers_.empty() && strangers_.front()->deadline < core::RunningClock::now())
       dismiss_oldest();
     conversations_.remove_if([](const Conversation& each) { return each.done.load(); });
     guests_.sweep();

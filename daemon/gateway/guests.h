@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/running_clock.h"
 #include "gateway/guest.h"
 #include "gateway/ledger.h"
 
@@ -27,7 +28,7 @@ class Guests {
   void close();
 
  private:
-  using Clock = std::chrono::steady_clock;
+  using Clock = core::RunningClock;
   struct Lane {
     std::shared_ptr<LaneLedger> ledger = std::make_shared<LaneLedger>();
     int socket = -1;

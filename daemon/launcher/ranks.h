@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/running_clock.h"
 #include "launcher/binding.h"
 
 namespace mvd::daemon {
@@ -33,7 +34,7 @@ class Ranks {
   static void say(const std::string& text);
 
  private:
-  using Clock = std::chrono::steady_clock;
+  using Clock = core::RunningClock;
   struct Rank {
     pid_t pid;
     bool running = true;

@@ -1,40 +1,42 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <atomic>
-#include <cerrno>
 #include <memory>
-
-#include "base/error.h"
 
 namespace mvd::core {
 
-// Holds a T that a forked child must not inherit: threads, mutexes, an identity. The pointer lives
-// in a page that the kernel wipes on fork, so the child finds none and makes its own. The parent's
-// T is leaked there, since its locks may be held by threads that the child does not have.
+// A pointer that is null again in a forked child. A fork handler clears it. Where the kernel
+// allows, it also lies in a page that is wiped on fork, for the forks that run no handlers.
+class ForkClearedPointer {
+ public:
+  ForkClearedPointer() noexcept;
+  ForkClearedPointer(const ForkClearedPointer&) = delete;
+  ForkClearedPointer& operator=(const ForkClearedPointer&) = delete;
+  ~ForkClearedPointer();
+
+  [[nodiscard]] void* load() const { return cell_->load(std::memory_order_acquire); }
+  // False if it was not null.
+  bool set_once(void* value);
+
+ private:
+  struct List;
+
+  std::atomic<void*>* cell_ = &unwiped_;
+  std::atomic<void*> unwiped_ = nullptr;
+  // Guarded by the list's mutex.
+  ForkClearedPointer* previous_ = nullptr;
+  ForkClearedPointer* next_ = nullptr;
+};
+
+// Holds a T that a forked child must not inherit: threads, mutexes, an identity. The child finds
+// none and makes its own. The parent's T is leaked there, since its locks may be held by threads
+// that the child does not have.
 template <class T>
 class PerProcess {
  public:
-  PerProcess() {
-    void* page =
-        mmap(nullptr, sizeof *cell_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED) fail_system(errno, "map a page");
-    if (madvise(page, sizeof *cell_, MADV_WIPEONFORK) != 0) {
-      const int error = errno;
-      munmap(page, sizeof *cell_);
-      fail_system(error, "mark a page as wiped on fork");
-    }
-    cell_ = new (page) std::atomic<T*>(nullptr);
-  }
-  PerProcess(const PerProcess&) = delete;
-  PerProcess& operator=(const PerProcess&) = delete;
-  ~PerProcess() {
-    delete find();
-    munmap(cell_, sizeof *cell_);
-  }
+  ~PerProcess() { delete find(); }
 
-  [[nodiscard]] T* find() const { return cell_->load(std::memory_order_acquire); }
+  [[nodiscard]] T* find() const { return static_cast<T*>(pointer_.load()); }
 
   // `make` returns a unique_ptr<T>. Racing threads may each call it; one result is kept.
   template <class Make>
@@ -48,11 +50,22 @@ class PerProcess {
 
  private:
   T& install(std::unique_ptr<T> made) {
-    T* earlier = nullptr;
-    return cell_->compare_exchange_strong(earlier, made.get()) ? *made.release() : *earlier;
+    return pointer_.set_once(made.get()) ? *made.release() : *find();
   }
 
-  std::atomic<T*>* cell_;
+  ForkClearedPointer pointer_;
+};
+
+// A PerProcess for namespace scope. It is made at load, where no fork can interrupt it, and that
+// cannot fail. It is never destroyed, since a program may call us from its own destructors.
+template <class T>
+union ProcessWide {
+  ProcessWide() noexcept : held() {}
+  ~ProcessWide() {}  // NOLINT(modernize-use-equals-default): that would be a deleted one
+
+  T& get() { return held.get(); }
+
+  PerProcess<T> held;
 };
 
 }  // namespace mvd::core

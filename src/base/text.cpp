@@ -1,5 +1,9 @@
 #include "base/text.h"
 
+#include <sys/random.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <boost/locale/utf.hpp>
@@ -8,9 +12,9 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
-#include <random>
 
 #include "base/error.h"
+#include "base/golden_ratio.h"
 #include "base/limits.h"
 #include "base/wait.h"
 
@@ -119,8 +123,18 @@ std::string shown_text(std::string_view text, std::size_t most_bytes) {
 }
 
 std::string random_token() {
-  std::random_device device;
-  return fmt::format("{:08x}{:08x}", device(), device());
+  // It is called at load, where std::random_device could throw. Where the kernel has nothing to
+  // give, the moment and the thread tell tokens apart.
+  std::uint64_t bits = 0;
+  if (getrandom(&bits, sizeof bits, GRND_NONBLOCK) < 0) {
+    bits = std::chrono::system_clock::now().time_since_epoch().count() +
+           kGoldenRatio * static_cast<std::uint64_t>(syscall(SYS_gettid));
+  }
+  return fmt::format("{:016x}", bits);
+}
+
+bool is_random_token(std::string_view text) {
+  return text.size() == 16 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
 }  // namespace mvd::core

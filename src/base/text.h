@@ -34,7 +34,8 @@ std::optional<std::uint64_t> parse_size(const std::string& text);
 std::string rounded_size(std::uint64_t bytes);
 std::string exact_size(std::uint64_t bytes);
 
-// 16 random hexadecimal digits.
+// 16 random hexadecimal digits, for a name and not for a secret.
 std::string random_token();
+bool is_random_token(std::string_view text);
 
 }  // namespace mvd::core

@@ -6,9 +6,8 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
-#include <mutex>
-#include <vector>
 
+#include "base/openmp_threads.h"
 #include "base/per_process.h"
 #include "base/scope_exit.h"
 #include "base/wait.h"
@@ -40,20 +39,6 @@ class Job {
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
 };
-
-// How many of `wanted` more threads the system gives at once.
-unsigned threads_to_be_had(unsigned wanted) noexcept {
-  std::mutex counting;
-  std::vector<std::jthread> started;
-  const std::lock_guard until_counted(counting);
-  try {
-    while (started.size() < wanted)
-      started.emplace_back([&] { const std::lock_guard wait(counting); });
-  } catch (const std::exception&) {
-    // That is all there are.
-  }
-  return static_cast<unsigned>(started.size());
-}
 
 // OpenMP regions start only on the leader, a thread made in this process. libgomp ties a thread
 // pool to the thread that began a region; after a fork that pool has no threads, and the forking
@@ -94,7 +79,8 @@ class Team {
       std::uint32_t state = kOffered;
       if (!state_.compare_exchange_strong(state, kTaken)) continue;
       // libgomp ends the process if it is refused a thread.
-      const unsigned size = helpers_ > pool ? pool + threads_to_be_had(helpers_ - pool) : helpers_;
+      const unsigned size =
+          helpers_ > pool ? pool + openmp_threads_to_be_had(helpers_ - pool) : helpers_;
       if (size > 1) {
         pool = size;
 #pragma omp parallel num_threads(size)
@@ -133,8 +119,7 @@ class Team {
   unsigned helpers_ = 0;
 };
 
-// Made at load, where no fork can interrupt it, and never destroyed, since the leader never ends.
-PerProcess<Team>& teams = *new PerProcess<Team>;
+ProcessWide<Team> teams;
 
 }  // namespace
 

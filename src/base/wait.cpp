@@ -40,8 +40,14 @@ bool Wait::is_cancelled() const {
   return own_check.check(own_check.context) != 0;
 }
 
-timespec Wait::next_slice() const {
-  return {0, static_cast<long>(std::clamp(limit_.seconds - elapsed(), 0.0, kLongestSlice) * 1e9)};
+std::chrono::nanoseconds Wait::next_slice() const {
+  return std::chrono::nanoseconds(
+      static_cast<long>(std::clamp(limit_.seconds - elapsed(), 0.0, kLongestSlice) * 1e9));
+}
+
+// A sleep that took far longer than it was meant to was a suspension.
+void Wait::note_waking() {
+  Clock::now(std::chrono::nanoseconds(static_cast<long>(2 * kLongestSlice * 1e9)));
 }
 
 bool Wait::expired() const {
@@ -50,20 +56,26 @@ bool Wait::expired() const {
 }
 
 void Wait::back_off() {
+  Clock::now();  // so that what came before is not taken for a part of the sleep
   std::this_thread::sleep_for(pause_);
+  note_waking();
   pause_ = std::min(pause_ * 2, kLongestPause);
 }
 
 void Wait::sleep_on(const std::atomic<std::uint32_t>& word, std::uint32_t seen) const {
-  const timespec slice = next_slice();
-  syscall(SYS_futex, &word, FUTEX_WAIT, seen, &slice, nullptr, 0);
+  sleep_with([&](std::chrono::nanoseconds longest) {
+    const timespec slice{0, longest.count()};
+    return syscall(SYS_futex, &word, FUTEX_WAIT, seen, &slice, nullptr, 0);
+  });
 }
 
 bool Wait::until_ready(int fd, short events) const {
   do {
     pollfd entry{fd, events, 0};
-    const timespec slice = next_slice();
-    const int ready = ppoll(&entry, 1, &slice, nullptr);
+    const int ready = sleep_with([&](std::chrono::nanoseconds longest) {
+      const timespec slice{0, longest.count()};
+      return ppoll(&entry, 1, &slice, nullptr);
+    });
     if (ready > 0) return true;
     if (ready < 0 && errno != EINTR) fail_system(errno, "wait for a socket");
   } while (!expired());

@@ -7,6 +7,8 @@
 #include <chrono>
 #include <cstdint>
 
+#include "base/running_clock.h"
+
 namespace mvd::core {
 
 inline constexpr double kDefaultTimeout = 60;
@@ -19,7 +21,8 @@ struct WaitLimit {
 // As mvd_check_waits, for the waits that can be cancelled.
 void check_waits(int (*check)(void*), void* context);
 
-// One wait. Every sleep is short, so that callers notice cancellation and a dead peer.
+// One wait. Every sleep is short, so that callers notice cancellation and a dead peer. Its time is
+// RunningClock's: a block of the caller's own, outside any Wait, counts for kLongestGap at most.
 class Wait {
  public:
   explicit Wait(const WaitLimit& limit) : limit_(limit), start_(Clock::now()) {}
@@ -37,11 +40,20 @@ class Wait {
   // False if the deadline came before one of the poll events.
   [[nodiscard]] bool until_ready(int fd, short events) const;
 
+  // Returns sleep(longest), which must block for no longer than that.
+  template <class Sleep>
+  auto sleep_with(const Sleep& sleep) const {
+    const auto result = sleep(next_slice());
+    note_waking();
+    return result;
+  }
+
  private:
-  using Clock = std::chrono::steady_clock;
+  using Clock = RunningClock;
+  static void note_waking();
   [[nodiscard]] double elapsed() const;
   [[nodiscard]] bool is_cancelled() const;
-  [[nodiscard]] timespec next_slice() const;
+  [[nodiscard]] std::chrono::nanoseconds next_slice() const;
 
   WaitLimit limit_;
   Clock::time_point start_;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "dense/blis_runtime.h"
 
 namespace mvd::core {
 namespace {
@@ -15,20 +16,16 @@ namespace {
 // take six times as long. We go by the instructions that the CPU has.
 arch_t blis_choice(bool wide) {
 #if defined(__x86_64__)
-  const auto has = [](auto answer) { return static_cast<bool>(answer); };
-  if (wide && has(__builtin_cpu_supports("avx512dq")) && has(__builtin_cpu_supports("avx512vl")) &&
-      has(__builtin_cpu_supports("avx512bw"))) {
-    return BLIS_ARCH_SKX;
-  }
-  if (has(__builtin_cpu_supports("avx2")) && has(__builtin_cpu_supports("fma")))
-    return has(__builtin_cpu_is("amd")) ? BLIS_ARCH_ZEN3 : BLIS_ARCH_HASWELL;
+  if (wide && can_run_kernels(BLIS_ARCH_SKX)) return BLIS_ARCH_SKX;
+  if (can_run_kernels(BLIS_ARCH_HASWELL))
+    return static_cast<bool>(__builtin_cpu_is("amd")) ? BLIS_ARCH_ZEN3 : BLIS_ARCH_HASWELL;
 #endif
   static_cast<void>(wide);
   return bli_arch_query_id();
 }
 
 cntx_t* blis_context(bool wide) {
-  bli_init();
+  start_blis();
   return bli_gks_lookup_nat_cntx(blis_choice(wide));
 }
 
@@ -97,7 +94,7 @@ void blis_multiply(double alpha, const Dense& a, const Dense& b, double beta, co
 }  // namespace
 
 const char* blis_kernels() {
-  bli_init();
+  start_blis();
   return bli_arch_string(blis_choice(true));
 }
 

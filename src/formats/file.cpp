@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <cstring>
 #include <filesystem>
 #include <system_error>
 
@@ -56,6 +57,34 @@ void sync_folder_of(const std::filesystem::path& file) {
   const Descriptor folder(open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder && fsync(folder.get()) != 0 && errno != EINVAL)
     fail_system(errno, "sync " + file.parent_path().string());
+}
+
+constexpr const char* kPartialPrefix = "mvd-";
+constexpr const char* kPartialExtension = ".partial";
+
+// A writer holds this lock on its temporary file, to tell it from one that a killed writer left.
+bool try_lock_partial(const Descriptor& file) {
+  struct flock lock = {F_WRLCK, SEEK_SET, 0, 0, 0};
+  return fcntl(file.get(), F_OFD_SETLK, &lock) == 0;
+}
+
+// It spares recent ones, whose writer may have yet to lock them, or may be on a machine that keeps
+// its locks to itself.
+void remove_abandoned_partials(const std::filesystem::path& folder) {
+  namespace fs = std::filesystem;
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::minutes(10);
+  std::error_code fault;
+  for (fs::directory_iterator entry(folder, fault); entry != fs::directory_iterator();
+       entry.increment(fault)) {
+    const fs::path& path = entry->path();
+    if (!path.filename().string().starts_with(kPartialPrefix) ||
+        path.extension() != kPartialExtension ||
+        !is_random_token(path.stem().string().substr(std::strlen(kPartialPrefix))) ||
+        !entry->is_regular_file(fault) || entry->last_write_time(fault) > long_ago)
+      continue;
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_NOFOLLOW | O_CLOEXEC));
+    if (file && try_lock_partial(file)) unlink(path.c_str());
+  }
 }
 
 }  // namespace
@@ -170,13 +199,15 @@ Output::Output(std::string path) : path_(std::move(path)), file_(nullptr, gzclos
     target_ = through_links(path_);
     // A file with no name goes with the process, however that ends. NFS has no such files.
     const std::filesystem::path folder = std::filesystem::absolute(target_).parent_path();
-    temporary_.path = folder / ("mvd-" + random_token() + ".partial");
+    temporary_.path = folder / (kPartialPrefix + random_token() + kPartialExtension);
     descriptor_ = Descriptor(open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
     is_nameless_ = static_cast<bool>(descriptor_);
     if (!is_nameless_) {
+      remove_abandoned_partials(folder);
       descriptor_ =
           Descriptor(open(temporary_.path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     }
+    if (descriptor_) try_lock_partial(descriptor_);
     if (descriptor_ && exists) fchmod(descriptor_.get(), old.st_mode & 0777);
   }
   if (!descriptor_) report_failure();

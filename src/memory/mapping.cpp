@@ -63,6 +63,10 @@ void SegmentHeader::check(SegmentKind expected) const {
   }
 }
 
-Mapping::Mapping(int fd, std::size_t bytes, bool writable) : region_(map(fd, bytes, writable)) {}
+Mapping::Mapping(int fd, std::size_t bytes, bool writable) : region_(map(fd, bytes, writable)) {
+  // A worker's core would else hold every table that it maps. A kernel that refuses costs only
+  // that.
+  madvise(data(), size(), MADV_DONTDUMP);
+}
 
 }  // namespace mvd::core
