@@ -25,8 +25,11 @@ add_library(mvd_core STATIC
   base/text.cpp
   base/threads.cpp
   base/wait.cpp
+  checkpoint/earlier.cpp
+  checkpoint/folder_lock.cpp
   checkpoint/frames.cpp
   checkpoint/images.cpp
+  checkpoint/manifest.cpp
   checkpoint/restore.cpp
   checkpoint/save.cpp
   checkpoint/tables.cpp

@@ -16,10 +16,11 @@ inline constexpr const char* kCheckpointFile = "checkpoint.mvd";
 
 struct CheckpointOptions {
   std::vector<std::string> names = {};  // none for all
-  // Saving takes this job's objects and no other's. Restoring gives it its own or, if the
-  // checkpoint has only one job's, those. With none, every job's are saved, and go back to a job of
-  // the same id.
+  // Saving takes this job's objects and no other's. Restoring gives it its own or else those of the
+  // job that saved last. With none, every job's are saved, and go back to a job of the same id.
   std::optional<std::string> job = {};
+  // With no names, saving takes only what the job has created or opened, if there is any such.
+  bool only_used = false;
   // A daemon's own may be empty, or hold single shards. Of a user, that would be a slip that
   // replaces a good checkpoint.
   bool is_daemons_own = false;
@@ -35,7 +36,8 @@ struct Checkpointed {
   std::string job;  // empty for the daemon's
 };
 
-// Both return the objects that they took.
+// Both return the objects that they took. A save with names or for a job keeps the folder's other
+// objects; one of everything replaces them all.
 std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
                                      const CheckpointOptions& options);
 std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,

@@ -150,4 +150,8 @@ void FrameReader::skip() {
   ++frames_;
 }
 
+void FrameReader::skip_object() {
+  while (begin() > 0) skip();
+}
+
 }  // namespace mvd::core

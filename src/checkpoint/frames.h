@@ -64,6 +64,7 @@ class FrameReader {
   // Checks it while the next is read, and at the latest with the object's end.
   void read_unchecked(const Payload& payload);
   void skip();
+  void skip_object();
 
   void expect_end() { input_.expect_end("the last object"); }
   [[nodiscard]] const Input& input() const { return input_; }

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/images.h"
+#include "checkpoint/manifest.h"
 #include "checkpoint/tables.h"
 #include "cluster/lifecycle.h"
 #include "wire/spec_json.h"
@@ -12,86 +12,46 @@
 namespace mvd::core {
 namespace {
 
-// An object of the manifest.
-struct Target {
-  explicit Target(const Json& description)
-      : id{description.at("name"), description.at("job")}, kind(description.at("object")) {
-    check_name("name", id.name);
-    if (!id.job.empty()) check_name("job id", id.job);
-    if (kind != kTableObject) {
-      image.emplace(description);
-      bytes = image->bytes();
-      return;
-    }
-    spec = spec_from_json(id.name, description.at("spec"));
-    if ((spec.lifetime == MVD_LIFETIME_JOB) == id.job.empty())
-      fail(MVD_INVALID, "a table's lifetime does not go with its job");
-    bytes = Layout(spec).segment_bytes;
-  }
-
-  Checkpointed id;
-  std::string kind;
-  Spec spec{};
-  std::optional<ImagePlan> image;
-  std::uint64_t bytes;
-  bool is_wanted = true;
-};
-
-std::vector<Target> read_manifest(FrameReader& file) {
-  if (file.begin() == 0 || file.bytes() > kMaxFileHeaderBytes)
-    file.reject("it has no list of objects");
-  std::string text(file.bytes(), '\0');
-  file.read({std::as_writable_bytes(std::span(text))});
-  std::vector<Target> targets;
-  std::set<std::pair<std::string, std::string>> names;
-  try {
-    constexpr int kDeepest = 8;
-    const Json manifest =
-        Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
-          if (depth > kDeepest) fail(MVD_INVALID, "its list of objects is nested too deeply");
-          return true;
-        });
-    for (const Json& description : manifest.at("objects")) {
-      const Checkpointed& id = targets.emplace_back(description).id;
-      if (!names.emplace(id.name, id.job).second) fail(MVD_INVALID, "it has '{}' twice", id.name);
-    }
-  } catch (const Json::exception& error) {
-    file.reject("its list of objects is malformed: " + shown_text(error.what(), 200));
-  } catch (const Error& error) {
-    file.reject(error.what());
-  }
-  return targets;
+// Of the jobs whose objects are wanted, the one whose objects go to `job`.
+std::string job_to_restore(const std::string& job, const std::set<std::string>& jobs,
+                           const Manifest& manifest, const std::string& path) {
+  if (jobs.empty() || jobs.contains(job)) return job;
+  if (jobs.size() == 1) return *jobs.begin();
+  if (jobs.contains(manifest.latest_job)) return manifest.latest_job;
+  fail(MVD_INVALID,
+       "{} has the objects of {} jobs, such as '{}', and none is '{}'; choose one by its id, or "
+       "name the objects",
+       path, jobs.size(), *jobs.begin(), job);
 }
 
-void choose_targets(std::vector<Target>& targets, const CheckpointOptions& options,
-                    const std::string& path) {
+// Says for each entry whether it is wanted, and gives those of a job their new owner.
+std::vector<bool> choose_targets(Manifest& manifest, const CheckpointOptions& options,
+                                 const std::string& path) {
+  const std::set<std::string> names(options.names.begin(), options.names.end());
+  std::set<std::string> missing = names;
   std::set<std::string> jobs;
-  for (Target& target : targets) {
-    target.is_wanted =
-        options.names.empty() || std::ranges::count(options.names, target.id.name) > 0;
-    if (target.is_wanted && !target.id.job.empty()) jobs.insert(target.id.job);
+  std::vector<bool> wanted;
+  for (const ManifestEntry& entry : manifest.entries) {
+    wanted.push_back(names.empty() || names.contains(entry.id.name));
+    missing.erase(entry.id.name);
+    if (wanted.back() && !entry.id.job.empty()) jobs.insert(entry.id.job);
   }
-  for (const std::string& name : options.names) {
-    if (std::ranges::none_of(targets, [&](const Target& target) { return target.id.name == name; }))
-      fail(MVD_NOT_FOUND, "{} has no object {}", path, shown_text(name, kMaxNameBytes));
+  if (!missing.empty())
+    fail(MVD_NOT_FOUND, "{} has no object {}", path, shown_text(*missing.begin(), kMaxNameBytes));
+  if (!options.job) return wanted;
+  const std::string chosen = job_to_restore(*options.job, jobs, manifest, path);
+  for (std::size_t place = 0; place < wanted.size(); ++place) {
+    std::string& owner = manifest.entries[place].id.job;
+    if (owner.empty()) continue;
+    if (owner != chosen) wanted[place] = false;
+    owner = *options.job;
   }
-  if (!options.job) return;
-  if (jobs.size() > 1 && !jobs.contains(*options.job)) {
-    fail(MVD_INVALID,
-         "{} has the objects of {} jobs, such as '{}', and none is '{}'; choose one by its id, or "
-         "name the objects",
-         path, jobs.size(), *jobs.begin(), *options.job);
-  }
-  for (Target& target : targets) {
-    if (target.id.job.empty()) continue;
-    if (jobs.size() == 1) target.id.job = *options.job;
-    target.is_wanted = target.is_wanted && target.id.job == *options.job;
-  }
+  return wanted;
 }
 
 // The bytes of the table's planes are in the file, so a file far smaller is refused before the
 // daemon reserves them. A keyed table may be empty.
-void check_plausible(const FrameReader& file, const Target& target) {
+void check_plausible(const FrameReader& file, const ManifestEntry& target) {
   const std::uint64_t least =
       target.image || target.spec.kind == MVD_KIND_KEYED ? 0 : Layout(target.spec).data_bytes;
   if (least > file.input().most_left())
@@ -103,7 +63,7 @@ class DraftSet {
  public:
   explicit DraftSet(const DaemonLink& link) : link_(link) {}
 
-  void read(FrameReader& file, const Target& target) {
+  void read(FrameReader& file, const ManifestEntry& target) {
     Json request = {{"op", "draft"},
                     {"set", set_},
                     {"owner", target.id.job},
@@ -164,20 +124,23 @@ std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem:
          kCheckpointFile);
   }
   FrameReader file(path, options.progress, options.threads);
-  std::vector<Target> targets = read_manifest(file);
-  choose_targets(targets, options, path);
+  Manifest manifest = read_manifest(file);
+  const std::vector<bool> wanted = choose_targets(manifest, options, path);
   std::uint64_t all_bytes = 0;
-  for (const Target& target : targets)
-    all_bytes = std::min(all_bytes + (target.is_wanted ? target.bytes : 0), 2 * kMaxTableBytes);
+  for (std::size_t place = 0; place < wanted.size(); ++place) {
+    if (wanted[place])
+      all_bytes = std::min(all_bytes + manifest.entries[place].bytes, 2 * kMaxTableBytes);
+  }
   if (link.cluster == nullptr) link.ask({{"op", "room"}, {"bytes", all_bytes}}, link.caller.limit);
 
   DraftSet drafts(link);
   std::vector<Checkpointed> restored;
-  for (const Target& target : targets) {
-    if (!target.is_wanted) {
-      while (file.begin() > 0) file.skip();
+  for (std::size_t place = 0; place < wanted.size(); ++place) {
+    if (!wanted[place]) {
+      file.skip_object();
       continue;
     }
+    const ManifestEntry& target = manifest.entries[place];
     check_plausible(file, target);
     drafts.read(file, target);
     restored.push_back(target.id);

@@ -1,9 +1,13 @@
 #include <algorithm>
 #include <deque>
+#include <set>
 
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/earlier.h"
+#include "checkpoint/folder_lock.h"
 #include "checkpoint/images.h"
+#include "checkpoint/manifest.h"
 #include "checkpoint/tables.h"
 #include "cluster/lifecycle.h"
 #include "wire/attach.h"
@@ -50,29 +54,68 @@ struct Source {
   Payload arrays;
 };
 
-// Returns those that were opened.
-std::vector<Checkpointed> open_sources(const DaemonLink& link, const CheckpointOptions& options,
+// Whether the job of the options has created or opened the object of a report's entry.
+bool is_used_by_job(const Json& entry, const CheckpointOptions& options) {
+  return options.job && (entry.value("used", false) || entry.at("job") == *options.job);
+}
+
+// Returns those of the daemon's `objects` that were opened.
+std::vector<Checkpointed> open_sources(const DaemonLink& link, const Json& objects,
+                                       const CheckpointOptions& options,
                                        std::deque<Source>& sources) {
-  for (const std::string& name : options.names) check_name("name", name);
+  const std::set<std::string> names(options.names.begin(), options.names.end());
+  const auto is_used = [&](const Json& entry) { return is_used_by_job(entry, options); };
+  const bool takes_only_used =
+      options.only_used && names.empty() && std::ranges::any_of(objects, is_used);
+  std::set<std::string> missing = names;
   std::vector<Checkpointed> opened;
-  const Message report = link.ask({{"op", "report"}}, link.caller.limit);
-  for (const Json& entry : report.body.at("objects")) {
+  for (const Json& entry : objects) {
     const Checkpointed id{entry.at("name"), entry.at("job")};
     if (!id.job.empty() && id.job != options.job.value_or(id.job)) continue;
-    if (!options.names.empty() && std::ranges::count(options.names, id.name) == 0) continue;
+    if (!names.empty() && !names.contains(id.name)) continue;
+    if (takes_only_used && !is_used(entry)) continue;
     try {
       const Source& source = sources.emplace_back(link, id, entry.at("object"));
       if (source.table && !options.is_daemons_own) check_share(id.name, source.table->spec(), 0, 1);
       opened.push_back(id);
+      missing.erase(id.name);
     } catch (const Error& error) {
       if (error.status() != MVD_NOT_FOUND) throw;  // else it was removed just now
     }
   }
-  for (const std::string& name : options.names) {
-    if (std::ranges::count(opened, name, &Checkpointed::name) == 0)
-      fail(MVD_NOT_FOUND, "there is no object '{}'", name);
-  }
+  if (!missing.empty()) fail(MVD_NOT_FOUND, "there is no object '{}'", *missing.begin());
   return opened;
+}
+
+std::set<std::string> running_jobs(const Json& report) {
+  std::set<std::string> jobs;
+  for (const Json& worker : report.at("workers")) jobs.insert(worker.at("job").get<std::string>());
+  return jobs;
+}
+
+// The kept objects come first, so that damage to them shows before the rest of the work.
+void write_objects(FrameWriter& file, EarlierCheckpoint& earlier, const std::deque<Source>& sources,
+                   const Caller& caller, const Progress& report) {
+  Json descriptions = earlier.descriptions();
+  auto all_bytes = static_cast<double>(earlier.bytes());
+  for (const Source& source : sources) {
+    descriptions.push_back(source.description);
+    all_bytes += static_cast<double>(source.bytes);
+  }
+  write_manifest(file, std::move(descriptions), earlier.latest_job());
+
+  double bytes_before = 0;
+  auto bytes = static_cast<double>(earlier.bytes());
+  const auto wrote = [&](double part) {
+    report(std::min((bytes_before + bytes * part) / all_bytes, kMostDone));
+  };
+  earlier.copy_to(file, wrote);
+  for (const Source& source : sources) {
+    bytes_before += std::exchange(bytes, static_cast<double>(source.bytes));
+    source.sharded ? write_table_frames(file, *source.sharded, source.keys, wrote)
+    : source.table ? write_table_frames(file, *source.table, caller, wrote)
+                   : write_array_frames(file, source.arrays, wrote);
+  }
 }
 
 }  // namespace
@@ -91,37 +134,29 @@ void check_not_state_folder(const std::filesystem::path& folder) {
 
 std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
                                      const CheckpointOptions& options) {
+  for (const std::string& name : options.names) check_name("name", name);
+  Json request = {{"op", "report"}};
+  if (options.only_used && options.job) request["used_by"] = *options.job;
+  const Json state = link.ask(std::move(request), link.caller.limit).body;
   std::deque<Source> sources;
-  std::vector<Checkpointed> opened = open_sources(link, options, sources);
+  std::vector<Checkpointed> opened = open_sources(link, state.at("objects"), options, sources);
   if (opened.empty() && !options.is_daemons_own) fail(MVD_NOT_FOUND, "there is no object to save");
   check_not_state_folder(folder);
   make_folders(folder);
-  FrameWriter file(folder / kCheckpointFile, options.threads);
-
-  Json manifest = {{"objects", Json::array()}};
-  double all_bytes = 0;
-  for (const Source& source : sources) {
-    manifest["objects"].push_back(source.description);
-    all_bytes += static_cast<double>(source.bytes);
-  }
-  std::string text = manifest.dump();
-  if (text.size() > kMaxFileHeaderBytes)
-    fail(MVD_LIMIT, "the objects' descriptions are past the limit of {}",
-         rounded_size(kMaxFileHeaderBytes));
-  file.write(text.size(), {std::as_writable_bytes(std::span(text))});
-
+  // A save of everything takes its turn too, or a partial one could bring back what it replaced.
+  std::optional<FolderLock> turn;
+  if (!options.is_daemons_own) turn.emplace(folder, link.caller.limit);
   const auto report = [&](double done) {
+    if (turn) turn->show_progress();
     if (options.progress) options.progress(done);
   };
-  double done = 0;
-  for (const Source& source : sources) {
-    const double share = static_cast<double>(source.bytes) / all_bytes;
-    const auto wrote = [&](double part) { report(std::min(done + share * part, kMostDone)); };
-    source.sharded ? write_table_frames(file, *source.sharded, source.keys, wrote)
-    : source.table ? write_table_frames(file, *source.table, link.caller, wrote)
-                   : write_array_frames(file, source.arrays, wrote);
-    done += share;
-  }
+  const std::filesystem::path path = folder / kCheckpointFile;
+  EarlierCheckpoint earlier =
+      options.names.empty() && !options.job
+          ? EarlierCheckpoint()
+          : EarlierCheckpoint(path, {opened, options.job, running_jobs(state)});
+  FrameWriter file(path, options.threads);
+  write_objects(file, earlier, sources, link.caller, report);
   file.finish();
   report(1);
   file.commit();

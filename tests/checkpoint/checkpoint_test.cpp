@@ -2,6 +2,7 @@
 #include <fstream>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "support/every_object.h"
 #include "support/sandbox.h"
@@ -118,6 +119,106 @@ TEST_F(Checkpoints, AJobAndTheDaemonMayHaveOneName) {
   ASSERT_TRUE(ended(run_mvd({"restore", path("c")}), 0));
   EXPECT_EQ(session.open("w").rows(), 1);
   EXPECT_EQ(connect({.job = "other"}).open("w").rows(), 2);
+}
+
+// What a restore of everything would bring back, as the command lists it.
+std::string restored_from(const std::string& folder) { return run_mvd({"restore", folder}).out; }
+
+TEST_F(Checkpoints, ASaveOfSomeObjectsKeepsEveryKindOfOther) {
+  const Group group = session.join();
+  create_every_object(session, group);
+  const Table table = session.ensure("extra", {.rows = 1, .cols = 1});
+  checkpoint(session, path("c"));
+  const std::string before = describe_every_object(session, group);
+  table.add(Floats{7});
+  session.remove("csr");
+  double done = 0;
+  checkpoint(session, path("c"), {.names = {"extra"}, .progress = [&](double now) {
+                                    EXPECT_GE(now, std::exchange(done, now));
+                                  }});
+  EXPECT_EQ(done, 1);
+
+  start_daemon();
+  const Session fresh = connect({.job = "another"});
+  restore(fresh, path("c"));
+  EXPECT_EQ(describe_every_object(fresh, fresh.join()), before);
+  EXPECT_THAT(all_of(fresh.open("extra")), ElementsAre(7));
+}
+
+TEST_F(Checkpoints, OnlyASaveOfEverythingDropsWhatIsGone) {
+  for (const char* name : {"a", "b", "c"}) session.ensure(name, {.rows = 30'000, .cols = 100});
+  session.open("b").add({29'999}, Floats(100, 1));
+  ASSERT_TRUE(ended(run_mvd({"checkpoint", path("c")}), 0));
+  session.remove("b");
+  EXPECT_EQ(run_mvd({"checkpoint", path("c"), "a"}).out, "a\n");
+  checkpoint(session, path("c"));
+  EXPECT_EQ(restored_from(path("c")), "b\na\nc\n");
+  EXPECT_EQ(reduce_rows(session.open("b"), "sum"), 100);
+  session.remove("b");
+  ASSERT_TRUE(ended(run_mvd({"checkpoint", path("c")}), 0));
+  EXPECT_EQ(restored_from(path("c")), "a\nc\n");
+}
+
+TEST_F(Checkpoints, EachRunOfAJobWithNoNameReplacesTheOneBefore) {
+  const TableSpec spec = {.rows = 1, .cols = 1, .lifetime = Lifetime::job};
+  for (int run = 0; run < 3; ++run) {
+    {
+      const Session own = connect({.job = "run-000000000000000" + std::to_string(run)});
+      if (run == 0) own.ensure("first", spec);
+      own.ensure("w", spec).add(Floats{static_cast<float>(run)});
+      checkpoint(own, path("c"), {.names = run == 0 ? Words{"first", "w"} : Words{"w"}});
+    }
+    ASSERT_TRUE(eventually([] { return stat()["objects"] == 0 && stat()["workers"].size() == 1; }));
+  }
+  restore(session, path("c"));
+  EXPECT_THAT(all_of(session.open("w")), ElementsAre(2));
+  EXPECT_EQ(restored_from(path("c")),
+            "first  of job run-0000000000000002\nw  of job run-0000000000000002\n");
+}
+
+TEST_F(Checkpoints, NamedAndRunningJobsKeepTheirOwnAndANewOneGetsTheLatest) {
+  const Words jobs = {"run-1", "run-000000000000000a", "run-000000000000000b", "last"};
+  std::optional<Session> running;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    const Session own = connect({.job = jobs[i]});
+    own.join().save_snapshot({i + 1});
+    checkpoint(own, path("c"));
+    if (i == 1) running = own;
+  }
+  start_daemon();
+  const auto version_for = [&](const std::string& job) {
+    const Session own = connect({.job = job});
+    restore(own, path("c"));
+    return own.join().load_snapshot().version;
+  };
+  for (std::size_t i = 0; i < jobs.size(); ++i) EXPECT_EQ(version_for(jobs[i]), i + 1);
+  EXPECT_EQ(version_for("new"), jobs.size());
+}
+
+TEST_F(Checkpoints, AJobsOldTableDoesNotHideTheDaemonsNewOne) {
+  session.ensure("w", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
+  checkpoint(session, path("c"));
+  session.remove("w");
+  session.ensure("w", {.rows = 2, .cols = 1});
+  checkpoint(session, path("c"));
+  EXPECT_EQ(restored_from(path("c")), "w\n");
+}
+
+TEST_F(Checkpoints, ProcessesAndThreadsThatSaveIntoOneFolderLoseNothing) {
+  constexpr int kSavers = 6;
+  constexpr int kRounds = 5;
+  const auto name_of = [](int saver, int round) { return std::to_string(saver * kRounds + round); };
+  const auto keep_saving = [&](int saver) {
+    for (int round = 0; round < kRounds; ++round) {
+      session.ensure(name_of(saver, round), {.rows = 100, .cols = 100});
+      checkpoint(session, path("c"), {.names = {name_of(saver, round)}});
+    }
+  };
+  in_processes(kSavers / 2, [&](int process) {
+    const std::jthread other(keep_saving, 2 * process);
+    keep_saving(2 * process + 1);
+  });
+  EXPECT_EQ(std::ranges::count(restored_from(path("c")), '\n'), kSavers * kRounds);
 }
 
 // A checkpoint has the parts in this order, without their names.

@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <csignal>
+#include <thread>
 
 #include "support/every_object.h"
 #include "support/sandbox.h"
@@ -81,6 +82,69 @@ TEST_F(Damage, ASaveOrRestoreThatIsKilledOrCancelledLeavesWhatWasThere) {
   EXPECT_EQ(files_in("c"), 1);
   restore(session, path("c"));
   expect_tables(session, 1);
+}
+
+TEST_F(Damage, ASaveOfSomeObjectsRefusesToLoseOthersThatItCannotRead) {
+  start_daemon();
+  const Session session = connect();
+  fill_tables(session, 1);
+  checkpoint(session, path("c"));
+  const std::string whole = read_file("c/checkpoint.mvd");
+  const auto flipped = [&](std::size_t at) {
+    return std::string(whole).replace(at, 1, 1, static_cast<char>(whole[at] ^ 2));
+  };
+  const auto save_a = [&] { checkpoint(session, path("c"), {.names = {"a"}}); };
+  for (const auto& [bytes, status] : {std::pair(flipped(8), MVD_MISMATCH),
+                                      {flipped(50), MVD_BAD_FILE},
+                                      {flipped(whole.size() - 1000), MVD_BAD_FILE},
+                                      {whole.substr(0, whole.size() - 1), MVD_BAD_FILE}}) {
+    write_file("c/checkpoint.mvd", bytes);
+    EXPECT_TRUE(fails(save_a, status, {"checkpoint.mvd", "Nothing was saved"}));
+    EXPECT_TRUE(read_file("c/checkpoint.mvd") == bytes);
+    EXPECT_EQ(files_in("c"), 1);
+  }
+  ASSERT_TRUE(ended(run_mvd({"checkpoint", path("c")}), 0));
+  restore(session, path("c"));
+
+  write_file("c/checkpoint.mvd", flipped(10'000));  // in what is replaced
+  save_a();
+  restore(session, path("c"));
+  expect_tables(session, 1);
+}
+
+TEST_F(Damage, ASaveWaitsForOneThatGetsOnButNotForOneThatIsStuckOrDead) {
+  start_daemon();
+  const Session session = connect({.timeout = 1s});
+  fill_tables(session, 1);
+  const Flag slow;
+  Child slow_saver([&] {
+    checkpoint(session, path("c"), {.progress = [&](double) {
+                 slow.raise();
+                 std::this_thread::sleep_for(300ms);
+               }});
+  });
+  slow.await();
+  checkpoint(session, path("c"));
+  EXPECT_EQ(slow_saver.wait(), 0);
+
+  const Flag stuck;
+  const Flag done;
+  Child stuck_saver([&] {
+    checkpoint(session, path("c"), {.progress = [&](double) {
+                 if (fork() == 0) {  // it outlives the saver, with copies of its descriptors
+                   done.await();
+                   _exit(0);
+                 }
+                 stuck.raise();
+                 sleep_forever();
+               }});
+  });
+  stuck.await();
+  EXPECT_TRUE(fails([&] { checkpoint(session, path("c")); }, MVD_TIMEOUT, {"another save"}));
+  stuck_saver.kill();
+  EXPECT_NO_THROW(checkpoint(session, path("c")));
+  done.raise();
+  EXPECT_EQ(files_in("c"), 1);
 }
 
 TEST_F(Damage, AFullDiskLeavesTheEarlierCheckpoint) {

@@ -11,7 +11,9 @@ extern "C" {
 
 typedef struct mvd_checkpoint_options {
   uint32_t size;
-  const char* const* names; /* default all of the daemon's objects and all of this job's */
+  /* By default a save takes what this job has created or opened, or all of the daemon's objects if
+   * that is nothing; and a restore takes all that the checkpoint has. */
+  const char* const* names;
   size_t name_count;
   /* Makes the call a collective: rank 0 does the work once all ranks have come, they wait for it,
    * and all get its outcome. So a checkpoint has exactly what they wrote before. */
@@ -21,9 +23,10 @@ typedef struct mvd_checkpoint_options {
 } mvd_checkpoint_options;
 
 /* Saves objects whole, with optimizer state, keys and labels, in `folder`, which is made if need
- * be. Whatever happens, the folder holds its earlier checkpoint or the new one, and on MVD_OK that
- * is on the disk. Others may write meanwhile: no record is torn, but they are not from one instant.
- * `options` may be NULL. */
+ * be. The folder's other objects stay in it; if they cannot be read, the call fails. Saves into one
+ * folder take turns. Whatever happens, the folder holds its earlier checkpoint or the new one, and
+ * on MVD_OK that is on the disk. Others may write meanwhile: no record is torn, but they are not
+ * from one instant. `options` may be NULL. */
 MVD_API mvd_status mvd_checkpoint(mvd_session* session, const char* folder,
                                   const mvd_checkpoint_options* options);
 
