@@ -23,7 +23,10 @@ std::unique_ptr<core::Participant> Group::claim_seat(int rank, int ranks) {
     ranks = launch.ranks;
   }
   const std::string where = fmt::format("job '{}' at {}", launch.job, session_->address());
-  auto seat = core::claim_seat(session_->cluster().home(), rank, ranks, where, session_->limit());
+  auto seat = session_->with_cluster([&](const ClusterPtr& cluster) {
+    cluster_ = cluster;
+    return core::claim_seat(cluster->home(), rank, ranks, where, session_->limit());
+  });
   seat->await_group(session_->limit());
   return MpiJob::bridge_if_fit(std::move(seat), session_->address(), session_->limit());
 }

@@ -41,6 +41,7 @@ class Group {
   core::Participant& own_member();
 
   const std::shared_ptr<Session> session_;
+  ClusterPtr cluster_;
   core::PerProcess<bool> joined_here_;
   std::mutex turn_;
   const std::unique_ptr<core::Participant> member_;

@@ -1,8 +1,10 @@
 #include "session.h"
 
 #include <omp.h>
+#include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -10,6 +12,7 @@
 #include "base/resources.h"
 #include "base/text.h"
 #include "mpi/job.h"
+#include "wire/discovery.h"
 
 namespace mvd::client {
 namespace {
@@ -34,13 +37,34 @@ unsigned threads_from(const mvd_connect_options& options) {
   return options.threads > 0 ? checked_threads(options.threads) : core::fixed_threads().value_or(0);
 }
 
-unsigned share_of(unsigned cpus, unsigned workers) {
-  return std::clamp(cpus / workers, 1U, static_cast<unsigned>(omp_get_max_threads()));
+// Never empty.
+std::vector<unsigned> own_cpus() {
+  std::array<cpu_set_t, 8> mask{};
+  sched_getaffinity(0, sizeof mask, mask.data());
+  std::vector<unsigned> cpus;
+  for (unsigned cpu = 0; cpu < 8 * sizeof mask; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);
+  }
+  return cpus.empty() ? std::vector{0U} : cpus;
+}
+
+// A cgroup's quota is for all the ranks, wherever each is bound.
+unsigned share_of(const core::Launch& launch) {
+  const unsigned own = core::affinity_cpus() / launch.cpu_sharers;
+  const unsigned allowed = core::usable_cpus(own * launch.local_ranks) / launch.local_ranks;
+  return std::max(allowed, 1U);
+}
+
+unsigned within_openmp(unsigned threads) {
+  return std::clamp(threads, 1U, static_cast<unsigned>(omp_get_max_threads()));
 }
 
 core::Launch launch_from(const mvd_connect_options& options) {
   core::Launch launch = core::read_launch();
-  if (std::string job = text_or_empty(options.job); !job.empty()) launch.job = std::move(job);
+  if (std::string job = text_or_empty(options.job); !job.empty()) {
+    launch.job = std::move(job);
+    launch.is_job_named = true;
+  }
   core::check_name("job id", launch.job);
   return launch;
 }
@@ -50,30 +74,97 @@ core::Launch launch_from(const mvd_connect_options& options) {
 Session::Session(const mvd_connect_options& options)
     : timeout_(timeout_from(options)),
       fixed_threads_(threads_from(options)),
-      cpus_(core::usable_cpus(core::affinity_cpus())),
+      cpus_(own_cpus()),
+      usable_cpus_(core::usable_cpus(static_cast<unsigned>(cpus_.size()))),
       launch_(launch_from(options)),
+      share_(share_of(launch_)),
       address_(address_from(options)),
-      cluster_(address_, {.hello = {{"job", launch_.job}, {"worker", true}},
-                          .limit = limit(),
-                          .threads = threads_beside(0),
-                          .maps_nothing = core::is_tcp_forced()}) {}
+      first_(connect(address_)) {}
 
 core::Address Session::address_from(const mvd_connect_options& options) const {
-  const core::Address address = core::resolve_address(text_or_empty(options.address));
-  return launch_.spans_machines && !address.given
-             ? MpiJob::start(launch_, address, limit()).address()
-             : address;
+  core::Address address = core::resolve_address(text_or_empty(options.address));
+  address.is_awaited = true;
+  if (!address.hosts.empty()) return address;
+  const bool uses_mpi = launch_.spans_machines && launch_.has_mpi &&
+                        (!address.given || core::is_job_socket(address.path));
+  if (!uses_mpi && (launch_.spans_machines || core::is_master_elsewhere(launch_))) {
+    fail(MVD_INVALID,
+         "job '{}' spans several machines, and each would get tables of its own; start mvd serve "
+         "--listen HOST:PORT on them and set MVD_ADDRESS=tcp://HOST:PORT,..., or use mpirun with "
+         "no MVD_ADDRESS",
+         launch_.job);
+  }
+  if (!address.given) address = core::locate_daemon(launch_.job, launch_.is_job_named);
+  return uses_mpi ? MpiJob::start(launch_, address, limit()).address() : address;
+}
+
+ClusterPtr Session::connect(const core::Address& address) const {
+  core::Json hello = {{"job", launch_.job}, {"worker", true}, {"cpus", cpus_}};
+  if (const auto& launcher = launch_.launcher) {
+    hello["launcher"] = {{"pid", launcher->pid}, {"started", launcher->started}};
+    // Each machine's torchrun has a count of its own.
+    if (!launch_.has_mpi) hello["attempt"] = launch_.spans_machines ? 0 : launch_.attempt;
+  }
+  return std::make_shared<core::Cluster>(
+      address, core::Cluster::Options{.hello = std::move(hello),
+                                      .limit = limit(),
+                                      .threads = threads_beside(1),
+                                      .maps_nothing = core::is_tcp_forced()});
+}
+
+ClusterPtr Session::latest_cluster() const {
+  if (!first_->has_ended()) return first_;
+  const std::lock_guard lock(mutex_.get());
+  return latest_;
+}
+
+// It starts no daemon, which would be empty; and a job's own does not come back once it has ended.
+ClusterPtr Session::reconnect(const ClusterPtr& ended) const {
+  core::Address address = address_;
+  address.owner.clear();
+  address.is_awaited = false;
+  for (core::Wait wait(limit()); latest_cluster() == ended; wait.back_off()) {
+    try {
+      ClusterPtr made = connect(address);
+      const std::lock_guard lock(mutex_.get());
+      if (latest_ == ended) latest_.swap(made);
+    } catch (const core::Error& error) {
+      if (error.status() != MVD_UNAVAILABLE) throw;
+      if (core::is_job_socket(address.path))
+        fail(MVD_STALE, "the session is stale: the daemon of job '{}' has ended", launch_.job);
+      if (wait.expired()) core::report_absence(error, address.path, wait);
+    }
+  }
+  return latest_cluster();
+}
+
+core::DaemonLink Session::link() const {
+  return with_cluster([&](const ClusterPtr& cluster) {
+    cluster->ask({{"op", "ping"}}, limit());  // what follows cannot be begun again
+    core::DaemonLink link = core::link_to(*cluster);
+    link.ask = [cluster, ask = std::move(link.ask)](core::Json request,
+                                                    const core::WaitLimit& limit) {
+      return ask(std::move(request), limit);
+    };
+    return link;
+  });
 }
 
 // The launcher's count covers ranks that have yet to connect; the daemon's covers other jobs.
 unsigned Session::threads_beside(unsigned workers) const {
   if (fixed_threads_ > 0) return fixed_threads_;
-  return share_of(cpus_, std::max(workers, static_cast<unsigned>(launch_.local_ranks)));
+  return within_openmp(std::min(share_, usable_cpus_ / std::max(workers, 1U)));
 }
 
 unsigned Session::thread_budget() const {
-  const core::LocalLink* const plain = cluster_.plain();
-  return threads_beside(plain != nullptr ? plain->control().workers() : 0);
+  const auto budget_on = [&](const core::Cluster& cluster) {
+    const core::LocalLink* const plain = cluster.plain();
+    if (plain == nullptr) return threads_beside(1);
+    const core::Control& control = plain->control();
+    return threads_beside(
+        std::max(control.workers_on(cpus_.front()), control.workers_on(cpus_.back())));
+  };
+  return first_->has_ended() ? budget_on(*latest_cluster()) : budget_on(*first_);
 }
 
 unsigned threads_for(unsigned wanted, const Session* session) {
@@ -81,11 +172,8 @@ unsigned threads_for(unsigned wanted, const Session* session) {
   if (session != nullptr) return session->thread_budget();
   // Found once, since it reads files. Racing threads find the same.
   static std::atomic<unsigned> usual = 0;
-  if (usual.load(std::memory_order_relaxed) == 0) {
-    const auto ranks = static_cast<unsigned>(core::read_launch().local_ranks);
-    usual =
-        core::fixed_threads().value_or(share_of(core::usable_cpus(core::affinity_cpus()), ranks));
-  }
+  if (usual.load(std::memory_order_relaxed) == 0)
+    usual = core::fixed_threads().value_or(within_openmp(share_of(core::read_launch())));
   return usual.load(std::memory_order_relaxed);
 }
 

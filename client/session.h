@@ -3,8 +3,11 @@
 #include <mvd/mvd.h>
 
 #include <atomic>
+#include <memory>
+#include <mutex>
 #include <string>
 
+#include "base/error.h"
 #include "base/per_process.h"
 #include "cluster/cluster.h"
 #include "cluster/publish.h"
@@ -13,15 +16,30 @@
 
 namespace mvd::client {
 
-// A connection to the daemons of an address, shared by the handles made from it. Any thread may
-// call it.
+using ClusterPtr = std::shared_ptr<const core::Cluster>;
+
+// A connection to the daemons of an address, shared by the handles made from it. When one of them
+// has stopped, it connects to the next; a handle keeps the cluster that it came from. Any thread
+// may call it.
 class Session {
  public:
   explicit Session(const mvd_connect_options& options);
 
-  core::Message ask(core::Json request) const { return ask(std::move(request), limit()); }
-  core::Message ask(core::Json request, const core::WaitLimit& limit) const {
-    return cluster_.ask(std::move(request), limit);
+  // Returns action(cluster), and tries again with a new cluster if that one turns out to have
+  // ended.
+  auto with_cluster(const auto& action) const {
+    for (ClusterPtr cluster = latest_cluster();; cluster = reconnect(cluster)) {
+      try {
+        return action(cluster);
+      } catch (const core::Error& error) {
+        if (error.status() != MVD_STALE || !cluster->has_ended()) throw;
+      }
+    }
+  }
+
+  core::Message ask(const core::Json& request) const { return ask(request, limit()); }
+  core::Message ask(const core::Json& request, const core::WaitLimit& limit) const {
+    return with_cluster([&](const ClusterPtr& cluster) { return cluster->ask(request, limit); });
   }
 
   [[nodiscard]] mvd_connect_options options() const {
@@ -30,8 +48,8 @@ class Session {
             timeout_ > 0 ? timeout_ : -1};
   }
 
-  // For publishing and loading. It lasts as long as the session.
-  [[nodiscard]] core::DaemonLink link() const { return core::link_to(cluster_); }
+  // For publishing and loading. The session must outlive it.
+  [[nodiscard]] core::DaemonLink link() const;
 
   // The most threads that one call may use now.
   [[nodiscard]] unsigned thread_budget() const;
@@ -40,22 +58,28 @@ class Session {
   [[nodiscard]] core::WaitLimit limit(double seconds) const { return {seconds, &cancelled_}; }
   void set_cancelled(bool cancelled) { cancelled_ = cancelled; }
 
-  [[nodiscard]] const core::Cluster& cluster() const { return cluster_; }
   [[nodiscard]] const core::Launch& launch() const { return launch_; }
   [[nodiscard]] const std::string& address() const { return address_.path; }
   core::PerProcess<RequestQueue>& requests() { return requests_; }
 
  private:
   [[nodiscard]] core::Address address_from(const mvd_connect_options& options) const;
+  [[nodiscard]] ClusterPtr connect(const core::Address& address) const;
+  [[nodiscard]] ClusterPtr latest_cluster() const;
+  [[nodiscard]] ClusterPtr reconnect(const ClusterPtr& ended) const;
   [[nodiscard]] unsigned threads_beside(unsigned workers) const;
 
   std::atomic<bool> cancelled_ = false;
   const double timeout_;
   const unsigned fixed_threads_;  // 0 if the budget follows the number of workers
-  const unsigned cpus_;
+  const std::vector<unsigned> cpus_;
+  const unsigned usable_cpus_;
   const core::Launch launch_;
+  const unsigned share_;  // of the CPUs, beside the launcher's other ranks
   const core::Address address_;
-  const core::Cluster cluster_;
+  const ClusterPtr first_;
+  mutable core::PerProcess<std::mutex> mutex_;  // guards latest_
+  mutable ClusterPtr latest_ = first_;
   core::PerProcess<RequestQueue> requests_;
 };
 

@@ -8,10 +8,20 @@
 namespace mvd::client {
 namespace {
 
-// The only shard of a plain session is the table.
-Table::Body body_of(const Session& session, core::ShardedTablePtr table) {
-  if (session.cluster().plain() != nullptr) return {table->holdings()[0].mapped, nullptr};
-  return {nullptr, std::move(table)};
+// The only shard of a plain cluster is the table.
+Table::Body body_of(const Session& session,
+                    const std::function<core::ShardedTablePtr(const core::Cluster&)>& find) {
+  return session.with_cluster([&](const ClusterPtr& cluster) -> Table::Body {
+    core::ShardedTablePtr table = find(*cluster);
+    if (cluster->plain() != nullptr) return {cluster, table->holdings()[0].mapped, nullptr};
+    return {cluster, nullptr, std::move(table)};
+  });
+}
+
+Table::Body open_body(const Session& session, const std::string& name, mvd_access access) {
+  return body_of(session, [&](const core::Cluster& cluster) {
+    return core::open_sharded(cluster, name, access);
+  });
 }
 
 }  // namespace
@@ -19,7 +29,9 @@ Table::Body body_of(const Session& session, core::ShardedTablePtr table) {
 std::shared_ptr<Table> Table::ensure(std::shared_ptr<Session> session, const std::string& name,
                                      const mvd_table_spec& spec) {
   const core::Spec checked = core::checked_spec(name, spec);
-  Body body = body_of(*session, core::ensure_sharded(session->cluster(), name, checked));
+  Body body = body_of(*session, [&](const core::Cluster& cluster) {
+    return core::ensure_sharded(cluster, name, checked);
+  });
   return std::make_shared<Table>(std::move(session), std::move(body), MVD_ACCESS_WRITE,
                                  &checked.parameters);
 }
@@ -28,12 +40,12 @@ std::shared_ptr<Table> Table::open(std::shared_ptr<Session> session, const std::
                                    mvd_access access) {
   if (access < 0 || access > MVD_ACCESS_PINNED)
     core::fail(MVD_INVALID, "access {} is unknown", access);
-  Body body = body_of(*session, core::open_sharded(session->cluster(), name, access));
+  Body body = open_body(*session, name, access);
   return std::make_shared<Table>(std::move(session), std::move(body), access, nullptr);
 }
 
 std::shared_ptr<Table> Table::reopen() const {
-  Body body = body_of(*session_, core::open_sharded(session_->cluster(), schema_.name(), access_));
+  Body body = open_body(*session_, schema_.name(), access_);
   const core::Spec& now = body.schema().spec();
   const bool keeps = has_own_parameters_ && now.type == schema_.spec().type &&
                      now.parameters.optimizer() == parameters_.optimizer();

@@ -22,12 +22,13 @@ class Table {
                                      mvd_access access);
   [[nodiscard]] std::shared_ptr<Table> reopen() const;
 
-  // One of the two.
   struct Body {
     [[nodiscard]] const core::Schema& schema() const {
       return whole ? static_cast<const core::Schema&>(*whole) : *sharded;
     }
 
+    ClusterPtr cluster;
+    // One of the two.
     std::shared_ptr<const core::Shard> whole;
     core::ShardedTablePtr sharded;
   };
@@ -43,7 +44,8 @@ class Table {
     if (writes && !writable_) report_read_only();
   }
   [[nodiscard]] bool is_outdated() const {
-    return body_.whole ? body_.whole->is_removed() : body_.sharded->is_removed();
+    return body_.whole ? body_.whole->is_removed() || !control_->is_current()
+                       : body_.sharded->is_removed();
   }
 
   void check(const core::Call& call) const {
@@ -136,7 +138,7 @@ class Table {
   const Body body_;
   const core::Schema& schema_ = body_.schema();
   // Both are null unless it is mapped whole.
-  core::LocalLink* const daemon_ = session_->cluster().plain();
+  core::LocalLink* const daemon_ = body_.cluster->plain();
   const core::Control* const control_ = daemon_ != nullptr ? &daemon_->control() : nullptr;
   const mvd_access access_;
   const bool writable_ = access_ == MVD_ACCESS_WRITE;

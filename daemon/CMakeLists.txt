@@ -9,19 +9,30 @@ add_library(mvd_service STATIC
   gateway/guests.cpp
   gateway/ledger.cpp
   gateway/seat.cpp
+  recovery/journal.cpp
+  recovery/keeper.cpp
+  recovery/leftover.cpp
+  recovery/remains.cpp
+  recovery/segments.cpp
+  service/adoption.cpp
   service/catalog.cpp
   service/clients.cpp
+  service/drafts.cpp
   service/endpoint.cpp
   service/groups.cpp
+  service/job.cpp
+  service/jobs.cpp
+  service/log.cpp
   service/metrics.cpp
   service/object.cpp
   service/placer.cpp
   service/presence.cpp
+  service/report.cpp
   service/server.cpp
   service/service.cpp
   service/state_folder.cpp
   service/store.cpp)
-mvd_compile_together(mvd_service service)
+mvd_compile_together(mvd_service recovery service)
 target_include_directories(mvd_service PUBLIC .)
 target_link_libraries(mvd_service PUBLIC mvd_core mvd_topology spdlog::spdlog
   PRIVATE PkgConfig::prometheus)
@@ -33,6 +44,7 @@ add_executable(mvd_program
   commands/files.cpp
   commands/ls.cpp
   commands/query.cpp
+  commands/readiness.cpp
   commands/rm.cpp
   commands/run.cpp
   commands/serve.cpp

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -19,6 +20,7 @@
 #include "base/text.h"
 #include "commands/commands.h"
 #include "formats/format.h"
+#include "recovery/keeper.h"
 
 namespace mvd::daemon {
 namespace {
@@ -91,7 +93,7 @@ class CommandLine {
   }
 
   void add_serve() {
-    CLI::App& command = add("serve", "Run the daemon in the foreground", serve, serve_);
+    CLI::App& command = add("serve", "Run a daemon that all your jobs share", serve, serve_);
     command.add_option("--memory", serve_.memory, "Most memory for objects, such as 512M or 8G")
         ->envname("MVD_MEMORY")
         ->transform(in_bytes)
@@ -113,14 +115,15 @@ class CommandLine {
     CLI::Option* const state =
         command
             .add_option("--state-dir", serve_.state_folder,
-                        "Restore from this folder, and save there on stopping")
+                        "Restore from this folder, and save there periodically and on stopping")
             ->type_name("DIR")
             ->check([](const std::string& folder) {
               return folder.empty() ? "the name is empty" : "";
             });
     command
         .add_option("--checkpoint-every", serve_.checkpoint_seconds,
-                    "Also save this often, such as 30s, 10m or 2h")
+                    "Save this often, such as 30s, 10m or 2h (default: about every minute, if "
+                    "anything has changed)")
         ->transform(
             CLI::AsNumberWithUnit(
                 std::map<std::string, double>{
@@ -134,13 +137,17 @@ class CommandLine {
         ->check(CLI::Range(1, 1'000'000).description(""))
         ->capture_default_str()
         ->needs(state);
-    // How the library starts a daemon: detached, and leaving with its last client.
+    command.add_flag("--detach", serve_.detaches, "Go into the background, and return once ready");
+    // How the library starts a job's daemon: detached, and leaving with the job. With no owner, it
+    // only takes over from one that died.
     command.add_flag("--on-demand", serve_.on_demand)->group("");
+    command.add_option("--owner", serve_.owner)->group("");
   }
 
   void add_run() {
     CLI::App& command =
-        add("run", "Start the ranks of a job, and a daemon if none runs", run, run_);
+        add("run", "Start the ranks of a job, with a daemon of its own unless one is served", run,
+            run_);
     command.add_option("-n,--ranks", run_.ranks, "How many ranks")
         ->transform(in_decimal)
         ->check(CLI::Range(1, core::kMaxRanks))
@@ -167,11 +174,16 @@ class CommandLine {
   }
 
   void add_queries() {
-    add("stop", "Stop the daemon; with no state folder, its objects are lost", stop, query_);
+    CLI::App& end = add("stop", "Stop the daemon, unless that would lose changes", stop, stop_);
+    end.add_flag("--discard", stop_.discards,
+                 "Drop what is saved nowhere, also if a daemon has left it; implies --forget");
+    end.add_flag("--forget", stop_.forgets, "Let workers no longer wait for this daemon");
+    end.add_option("--job", stop_.job, "Stop that job's own daemon");
     CLI::App& ls = add("ls", "List the tables, sparse matrices and batches", list, query_);
     CLI::App& stat = add("stat", "Describe an object, or with no name the daemon", show, query_);
     CLI::App& rm = add("rm", "Remove an object", remove, query_);
     for (CLI::App* command : {&ls, &stat}) command->add_flag("--json", query_.json, "Print JSON");
+    ls.add_option("--job", query_.job, "Only what that job sees");
     rm.add_flag("--shard", query_.any_shard, "Also if the address has only a part of the table");
     for (CLI::App* command : {&stat, &rm}) {
       command->add_option("NAME", query_.name, "The object")->required(command == &rm);
@@ -203,6 +215,7 @@ class CommandLine {
     in.add_option("--optimizer", file_.optimizer, "Give the table this optimizer, such as adam");
     in.add_option("--placement", file_.placement, "A table's: interleaved, partitioned or node:N");
     in.add_flag("--replace", file_.replace, "Take the name from the object that has it");
+    in.add_option("--job", file_.job, "Into the daemon of that job");
     out.add_option("--job", file_.job, "The job that owns the object");
   }
 
@@ -227,6 +240,7 @@ class CommandLine {
     live.add_option("--count", top_.count, "End after this many frames")
         ->transform(in_decimal)
         ->check(CLI::Range(1, INT_MAX).description(""));
+    live.add_option("--job", top_.job, "Only what that job sees");
     live.add_flag("--json", top_.json, "Print a line of JSON for each frame");
 
     app_.add_subcommand("doctor", "Check how well this machine suits mvd")
@@ -239,6 +253,7 @@ class CommandLine {
 
   CLI::App app_{"mvd: a shared-memory parameter server", "mvd"};
   ServeOptions serve_;
+  StopOptions stop_;
   RunOptions run_;
   QueryOptions query_;
   FileCommandOptions file_;
@@ -272,7 +287,9 @@ void restore_cpus() { sched_setaffinity(0, sizeof given_cpus, given_cpus.data())
 
 int main(int argc, char** argv) {
   mvd::daemon::restore_cpus();
+  prctl(PR_SET_NAME, "mvd");  // a keeper, and the daemon that it starts, are run as /proc/self/exe
   try {
+    if (argc == 2 && std::string_view(argv[1]) == "keep") return mvd::daemon::keep();
     if (argc > 1 && std::string_view(argv[1]) == "bench") mvd::daemon::become_bench(argv + 1);
     const int exit_code = mvd::daemon::CommandLine().execute(argc, argv);
     mvd::core::checked(std::fflush(stdout), "write the output");

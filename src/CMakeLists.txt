@@ -19,6 +19,7 @@ add_library(mvd_core STATIC
   base/error.cpp
   base/openmp_threads.cpp
   base/per_process.cpp
+  base/processes.cpp
   base/resources.cpp
   base/running_clock.cpp
   base/scratch.cpp
@@ -113,6 +114,7 @@ add_library(mvd_core STATIC
   wire/address.cpp
   wire/autostart.cpp
   wire/channel.cpp
+  wire/discovery.cpp
   wire/local_link.cpp
   wire/request.cpp
   wire/spec_json.cpp)

@@ -15,6 +15,9 @@ add_executable(c_worker client/c_worker.c)
 target_compile_options(c_worker PRIVATE -pedantic)
 target_link_libraries(c_worker PRIVATE mvd::mvd)
 
+add_executable(counting_worker daemon/counting_worker.cpp)
+target_link_libraries(counting_worker PRIVATE mvd::mvd)
+
 add_executable(multiverso_app client/compat/multiverso_app.cpp)
 set_target_properties(multiverso_app PROPERTIES CXX_STANDARD 11)
 target_link_libraries(multiverso_app PRIVATE mvd::multiverso)
@@ -51,12 +54,15 @@ add_executable(mvd_tests
   client/table_test.cpp
   client/threads_test.cpp
   cluster/shards_test.cpp
+  daemon/adoption_test.cpp
   daemon/commands_test.cpp
   daemon/doctor_test.cpp
   daemon/endurance_test.cpp
+  daemon/jobs_test.cpp
   daemon/memory_test.cpp
   daemon/run_test.cpp
   daemon/serve_test.cpp
+  daemon/stop_test.cpp
   daemon/top_test.cpp
   dense/dense_test.cpp
   formats/load_test.cpp
@@ -123,7 +129,7 @@ target_link_libraries(mvd_tests PRIVATE
   mvd_sandbox mvd_topology mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main)
 # Each file would spend most of its time in the same headers.
 set_target_properties(mvd_tests PROPERTIES UNITY_BUILD ON)
-add_dependencies(mvd_tests c_worker multiverso_app mvd-bench rabit_app readme_worker)
+add_dependencies(mvd_tests c_worker counting_worker multiverso_app mvd-bench rabit_app readme_worker)
 set(discovery NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 gtest_discover_tests(mvd_tests ${discovery})
 include(transports.cmake)

@@ -107,7 +107,7 @@ def main() -> None:
                 for entries in options.entries:
                     compare(kind, write_file(kind, entries, Path(folder)), socket, options.rounds)
         finally:
-            daemon.terminate()
+            subprocess.run([MVD, "stop", "--discard", *socket], check=False)
             daemon.wait()
 
 

@@ -35,18 +35,20 @@ int run_and_list(decltype(core::checkpoint)* action, const char* label,
 
 }  // namespace
 
-int checkpoint(const CheckpointCommandOptions& options) {
+int checkpoint(const CheckpointCommandOptions& given) {
+  const CheckpointCommandOptions options = aimed(given, Purpose::kLook);
   if (!options.job.empty()) {
-    const core::Json objects = ask_daemon(options, {{"op", "report"}}).body.at("objects");
-    if (std::ranges::none_of(
-            objects, [&](const core::Json& entry) { return entry.at("job") == options.job; }))
+    const core::Json report = ask_daemon(options, {{"op", "report"}}).body;
+    const auto is_of_job = [&](const core::Json& entry) { return entry.at("job") == options.job; };
+    if (!is_of_job(report) && std::ranges::none_of(report.at("objects"), is_of_job))
       core::fail(MVD_NOT_FOUND, "no object belongs to a job {}",
                  core::shown_text(options.job, core::kMaxNameBytes));
   }
   return run_and_list(core::checkpoint, "saving", options);
 }
-int restore(const CheckpointCommandOptions& options) {
-  return run_and_list(core::restore, "restoring", options);
+
+int restore(const CheckpointCommandOptions& given) {
+  return run_and_list(core::restore, "restoring", aimed(given, Purpose::kChange));
 }
 
 }  // namespace mvd::daemon

@@ -15,7 +15,9 @@ struct ServeOptions {
   std::optional<std::string> metrics;
   std::string backing = "shm";
   std::string placement = "default";
+  bool detaches = false;
   bool on_demand = false;
+  std::string owner;
   std::string state_folder;
   std::optional<double> checkpoint_seconds;
   std::size_t kept_checkpoints = 3;
@@ -28,6 +30,11 @@ struct QueryOptions {
   std::string job;
   bool json = false;
   bool any_shard = false;
+};
+
+struct StopOptions : QueryOptions {
+  bool discards = false;
+  bool forgets = false;
 };
 
 // For load and save. What is left empty takes the default of mvd_file_options.
@@ -65,7 +72,7 @@ struct RunOptions {
 };
 
 int serve(const ServeOptions& options);
-int stop(const QueryOptions& options);
+int stop(const StopOptions& options);
 int list(const QueryOptions& options);
 int show(const QueryOptions& options);
 int top(const TopOptions& options);

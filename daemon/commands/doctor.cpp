@@ -16,7 +16,10 @@
 #include "dense/blis.h"
 #include "numa/pages.h"
 #include "numa/topology.h"
+#include "recovery/records.h"
+#include "recovery/remains.h"
 #include "table/row_loops.h"
+#include "wire/discovery.h"
 
 namespace mvd::daemon {
 namespace {
@@ -34,9 +37,12 @@ constexpr std::uint64_t kLittleMemory = 1 << 30;
 
 bool uses_memfd() { return core::environment("MVD_BACKING") == "memfd"; }
 
-core::Segment trial_segment(std::size_t bytes) {
-  return {uses_memfd() ? core::Backing::kMemfd : core::Backing::kShm,
-          "mvd.doctor." + core::random_token(), bytes};
+std::unique_ptr<core::Segment> trial_segment(std::size_t bytes) {
+  auto trial =
+      std::make_unique<core::Segment>(uses_memfd() ? core::Backing::kMemfd : core::Backing::kShm,
+                                      "mvd.doctor." + core::random_token(), bytes);
+  trial->unlink();
+  return trial;
 }
 
 Finding check_shared_memory() {
@@ -51,6 +57,39 @@ Finding check_shared_memory() {
   return {seen + ", which limits the tables long before memory does",
           "set MVD_BACKING=memfd, or enlarge it: docker run --shm-size, or mount -o "
           "remount,size=50% /dev/shm"};
+}
+
+// It is a problem at the address that workers would use. Those at other sockets are only named.
+Finding check_left_tables() {
+  const core::Address address = core::resolve_address("");
+  std::vector<std::string> seen;
+  std::string remedy;
+  for (Leftover& leftover : Leftover::find("mvd.", Leftover::Search::kEverywhere)) {
+    const core::ControlPage* const page = leftover.control_page();
+    if (page != nullptr && (page->daemon_lives() || page->instance == core::ControlPage::kEnded))
+      continue;
+    std::string what = "unreadable: " + leftover.describe();
+    std::string socket;
+    try {
+      if (const auto journal = page != nullptr ? leftover.read_journal() : std::nullopt) {
+        socket = journal->records.at(record::kDaemon).at("socket");
+        const std::vector<std::string> names = object_names(journal->records);
+        what = fmt::format("{} of the daemon at {}",
+                           names.empty() ? "no object" : listed_names(names), socket);
+      }
+    } catch (const std::exception&) {
+      // So they are unreadable.
+    }
+    if (socket.empty() && core::shared_files(leftover.stem()).empty()) continue;
+    if (leftover.stem().starts_with(core::segment_prefix(address.path))) {
+      remedy = resume_or_free(address.path);
+    } else if (!socket.empty()) {
+      what += " (" + resume_or_free(socket) + ")";
+    }
+    seen.push_back(std::move(what));
+  }
+  if (seen.empty()) return {"no daemon has left any"};
+  return {fmt::format("in shared memory with no daemon: {}", fmt::join(seen, "; ")), remedy};
 }
 
 Finding check_memory() {
@@ -99,10 +138,9 @@ Finding check_placement() {
 }
 
 Finding check_huge_pages() {
-  core::Segment trial = trial_segment(2 * core::kHugePageBytes);
-  trial.unlink();
-  static_cast<void>(trial.allocate(std::array{core::Stretch{0, trial.size()}}, 1));
-  if (core::find_pages(trial).huge_bytes > 0) return {"tables get them"};
+  const auto trial = trial_segment(2 * core::kHugePageBytes);
+  static_cast<void>(trial->allocate(std::array{core::Stretch{0, trial->size()}}, 1));
+  if (core::find_pages(*trial).huge_bytes > 0) return {"tables get them"};
   std::string setting = "missing";
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/shmem_enabled"), setting);
   return {fmt::format("tables get none, which slows scattered rows; shmem_enabled is {}", setting),
@@ -141,7 +179,7 @@ Finding check_logout() {
   if (user != nullptr && fs::exists(fs::path("/var/lib/systemd/linger") / user->pw_name))
     return {"this user lingers, so RemoveIPC does not apply"};
   if (logind_says("KillUserProcesses", false)) {
-    return {"KillUserProcesses ends the daemon, and its tables, when you log out",
+    return {"KillUserProcesses ends the daemon when you log out, and RemoveIPC then its tables",
             "run loginctl enable-linger, and start it with systemd-run --user mvd serve"};
   }
   if (!logind_says("RemoveIPC", true)) return {"RemoveIPC is off"};
@@ -171,15 +209,16 @@ struct Check {
 };
 constexpr const char* kMountProc = "mount /proc and /sys";
 constexpr const char* kMendShm = "make room in a writable /dev/shm, or set MVD_BACKING=memfd";
-constexpr std::array<Check, 9> kChecks = {{{"shared memory", check_shared_memory, kMendShm},
-                                           {"memory", check_memory, kMountProc},
-                                           {"CPUs", check_cpus, kMountProc},
-                                           {"topology", check_topology, kMountProc},
-                                           {"placement", check_placement, kMountProc},
-                                           {"huge pages", check_huge_pages, kMendShm},
-                                           {"logout", check_logout, "make /run/systemd readable"},
-                                           {"SIMD", check_simd, kMountProc},
-                                           {"BLIS", check_blis, "unset BLIS_ARCH_TYPE"}}};
+constexpr std::array<Check, 10> kChecks = {{{"shared memory", check_shared_memory, kMendShm},
+                                            {"left tables", check_left_tables, kMountProc},
+                                            {"memory", check_memory, kMountProc},
+                                            {"CPUs", check_cpus, kMountProc},
+                                            {"topology", check_topology, kMountProc},
+                                            {"placement", check_placement, kMountProc},
+                                            {"huge pages", check_huge_pages, kMendShm},
+                                            {"logout", check_logout, "make /run/systemd readable"},
+                                            {"SIMD", check_simd, kMountProc},
+                                            {"BLIS", check_blis, "unset BLIS_ARCH_TYPE"}}};
 
 }  // namespace
 

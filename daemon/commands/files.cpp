@@ -24,16 +24,19 @@ core::FileOptions file_options(const FileCommandOptions& given, Percentage& perc
 
 }  // namespace
 
-int load(const FileCommandOptions& options) {
+int load(const FileCommandOptions& given) {
+  const FileCommandOptions options = aimed(given, Purpose::kChange);
   Percentage percentage("loading");
   const core::FileOptions file = file_options(options, percentage);
+  if (!options.job.empty()) ask_for_report(options);  // which refuses a job that does not run
   const Visit visit(options, "");
   core::load(visit.link(), *options.name, options.path == "-" ? "/dev/stdin" : options.path, file,
              {sizeof(mvd_publish_options), MVD_LIFETIME_DAEMON, options.replace ? 1 : 0});
   return 0;
 }
 
-int save(const FileCommandOptions& options) {
+int save(const FileCommandOptions& given) {
+  const FileCommandOptions options = aimed(given, Purpose::kLook);
   Percentage percentage("saving");
   const Visit visit(options, find_object(options).at("job"));
   core::save(visit.link(), *options.name, options.path == "-" ? "/dev/stdout" : options.path,

@@ -20,9 +20,9 @@ core::TextLine line_for(const Report& object) {
 }  // namespace
 
 int list(const QueryOptions& options) {
-  const core::Message reply = ask_daemon(options, {{"op", "report"}});
+  const core::Json report = ask_for_report(aimed(options, Purpose::kLook));
   Report objects = Report::array();
-  for (const core::Json& entry : reply.body.at("objects")) objects.push_back(object_report(entry));
+  for (const core::Json& entry : report.at("objects")) objects.push_back(object_report(entry));
   if (options.json) {
     fmt::print("{}\n", objects.dump(2));
     return 0;

@@ -2,53 +2,129 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "base/error.h"
 #include "base/resources.h"
 #include "base/text.h"
 #include "table/sharding.h"
+#include "wire/discovery.h"
 #include "wire/spec_json.h"
 
 namespace mvd::daemon {
 
 namespace {
 
-// A command starts no daemon.
-core::Address address_to_ask(const QueryOptions& options) {
-  core::Address address = core::resolve_address(options.socket);
-  address.given = true;
-  return address;
+struct RunningJob {
+  std::string socket;
+  std::string owner;
+  std::vector<std::string> ids;  // also of the jobs that its processes have started
+};
+
+// One job that is stopped or is ending must not hide the others.
+std::vector<RunningJob> running_jobs() {
+  constexpr double kJobPatience = 2;
+  std::vector<RunningJob> jobs;
+  for (const std::string& socket : core::job_sockets()) {
+    try {
+      const core::Json report = core::ask(socket, {{"op", "report"}}, {kJobPatience}).body;
+      jobs.push_back({socket, report.at("job"), report.at("jobs")});
+    } catch (const core::Error& error) {
+      if (error.status() != MVD_UNAVAILABLE && error.status() != MVD_TIMEOUT) throw;
+    }
+  }
+  return jobs;
+}
+
+std::optional<std::string> socket_of_job(const std::string& id) {
+  if (const std::string own = core::job_socket(id); std::filesystem::exists(own)) return own;
+  for (const RunningJob& job : running_jobs()) {
+    if (std::ranges::count(job.ids, id) > 0) return job.socket;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
+core::Address choose_daemon(const QueryOptions& options, Purpose purpose) {
+  const core::Address address = core::resolve_address(options.socket);
+  if (address.given) return address;
+  const std::optional<std::string> of_job =
+      options.job.empty() ? core::inherited_socket() : socket_of_job(options.job);
+  if (of_job) return {*of_job, true};
+  if (!options.job.empty() || core::try_connect(address.path)) return address;
+  if (core::find_expectation(address.path)) return address;
+  const std::vector<RunningJob> jobs = running_jobs();
+  if (jobs.empty()) return address;
+  if (jobs.size() == 1 && purpose == Purpose::kLook) return {jobs.front().socket, true};
+  std::vector<std::string> ids;
+  ids.reserve(jobs.size());
+  for (const RunningJob& job : jobs) ids.push_back(job.owner);
+  std::ranges::sort(ids);
+  core::fail(jobs.size() > 1 && purpose == Purpose::kLook ? MVD_INVALID : MVD_UNAVAILABLE,
+             "no daemon is served, and each job has its own; choose one with --job: {}",
+             fmt::join(ids, ", "));
+}
+
+void report_no_daemon(const core::Error& error, const std::string& socket) {
+  const std::optional<std::string> advice =
+      core::is_job_socket(socket) ? std::nullopt : core::find_expectation(socket);
+  core::fail(error.status(), "{}{}", error.what(), advice ? "; " + *advice : "");
+}
+
 core::Message ask_daemon(const QueryOptions& options, core::Json request) {
   const core::WaitLimit limit{.seconds = core::default_timeout()};
-  const core::Address address = address_to_ask(options);
-  if (address.hosts.empty()) return core::ask(address.path, std::move(request), limit);
-  return Visit(options, "").cluster().ask(std::move(request), limit);
+  const core::Address address = core::resolve_address(options.socket);
+  if (!address.hosts.empty()) return Visit(options, "").cluster().ask(std::move(request), limit);
+  try {
+    return core::ask(address.path, std::move(request), limit);
+  } catch (const core::Error& error) {
+    if (error.status() != MVD_UNAVAILABLE) throw;
+    report_no_daemon(error, address.path);
+  }
+}
+
+core::Json ask_for_report(const QueryOptions& options, bool with_activity) {
+  core::Json report =
+      ask_daemon(options, {{"op", "report"}, {"activity", with_activity}, {"lost", true}}).body;
+  if (options.job.empty() || report.at("job") == options.job) return report;
+  const auto ids = report.at("jobs").get<std::set<std::string>>();
+  if (!ids.contains(options.job))
+    core::fail(MVD_NOT_FOUND, "there is no job {}",
+               core::shown_text(options.job, core::kMaxNameBytes));
+  for (const char* list : {"objects", "workers", "waits"}) {
+    std::erase_if(report.at(list).get_ref<core::Json::array_t&>(), [&](const core::Json& entry) {
+      const std::string job = entry.at("job");
+      return !job.empty() && job != options.job;
+    });
+  }
+  return report;
 }
 
 Visit::Visit(const QueryOptions& options, const std::string& job)
-    : cluster_(address_to_ask(options),
+    : cluster_(core::resolve_address(options.socket),
                {.hello = {{"job", "mvd-command"}, {"worker", false}},
                 .limit = {.seconds = core::default_timeout()},
                 .threads = core::unshared_threads(),
-                .maps_nothing = core::is_tcp_forced() && !address_to_ask(options).hosts.empty()}),
+                .maps_nothing =
+                    core::is_tcp_forced() && !core::resolve_address(options.socket).hosts.empty(),
+                .program = "/proc/self/exe"}),
       link_(core::link_to(cluster_, job)) {}
 
 core::Json find_object(const QueryOptions& options) {
   const std::string name = options.name.value_or("");
   core::check_name("name", name);
-  const core::Message reply = ask_daemon(options, {{"op", "report"}});
+  const core::Json report = ask_daemon(options, {{"op", "report"}, {"lost", true}}).body;
   core::Json last;
   std::vector<std::string> jobs;
-  for (const core::Json& entry : reply.body.at("objects")) {
+  for (const core::Json& entry : report.at("objects")) {
     if (entry.at("name") != name) continue;
     if (entry.at("job") == options.job) return entry;
     jobs.push_back(entry.at("job"));
     last = entry;
   }
-  if (!options.job.empty()) {
+  // All that a job's own daemon has is the job's.
+  if (!options.job.empty() && report.at("job") != options.job) {
     core::fail(MVD_NOT_FOUND, "job '{}' has no object '{}'", options.job, name);
   }
   if (jobs.empty()) core::fail(MVD_NOT_FOUND, "there is no object '{}'", name);

@@ -14,7 +14,26 @@ namespace mvd::daemon {
 // What is printed keeps its fields in the order they were set.
 using Report = nlohmann::ordered_json;
 
+// The daemon that a command means: the one at the address if one is given, else the one that has
+// the job, else the one of the job that runs the command, else the served one. Only a command that
+// changes nothing then takes the user's only job.
+enum class Purpose : bool { kLook, kChange };
+core::Address choose_daemon(const QueryOptions& options, Purpose purpose);
+
+// The same options, with that daemon as their socket.
+template <class Options>
+Options aimed(Options options, Purpose purpose) {
+  options.socket = choose_daemon(options, purpose).path;
+  return options;
+}
+
+// Throws `error`, with what there is to know about a daemon that is expected.
+[[noreturn]] void report_no_daemon(const core::Error& error, const std::string& socket);
+
+// These take options that have been aimed.
 core::Message ask_daemon(const QueryOptions& options, core::Json request);
+// With a job, it has only what that job sees.
+core::Json ask_for_report(const QueryOptions& options, bool with_activity = false);
 
 // A client that is no worker, for the commands that read or write objects.
 class Visit {

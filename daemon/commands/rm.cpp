@@ -2,7 +2,8 @@
 
 namespace mvd::daemon {
 
-int remove(const QueryOptions& options) {
+int remove(const QueryOptions& given) {
+  const QueryOptions options = aimed(given, Purpose::kChange);
   const core::Json object = find_object(options);
   ask_daemon(options, {{"op", "remove"},
                        {"name", object.at("name")},

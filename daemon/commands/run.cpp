@@ -8,14 +8,14 @@
 #include "commands/commands.h"
 #include "group/launch.h"
 #include "launcher/ranks.h"
+#include "wire/discovery.h"
 
 namespace mvd::daemon {
 namespace {
 
-// Gives a daemon that was only here for this job time to leave, so that nothing outlives us.
-// If other jobs use it, it stays.
+// Gives the job's daemon time to leave, so that nothing outlives us. It stays for any process that
+// the ranks have left running.
 void let_daemon_leave(const core::Control& control) {
-  if (!control.on_demand()) return;
   for (core::Wait wait({.seconds = 0.5}); control.daemon_lives() && !wait.expired();) {
     wait.back_off();
   }
@@ -30,24 +30,24 @@ std::optional<Binding> binding_of(const RunOptions& options) {
 }  // namespace
 
 int run(const RunOptions& options) {
-  const core::Address address = core::resolve_address(options.socket);
-  const std::string job = options.job.empty() ? "run-" + core::random_token() : options.job;
+  const bool is_named = !options.job.empty();
+  const std::string job = is_named ? options.job : "run-" + core::random_token();
   core::check_name("job id", job);
+  core::Address address = core::resolve_address(options.socket);
+  if (!address.given) address = core::locate_daemon(job, is_named);
+  address.is_awaited = true;
 
   // Being a client ourselves keeps the daemon and the job's tables between the ranks' connections.
-  std::optional<core::Cluster> cluster(
-      std::in_place, address,
-      core::Cluster::Options{
-          .hello = {{"job", job}, {"worker", false}, {"named", !options.job.empty()}},
-          .limit = {.seconds = core::default_timeout()},
-          .program = std::filesystem::read_symlink("/proc/self/exe")});
-  // Whether a remote daemon lives shows only when it is asked.
-  const auto control = cluster->plain() != nullptr ? cluster->plain()->share_control() : nullptr;
-  const auto is_gone = [&] { return control && !control->daemon_lives(); };
+  const core::Cluster::Options as_launcher{
+      .hello = {{"job", job}, {"worker", false}, {"named", is_named}},
+      .limit = {.seconds = core::default_timeout()},
+      .program = std::filesystem::read_symlink("/proc/self/exe")};
+  std::optional<core::Cluster> cluster(std::in_place, address, as_launcher);
+  const bool owns_daemon = !std::exchange(address.owner, "").empty();
 
-  // A daemon that is stopping answers only if its last save fails.
   const auto tell_daemon = [&](const char* operation) {
     try {
+      if (cluster->has_ended()) cluster.emplace(address, as_launcher);
       cluster->ask({{"op", operation}}, cluster->limit());
       return true;
     } catch (const core::Error& error) {
@@ -62,18 +62,20 @@ int run(const RunOptions& options) {
     exit_code = ranks.run(options.command, options.ranks,
                           {{"MVD_ADDRESS", address.path},
                            {"MVD_JOB", job},
-                           {core::kOuterLaunchVariable, core::describe_other_launcher()},
+                           {core::kOuterLaunchVariable, core::describe_other_launchers()},
                            {"MVD_ATTEMPT", std::to_string(attempt)}});
     if (attempt == options.restarts || !ranks.may_restart()) break;
-    if (is_gone() || !tell_daemon("restart")) {
-      Ranks::say(!is_gone() ? "the daemon did not agree, so there is no restart"
-                            : "the daemon is gone, so there is no restart");
+    if (!tell_daemon("restart")) {
+      Ranks::say("the daemon is gone, so there is no restart");
       break;
     }
     Ranks::say(fmt::format("restart {} of {}", attempt + 1, options.restarts));
   }
 
-  if (exit_code == 0 && !ranks.was_interrupted() && !is_gone()) tell_daemon("finish");
+  // Only a named job can be lasting.
+  if (exit_code == 0 && is_named && !ranks.was_interrupted() && !cluster->has_ended())
+    tell_daemon("finish");
+  const auto control = owns_daemon && cluster ? cluster->plain()->share_control() : nullptr;
   cluster.reset();
   if (control) let_daemon_leave(*control);
   return exit_code;

@@ -1,57 +1,34 @@
-#include <fcntl.h>
-#include <sched.h>
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
-#include <array>
 #include <csignal>
-#include <cstring>
 #include <thread>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "commands/commands.h"
+#include "commands/readiness.h"
+#include "service/log.h"
 #include "service/metrics.h"
 #include "service/server.h"
 #include "service/state_folder.h"
-#include "wire/address.h"
+#include "wire/discovery.h"
 
 namespace mvd::daemon {
 namespace {
 
-using core::checked;
-
-// Leaves the session, folder and CPUs of the worker that started us. False in the parent.
-bool detach() {
-  if (checked(fork(), "fork") != 0) return false;
-  setsid();
-  checked(chdir("/"), "change to /");
-  std::array<cpu_set_t, 8> every_cpu{};
-  std::memset(every_cpu.data(), 0xff, sizeof every_cpu);
-  sched_setaffinity(0, sizeof every_cpu, every_cpu.data());
-  return true;
-}
-
-// Whoever started us reads standard error to its end, to learn that we listen or why not.
-void report_ready() {
-  const core::Descriptor nowhere(
-      checked(open("/dev/null", O_WRONLY | O_CLOEXEC), "open /dev/null"));
-  dup2(nowhere.get(), STDERR_FILENO);
-}
-
 // Must come before any thread starts, since threads inherit the mask.
-core::Descriptor catch_stop_signals() {
+core::Descriptor catch_signals() {
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGTTOU, SIG_IGN);  // it would stop a daemon that logs from the background
   std::signal(SIGXFSZ, SIG_IGN);  // a table past `ulimit -f` is then an error, and not our end
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  sigaddset(&signals, SIGINT);
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaddset(&signals, SIGHUP);  // unless under nohup
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2}) sigaddset(&signals, signal);
   sigprocmask(SIG_SETMASK, &signals, nullptr);
   return core::Descriptor(
-      checked(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "create a signalfd"));
+      core::checked(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "create a signalfd"));
 }
 
 // Every client and every table costs a descriptor.
@@ -62,64 +39,201 @@ void raise_file_limit() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-void run_daemon(const std::string& path, const ServeOptions& options, int stop_signal) {
-  const PathClaim claim(path);
-  const core::Backing backing =
-      options.backing == "memfd" ? core::Backing::kMemfd : core::Backing::kShm;
-  const Settings settings{path,
-                          backing,
-                          options.memory,
-                          options.on_demand,
-                          !options.state_folder.empty(),
-                          core::parse_placement(options.placement)};
-  // Before a long restore, so that a slip shows at once.
-  std::optional<std::pair<core::HostPort, core::Token>> port;
-  if (!options.listen.empty()) {
-    const core::HostPort where =
-        core::HostPort::parse(options.listen.substr(options.listen.starts_with("tcp://") ? 6 : 0));
-    port.emplace(where, core::Token::for_daemon());
-  }
-  Service service(settings);
-  std::optional<Metrics> metrics;
-  if (options.metrics) metrics.emplace(service, core::HostPort::parse(*options.metrics));
-  std::optional<StateFolder> state;
-  if (settings.saves_on_stopping) {
-    const std::optional<std::chrono::duration<double>> period(options.checkpoint_seconds);
-    state.emplace(service,
-                  StateFolder::Policy{options.state_folder, period, options.kept_checkpoints});
-  }
-  JobGateways job_gateways(service);
-  std::optional<Gateway> gateway;
-  if (port) {
-    gateway.emplace(service, port->first, port->second);
-    spdlog::info("listening at tcp://{}, for clients that have {}", gateway->address().text(),
-                 port->second.source());
-  }
-  // Requests that come during the last save wait in the socket, in case it fails.
-  std::optional<Listener> listener(path);
-  for (Stoppers stoppers;;) {
-    {
-      Server server(service, settings, *listener, stoppers, job_gateways);
-      if (options.on_demand) report_ready();
-      spdlog::info("serving {}", path);
-      server.run(stop_signal);
-      if (!state) listener.reset();  // before we wait for the handlers
-    }
+// One that was killed holds its claim until the kernel has unmapped its tables.
+void claim_path(std::optional<PathClaim>& claim, const std::string& path) {
+  const auto is_dead = [](Leftover& leftover) {
+    const core::ControlPage* const page = leftover.control_page();
+    return page != nullptr && !page->daemon_lives();
+  };
+  for (core::Wait wait({core::default_timeout()}); !claim; wait.back_off()) {
     try {
-      if (state) state->save_finally();
-      listener.reset();
-      return stoppers.tell(core::Json::object());
-    } catch (const std::exception& error) {
-      const std::string message = fmt::format(
-          "the daemon goes on, because its last checkpoint failed: {}. Mend that and stop it "
-          "again, or save elsewhere with mvd checkpoint and then kill -9 {}",
-          error.what(), getpid());
-      spdlog::error("{}", message);
-      for (signalfd_siginfo taken{}; read(stop_signal, &taken, sizeof taken) > 0;) {
-      }
-      stoppers.dismiss({{"status", MVD_SYSTEM}, {"error", message}});
+      claim.emplace(path);
+    } catch (const core::Error& error) {
+      auto found = Leftover::find(core::segment_prefix(path), Leftover::Search::kNamed);
+      if (error.status() != MVD_CONFLICT || wait.expired() || std::ranges::none_of(found, is_dead))
+        throw;
     }
   }
+}
+
+// A daemon from when it has its memory until it ends.
+class Daemon {
+ public:
+  Daemon(const ServeOptions& options, const Settings& settings, PathClaim& claim, Service& service,
+         int signals)
+      : settings_(settings), claim_(claim), service_(service), signals_(signals) {
+    // Before a long restore, so that a slip shows at once.
+    std::optional<core::HostPort> port;
+    if (!options.listen.empty()) {
+      port = core::HostPort::parse(
+          options.listen.substr(options.listen.starts_with("tcp://") ? 6 : 0));
+      token_ = core::Token::for_daemon();
+    }
+    service.tend_keeper();
+    if (options.metrics) metrics_.emplace(service, core::HostPort::parse(*options.metrics));
+    if (settings.has_state_folder) {
+      state_folder_ = std::filesystem::absolute(options.state_folder);
+      const std::optional<std::chrono::duration<double>> period(options.checkpoint_seconds);
+      state_.emplace(service, StateFolder::Policy{state_folder_, period, options.kept_checkpoints});
+    }
+    if (port) {
+      gateway_.emplace(service, *port, *token_);
+      spdlog::info("listening at tcp://{}, for clients that have {}", gateway_->address().text(),
+                   token_->source());
+    }
+    listener_.emplace(claim, path());
+    if (!settings.is_of_job) core::expect_daemon(path(), state_folder_);
+  }
+
+  // Returns the exit code.
+  int run() {
+    for (;;) {
+      spdlog::info("serving {}", path());
+      Server(service_, settings_, *listener_, stoppers_, job_gateways_)
+          .run({signals_, [this] { return take_signals(); }, [this] { tend(); }});
+      // Requests that come meanwhile wait in the socket, in case the daemon goes on.
+      try {
+        const int exit_code = end(stoppers_.wish());
+        listener_.reset();
+        stoppers_.tell(core::Json::object());
+        return exit_code;
+      } catch (const std::exception& error) {
+        spdlog::error("{}", error.what());
+        stoppers_.dismiss({{"status", MVD_SYSTEM}, {"error", error.what()}});
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] const std::string& path() const { return settings_.socket_path; }
+
+  // A closed terminal and a scheduler's warning are no orders to stop, but the end may be near.
+  bool take_signals() {
+    bool stops = false;
+    for (signalfd_siginfo taken{}; read(signals_, &taken, sizeof taken) > 0;) {
+      if (taken.ssi_signo == SIGTERM || taken.ssi_signo == SIGINT) {
+        stops = true;
+      } else {
+        spdlog::info("got SIG{}, and goes on", sigabbrev_np(static_cast<int>(taken.ssi_signo)));
+        if (state_) state_->save_soon();
+      }
+    }
+    return stops;
+  }
+
+  void tend() {
+    try {
+      service_.tend_keeper();
+      claim_.mend();
+      if (token_ && !token_->own_file().empty() && !keep_fresh(token_->own_file()))
+        token_->write_own_file();
+      if (!settings_.is_of_job && !keep_fresh(core::marker_beside(path())))
+        core::expect_daemon(path(), state_folder_);
+      listener_->mend();
+      trouble_.clear();
+    } catch (const std::exception& error) {
+      if (std::exchange(trouble_, error.what()) != trouble_) spdlog::warn("{}", trouble_);
+    }
+  }
+
+  // Throws unless nothing that is in memory alone would be lost, and no write can follow.
+  void secure_objects() {
+    if (state_) {
+      try {
+        return state_->save_finally();
+      } catch (const std::exception& error) {
+        core::fail(MVD_SYSTEM, "the last checkpoint failed: {}", error.what());
+      }
+    }
+    check_saved(service_);
+    service_.set_stale(true);
+    try {
+      check_saved(service_);
+    } catch (const core::Error&) {
+      service_.set_stale(false);
+      throw;
+    }
+  }
+
+  // With no wish, it was a signal or the job's end. Throws if the daemon is to go on.
+  int end(const std::optional<Stoppers::Wish>& wish) {
+    // Its keeper starts another at once, which finds the socket as a killed one leaves it.
+    if (!wish && settings_.is_of_job && service_.jobs().any_is_running()) std::_Exit(0);
+    const bool discards = wish ? wish->discards : settings_.is_of_job;
+    try {
+      if (state_ || !discards) secure_objects();
+    } catch (const core::Error& error) {
+      if (state_ && (!wish || discards)) spdlog::error("{}", error.what());
+      if (!wish) return leave_objects();
+      if (!discards && !state_) throw;
+      if (!discards) {
+        core::fail(MVD_SYSTEM,
+                   "the daemon goes on, because {}. Mend that and stop it again, or save "
+                   "elsewhere with mvd checkpoint and then use mvd stop --discard",
+                   error.what());
+      }
+    }
+    service_.discard();
+    if (!state_ || (wish && (wish->forgets || discards))) core::forget_daemon(path());
+    return 0;
+  }
+
+  int leave_objects() {
+    service_.tend_keeper(true);
+    const std::vector<std::string> names = service_.unsaved_names();
+    spdlog::warn("the objects stay in shared memory{}; {}",
+                 state_ ? "" : ", since changes to " + listed_names(names) + " are saved nowhere",
+                 resume_or_free(path()));
+    return state_ ? 1 : 0;
+  }
+
+  const Settings& settings_;
+  PathClaim& claim_;
+  Service& service_;
+  const int signals_;
+  std::string state_folder_;
+  std::string trouble_;  // that was last logged
+  std::optional<core::Token> token_;
+  std::optional<Metrics> metrics_;
+  std::optional<StateFolder> state_;
+  JobGateways job_gateways_{service_};
+  std::optional<Gateway> gateway_;
+  std::optional<Listener> listener_;
+  Stoppers stoppers_;
+};
+
+int run_daemon(const ServeOptions& options, const Settings& settings, Readiness& readiness) {
+  const std::string& path = settings.socket_path;
+  const core::Descriptor signals = catch_signals();
+  std::optional<PathClaim> claim;
+  claim_path(claim, path);
+  free_ended_jobs();
+  const bool was_expected = core::find_expectation(path) || std::filesystem::is_socket(path);
+  std::optional<Remains> remains =
+      Remains::claim(path, was_expected ? Leftover::Search::kEverywhere : Leftover::Search::kNamed);
+  if (settings.is_of_job && settings.owner.empty() && !remains) {
+    claim->remove_dead_socket();
+    return 0;
+  }
+  if (was_expected && !remains && !settings.has_state_folder)
+    spdlog::warn("starting empty: nothing of the daemon before is in shared memory");
+  // From here on, a worker waits for us.
+  if (!was_expected && !settings.is_of_job) core::expect_daemon(path, "");
+  std::optional<Service> service;
+  std::optional<Daemon> daemon;
+  try {
+    service.emplace(settings, remains ? &*remains : nullptr);
+    daemon.emplace(options, settings, *claim, *service, signals.get());
+  } catch (const std::exception&) {
+    if (!remains && service) service->discard();
+    if (!remains && !service) free_remains(path);
+    if (!was_expected) core::forget_daemon(path);
+    throw;
+  }
+  readiness.announce();
+  const int exit_code = daemon->run();
+  spdlog::info("stopped");
+  return exit_code;
 }
 
 }  // namespace
@@ -129,16 +243,26 @@ int serve(const ServeOptions& options) {
   if (!address.hosts.empty() && !options.socket.empty())
     core::fail(MVD_INVALID, "a daemon's --socket is a path; for TCP, use --listen HOST:PORT");
   // An MVD_ADDRESS of hosts is meant for the clients.
-  const std::string path =
-      address.hosts.empty() ? address.path : core::private_folder() + "/socket";
-  if (options.on_demand && !detach()) return 0;
-  const core::Descriptor stop_signal = catch_stop_signals();
+  const Settings settings{address.hosts.empty() ? address.path : core::default_socket(),
+                          options.backing == "memfd" ? core::Backing::kMemfd : core::Backing::kShm,
+                          options.memory,
+                          options.on_demand,
+                          options.owner,
+                          !options.state_folder.empty(),
+                          core::parse_placement(options.placement)};
+  Readiness readiness;
+  if (options.on_demand || options.detaches) {
+    const std::optional<int> of_parent = options.on_demand
+                                             ? readiness.leave_worker()
+                                             : readiness.detach(settings.socket_path + ".log");
+    if (of_parent) return *of_parent;
+  }
   raise_file_limit();
-  spdlog::set_default_logger(spdlog::stderr_logger_mt("mvd"));
-  spdlog::set_pattern("%Y-%m-%d %T mvd: %v");
-
+  start_log();
+  // What a job's daemon writes is taken for the reason that it did not start.
+  if (options.on_demand) spdlog::set_level(spdlog::level::off);
   try {
-    run_daemon(path, options, stop_signal.get());
+    return run_daemon(options, settings, readiness);
   } catch (const core::Error& error) {
     if (!options.on_demand || error.status() != MVD_CONFLICT) throw;
     // That daemon will do, or is leaving. Without this pause, a client would start daemon after
@@ -146,8 +270,6 @@ int serve(const ServeOptions& options) {
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     return 0;
   }
-  spdlog::info("stopped");
-  return 0;
 }
 
 }  // namespace mvd::daemon

@@ -6,6 +6,7 @@
 #include "cluster/lifecycle.h"
 #include "cluster/sharded_functions.h"
 #include "commands/query.h"
+#include "service/service.h"
 #include "sparse/entries.h"
 
 namespace mvd::daemon {
@@ -69,10 +70,11 @@ Report object_facts(const QueryOptions& options) {
 }
 
 Report daemon_facts(const QueryOptions& options) {
-  const core::Json body = ask_daemon(options, {{"op", "report"}}).body;
+  const core::Json body = ask_for_report(options);
   Report facts;
-  for (const char* field : {"socket", "pid", "version", "backing", "memory_used", "memory_retired",
-                            "memory_budget", "workers"}) {
+  for (const char* field :
+       {"socket", "job", "pid", "version", "backing", "memory_used", "memory_retired",
+        "memory_budget", "state_folder", "save_age", "save_failure", "workers"}) {
     facts[field] = body.at(field);
   }
   facts["objects"] = body.at("objects").size();
@@ -88,6 +90,7 @@ std::string readable(const Report& facts, const std::string& field) {
   const Report& value = facts.at(field);
   if (value.is_null()) return "-";
   if (field == "huge_bytes") return share_of(facts, value);
+  if (field == "save_age") return rounded_time(value);
   if (field == "nodes") {
     std::vector<std::string> shares;
     for (const Report& node : value)
@@ -103,10 +106,11 @@ std::string readable(const Report& facts, const std::string& field) {
 
 }  // namespace
 
-int show(const QueryOptions& options) {
+int show(const QueryOptions& given) {
+  const QueryOptions options = aimed(given, Purpose::kLook);
   const Report facts = options.name ? object_facts(options) : daemon_facts(options);
   if (options.json) {
-    fmt::print("{}\n", facts.dump(2));
+    fmt::print("{}\n", facts.dump(2, ' ', false, Report::error_handler_t::replace));
     return 0;
   }
   for (const auto& fact : facts.items()) {

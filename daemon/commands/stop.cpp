@@ -1,8 +1,12 @@
 #include <mvd/mvd.h>
+#include <spdlog/spdlog.h>
 
 #include "base/text.h"
-#include "cluster/cluster.h"
-#include "commands/commands.h"
+#include "commands/query.h"
+#include "formats/file.h"
+#include "recovery/remains.h"
+#include "service/endpoint.h"
+#include "wire/discovery.h"
 
 namespace mvd::daemon {
 namespace {
@@ -21,20 +25,50 @@ std::vector<std::string> sockets_of(const core::Address& address) {
   return sockets;
 }
 
-void stop_daemon(const std::string& socket) {
+void stop_daemon(const std::string& socket, const StopOptions& options) {
   core::Wait wait({.seconds = core::default_timeout()});
-  const core::Channel channel = core::send_request(socket, {{"op", "stop"}}, wait);
-  if (core::receive_reply(channel, wait).body.value("saves", false))
-    wait = core::Wait({.seconds = MVD_FOREVER});
-  core::receive_reply(channel, wait);  // how it went
-  channel.await_input(wait);           // the daemon's end closes when its process ends
+  const core::Channel channel = core::send_request(
+      socket, {{"op", "stop"}, {"discard", options.discards}, {"forget", options.forgets}}, wait);
+  core::receive_reply(channel, wait);
+  const core::Wait patient({.seconds = MVD_FOREVER});
+  core::receive_reply(channel, patient);  // how it went
+  channel.await_input(patient);           // the daemon's end closes when its process ends
+}
+
+void forget_absent_daemon(const std::string& socket, bool discards) {
+  core::make_folders(std::filesystem::path(socket).parent_path());
+  const PathClaim claim(socket);
+  spdlog::set_level(spdlog::level::off);
+  std::optional<Remains> remains =
+      discards ? std::nullopt : Remains::claim(socket, Leftover::Search::kEverywhere);
+  if (remains) {
+    const std::vector<std::string> names = object_names(remains->journal().records);
+    if (!names.empty()) {
+      core::fail(MVD_SYSTEM, "the daemon has left {} in shared memory; {}", listed_names(names),
+                 resume_or_free(socket));
+    }
+    remains->free();
+  }
+  if (discards) free_remains(socket);
+  claim.remove_dead_socket();
+  core::forget_daemon(socket);
 }
 
 }  // namespace
 
-int stop(const QueryOptions& options) {
-  for (const std::string& socket : sockets_of(core::resolve_address(options.socket)))
-    stop_daemon(socket);
+int stop(const StopOptions& given) {
+  const core::Address address = choose_daemon(given, Purpose::kChange);
+  if (!given.job.empty() && !core::is_job_socket(address.path))
+    core::fail(MVD_NOT_FOUND, "job '{}' has no daemon of its own", given.job);
+  for (const std::string& socket : sockets_of(address)) {
+    try {
+      stop_daemon(socket, given);
+    } catch (const core::Error& error) {
+      if (error.status() != MVD_UNAVAILABLE) throw;
+      if (!given.discards && !given.forgets) report_no_daemon(error, socket);
+      forget_absent_daemon(socket, given.discards);
+    }
+  }
   return 0;
 }
 

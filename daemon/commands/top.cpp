@@ -12,13 +12,13 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "commands/query.h"
+#include "service/service.h"
 
 namespace mvd::daemon {
 namespace {
 
 struct Sample {
-  explicit Sample(const QueryOptions& options)
-      : report(ask_daemon(options, {{"op", "report"}, {"activity", true}}).body) {}
+  explicit Sample(const QueryOptions& options) : report(ask_for_report(options, true)) {}
 
   core::Json report;
   std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
@@ -59,7 +59,8 @@ Report table_rates(const Sample& before, const Sample& now, double seconds) {
 Report frame_of(const Sample& before, const Sample& now) {
   const double seconds = std::chrono::duration<double>(now.time - before.time).count();
   Report frame = {{"seconds", seconds}};
-  for (const char* field : {"memory_used", "memory_retired", "memory_budget", "workers", "waits"})
+  for (const char* field : {"memory_used", "memory_retired", "memory_budget", "state_folder",
+                            "save_age", "save_failure", "workers", "waits"})
     frame[field] = now.report.at(field);
   frame["tables"] = table_rates(before, now, seconds);
   return frame;
@@ -85,6 +86,10 @@ std::string frame_text(const Report& frame) {
   std::string text = fmt::format("workers {}, memory {}{}\n", frame.at("workers").size(),
                                  core::rounded_size(frame.at("memory_used")),
                                  budget.is_null() ? "" : " of " + core::rounded_size(budget));
+  if (const Report& age = frame.at("save_age"); !frame.at("state_folder").is_null())
+    text += age.is_null() ? "not saved yet\n" : "last saved " + rounded_time(age) + " ago\n";
+  if (const Report& failure = frame.at("save_failure"); !failure.is_null())
+    text += "the latest save failed: " + core::shown_text(failure.get<std::string>(), 400) + "\n";
   for (const Report& wait : frame.at("waits")) text += wait_text(wait);
   std::vector<core::TextLine> lines = {{"NAME", "JOB", "MEMORY", "READS/S", "ROWS/S", "WRITES/S",
                                         "ROWS/S", "WAITS/S", "WAITING", "REPAIRS"}};
@@ -115,7 +120,8 @@ void draw(const std::string& text, bool is_live) {
 
 }  // namespace
 
-int top(const TopOptions& options) {
+int top(const TopOptions& given) {
+  const TopOptions options = aimed(given, Purpose::kLook);
   Sample before(options);
   for (std::int64_t shown = 0; shown != options.count; ++shown) {
     std::this_thread::sleep_for(std::chrono::duration<double>(options.seconds));

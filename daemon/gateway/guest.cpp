@@ -29,6 +29,7 @@ Guest::Guest(Service& service, GuestTables& tables, const Json& hello, const Gue
     : service_(service),
       tables_(tables),
       job_(hello.at("job")),
+      is_worker_(hello.at("worker")),
       daemon_(service.own_link().caller) {
   std::array<int, 2> ends{};
   core::checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "create sockets");
@@ -36,6 +37,7 @@ Guest::Guest(Service& service, GuestTables& tables, const Json& hello, const Gue
   const core::Channel channel(core::Descriptor(ends[1]), "the client");
   Json request = hello;
   request["op"] = "hello";
+  for (const char* of_its_machine : {"launcher", "cpus"}) request.erase(of_its_machine);
   core::Message reply = service.answer_guest(request, &channel);
   client_ = reply.body.at("client");
   enrolment_.insert(enrolment_.begin(), std::move(reply.descriptors.at(0)));
@@ -97,6 +99,7 @@ core::Receipt Guest::ask(std::string_view text) {
          core::kMaxRequestBytes);
   Json request = Json::parse(text);
   request.emplace("job", job_);
+  if (is_worker_) request["user"] = job_;
   request.update({{"client", client_},
                   {"asked_to_write", request.value("writable", false)},
                   {"writable", true}});

@@ -59,6 +59,7 @@ class Guest {
   Service& service_;
   GuestTables& tables_;
   const std::string job_;
+  const bool is_worker_;
   const core::Caller daemon_;  // which holds the locks, so that a guest's death leaves none
   core::ClientId client_ = core::kNobody;
   std::atomic<bool> ended_ = false;

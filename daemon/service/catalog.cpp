@@ -2,73 +2,134 @@
 
 #include <spdlog/spdlog.h>
 
-namespace mvd::daemon {
+#include <algorithm>
 
-ObjectPtr Catalog::find_settled(const std::string& name, std::unique_lock<std::mutex>& lock) {
-  for (auto found = objects_.find(name); found != objects_.end(); found = objects_.find(name)) {
-    if (found->second) return found->second;
-    settled_.wait(lock);
-  }
-  return nullptr;
+#include "base/error.h"
+#include "base/scope_exit.h"
+#include "recovery/records.h"
+
+namespace mvd::daemon {
+namespace {
+
+std::string object_key(const Object& object) {
+  return record::kObject + std::to_string(object.serial());
+}
+
+}  // namespace
+
+bool Catalog::is_being_created(const std::string& name) const {
+  const auto found = objects_.find(name);
+  return found != objects_.end() && !found->second;
+}
+
+bool Catalog::has(const Object& object) const {
+  const auto found = objects_.find(object.name());
+  return found != objects_.end() && found->second.get() == &object;
+}
+
+void Catalog::check_open() const {
+  if (is_closed_) core::fail(MVD_STALE, "the session is stale: its job has ended");
+}
+
+core::Json Catalog::record_of(const Object& object) const {
+  core::Json record = object.record();
+  record["job"] = job_;
+  return change_of(object_key(object), std::move(record));
 }
 
 ObjectPtr Catalog::find_or_create(const std::string& name, const core::Spec& spec, Store& store) {
-  std::unique_lock lock(mutex_);
-  if (ObjectPtr found = find_settled(name, lock)) return found;
-  const auto entry = objects_.emplace(name, nullptr).first;
+  ObjectPtr table;  // outlives the lock, because unmapping is slow
+  std::unique_lock lock(registry_.mutex);
+  registry_.settled.wait(lock, [&] { return !is_being_created(name); });
+  const auto [entry, is_new] = objects_.emplace(name, nullptr);
+  if (!is_new) return entry->second;
+  const core::ScopeExit settle([&, entry = entry] {
+    if (!lock) lock.lock();
+    if (!entry->second) objects_.erase(entry);
+    registry_.settled.notify_all();
+  });
   lock.unlock();
-
-  ObjectPtr table;
-  try {
-    table = std::make_shared<Object>(name, spec, store);
-  } catch (...) {
-    lock.lock();
-    objects_.erase(entry);
-    settled_.notify_all();
-    throw;
-  }
+  table = std::make_shared<Object>(name, spec, store);
+  table->mark_saved();  // it can be made again
   lock.lock();
-  entry->second = table;
-  settled_.notify_all();
-  return table;
+  check_open();
+  registry_.journal.commit(record_of(*table));
+  return entry->second = table;
 }
 
-bool Catalog::install(const ObjectPtr& object, bool replace) {
-  ObjectPtr old;  // outlives the lock, because unmapping is slow
-  std::unique_lock lock(mutex_);
-  old = find_settled(object->name(), lock);
-  if (old && !replace) return false;
-  objects_[object->name()] = object;
-  if (old) old->mark_removed();
+bool Catalog::install(std::span<const Entry> entries, bool replace, core::Json change) {
+  if (entries.empty()) return true;
+  Registry& registry = entries.front().catalog->registry_;
+  std::vector<ObjectPtr> replaced;  // outlives the lock, because unmapping is slow
+  std::unique_lock lock(registry.mutex);
+  registry.settled.wait(lock, [&] {
+    return std::ranges::none_of(entries, [](const Entry& entry) {
+      return entry.catalog->is_being_created(entry.object->name());
+    });
+  });
+  for (const auto& [catalog, object] : entries) {
+    catalog->check_open();
+    change.update(catalog->record_of(*object));
+    const auto old = catalog->objects_.find(object->name());
+    if (old == catalog->objects_.end()) continue;
+    if (!replace) return false;
+    change[object_key(*replaced.emplace_back(old->second))] = nullptr;
+  }
+  registry.journal.commit(change);
+  for (const auto& [catalog, object] : entries) catalog->objects_[object->name()] = object;
+  for (const ObjectPtr& old : replaced) old->mark_removed();
   return true;
 }
 
+void Catalog::adopt(const ObjectPtr& object) {
+  const std::lock_guard lock(registry_.mutex);
+  objects_[object->name()] = object;
+}
+
+void Catalog::record_again(const Object& object) {
+  const std::lock_guard lock(registry_.mutex);
+  if (has(object)) registry_.journal.note(record_of(object));
+}
+
 ObjectPtr Catalog::find(const std::string& name) const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(registry_.mutex);
   const auto found = objects_.find(name);
   return found != objects_.end() ? found->second : nullptr;
 }
 
-bool Catalog::remove(const std::string& name, const Object* only) {
-  ObjectPtr object;  // outlives the lock, because unmapping is slow
-  const std::lock_guard lock(mutex_);
-  const auto found = objects_.find(name);
-  if (found == objects_.end() || !found->second || (only != nullptr && found->second.get() != only))
-    return false;
-  object = found->second;
-  object->mark_removed();
-  objects_.erase(found);
-  spdlog::info("removed {} '{}'", object->kind(), name);
-  return true;
-}
-
 std::vector<ObjectPtr> Catalog::objects() const {
   std::vector<ObjectPtr> complete;
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(registry_.mutex);
   for (const auto& [name, object] : objects_) {
     if (object) complete.push_back(object);
   }
   return complete;
+}
+
+bool Catalog::remove(const Object& object, core::Json change) {
+  const std::lock_guard lock(registry_.mutex);
+  if (!has(object)) return false;
+  change[object_key(object)] = nullptr;
+  registry_.journal.note(change);
+  object.mark_removed();
+  spdlog::info("removed {} '{}'", object.kind(), object.name());
+  objects_.erase(object.name());
+  return true;
+}
+
+std::vector<ObjectPtr> Catalog::remove_if(const std::function<bool(const Object&)>& is_to_go) {
+  std::vector<ObjectPtr> removed = objects();
+  std::erase_if(removed,
+                [&](const ObjectPtr& object) { return !is_to_go(*object) || !remove(*object); });
+  return removed;
+}
+
+std::vector<ObjectPtr> Catalog::close() {
+  {
+    const std::lock_guard lock(registry_.mutex);
+    is_closed_ = true;
+  }
+  return remove_if([](const Object& /*any*/) { return true; });
 }
 
 }  // namespace mvd::daemon

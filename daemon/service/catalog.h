@@ -1,8 +1,10 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -10,28 +12,59 @@
 
 namespace mvd::daemon {
 
+// What all catalogs share. One lock, so that names change in the order in which the journal has it.
+struct Registry {
+  Journal& journal;
+  std::mutex mutex = {};
+  std::condition_variable settled = {};
+};
+
 // Objects by name: the daemon's, or one job's. Any thread may call it.
+//
+// A name changes in the journal first. Where a call takes a `change`, that is committed with it.
 class Catalog {
  public:
+  Catalog(Registry& registry, std::string job) : registry_(registry), job_(std::move(job)) {}
+
   // Returns the object of that name, whatever it is, after creating a table if there was none.
   // A table is found by others only once it is complete.
   ObjectPtr find_or_create(const std::string& name, const core::Spec& spec, Store& store);
 
-  // Gives a complete object its name, in one step. False if that is taken and is not to be
+  // Gives complete objects their names, all in one step. False if one is taken and is not to be
   // replaced.
-  bool install(const ObjectPtr& object, bool replace);
+  struct Entry {
+    Catalog* catalog;
+    ObjectPtr object;
+  };
+  static bool install(std::span<const Entry> entries, bool replace, core::Json change);
+
+  // For an object that the journal has already.
+  void adopt(const ObjectPtr& object);
+  // For one whose record has changed.
+  void record_again(const Object& object);
 
   // Null if there is none.
   [[nodiscard]] ObjectPtr find(const std::string& name) const;
-  bool remove(const std::string& name, const Object* only = nullptr);
   [[nodiscard]] std::vector<ObjectPtr> objects() const;
 
- private:
-  ObjectPtr find_settled(const std::string& name, std::unique_lock<std::mutex>& lock);
+  // False if it has lost its name already.
+  bool remove(const Object& object, core::Json change = core::Json::object());
+  // Returns them, so that the caller chooses when to unmap them, which is slow.
+  std::vector<ObjectPtr> remove_if(const std::function<bool(const Object&)>& is_to_go);
+  // Removes all, and takes no more.
+  std::vector<ObjectPtr> close();
 
-  mutable std::mutex mutex_;
-  std::condition_variable settled_;
+ private:
+  [[nodiscard]] bool is_being_created(const std::string& name) const;
+  [[nodiscard]] bool has(const Object& object) const;
+  void check_open() const;
+  [[nodiscard]] core::Json record_of(const Object& object) const;
+
+  Registry& registry_;
+  const std::string job_;  // empty for the daemon's
+  // Guarded by the registry's lock.
   std::map<std::string, ObjectPtr> objects_;  // null while some thread creates it
+  bool is_closed_ = false;
 };
 
 }  // namespace mvd::daemon

@@ -7,27 +7,36 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "memory/file_lock.h"
+#include "recovery/records.h"
 
 namespace mvd::daemon {
 
+Clients::Clients(const Presence& presence, Journal& journal, Jobs& jobs)
+    : presence_(presence), journal_(journal), jobs_(jobs) {
+  for (auto& workers : presence.page().workers_on_cpu) workers = 0;
+  const core::Json records = journal.starting_with(record::kClient);
+  for (const auto& [id, known] : records.items()) {
+    Client client{{}, jobs.reenter(known.at("job")), known.at("worker"), known.at("cpus")};
+    presence.count_worker(client.cpus, 1);
+    clients_.emplace(std::stoull(id), std::move(client));
+  }
+}
+
 core::ClientId Clients::admit(core::Descriptor socket, const core::Descriptor& life, pid_t pid,
-                              const std::string& job, bool worker) {
+                              const Jobs::Arrival& arrival, std::vector<unsigned> cpus) {
+  Jobs::Removed removed;
   const std::lock_guard lock(mutex_);
   if (clients_.size() >= core::kMaxClients) {
     core::fail(MVD_LIMIT, "the daemon has {} clients, which is its limit", clients_.size());
   }
-  const core::ClientId id = core::make_client_id(++serial_, pid);
+  const core::ClientId id = presence_.new_client_id(pid);
   // Locked here, so that the client counts as alive while the descriptor is on its way.
   core::lock_byte(life.get(), id);
-  const JobPtr known = job_locked(job);
-  const auto is_of_job = [&](const auto& entry) { return entry.second.job == known; };
-  if (known && std::ranges::none_of(clients_, is_of_job)) known->restart();
-  clients_.emplace(id,
-                   Client{std::move(socket), known ? known : std::make_shared<Job>(job), worker});
-  if (!worker) return id;
-  presence_.publish_workers(++workers_);
-  if (const auto kept = kept_.find(job); kept != kept_.end() && !kept->second.lasts)
-    kept_.erase(kept);
+  JobPtr job = jobs_.enter(arrival, removed);
+  journal_.note(change_of(record::kClient + std::to_string(id),
+                          {{"job", job->id}, {"worker", arrival.worker}, {"cpus", cpus}}));
+  presence_.count_worker(cpus, 1);
+  clients_.emplace(id, Client{std::move(socket), std::move(job), arrival.worker, std::move(cpus)});
   return id;
 }
 
@@ -45,18 +54,20 @@ void Clients::note_hangups() {
 std::vector<Clients::Death> Clients::find_deaths(Suspects suspects) {
   const bool everyone = suspects == Suspects::kEveryone;
   std::vector<Death> deaths;
-  std::vector<JobPtr> released;  // outlives the lock, because a job's end unmaps its tables
+  Jobs::Removed removed;
   const std::lock_guard lock(mutex_);
   note_hangups();
   for (auto entry = clients_.begin(); entry != clients_.end();) {
     auto& [id, client] = *entry;
-    if (!client.dead && (everyone || client.hung_up) && !presence_.control().lives(id)) {
+    const bool is_unheard = client.hung_up || !client.socket;
+    if (!client.dead && (everyone || is_unheard) && !presence_.control().lives(id)) {
       client.dead = true;
       deaths.push_back({id, client.job});
-      if (client.worker) presence_.publish_workers(--workers_);
+      presence_.count_worker(client.cpus, -1);
     }
-    if (client.dead && client.hung_up) {
-      released.push_back(std::move(client.job));
+    if (client.dead && is_unheard) {
+      journal_.note(change_of(record::kClient + std::to_string(id), nullptr));
+      jobs_.leave(*client.job, removed);
       entry = clients_.erase(entry);
     } else {
       ++entry;
@@ -69,7 +80,7 @@ std::vector<int> Clients::sockets() const {
   std::vector<int> open;
   const std::lock_guard lock(mutex_);
   for (const auto& [id, client] : clients_) {
-    if (!client.hung_up) open.push_back(client.socket.get());
+    if (client.socket && !client.hung_up) open.push_back(client.socket.get());
   }
   return open;
 }
@@ -81,78 +92,13 @@ bool Clients::expects_death() const {
                              [&](const auto& entry) { return entry.second.hung_up > recently; });
 }
 
-bool Clients::empty() const {
-  const std::lock_guard lock(mutex_);
-  return clients_.empty();
-}
-
-bool Clients::has_clients(const std::string& job) const {
-  const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(clients_,
-                             [&](const auto& entry) { return entry.second.job->id == job; });
-}
-
-JobPtr Clients::job_locked(const std::string& id) const {
-  for (const auto& [ignored, client] : clients_) {
-    if (client.job->id == id) return client.job;
-  }
-  const auto found = kept_.find(id);
-  return found != kept_.end() ? found->second.job : nullptr;
-}
-
-JobPtr Clients::expect_job(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  const JobPtr known = job_locked(id);
-  return known ? known : kept_[id].job = std::make_shared<Job>(id);
-}
-
-// Not one that somebody holds, who may be about to fill it.
-void Clients::forget_empty_jobs() {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(kept_, [](const auto& entry) {
-    return entry.second.job.use_count() == 1 && entry.second.job->catalog.objects().empty();
-  });
-}
-
-void Clients::keep_jobs() {
-  const std::lock_guard lock(mutex_);
-  for (const auto& [id, client] : clients_) kept_[client.job->id].job = client.job;
-}
-
-void Clients::make_lasting(const std::string& id) {
-  const std::lock_guard lock(mutex_);
-  if (const JobPtr known = job_locked(id)) kept_[id] = {known, true};
-}
-
-void Clients::finish_job(const std::string& id) {
+std::size_t Clients::count_launchers(const std::string& job) {
   const std::lock_guard lock(mutex_);
   note_hangups();
-  const auto launches_it = [&](const auto& entry) {
+  return std::ranges::count_if(clients_, [&](const auto& entry) {
     const Client& client = entry.second;
-    return !client.worker && !client.hung_up && client.job->id == id;
-  };
-  if (std::ranges::count_if(clients_, launches_it) == 1) kept_.erase(id);
-}
-
-bool Clients::is_kept(const std::string& id) const {
-  const std::lock_guard lock(mutex_);
-  return kept_.contains(id);
-}
-
-JobPtr Clients::job(const std::string& id) const {
-  const std::lock_guard lock(mutex_);
-  return job_locked(id);
-}
-
-std::vector<JobPtr> Clients::jobs() const {
-  const std::lock_guard lock(mutex_);
-  std::map<std::string, JobPtr> by_id;
-  for (const auto& [id, kept] : kept_) by_id.emplace(id, kept.job);
-  for (const auto& [id, client] : clients_) by_id.emplace(client.job->id, client.job);
-  std::vector<JobPtr> all;
-  all.reserve(by_id.size());
-  for (const auto& [id, job] : by_id) all.push_back(job);
-  return all;
+    return !client.worker && !client.hung_up && client.job->id == job;
+  });
 }
 
 std::vector<Clients::Facts> Clients::workers() const {

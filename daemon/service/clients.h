@@ -2,13 +2,12 @@
 
 #include <chrono>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "service/job.h"
+#include "service/jobs.h"
 #include "service/presence.h"
 
 namespace mvd::daemon {
@@ -25,12 +24,14 @@ class Clients {
     JobPtr job;
   };
 
-  explicit Clients(const Presence& presence) : presence_(presence) {}
+  // It has the clients that the journal has. They need not say hello again: their locks are on the
+  // control segment still.
+  Clients(const Presence& presence, Journal& journal, Jobs& jobs);
 
   // `socket` is watched for a hang-up. `life` becomes the client's proof of life. A client that is
   // no worker is a launcher.
   core::ClientId admit(core::Descriptor socket, const core::Descriptor& life, pid_t pid,
-                       const std::string& job, bool worker);
+                       const Jobs::Arrival& arrival, std::vector<unsigned> cpus);
 
   // Whom to ask the kernel about. A hang-up is only a hint: a forked child may hold a socket open.
   enum class Suspects { kHungUp, kEveryone };
@@ -42,47 +43,27 @@ class Clients {
   // Whether some client hung up just now and will probably be dead in a moment.
   [[nodiscard]] bool expects_death() const;
 
-  // A job is kept, with no client, only for as long as it has objects.
-  void forget_empty_jobs();
-  // The job of that id. If it has no client, it is kept until a worker comes.
-  JobPtr expect_job(const std::string& id);
-  // Keeps every job until its next worker comes.
-  void keep_jobs();
-  // Keeps a job, whatever workers come and go, until its only launcher finishes it.
-  void make_lasting(const std::string& id);
-  void finish_job(const std::string& id);
-  [[nodiscard]] bool is_kept(const std::string& id) const;
-
-  [[nodiscard]] bool empty() const;
-  [[nodiscard]] bool has_clients(const std::string& job) const;
-  [[nodiscard]] JobPtr job(const std::string& id) const;  // null if there is none
-  [[nodiscard]] std::vector<JobPtr> jobs() const;
+  [[nodiscard]] std::size_t count_launchers(const std::string& job);
   [[nodiscard]] std::vector<Facts> workers() const;
 
  private:
   using Clock = std::chrono::steady_clock;
   struct Client {
-    core::Descriptor socket;
+    core::Descriptor socket;  // none if it came to an earlier daemon
     JobPtr job;
     bool worker;
+    std::vector<unsigned> cpus;
     bool dead = false;
     std::optional<Clock::time_point> hung_up = std::nullopt;
   };
 
-  struct KeptJob {
-    JobPtr job;
-    bool lasts = false;
-  };
-
   void note_hangups();
-  [[nodiscard]] JobPtr job_locked(const std::string& id) const;
 
   const Presence& presence_;
+  Journal& journal_;
+  Jobs& jobs_;
   mutable std::mutex mutex_;  // guards the rest
   std::map<core::ClientId, Client> clients_;
-  std::map<std::string, KeptJob> kept_;
-  std::uint64_t serial_ = 1;  // the daemon's own is 1
-  unsigned workers_ = 0;
 };
 
 }  // namespace mvd::daemon

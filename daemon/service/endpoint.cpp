@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <ctime>
+#include <filesystem>
 
 #include "base/error.h"
 #include "wire/address.h"
@@ -15,16 +17,6 @@ namespace {
 
 using core::checked;
 using core::fail;
-
-void remove_leftover_socket(const std::string& path) {
-  struct stat status {};
-  if (lstat(path.c_str(), &status) != 0) return;
-  if (!S_ISSOCK(status.st_mode)) fail(MVD_INVALID, "{} exists and is not a socket", path);
-  if (core::try_connect(path) || errno != ECONNREFUSED) {
-    fail(MVD_CONFLICT, "another program is listening at {}", path);
-  }
-  checked(unlink(path.c_str()), "remove the old socket " + path);
-}
 
 core::Descriptor lock_path(const std::string& socket_path) {
   core::socket_address(socket_path);  // refuses a path that is too long before any file is made
@@ -44,7 +36,6 @@ core::Descriptor lock_path(const std::string& socket_path) {
 }
 
 core::Descriptor listen_at(const std::string& path) {
-  remove_leftover_socket(path);
   core::Descriptor socket = core::new_socket();
   const sockaddr_un address = core::socket_address(path);
   checked(fchmod(socket.get(), 0600), "make the socket private");  // bind gives the file this mode
@@ -66,9 +57,52 @@ OwnFile::~OwnFile() {
   }
 }
 
-PathClaim::PathClaim(const std::string& socket_path)
-    : lock_(lock_path(socket_path)), file_(socket_path + ".lock") {}
+bool keep_fresh(const std::string& path) {
+  constexpr std::time_t kFreshSeconds = 600;
+  struct stat file {};
+  if (lstat(path.c_str(), &file) != 0) return errno != ENOENT;
+  if (std::time(nullptr) - std::min(file.st_atime, file.st_mtime) > kFreshSeconds)
+    utimensat(AT_FDCWD, path.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+  return true;
+}
 
-Listener::Listener(const std::string& path) : socket_(listen_at(path)), file_(path) {}
+PathClaim::PathClaim(std::string socket_path)
+    : socket_path_(std::move(socket_path)),
+      lock_(lock_path(socket_path_)),
+      file_(std::in_place, socket_path_ + ".lock") {}
+
+void PathClaim::mend() {
+  if (keep_fresh(socket_path_ + ".lock")) return;
+  const std::string folder = std::filesystem::path(socket_path_).parent_path();
+  // Another user may have made it meanwhile.
+  if (core::is_default_socket(folder + "/socket") || access(folder.c_str(), F_OK) != 0)
+    core::make_private(folder);
+  file_.reset();
+  lock_ = lock_path(socket_path_);
+  file_.emplace(socket_path_ + ".lock");
+}
+
+void PathClaim::remove_dead_socket() const {
+  const std::string& path = socket_path_;
+  struct stat status {};
+  if (lstat(path.c_str(), &status) != 0) return;
+  if (!S_ISSOCK(status.st_mode)) fail(MVD_INVALID, "{} exists and is not a socket", path);
+  if (core::try_connect(path) || errno != ECONNREFUSED) {
+    fail(MVD_CONFLICT, "another program is listening at {}", path);
+  }
+  checked(unlink(path.c_str()), "remove the old socket " + path);
+}
+
+Listener::Listener(const PathClaim& claim, std::string path) : path_(std::move(path)) {
+  claim.remove_dead_socket();
+  mend();
+}
+
+void Listener::mend() {
+  if (socket_ && keep_fresh(path_)) return;
+  file_.reset();
+  socket_ = listen_at(path_);
+  file_.emplace(path_);
+}
 
 }  // namespace mvd::daemon

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "recovery/records.h"
 
 namespace mvd::daemon {
 namespace {
@@ -44,6 +45,63 @@ std::optional<core::Json> wait_of(const core::Roster& roster, bool formed) {
 
 }  // namespace
 
+Groups::Groups(Journal& journal, std::string job) : journal_(journal), job_(std::move(job)) {
+  if (const core::Json counts = journal.find(record::kGroupCount + job_); !counts.is_null()) {
+    count_ = counts.at(0);
+    count_at_start_ = counts.at(1);
+  }
+}
+
+core::Json Groups::count_record() const {
+  return change_of(record::kGroupCount + job_, {count_, count_at_start_});
+}
+
+void Groups::adopt(std::uint64_t serial, const core::Json& record, Remains& remains, Store& store) {
+  constexpr std::chrono::seconds kTimeToAskAgain{5};
+  const int ranks = record.at("ranks");
+  Store::Allocation memory =
+      store.adopt(remains, serial, core::Roster::segment_bytes(ranks), Store::Charge::kNone);
+  core::Roster roster(std::move(memory.mapping), ranks);
+  roster.header().segment.check(core::SegmentKind::kGroup);
+  const bool formed = roster.header().formed != 0;
+  const std::lock_guard lock(mutex_);
+  groups_.push_back({serial, memory.segment, std::move(roster), record.at("id"), formed,
+                     Clock::now() + kTimeToAskAgain});
+  announce_if_full(groups_.back());
+  groups_.sort([](const Group& a, const Group& b) { return a.id < b.id; });
+}
+
+void Groups::form_group(int ranks, Store& store) {
+  Store::Allocation memory =
+      store.allocate_bookkeeping("a group", core::Roster::segment_bytes(ranks));
+  ++count_;
+  new (memory.mapping.data()) core::GroupHeader{.id = count_, .ordinal = count_ - count_at_start_};
+  core::Json change = count_record();
+  change[record::kGroup + std::to_string(memory.serial)] = {
+      {"job", job_}, {"id", count_}, {"ranks", ranks}};
+  journal_.note(change);
+  groups_.push_back(
+      {memory.serial, memory.segment, core::Roster(std::move(memory.mapping), ranks), count_});
+}
+
+void Groups::announce_if_full(Group& group) {
+  if (!std::ranges::all_of(group.roster.seats(), taken)) return;
+  group.formed = true;
+  group.roster.header().formed = 1;
+  group.roster.announce();
+}
+
+core::Descriptor Groups::lend_again(const Claim& claim) const {
+  for (const Group& group : groups_) {
+    const std::span<Seat> seats = group.roster.seats();
+    if (Clock::now() < group.seats_held_until && std::ssize(seats) == claim.ranks &&
+        taken(seats[claim.rank]) && seats[claim.rank].client == claim.client &&
+        !group.segment->in_use_by(claim.rank))
+      return group.segment->lend_to(claim.rank);
+  }
+  return {};
+}
+
 core::Descriptor Groups::join(const Claim& claim, const core::Control& control, Store& store) {
   if (claim.rank < 0 || claim.rank >= claim.ranks) {
     fail(MVD_INVALID, "there is no rank {} in a group of {}", claim.rank, claim.ranks);
@@ -54,33 +112,22 @@ core::Descriptor Groups::join(const Claim& claim, const core::Control& control, 
   const std::lock_guard lock(mutex_);
   // Its request may be from before a restart.
   if (!control.lives(claim.client)) fail(MVD_STALE, "the client that asks to join has ended");
+  if (core::Descriptor lent = lend_again(claim)) return lent;
   refuse_if_held(claim, control);
   drop_deserted();
-  if (groups_.empty() || groups_.back().formed) {
-    Store::Allocation memory =
-        store.allocate_bookkeeping("a group", core::Roster::segment_bytes(claim.ranks));
-    ++serial_;
-    new (memory.mapping.data())
-        core::GroupHeader{.id = serial_, .ordinal = serial_ - serial_at_start_};
-    groups_.push_back(
-        {memory.segment, core::Roster(std::move(memory.mapping), claim.ranks), serial_});
-  }
+  if (groups_.empty() || groups_.back().formed) form_group(claim.ranks, store);
 
   Group& group = groups_.back();
   const std::span<Seat> seats = group.roster.seats();
   if (std::ssize(seats) != claim.ranks) {
     fail(MVD_MISMATCH, "rank {} of job '{}' expects {} ranks, but those who joined first expect {}",
-         claim.rank, claim.job, claim.ranks, seats.size());
+         claim.rank, job_, claim.ranks, seats.size());
   }
   core::Descriptor lent = group.segment->lend_to(claim.rank);
   Seat& seat = seats[static_cast<std::size_t>(claim.rank)];
   seat.client = claim.client;
   seat.state = SeatState::kTaken;
-  if (std::ranges::all_of(seats, taken)) {
-    group.formed = true;
-    group.roster.header().formed = 1;
-    group.roster.announce();
-  }
+  announce_if_full(group);
   return lent;
 }
 
@@ -97,7 +144,7 @@ void Groups::refuse_if_held(const Claim& claim, const core::Control& control) {
     free_if_unclaimed(group, rank, control);
     if (taken(seats[rank])) {
       fail(MVD_CONFLICT, "rank {} of job '{}' is held by process {}; give each job its own MVD_JOB",
-           rank, claim.job, core::pid_of(holder));
+           rank, job_, core::pid_of(holder));
     }
   }
 }
@@ -106,7 +153,7 @@ void Groups::refuse_if_held(const Claim& claim, const core::Control& control) {
 void Groups::free_if_unclaimed(const Group& group, std::size_t rank, const core::Control& control) {
   Seat& seat = group.roster.seats()[rank];
   if (!taken(seat) || group.segment->in_use_by(static_cast<std::uint32_t>(rank)) ||
-      !control.lives(seat.client)) {
+      !control.lives(seat.client) || Clock::now() < group.seats_held_until) {
     return;
   }
   SeatState still = SeatState::kTaken;
@@ -123,13 +170,23 @@ void Groups::free_unclaimed_seats(const core::Control& control) {
   drop_deserted();
 }
 
-void Groups::restart() {
-  const std::lock_guard lock(mutex_);
+void Groups::end_all() {
   for (const Group& group : groups_) {
     for (const Seat& seat : group.roster.seats()) bury_locked(seat.client);
   }
-  groups_.clear();
-  serial_at_start_ = serial_;
+  drop_deserted();
+}
+
+void Groups::restart() {
+  const std::lock_guard lock(mutex_);
+  end_all();
+  if (std::exchange(count_at_start_, count_) != count_) journal_.note(count_record());
+}
+
+void Groups::close() {
+  const std::lock_guard lock(mutex_);
+  end_all();
+  if (count_ > 0) journal_.note(change_of(record::kGroupCount + job_, nullptr));
 }
 
 void Groups::while_running(std::uint64_t group, const std::function<void()>& action) {
@@ -163,8 +220,11 @@ void Groups::bury_locked(core::ClientId client) {
 }
 
 void Groups::drop_deserted() {
-  groups_.remove_if(
-      [](const Group& group) { return std::ranges::none_of(group.roster.seats(), taken); });
+  groups_.remove_if([&](const Group& group) {
+    if (std::ranges::any_of(group.roster.seats(), taken)) return false;
+    journal_.note(change_of(record::kGroup + std::to_string(group.serial), nullptr));
+    return true;
+  });
 }
 
 }  // namespace mvd::daemon

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <list>
 #include <memory>
@@ -18,17 +19,23 @@ namespace mvd::daemon {
 class Groups {
  public:
   struct Claim {
-    std::string job;
     core::ClientId client;
     int rank;
     int ranks;
   };
+
+  Groups(Journal& journal, std::string job);
+
+  // A predecessor's, by its record. Throws MVD_MISMATCH if its segment cannot be read.
+  void adopt(std::uint64_t serial, const core::Json& record, Remains& remains, Store& store);
 
   // Seats the client in the forming group, and returns a descriptor for that group's segment.
   core::Descriptor join(const Claim& claim, const core::Control& control, Store& store);
 
   // Ends every group, and counts the next one as the first.
   void restart();
+  // Ends every group, and the job.
+  void close();
   // Runs `action` unless that group has ended, and keeps it from ending meanwhile.
   void while_running(std::uint64_t group, const std::function<void()>& action);
 
@@ -40,22 +47,33 @@ class Groups {
   [[nodiscard]] std::vector<core::Json> waits();
 
  private:
+  using Clock = core::RunningClock;
   struct Group {
-    std::shared_ptr<const core::Segment> segment;
+    std::uint64_t serial;  // its segment's
+    SegmentPtr segment;
     core::Roster roster;
     std::uint64_t id;
     bool formed = false;
+    // A daemon may die between giving a seat and saying so. The rank then asks the next one again.
+    Clock::time_point seats_held_until = {};
   };
 
+  void form_group(int ranks, Store& store);
+  static void announce_if_full(Group& group);
+  [[nodiscard]] core::Descriptor lend_again(const Claim& claim) const;
   void bury_locked(core::ClientId client);
   void refuse_if_held(const Claim& claim, const core::Control& control);
   static void free_if_unclaimed(const Group& group, std::size_t rank, const core::Control& control);
+  void end_all();
   void drop_deserted();
+  [[nodiscard]] core::Json count_record() const;
 
-  std::mutex mutex_;
+  Journal& journal_;
+  const std::string job_;
+  std::mutex mutex_;  // guards the rest
   std::list<Group> groups_;
-  std::uint64_t serial_ = 0;
-  std::uint64_t serial_at_start_ = 0;
+  std::uint64_t count_ = 0;
+  std::uint64_t count_at_start_ = 0;
 };
 
 }  // namespace mvd::daemon

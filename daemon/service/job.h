@@ -4,45 +4,43 @@
 #include <mutex>
 #include <string>
 
-#include "base/error.h"
 #include "service/catalog.h"
 #include "service/groups.h"
 
 namespace mvd::daemon {
 
-// What belongs to a job goes when its last client has, unless Clients keeps the job.
+// What belongs to a job. Jobs says how long that lasts. Any thread may call it.
 class Job {
  public:
-  explicit Job(std::string job_id) : id(std::move(job_id)) {}
-  // A child that closed its descriptors may still have the tables mapped.
-  ~Job() {
-    for (const ObjectPtr& object : catalog.objects()) object->mark_removed();
-  }
+  Job(Registry& registry, const std::string& job_id)
+      : id(job_id),
+        catalog(registry, id),
+        groups(registry.journal, id),
+        journal_(registry.journal) {}
 
   // Throws unless its workers so far have all listed the same daemons.
-  void agree_on_daemons(const std::string& daemons) {
-    const std::lock_guard lock(mutex_);
-    if (daemons_.empty()) daemons_ = daemons;
-    if (daemons_ != daemons) {
-      core::fail(MVD_MISMATCH,
-                 "the workers of job '{}' disagree on the address; all must list the same daemons, "
-                 "in the same order",
-                 id);
-    }
-  }
+  void agree_on_daemons(const std::string& daemons);
 
   // For when its workers start afresh.
-  void restart() {
-    groups.restart();
-    const std::lock_guard lock(mutex_);
-    daemons_.clear();
-  }
+  void restart();
+  // The same, by its launcher. The ranks find their tables and their snapshot, and publish the rest
+  // again.
+  std::vector<ObjectPtr> relaunch();
+
+  // The names that its workers have created or opened in this run, be they the job's or the
+  // daemon's.
+  void note_use(const std::string& name);
+  [[nodiscard]] bool has_used(const std::string& name) const;
+  void forget_uses();
 
   const std::string id;
   Catalog catalog;
   Groups groups;
 
  private:
+  [[nodiscard]] std::string use_key(const std::string& name) const;
+
+  Journal& journal_;
   std::mutex mutex_;
   std::string daemons_;
 };

@@ -78,6 +78,15 @@ class Figures : public prometheus::Collectable {
       if (const core::Json& value = report.at(figure.field); !value.is_null())
         add_sample(add(figure.name, figure.help, MetricType::Gauge), {}, value);
     }
+    if (const core::Json& age = report.at("save_age"); !age.is_null()) {
+      add_sample(add("mvd_save_age_seconds", "Since the state folder's newest checkpoint.",
+                     MetricType::Gauge),
+                 {}, age);
+    }
+    if (!report.at("state_folder").is_null()) {
+      add_sample(add("mvd_save_failed", "Whether the latest save has failed.", MetricType::Gauge),
+                 {}, report.at("save_failure").is_null() ? 0 : 1);
+    }
     MetricFamily& sizes = add("mvd_object_bytes", "An object's memory.", MetricType::Gauge);
     for (const core::Json& object : report.at("objects"))
       add_sample(sizes, labels_of(object), object.at("bytes"));

@@ -1,11 +1,14 @@
 #include "service/object.h"
 
 #include <spdlog/spdlog.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "base/error.h"
 #include "base/resources.h"
 #include "cluster/publish.h"
 #include "numa/pages.h"
+#include "recovery/remains.h"
 #include "wire/spec_json.h"
 
 namespace mvd::daemon {
@@ -30,7 +33,8 @@ Object::Object(std::string name, const core::Spec& spec, Store& store, Contents 
   Store::Allocation memory = contents == kToBeRestored ? allocate_to_restore(store, what, spec)
                                                        : store.allocate_table(what, spec);
   placement_ = memory.arrangement.placement;
-  counters_.emplace(core::Backing::kMemfd, "mvd.counters", core::Meter::kSegmentBytes);
+  serial_ = memory.serial;
+  counters_ = store.counters_for(serial_, nullptr);
   core::Spec filled = spec;
   if (contents != kInitialValues) {
     filled.init = MVD_INIT_CONSTANT;
@@ -56,8 +60,110 @@ Object::Object(std::string name, std::string kind, core::Json facts, std::uint64
   }
   Store::Allocation memory = store.allocate_image(kind_ + " '" + name_ + "'", bytes);
   placement_ = memory.arrangement.placement;
+  serial_ = memory.serial;
   segment_ = std::move(memory.segment);
   image_ = std::move(memory.mapping);
+}
+
+Object::Object(std::uint64_t serial, const core::Json& record, Remains& remains, Store& store)
+    : store_(store),
+      name_(record.at("name")),
+      kind_(record.at("object")),
+      facts_(record.value("facts", core::Json())),
+      serial_(serial),
+      loss_(record.value("lost", "")) {
+  if (is_lost()) return;
+  try {
+    adopt_memory(record, remains);
+  } catch (const core::Error& error) {
+    if (error.status() != MVD_MISMATCH) throw;
+    const std::string aside = remains.set_aside(std::to_string(serial));
+    loss_ = error.what() + (aside.empty() ? "" : "; what there is of it is in " + aside);
+    spdlog::error("cannot read {} '{}', so it is not adopted: {}", kind_, name_, loss_);
+  }
+}
+
+void Object::adopt_memory(const core::Json& record, Remains& remains) {
+  Store::Allocation memory =
+      store_.adopt(remains, serial_, record.at("bytes"), Store::Charge::kData);
+  if (kind_ == core::kTableObject) {
+    SegmentPtr counters = store_.counters_for(serial_, &remains);
+    try {
+      shard_ = std::make_shared<const core::Shard>(
+          name_, core::spec_from_json(name_, record.at("spec")), std::move(memory.mapping),
+          core::Pinning::kNone, counters->map());
+    } catch (const core::Error&) {
+      counters->unlink();
+      throw;
+    }
+    counters_ = std::move(counters);
+    shard_->mark_removed(false);  // as it is if the daemon died in its last save
+  } else {
+    // A draft has no header until its client has written one.
+    if (!record.contains("set"))
+      memory.mapping.at<core::SegmentHeader>(0)->check(core::SegmentKind::kBatch);
+    image_ = std::move(memory.mapping);
+  }
+  segment_ = std::move(memory.segment);
+  placement_ = {record.at("placement").at(0), record.at("placement").at(1)};
+  making_ = record.at("making").get<Making>();
+  if (record.contains("saved")) saved_ = record.at("saved");
+}
+
+core::Json Object::record() const {
+  if (is_lost()) return {{"name", name_}, {"object", kind_}, {"lost", loss_}};
+  core::Json record = description();
+  record.update({{"placement", {placement_.form, placement_.node}}, {"making", making_.load()}});
+  const std::lock_guard lock(mutex_);
+  if (saved_) record["saved"] = *saved_;
+  return record;
+}
+
+void Object::check_whole() const {
+  if (!is_lost()) return;
+  core::fail(MVD_STALE, "{} '{}' was lost while no daemon ran: {}. Restore it, or remove it", kind_,
+             name_, loss_);
+}
+
+// A stripe's word grows with every write under it.
+std::uint64_t Object::fingerprint() const {
+  if (!shard_) return 0;
+  const core::Stripes& stripes = shard_->stripes();
+  if (stripes.words == nullptr) return XXH3_64bits(stripes.data, stripes.body_bytes);
+  std::uint64_t sum = 0;
+  for (const core::Stripe& stripe : std::span(stripes.words, stripes.mask + 1))
+    sum += stripe.load();
+  return sum;
+}
+
+bool Object::is_saved() const {
+  if (is_lost()) return true;
+  const std::uint64_t now = fingerprint();
+  const std::lock_guard lock(mutex_);
+  return saved_ == now;
+}
+
+void Object::mark_saved() const {
+  const std::uint64_t now = fingerprint();
+  const std::lock_guard lock(mutex_);
+  saved_ = now;
+}
+
+void Object::begin_save(const std::string& save) const {
+  constexpr std::size_t kMostSaves = 16;  // the others have most likely been given up
+  const std::uint64_t now = fingerprint();
+  const std::lock_guard lock(mutex_);
+  if (saves_.size() == kMostSaves) saves_.pop_front();
+  saves_.emplace_back(save, now);
+}
+
+bool Object::end_save(const std::string& save) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(saves_, save, &decltype(saves_)::value_type::first);
+  if (found == saves_.end()) return false;
+  saved_ = found->second;
+  saves_.erase(saves_.begin(), found + 1);
+  return true;
 }
 
 Object::~Object() {
@@ -65,6 +171,8 @@ Object::~Object() {
 }
 
 core::Json Object::description() const {
+  if (is_lost())
+    return {{"name", name_}, {"object", kind_}, {"bytes", 0}, {"facts", {{"kind", "lost"}}}};
   core::Json json = {{"name", name_}, {"object", kind_}, {"bytes", segment_->size()}};
   shard_ ? json["spec"] = core::spec_to_json(shard_->spec()) : json["facts"] = facts_;
   if (making_ != Making::kFinished) json["unfinished"] = true;
@@ -72,6 +180,7 @@ core::Json Object::description() const {
 }
 
 core::Message Object::lend(bool writable) const {
+  check_whole();
   core::Message reply{.body = description()};
   reply.descriptors.push_back(segment_->lend(writable));
   if (counters_) reply.descriptors.push_back(counters_->reopen(true));
@@ -79,6 +188,7 @@ core::Message Object::lend(bool writable) const {
 }
 
 core::Json Object::pages() const {
+  check_whole();
   const core::Pages pages = core::find_pages(*segment_);
   return {
       {"placement", placement_ != core::Placement() ? core::Json(core::placement_name(placement_))
@@ -103,7 +213,7 @@ core::Json Object::activity() const {
 
 void Object::mark_removed() const {
   if (shard_) return shard_->mark_removed();
-  image_->at<core::ImageHeader>(0)->outdated = 1;
+  if (image_) image_->at<core::ImageHeader>(0)->outdated = 1;
 }
 
 }  // namespace mvd::daemon

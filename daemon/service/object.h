@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -19,6 +21,9 @@ class Object {
          Contents contents = kInitialValues);
   // Room for an image, which a client will fill. `facts` are only listed.
   Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes, Store& store);
+  // A predecessor's, by its record(). If its segment cannot be read, it is lost: it holds its name,
+  // so that nobody takes a new table for it, until it is removed or replaced.
+  Object(std::uint64_t serial, const core::Json& record, Remains& remains, Store& store);
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
   ~Object();
@@ -34,6 +39,21 @@ class Object {
   // What a client needs to map or list it.
   [[nodiscard]] core::Json description() const;
   [[nodiscard]] core::Message lend(bool writable) const;
+  // What the journal needs.
+  [[nodiscard]] core::Json record() const;
+
+  [[nodiscard]] bool is_lost() const { return !loss_.empty(); }
+  // Throws if it is lost.
+  void check_whole() const;
+
+  // Changes with every write. For a hogwild table, it reads all the rows.
+  [[nodiscard]] std::uint64_t fingerprint() const;
+  // Whether it is as it was created, loaded or last saved.
+  [[nodiscard]] bool is_saved() const;
+  void mark_saved() const;
+  // A save has all that came before its beginning. False if that one did not take this object.
+  void begin_save(const std::string& save) const;
+  bool end_save(const std::string& save) const;
 
   // Where its memory is, from the kernel.
   [[nodiscard]] core::Json pages() const;
@@ -52,18 +72,24 @@ class Object {
   void mark_removed() const;
 
  private:
-  static inline std::atomic<std::uint64_t> objects_made = 0;
-  const std::uint64_t serial_ = ++objects_made;
+  void adopt_memory(const core::Json& record, Remains& remains);
+
   Store& store_;
   const std::string name_;
   const std::string kind_;
   const core::Json facts_;
-  std::shared_ptr<const core::Segment> segment_;
+  std::uint64_t serial_ = 0;
+  std::string loss_;  // why it is lost
+  SegmentPtr segment_;
   core::Placement placement_;
-  std::optional<core::Segment> counters_;
+  SegmentPtr counters_;
   std::shared_ptr<const core::Shard> shard_;
   std::optional<core::Mapping> image_;
   mutable std::atomic<Making> making_ = Making::kFinished;
+
+  mutable std::mutex mutex_;  // guards the fingerprints
+  mutable std::optional<std::uint64_t> saved_;
+  mutable std::deque<std::pair<std::string, std::uint64_t>> saves_;
 };
 using ObjectPtr = std::shared_ptr<const Object>;
 

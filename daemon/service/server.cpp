@@ -13,13 +13,13 @@ namespace mvd::daemon {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
+using Clock = core::RunningClock;
 
 // For a request to arrive whole, and for its reply to be taken.
 constexpr double kPatienceSeconds = 30;
 // How late a death is seen when the socket gives no hint of it.
 constexpr std::chrono::milliseconds kSweepPeriod = 200ms;
-// How long a daemon started on demand waits for whoever started it.
+// How long a job's daemon waits for whoever started it.
 constexpr auto kFirstClientGrace = 10s;
 
 core::Descriptor new_event() {
@@ -41,9 +41,25 @@ void send_error(const core::Channel& channel, mvd_status status, const std::stri
 
 }  // namespace
 
-void Stoppers::add(core::Descriptor socket) {
+void check_saved(const Service& service) {
+  const std::vector<std::string> names = service.unsaved_names();
+  if (names.empty()) return;
+  core::fail(MVD_SYSTEM,
+             "the daemon goes on, because changes to {} are saved nowhere; save them with mvd "
+             "checkpoint DIR, or drop them with mvd stop --discard",
+             listed_names(names));
+}
+
+void Stoppers::add(core::Descriptor socket, Wish wish) {
   const std::lock_guard lock(mutex_);
   sockets_.push_back(socket.release());
+  const Wish earlier = wish_.value_or(Wish());
+  wish_ = {wish.discards || earlier.discards, wish.forgets || earlier.forgets};
+}
+
+std::optional<Stoppers::Wish> Stoppers::wish() {
+  const std::lock_guard lock(mutex_);
+  return wish_;
 }
 
 void Stoppers::tell(const core::Json& outcome) {
@@ -54,6 +70,7 @@ void Stoppers::tell(const core::Json& outcome) {
 
 void Stoppers::dismiss(const core::Json& refusal) {
   const std::lock_guard lock(mutex_);
+  wish_.reset();
   for (const int socket : std::exchange(sockets_, {}))
     send_if_heard({core::Descriptor(socket), "the client"}, refusal);
 }
@@ -61,8 +78,7 @@ void Stoppers::dismiss(const core::Json& refusal) {
 Server::Server(Service& service, const Settings& settings, const Listener& listener,
                Stoppers& stoppers, JobGateways& gateways)
     : service_(service),
-      on_demand_(settings.on_demand),
-      saves_on_stopping_(settings.saves_on_stopping),
+      settings_(settings),
       listener_(listener),
       stoppers_(stoppers),
       gateways_(gateways),
@@ -73,25 +89,30 @@ Server::~Server() { stopping_ = true; }
 
 void Server::wake() const { eventfd_write(wakeups_.get(), 1); }
 
+void Server::take_stop_request(core::Channel& channel, const core::Json& request,
+                               const core::WaitLimit& limit) {
+  const Stoppers::Wish wish{request.value("discard", false), request.value("forget", false)};
+  // Saving, and reading a hogwild table for changes, take as long as they take.
+  channel.send({}, core::Wait(limit));
+  // Here first, where a refusal costs the workers nothing.
+  if (!wish.discards && !settings_.has_state_folder) check_saved(service_);
+  stoppers_.add(channel.release(), wish);
+  stopping_ = true;
+}
+
 void Server::handle(core::Channel& channel) {
   const core::WaitLimit limit{kPatienceSeconds, &stopping_};
   try {
     const core::Message request = channel.receive(core::kMaxRequestBytes, core::Wait(limit));
-    if (request.body.at("op") == "stop") {
-      channel.send({.body = {{"saves", saves_on_stopping_}}}, core::Wait(limit));
-      stoppers_.add(channel.release());
-      stopping_ = true;
-      return;
-    }
+    if (request.body.at("op") == "stop") return take_stop_request(channel, request.body, limit);
     channel.send(request.body.at("op") == "listen" ? core::Message{gateways_.open(request.body)}
                                                    : service_.answer(request.body, &channel),
                  core::Wait(limit));
     shutdown(channel.fd(), SHUT_WR);  // our copies of the reply's descriptors are closed
-    if (request.body.at("op") == "hello") had_client_ = true;
   } catch (const core::Json::exception& error) {
     send_error(channel, MVD_INVALID, std::string("the request is malformed: ") + error.what());
   } catch (const std::exception& error) {
-    // When we are stopping, hanging up says it all.
+    // When we are stopping, we hang up, and the client asks whoever serves next.
     if (!stopping_) send_error(channel, core::status_of(error), error.what());
   }
 }
@@ -134,22 +155,22 @@ void Server::accept_all() {
   if (!spare_) spare_ = core::Descriptor(eventfd(0, EFD_CLOEXEC));
 }
 
-// False when the stop signal came.
-bool Server::wait_for_events(int stop_signal) const {
+// True if a signal came.
+bool Server::await_signal_or_event(int signals) const {
   std::vector<pollfd> watched = {
-      {stop_signal, POLLIN, 0}, {listener_.fd(), POLLIN, 0}, {wakeups_.get(), POLLIN, 0}};
+      {signals, POLLIN, 0}, {listener_.fd(), POLLIN, 0}, {wakeups_.get(), POLLIN, 0}};
   for (const int socket : service_.clients().sockets()) watched.push_back({socket, 0, 0});
   const std::chrono::milliseconds timeout = service_.clients().expects_death() ? 1ms : kSweepPeriod;
   poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
   eventfd_t ignored = 0;
   eventfd_read(wakeups_.get(), &ignored);
-  return watched.front().revents == 0;
+  return watched.front().revents != 0;
 }
 
-void Server::run(int stop_signal) {
+void Server::run(const Duties& duties) {
   const Clock::time_point started = Clock::now();
   Clock::time_point swept = started;
-  while (wait_for_events(stop_signal) && !stopping_) {
+  while (!(await_signal_or_event(duties.signals) && duties.take_signal()) && !stopping_) {
     handlers_.remove_if([](const Handler& handler) { return handler.done.load(); });
     accept_all();
     const Clock::time_point now = Clock::now();
@@ -158,10 +179,12 @@ void Server::run(int stop_signal) {
     if (due) {
       service_.free_unused();
       gateways_.close_unused();
+      duties.tend();
       swept = now;
     }
-    const bool expected_more = !had_client_ && now - started < kFirstClientGrace;
-    if (on_demand_ && !expected_more && handlers_.empty() && service_.clients().empty()) return;
+    const bool has_waited_in_vain =
+        settings_.is_of_job && !service_.has_had_client() && now - started > kFirstClientGrace;
+    if (handlers_.empty() && (has_waited_in_vain || service_.is_job_over())) return;
   }
 }
 

@@ -2,15 +2,14 @@
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "cluster/publish.h"
+#include "recovery/records.h"
 #include "wire/spec_json.h"
 
 namespace mvd::daemon {
@@ -21,12 +20,6 @@ using core::Json;
 using core::Message;
 
 constexpr const char* kSnapshotName = "mvd.snapshot";
-
-// Segments are named after the socket, which is how a daemon knows its predecessor's.
-std::string segment_prefix(const std::string& socket_path) {
-  const std::string path = std::filesystem::weakly_canonical(socket_path);
-  return fmt::format("mvd.{:016x}.", XXH3_64bits(path.data(), path.size()));
-}
 
 std::string text_of(const Json& request, const char* field) {
   return request.at(field).get<std::string>();
@@ -39,6 +32,7 @@ std::string object_name(const Json& request) {
 }
 
 void check_kind(const Object& object, const std::string& wanted) {
+  object.check_whole();
   if (object.kind() != wanted)
     fail(MVD_MISMATCH, "'{}' is a {}, not a {}", object.name(), object.kind(), wanted);
 }
@@ -50,28 +44,48 @@ void check_place(const Object& object, const Json& request) {
                       request.value("shards", 1U));
 }
 
+// Zeros are what a table gets that is given no initial values, or is loaded.
+std::optional<std::string> describe_init(const core::Spec& spec) {
+  if (spec.init == MVD_INIT_CONSTANT)
+    return spec.init_a == 0 ? std::nullopt
+                            : std::optional(fmt::format("constant({})", spec.init_a));
+  return fmt::format("{}({}, {}, seed {})", spec.init == MVD_INIT_UNIFORM ? "uniform" : "normal",
+                     spec.init_a, spec.init_b, spec.seed);
+}
+
+void check_init(const std::string& name, const core::Spec& found, const core::Spec& wanted) {
+  const std::optional<std::string> had = describe_init(found);
+  const std::optional<std::string> asked = describe_init(wanted);
+  if (!had || !asked || had == asked) return;
+  fail(MVD_MISMATCH,
+       "table '{}' exists, and was created with the init {} and not {}; remove it or choose "
+       "another name for new values, or give no init to go on with its own",
+       name, *had, *asked);
+}
+
 [[noreturn]] void report_taken(const std::string& name) {
   fail(MVD_EXISTS, "'{}' exists already; remove it, or ask to replace it (--replace)", name);
 }
 
 }  // namespace
 
-Service::Service(const Settings& settings)
-    : socket_path_(settings.socket_path),
-      instance_(core::random_token()),
-      has_state_folder_(settings.saves_on_stopping),
-      store_(settings.backing, settings.budget, settings.placement, segment_prefix(socket_path_),
-             instance_),
-      presence_(store_, settings.on_demand),
-      clients_(presence_) {}
-
 Message Service::answer(const Json& request, const core::Channel* channel) {
-  if (request.contains("instance") && text_of(request, "instance") != instance_) {
+  if (const std::string known = request.value("instance", instance_);
+      known != instance_ && known != std::to_string(presence_.page().instance)) {
     fail(MVD_STALE, "the session is stale: another daemon now serves {}", socket_path_);
   }
-  sweep(Clients::Suspects::kHungUp);  // so that no answer counts a client that has already ended
+  if (journal_.has(record::kDone + request.value("request", ""))) return {};
+  // So that no answer counts a client that has already ended, or what it was filling. To ask that
+  // of every draft, for each draft of a set, would take the square of their number.
+  sweep(Clients::Suspects::kHungUp);
   const std::string operation = text_of(request, "op");
+  if (operation != "draft" || !request.contains("set")) drafts_.drop_abandoned();
   if (operation == "hello" && channel != nullptr) return hello(request, *channel);
+  return dispatch(operation, request);
+}
+
+Message Service::dispatch(const std::string& operation, const Json& request) {
+  if (operation == "ping") return {};
   if (operation == "ensure") return ensure(request);
   if (operation == "open") return open(request);
   if (operation == "remove") return remove(request);
@@ -83,14 +97,20 @@ Message Service::answer(const Json& request, const core::Channel* channel) {
     store_.check_room("the checkpoint", request.at("bytes"));
     return {};
   }
+  if (operation == "saved") return end_save(request);
   if (operation == "join") return join(request);
   if (operation == "open_draft") return drafts_.find(request.at("draft")).object->lend(true);
   if (operation == "draft_snapshot") return draft_snapshot(request);
   if (operation == "keep_snapshot") return keep_snapshot(request);
   if (operation == "open_snapshot") return open_snapshot(request);
-  if (operation == "restart") return restart(request);
+  if (operation == "restart") {
+    jobs_.relaunch(running_job(request));
+    return {};
+  }
   if (operation == "finish") {
-    clients_.finish_job(text_of(request, "job"));
+    // Another run of the job may still be going.
+    const std::string job = text_of(request, "job");
+    if (clients_.count_launchers(job) == 1) jobs_.finish(job);
     return {};
   }
   if (operation == "agree") {
@@ -99,8 +119,8 @@ Message Service::answer(const Json& request, const core::Channel* channel) {
   }
   if (operation == "finish_table") return settle_table(request, Object::Making::kFinished);
   if (operation == "withdraw_table") return settle_table(request, Object::Making::kWithdrawn);
-  if (operation == "report") return report(request.value("activity", false));
-  if (operation == "pages") return {.body = find_object(request).first->pages()};
+  if (operation == "report") return report(request);
+  if (operation == "pages") return {.body = find_object(request).object->pages()};
   fail(MVD_INVALID, "the daemon knows no such request");
 }
 
@@ -117,59 +137,82 @@ core::DaemonLink Service::own_link() {
           {presence_.id(), &presence_.control(), {.seconds = core::default_timeout()}}};
 }
 
-void Service::set_stale(bool stale) {
-  const std::lock_guard lock(staleness_);
-  is_stale_ = stale;
-  if (stale) clients_.keep_jobs();
-  std::vector<ObjectPtr> objects = catalog_.objects();
-  for (const JobPtr& job : clients_.jobs())
-    std::ranges::copy(job->catalog.objects(), std::back_inserter(objects));
-  for (const ObjectPtr& object : objects) {
-    if (const core::Shard* table = object->shard()) table->mark_removed(stale);
+std::vector<Service::Listed> Service::objects() const {
+  std::vector<Listed> all;
+  for (const ObjectPtr& object : catalog_.objects()) all.push_back({object, nullptr});
+  for (const JobPtr& job : jobs_.all()) {
+    for (const ObjectPtr& object : job->catalog.objects()) all.push_back({object, job});
+  }
+  return all;
+}
+
+void Service::repair(const Catalog& catalog) {
+  const core::Caller caller = own_link().caller;
+  for (const ObjectPtr& object : catalog.objects()) {
+    if (const core::Shard* table = object->shard()) table->stripes().repair_all(caller);
   }
 }
 
 void Service::sweep(Clients::Suspects suspects) {
   for (const auto& [client, job] : clients_.find_deaths(suspects)) {
-    for (const Catalog* catalog : {&catalog_, &job->catalog}) {
-      for (const ObjectPtr& object : catalog->objects()) {
-        if (const core::Shard* table = object->shard())
-          table->stripes().repair_all(own_link().caller);
-      }
-    }
+    repair(catalog_);
+    repair(job->catalog);
     job->groups.bury(client);
   }
-  drafts_.drop_abandoned();
 }
 
 void Service::free_unused() {
-  for (const JobPtr& job : clients_.jobs()) job->groups.free_unclaimed_seats(presence_.control());
-  clients_.forget_empty_jobs();
+  for (const JobPtr& job : jobs_.all()) job->groups.free_unclaimed_seats(presence_.control());
+  jobs_.end_unattended();
+  drafts_.drop_abandoned();
   // Their pinned readers cannot.
   for (const auto& table : store_.retired_tables()) table->stripes().repair_all(own_link().caller);
   store_.collect();
 }
 
 JobPtr Service::running_job(const Json& request) const {
-  JobPtr job = clients_.job(text_of(request, "job"));
+  JobPtr job = jobs_.find(text_of(request, "job"));
   if (!job) fail(MVD_STALE, "the session is stale: its job has ended");
   return job;
 }
 
+// Only a worker's requests name a user.
+void Service::note_use(const Json& request, const std::string& name) const {
+  if (const JobPtr job = jobs_.find(request.value("user", ""))) job->note_use(name);
+}
+
+Json Service::receipt_for(const Json& request, Json change) {
+  if (!request.contains("request")) return change;
+  const std::lock_guard lock(mutex_);
+  change[receipts_.emplace_back(record::kDone + text_of(request, "request"))] = true;
+  if (receipts_.size() > core::kMaxOpenRequests) {
+    change[receipts_.front()] = nullptr;
+    receipts_.pop_front();
+  }
+  return change;
+}
+
 Message Service::hello(const Json& request, const core::Channel& channel) {
-  const std::string job = text_of(request, "job");
-  core::check_name("job id", job);
+  Jobs::Arrival arrival{.job = text_of(request, "job"),
+                        .worker = request.at("worker"),
+                        .is_named = request.value("named", false)};
+  core::check_name("job id", arrival.job);
+  if (request.contains("launcher"))
+    arrival.launcher = request.at("launcher").get<core::ProcessId>();
+  if (request.contains("attempt")) arrival.attempt = request.at("attempt").get<int>();
+  // The next run of the job must not find this one's tables.
+  if (is_job_over()) fail(MVD_UNAVAILABLE, "the daemon at {} is leaving", socket_path_);
   Message reply;
   reply.descriptors.push_back(presence_.open_control());  // becomes the life lock
   reply.descriptors.push_back(presence_.open_control());
   core::Descriptor socket(core::checked(fcntl(channel.fd(), F_DUPFD_CLOEXEC, 0), "keep a socket"));
   // A remote client names its process.
   const pid_t pid = core::pid_of(request.value("pid", channel.peer_credentials().pid));
-  const core::ClientId client = clients_.admit(std::move(socket), reply.descriptors[0], pid, job,
-                                               request.at("worker").get<bool>());
-  if (request.value("named", false) && (has_state_folder_ || clients_.is_kept(job)))
-    clients_.make_lasting(job);
-  reply.body = {{"client", client}, {"instance", instance_}};
+  const core::ClientId client =
+      clients_.admit(std::move(socket), reply.descriptors[0], pid, arrival,
+                     request.value("cpus", std::vector<unsigned>()));
+  has_had_client_ = true;
+  reply.body = {{"client", client}, {"instance", presence_.page().instance.load()}};
   return reply;
 }
 
@@ -187,16 +230,17 @@ Message Service::ensure(const Json& request) {
     fail(MVD_MISMATCH, "table '{}' exists ({}) and differs from the one asked for ({})", name,
          core::describe(table->shard()->spec()), core::describe(spec));
   }
+  check_init(name, table->shard()->spec(), spec);
+  note_use(request, name);
   return table->lend(true);
 }
 
-// With its job, or null for the daemon's. A request may say whose object it means; else a job sees
-// its own, and then the daemon's.
-std::pair<ObjectPtr, JobPtr> Service::find_object(const Json& request) const {
+// A request may say whose object it means; else a job sees its own, and then the daemon's.
+Service::Listed Service::find_object(const Json& request) const {
   const std::string name = object_name(request);
   const bool has_owner = request.contains("owner");
   const std::string id = text_of(request, has_owner ? "owner" : "job");
-  const JobPtr job = clients_.job(id);
+  const JobPtr job = jobs_.find(id);
   if (ObjectPtr own = job ? job->catalog.find(name) : nullptr) return {std::move(own), job};
   ObjectPtr object = !has_owner || id.empty() ? catalog_.find(name) : nullptr;
   if (!object) fail(MVD_NOT_FOUND, "there is no {} '{}'", request.value("object", "object"), name);
@@ -208,15 +252,18 @@ Message Service::open(const Json& request) {
   if (request.contains("object")) check_kind(*object, request.at("object"));
   Message reply = object->lend(object->shard() != nullptr && request.value("writable", false));
   reply.body["owner"] = job ? job->id : "";
+  if (request.contains("save")) object->begin_save(text_of(request, "save"));
+  // A checkpoint names the owners, and makes no use of their objects.
+  if (!request.contains("owner")) note_use(request, object->name());
   return reply;
 }
 
 Message Service::remove(const Json& request) {
   auto [object, job] = find_object(request);
   if (!request.value("any_shard", false)) check_place(*object, request);
+  if (!catalog_of(job).remove(*object, receipt_for(request)))
+    fail(MVD_NOT_FOUND, "there is no object '{}'", object->name());
   object.reset();  // so that its memory can be collected
-  if (!(job ? job->catalog : catalog_).remove(object_name(request)))
-    fail(MVD_NOT_FOUND, "there is no object '{}'", object_name(request));
   store_.collect();
   return {};
 }
@@ -230,7 +277,8 @@ Message Service::settle_table(const Json& request, Object::Making wish) {
     if (is_meant && withdraws) fail(MVD_EXISTS, "table '{}' has been finished", object->name());
     fail(MVD_NOT_FOUND, "table '{}' was removed while it was being created", object->name());
   }
-  if (withdraws) (job ? job->catalog : catalog_).remove(object->name(), object.get());
+  if (withdraws) catalog_of(job).remove(*object, receipt_for(request));
+  catalog_of(job).record_again(*object);
   return {};
 }
 
@@ -256,7 +304,8 @@ Message Service::vacancy(const Json& request) {
 
 Message Service::lend_draft(const Drafts::Draft& draft) {
   Message reply = draft.object->lend(true);
-  reply.body["draft"] = drafts_.add(draft);
+  reply.body["draft"] = draft.object->serial();
+  drafts_.add(draft);
   return reply;
 }
 
@@ -276,28 +325,44 @@ Message Service::draft(const Json& request) {
 }
 
 Message Service::publish(const Json& request) {
-  const ObjectPtr object = drafts_.take(request.at("draft"));
+  const Drafts::Taken taken = drafts_.take(request.at("draft"));
+  const ObjectPtr& object = taken.drafts.front().object;
   check_vacant(request);
   const JobPtr job = running_job(request);
-  if (!(request.at("for_job") ? job->catalog : catalog_).install(object, request.at("replace")))
+  if (request.value("from_file", false)) object->mark_saved();
+  note_use(request, object->name());
+  const Catalog::Entry entry{request.at("for_job") ? &job->catalog : &catalog_, object};
+  if (!Catalog::install({&entry, 1}, request.at("replace"), receipt_for(request, taken.erasure())))
     report_taken(object->name());
   spdlog::info("published {} '{}'", object->kind(), object->name());
   return {};
 }
 
-// All or none, since nothing can fail once the drafts have been taken.
+// A checkpoint's objects, all or none.
 Message Service::publish_set(const Json& request) {
-  const std::vector<Drafts::Draft> drafts =
-      drafts_.take_set(text_of(request, "set"), request.at("count"));
-  for (const Drafts::Draft& draft : drafts)
-    (draft.owner.empty() ? catalog_ : clients_.expect_job(draft.owner)->catalog)
-        .install(draft.object, true);
+  const Drafts::Taken taken = drafts_.take_set(text_of(request, "set"), request.at("count"));
+  std::vector<JobPtr> owners;
+  std::vector<Catalog::Entry> entries;
+  for (const auto& [object, set, owner] : taken.drafts) {
+    object->mark_saved();
+    note_use(request, object->name());
+    entries.push_back(
+        {owner.empty() ? &catalog_ : &owners.emplace_back(jobs_.expect(owner))->catalog, object});
+  }
+  Catalog::install(entries, true, receipt_for(request, taken.erasure()));
+  return {};
+}
+
+Message Service::end_save(const Json& request) {
+  for (const auto& [object, job] : objects()) {
+    if (object->end_save(text_of(request, "save"))) catalog_of(job).record_again(*object);
+  }
   return {};
 }
 
 Message Service::join(const Json& request) {
   const JobPtr job = running_job(request);
-  const Groups::Claim claim{job->id, request.at("client").get<core::ClientId>(),
+  const Groups::Claim claim{request.at("client").get<core::ClientId>(),
                             request.at("rank").get<int>(), request.at("ranks").get<int>()};
   Message reply;
   reply.descriptors.push_back(job->groups.join(claim, presence_.control(), store_));
@@ -313,67 +378,25 @@ Message Service::draft_snapshot(const Json& request) {
 
 // A request from before a restart is refused, or the new ranks might load different snapshots.
 Message Service::keep_snapshot(const Json& request) {
-  const ObjectPtr snapshot = drafts_.take(request.at("draft"));
+  const Drafts::Taken taken = drafts_.take(request.at("draft"));
   const JobPtr job = running_job(request);
+  const Catalog::Entry entry{&job->catalog, taken.drafts.front().object};
+  job->note_use(kSnapshotName);
   job->groups.while_running(request.at("group"), [&] {
-    if (const ObjectPtr old = job->catalog.find(kSnapshotName)) check_kind(*old, snapshot->kind());
-    job->catalog.install(snapshot, true);
+    if (const ObjectPtr old = job->catalog.find(kSnapshotName); old && !old->is_lost())
+      check_kind(*old, entry.object->kind());
+    Catalog::install({&entry, 1}, true, receipt_for(request, taken.erasure()));
   });
   return {};
 }
 
 Message Service::open_snapshot(const Json& request) {
-  const ObjectPtr snapshot = running_job(request)->catalog.find(kSnapshotName);
+  const JobPtr job = running_job(request);
+  const ObjectPtr snapshot = job->catalog.find(kSnapshotName);
   if (!snapshot) return {};
   check_kind(*snapshot, core::kSnapshotObject);
+  job->note_use(kSnapshotName);
   return snapshot->lend(false);
-}
-
-// The job is as new, but for its snapshot.
-Message Service::restart(const Json& request) {
-  const JobPtr job = running_job(request);
-  job->restart();
-  for (const ObjectPtr& object : job->catalog.objects()) {
-    if (object->kind() != core::kSnapshotObject) job->catalog.remove(object->name());
-  }
-  return {};
-}
-
-Message Service::report(bool with_activity) {
-  Json objects = Json::array();
-  const auto list = [&](const Catalog& catalog, const std::string& job) {
-    for (const ObjectPtr& object : catalog.objects()) {
-      objects.push_back(object->description());
-      objects.back()["job"] = job;
-      if (with_activity && object->shard() != nullptr)
-        objects.back().update({{"activity", object->activity()},
-                               {"serial", instance_ + "." + std::to_string(object->serial())}});
-    }
-  };
-  list(catalog_, "");
-  Json waits = Json::array();
-  for (const JobPtr& job : clients_.jobs()) {
-    list(job->catalog, job->id);
-    for (Json& wait : job->groups.waits()) {
-      wait["job"] = job->id;
-      waits.push_back(std::move(wait));
-    }
-  }
-
-  Json workers = Json::array();
-  for (const auto& [pid, job] : clients_.workers()) workers.push_back({{"pid", pid}, {"job", job}});
-
-  const Store::Usage usage = store_.usage();
-  return {.body = {{"version", MVD_VERSION},
-                   {"pid", getpid()},
-                   {"socket", socket_path_},
-                   {"backing", store_.backing() == core::Backing::kShm ? "shm" : "memfd"},
-                   {"memory_used", usage.used},
-                   {"memory_retired", usage.retired},
-                   {"memory_budget", usage.budget ? Json(*usage.budget) : Json()},
-                   {"workers", std::move(workers)},
-                   {"waits", std::move(waits)},
-                   {"objects", std::move(objects)}}};
 }
 
 }  // namespace mvd::daemon

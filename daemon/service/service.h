@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <deque>
 #include <shared_mutex>
 #include <string>
 
@@ -16,15 +18,29 @@ struct Settings {
   std::string socket_path;
   core::Backing backing;
   std::optional<std::uint64_t> budget;
-  bool on_demand;  // leave with the last client
-  bool saves_on_stopping = false;
+  bool is_of_job;          // it leaves when its job is over
+  std::string owner = {};  // that job, unless the journal has it
+  bool has_state_folder = false;
   core::Placement placement = {};
 };
 
+// How the saves into a state folder are going.
+struct SaveStatus {
+  std::string folder;
+  std::optional<std::chrono::system_clock::time_point> saved_at = std::nullopt;
+  std::string failure = {};  // of the latest try
+};
+
+// "40 s", "12 min" or "3.5 h".
+std::string rounded_time(double seconds);
+
 // What the daemon knows, and its answer to each request. Any thread may call it.
+//
+// Destroying it is as dying is: all that it holds stays for a successor, unless it was discarded.
 class Service {
  public:
-  explicit Service(const Settings& settings);
+  // It adopts `remains`, unless that is null.
+  explicit Service(const Settings& settings, Remains* remains = nullptr);
 
   // Throws what should go back as an error. The daemon's own requests have no channel.
   core::Message answer(const core::Json& request, const core::Channel* channel);
@@ -38,6 +54,11 @@ class Service {
   // While every table is stale, no write succeeds. The jobs may end of that, so they last from here
   // on.
   void set_stale(bool stale);
+  // Ends every handle, and frees the memory.
+  void discard();
+  // Makes sure of a keeper if one is needed. One that `stays` waits for a successor though no
+  // client is left.
+  void tend_keeper(bool stays = false);
 
   // Repairs after clients that died, tells their groups, and ends jobs that have no client left.
   void sweep(Clients::Suspects suspects);
@@ -45,14 +66,37 @@ class Service {
   // does.
   void free_unused();
 
+  struct Listed {
+    ObjectPtr object;
+    JobPtr job;  // null for the daemon's
+  };
+  [[nodiscard]] std::vector<Listed> objects() const;
+  // Those with changes that are saved nowhere.
+  [[nodiscard]] std::vector<std::string> unsaved_names() const;
+  void set_save_status(SaveStatus status);
+
+  // Whether this is a job's daemon, and the job has come and gone.
+  [[nodiscard]] bool is_job_over() const;
+  [[nodiscard]] bool has_had_client() const { return has_had_client_; }
+
   [[nodiscard]] const Clients& clients() const { return clients_; }
+  [[nodiscard]] const Jobs& jobs() const { return jobs_; }
+  [[nodiscard]] Journal& journal() { return journal_; }
+  // Tells this process from any other daemon. What a remote client holds ends with it.
   [[nodiscard]] const std::string& instance() const { return instance_; }
   [[nodiscard]] const std::string& socket_path() const { return socket_path_; }
 
  private:
+  // In adoption.cpp. The first two are false if something that clients may hold was lost.
+  bool adopt_objects(Remains& remains);
+  bool adopt_groups(Remains& remains);
+  void adopt_drafts(Remains& remains);
+  void adopt(Remains& remains);
+
+  core::Message dispatch(const std::string& operation, const core::Json& request);
   core::Message hello(const core::Json& request, const core::Channel& channel);
   core::Message ensure(const core::Json& request);
-  [[nodiscard]] std::pair<ObjectPtr, JobPtr> find_object(const core::Json& request) const;
+  [[nodiscard]] Listed find_object(const core::Json& request) const;
   core::Message open(const core::Json& request);
   core::Message remove(const core::Json& request);
   core::Message settle_table(const core::Json& request, Object::Making wish);
@@ -60,29 +104,47 @@ class Service {
   core::Message draft(const core::Json& request);
   core::Message publish(const core::Json& request);
   core::Message publish_set(const core::Json& request);
+  core::Message end_save(const core::Json& request);
   core::Message join(const core::Json& request);
   core::Message draft_snapshot(const core::Json& request);
   core::Message keep_snapshot(const core::Json& request);
   core::Message open_snapshot(const core::Json& request);
-  core::Message restart(const core::Json& request);
-  core::Message report(bool with_activity);
+  // In report.cpp.
+  core::Message report(const core::Json& request);
 
   core::Message lend_draft(const Drafts::Draft& draft);
+  void repair(const Catalog& catalog);
+  void note_use(const core::Json& request, const std::string& name) const;
+  // For the journal, beside what the request does: if the daemon dies before it has answered, the
+  // client asks its successor, which must not do it again.
+  core::Json receipt_for(const core::Json& request, core::Json change = core::Json::object());
 
+  [[nodiscard]] Catalog& catalog_of(const JobPtr& job) { return job ? job->catalog : catalog_; }
   [[nodiscard]] JobPtr running_job(const core::Json& request) const;
   // Throws unless an object may be published under the name, with that lifetime.
   void check_vacant(const core::Json& request) const;
 
   const std::string socket_path_;
   const std::string instance_;
-  const bool has_state_folder_;
-  Store store_;
+  const bool is_of_job_;
+  Segments segments_;
   Presence presence_;
-  Catalog catalog_;
-  Drafts drafts_;
+  Journal journal_;
+  Store store_;
+  Registry registry_{journal_};
+  Catalog catalog_{registry_, ""};
+  Drafts drafts_{journal_};
+  Jobs jobs_;
   Clients clients_;
+  std::atomic<bool> has_had_client_;
+  std::atomic<bool> has_nameless_segments_ = false;
+
   std::shared_mutex staleness_;
   bool is_stale_ = false;
+
+  std::mutex mutex_;                  // guards the rest
+  std::deque<std::string> receipts_;  // their keys, oldest first
+  SaveStatus save_status_;
 };
 
 }  // namespace mvd::daemon

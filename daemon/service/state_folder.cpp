@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include <algorithm>
 #include <charconv>
@@ -10,31 +12,148 @@
 #include "base/resources.h"
 #include "base/text.h"
 #include "checkpoint/checkpoint.h"
+#include "recovery/records.h"
 
 namespace mvd::daemon {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+constexpr std::chrono::minutes kUsualPause{1};
+// So that a large model is not being saved most of the time.
+constexpr int kPauseInSaves = 10;
+
+bool is_for_want_of_room(const core::Error& error) {
+  return std::ranges::any_of(std::array{ENOSPC, EDQUOT}, [&](int number) {
+    return std::string_view(error.what()).ends_with(std::generic_category().message(number));
+  });
+}
+
+// Those in which a stopped worker holds a lock. To wait for them would keep the rest unsaved.
+struct HeldTables {
+  std::vector<core::Checkpointed> tables;
+  std::string cause;
+};
+
+HeldTables find_held_tables(Service& service) {
+  constexpr double kLongestHold = 5;
+  core::Caller caller = service.own_link().caller;
+  caller.limit.seconds = std::min(caller.limit.seconds, kLongestHold);
+  HeldTables held;
+  for (const auto& [object, job] : service.objects()) {
+    if (object->shard() == nullptr || object->shard()->stripes().words == nullptr) continue;
+    core::Stripes stripes = object->shard()->stripes();
+    stripes.is_pinned = true;  // all are stale in the last save
+    try {
+      for (std::size_t slot = 0; slot < stripes.slot_count; ++slot) {
+        const core::Slot& writer = stripes.slot(slot);
+        if (writer.owner != core::kNobody)
+          std::ignore = stripes.await_unlocked(stripes.words[writer.stripe & stripes.mask], caller);
+      }
+    } catch (const core::Error& error) {
+      held.tables.push_back({object->name(), job ? job->id : ""});
+      held.cause = error.what();
+    }
+  }
+  return held;
+}
+
+}  // namespace
+
 StateFolder::StateFolder(Service& service, Policy policy)
     : service_(service), policy_(std::move(policy)) {
   claim();
-  restore_newest();
+  resume();
+  publish_status("");
   start_saver();
 }
 
-// Also before each save, since the folder may have been removed or replaced.
+// Also before each save, since the folder may have been removed or replaced. The lock is on a file
+// that is open for writing, as NFS needs: it keeps a folder's locks to one machine.
 void StateFolder::claim() {
   const std::string folder = policy_.folder;
+  const std::string path = policy_.folder / ".lock";
   core::make_folders(folder);
   core::checked(access(folder.c_str(), W_OK), "write in " + folder);
   if (std::error_code gone;
-      claim_ && fs::equivalent(folder, fmt::format("/proc/self/fd/{}", claim_.get()), gone))
+      claim_ && fs::equivalent(path, fmt::format("/proc/self/fd/{}", claim_.get()), gone))
     return;
   core::Descriptor opened(
-      core::checked(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open " + folder));
-  if (flock(opened.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+      core::checked(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666), "create " + path));
+  if (flock(opened.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) core::fail_system(errno, "lock " + path);
     core::fail(MVD_CONFLICT, "another daemon keeps its state in {}", folder);
+  }
   claim_ = std::move(opened);
+}
+
+// For a successor: the memory is as new as the checkpoints up to that number, or newer.
+void StateFolder::record(std::uint64_t number, bool is_restored) {
+  service_.journal().note(change_of(
+      record::kStateFolder,
+      {{"folder", fs::canonical(policy_.folder)}, {"number", number}, {"restored", is_restored}}));
+}
+
+void StateFolder::publish_status(const std::string& failure) {
+  SaveStatus status{.folder = policy_.folder, .failure = failure};
+  try {
+    if (const auto numbers = numbers_newest_first(); !numbers.empty())
+      status.saved_at = time_of(numbers.front());
+  } catch (const fs::filesystem_error&) {
+    // With no folder, there is no checkpoint.
+  }
+  service_.set_save_status(std::move(status));
+}
+
+std::chrono::system_clock::time_point StateFolder::time_of(std::uint64_t number) const {
+  return std::chrono::file_clock::to_sys(
+      fs::last_write_time(path_of(number) / core::kCheckpointFile));
+}
+
+std::string StateFolder::describe_age(std::uint64_t number) const {
+  const std::chrono::duration<double> age = std::chrono::system_clock::now() - time_of(number);
+  return fmt::format("{}, which is {} old", path_of(number).string(), rounded_time(age.count()));
+}
+
+void StateFolder::resume() {
+  const std::vector<std::uint64_t> numbers = numbers_newest_first();
+  const std::uint64_t newest = numbers.empty() ? 0 : numbers.front();
+  const core::Json known = service_.journal().find(record::kStateFolder);
+  const bool is_ours = !known.is_null() && known.at("number") >= newest &&
+                       known.at("folder") == fs::canonical(policy_.folder).string();
+  if (numbers.empty()) refuse_misnamed_checkpoint();
+  if (service_.objects().empty() && !(is_ours && known.at("restored"))) {
+    record(newest, false);
+    restore_newest();
+    saved_fingerprint_ = fingerprint();
+  } else if (!numbers.empty()) {
+    // Whichever of the two we took, the next saves would wipe out the other.
+    if (!is_ours) {
+      core::fail(MVD_CONFLICT,
+                 "an earlier daemon has left objects in shared memory that did not come from {}; "
+                 "without --state-dir, {}",
+                 path_of(newest).string(), resume_or_free(service_.socket_path()));
+    }
+    restore_lost(newest);
+  }
+  record(newest, true);
+}
+
+void StateFolder::restore_lost(std::uint64_t number) {
+  std::map<std::string, bool> is_lost;  // under every owner, since a restore goes by name
+  for (const auto& [object, job] : service_.objects())
+    is_lost.try_emplace(object->name(), true).first->second &= object->is_lost();
+  for (const auto& [name, lost] : is_lost) {
+    if (!lost) continue;
+    try {
+      core::restore(service_.own_link(), path_of(number),
+                    {.names = {name}, .threads = core::unshared_threads()});
+      spdlog::warn("restored '{}' from {}", name, describe_age(number));
+    } catch (const core::Error& error) {
+      if (error.status() != MVD_NOT_FOUND) throw;
+    }
+  }
 }
 
 fs::path StateFolder::path_of(std::uint64_t number) const {
@@ -77,13 +196,12 @@ void StateFolder::refuse_misnamed_checkpoint() const {
 // newest, which would in time be deleted.
 void StateFolder::restore_newest() {
   const std::vector<std::uint64_t> numbers = numbers_newest_first();
-  if (numbers.empty()) refuse_misnamed_checkpoint();
   for (auto number = numbers.begin(); number != numbers.end(); ++number) {
     try {
       const std::size_t count = core::restore(service_.own_link(), path_of(*number),
                                               {.threads = core::unshared_threads()})
                                     .size();
-      spdlog::info("restored {} object(s) from {}", count, path_of(*number).string());
+      spdlog::info("restored {} object(s) from {}", count, describe_age(*number));
       std::for_each(numbers.begin(), number, [&](std::uint64_t damaged) {
         fs::rename(path_of(damaged),
                    path_of(damaged).string() + ".damaged-" + core::random_token());
@@ -96,43 +214,109 @@ void StateFolder::restore_newest() {
   }
 }
 
-void StateFolder::save(const std::stop_token& stop) {
-  claim();
+std::uint64_t StateFolder::fingerprint() const {
+  std::vector<std::uint64_t> words;
+  for (const auto& [object, job] : service_.objects())
+    words.insert(words.end(), {object->serial(), object->fingerprint()});
+  return XXH3_64bits(words.data(), words.size() * sizeof words[0]);
+}
+
+void StateFolder::remove_checkpoint(std::uint64_t number) const {
+  std::error_code stays;  // as does a folder in which the user has put something
+  fs::remove(path_of(number) / core::kCheckpointFile, stays);
+  fs::remove(path_of(number), stays);
+}
+
+// False if only the last is left.
+bool StateFolder::drop_oldest() const {
   const std::vector<std::uint64_t> numbers = numbers_newest_first();
-  const fs::path next = path_of(numbers.empty() ? 1 : numbers.front() + 1);
+  if (numbers.size() < 2) return false;
+  spdlog::warn("removing {} to make room", path_of(numbers.back()).string());
+  remove_checkpoint(numbers.back());
+  return numbers_newest_first().size() < numbers.size();
+}
+
+void StateFolder::write_checkpoint(std::uint64_t number,
+                                   const std::vector<core::Checkpointed>& held,
+                                   const std::stop_token& stop) {
   const auto go_on = [&](double /*done*/) {
     if (stop.stop_requested()) core::fail(MVD_CANCELLED, "the daemon is stopping");
   };
-  const std::size_t count =
-      core::checkpoint(
-          service_.own_link(), next,
-          {.is_daemons_own = true, .progress = go_on, .threads = core::unshared_threads()})
-          .size();
-  spdlog::info("saved {} object(s) in {}", count, next.string());
-  for (std::size_t i = policy_.kept - 1; i < numbers.size(); ++i) {
-    std::error_code stays;  // as does a folder in which the user has put something
-    fs::remove(path_of(numbers[i]) / core::kCheckpointFile, stays);
-    fs::remove(path_of(numbers[i]), stays);
+  const std::size_t count = core::checkpoint(service_.own_link(), path_of(number),
+                                             {.is_daemons_own = true,
+                                              .unreadable = held,
+                                              .earlier_folder = path_of(number - 1),
+                                              .progress = go_on,
+                                              .threads = core::unshared_threads()})
+                                .size();
+  spdlog::info("saved {} object(s) in {}", count, path_of(number).string());
+}
+
+void StateFolder::save(const std::stop_token& stop) {
+  claim();
+  const std::vector<std::uint64_t> before = numbers_newest_first();
+  const std::uint64_t next = before.empty() ? 1 : before.front() + 1;
+  // The next will be about as large as the last, and better not written twice.
+  const std::uint64_t bytes =
+      before.empty() ? 0 : fs::file_size(path_of(before.front()) / core::kCheckpointFile);
+  const auto is_short = [&] {
+    const fs::space_info disk = fs::space(policy_.folder);
+    return disk.capacity > 0 && disk.available < bytes;
+  };
+  while (is_short() && drop_oldest()) {
   }
+  const HeldTables held = find_held_tables(service_);
+  record(next, true);
+  for (bool is_written = false; !is_written;) {
+    try {
+      write_checkpoint(next, held.tables, stop);
+      is_written = true;
+    } catch (const core::Error& error) {
+      if (!is_for_want_of_room(error) || !drop_oldest()) throw;
+    }
+  }
+  const std::vector<std::uint64_t> numbers = numbers_newest_first();
+  for (std::size_t i = policy_.kept; i < numbers.size(); ++i) remove_checkpoint(numbers[i]);
+  if (held.tables.empty()) return;
+  core::fail(MVD_TIMEOUT,
+             "{} has the other objects, and {} table(s) only as they were last saved: {}",
+             path_of(next).string(), held.tables.size(), held.cause);
 }
 
 void StateFolder::save_by_the_period(const std::stop_token& stop) {
-  std::mutex unshared;
-  std::unique_lock lock(unshared);
-  std::condition_variable_any stopping;
-  while (!stopping.wait_for(lock, stop, *policy_.period, [&] { return stop.stop_requested(); })) {
+  using Seconds = std::chrono::duration<double>;
+  for (Seconds took{};;) {
+    const Seconds pause =
+        policy_.period.value_or(std::max<Seconds>(kUsualPause, kPauseInSaves * took));
+    std::unique_lock lock(mutex_);
+    wanted_.wait_for(lock, stop, pause, [&] { return is_save_wanted_; });
+    const bool is_due = std::exchange(is_save_wanted_, false) || policy_.period;
+    lock.unlock();
+    if (stop.stop_requested()) return;
+    const auto start = std::chrono::steady_clock::now();
     try {
-      save(stop);
+      const auto now = policy_.period ? std::nullopt : std::optional(fingerprint());
+      if (is_due || now != saved_fingerprint_) save(stop);
+      saved_fingerprint_ = now;
+      publish_status("");
     } catch (const std::exception& error) {
-      if (!stop.stop_requested())
-        spdlog::error("cannot save a checkpoint, and will try again: {}", error.what());
+      if (stop.stop_requested()) return;
+      spdlog::error("cannot save a checkpoint, and will try again: {}", error.what());
+      saved_fingerprint_.reset();
+      publish_status(error.what());
     }
+    took = std::chrono::steady_clock::now() - start;
   }
 }
 
 void StateFolder::start_saver() {
-  if (policy_.period)
-    saver_ = std::jthread([this](const std::stop_token& stop) { save_by_the_period(stop); });
+  saver_ = std::jthread([this](const std::stop_token& stop) { save_by_the_period(stop); });
+}
+
+void StateFolder::save_soon() {
+  const std::lock_guard lock(mutex_);
+  is_save_wanted_ = true;
+  wanted_.notify_all();
 }
 
 void StateFolder::save_finally() {
@@ -141,8 +325,9 @@ void StateFolder::save_finally() {
     claim();  // a fault that shows here costs the workers nothing
     service_.set_stale(true);
     save({});
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
     service_.set_stale(false);
+    publish_status(error.what());
     start_saver();
     throw;
   }

@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "checkpoint/checkpoint.h"
 #include "service/service.h"
 
 namespace mvd::daemon {
@@ -17,12 +18,17 @@ class StateFolder {
  public:
   struct Policy {
     std::filesystem::path folder;
+    // With none, it saves about once a minute, if anything has changed.
     std::optional<std::chrono::duration<double>> period;
     std::size_t kept;
   };
 
-  // Restores the newest checkpoint that is whole, and then saves by the period.
+  // Restores the newest checkpoint that is whole, unless the service has adopted what came after
+  // it, and then saves by the period.
   StateFolder(Service& service, Policy policy);
+
+  // Has a save begin now.
+  void save_soon();
 
   // Ends all writing to the tables, and saves them. The server has stopped. If that fails, the
   // tables are in use again.
@@ -31,16 +37,33 @@ class StateFolder {
  private:
   [[nodiscard]] std::filesystem::path path_of(std::uint64_t number) const;
   [[nodiscard]] std::vector<std::uint64_t> numbers_newest_first() const;
+  [[nodiscard]] std::chrono::system_clock::time_point time_of(std::uint64_t number) const;
+  [[nodiscard]] std::string describe_age(std::uint64_t number) const;
   void claim();
+  void record(std::uint64_t number, bool is_restored);
+  void publish_status(const std::string& failure);
+
+  void resume();
   void refuse_misnamed_checkpoint() const;
   void restore_newest();
-  void start_saver();
+  void restore_lost(std::uint64_t number);
+
+  [[nodiscard]] std::uint64_t fingerprint() const;
+  void remove_checkpoint(std::uint64_t number) const;
+  bool drop_oldest() const;
+  void write_checkpoint(std::uint64_t number, const std::vector<core::Checkpointed>& held,
+                        const std::stop_token& stop);
   void save(const std::stop_token& stop);
   void save_by_the_period(const std::stop_token& stop);
+  void start_saver();
 
   Service& service_;
   const Policy policy_;
   core::Descriptor claim_;
+  std::optional<std::uint64_t> saved_fingerprint_;
+  std::mutex mutex_;  // guards is_save_wanted_
+  std::condition_variable_any wanted_;
+  bool is_save_wanted_ = false;
   std::jthread saver_;
 };
 

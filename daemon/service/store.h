@@ -8,20 +8,22 @@
 #include <string>
 #include <vector>
 
-#include "memory/segment.h"
+#include "recovery/journal.h"
 #include "service/placer.h"
 #include "table/shard.h"
 
 namespace mvd::daemon {
 
-// Hands out shared memory, and refuses what the budget or the machine cannot hold.
+// Hands out shared memory, and refuses what the budget or the machine cannot hold. A segment that
+// its holders let go of is freed unless the journal has it, and so stays for the next daemon.
 // Any thread may call it. It must outlive its allocations.
 class Store {
  public:
   struct Allocation {
-    std::shared_ptr<const core::Segment> segment;
+    std::uint64_t serial;
+    SegmentPtr segment;
     core::Mapping mapping;
-    Arrangement arrangement;
+    Arrangement arrangement = {};
   };
   struct Usage {
     std::uint64_t used = 0;
@@ -29,15 +31,22 @@ class Store {
     std::optional<std::uint64_t> budget;
   };
 
-  // Clears what an earlier daemon with the same `prefix` left, so the caller must hold its lock.
-  Store(core::Backing backing, std::optional<std::uint64_t> budget, core::Placement placement,
-        const std::string& prefix, const std::string& instance);
+  // New segments are numbered from `last_serial` on.
+  Store(Segments& segments, const Journal& journal, std::optional<std::uint64_t> budget,
+        core::Placement placement, std::uint64_t last_serial);
 
   // `what` names the object in errors. Only data counts against the budget, so that ranks can
   // still meet when it is spent.
   Allocation allocate_table(const std::string& what, const core::Spec& spec);
   Allocation allocate_image(const std::string& what, std::uint64_t bytes);
   Allocation allocate_bookkeeping(const std::string& what, std::uint64_t bytes);
+
+  // A predecessor's, whatever the budget. Throws MVD_MISMATCH if it is missing or of another size.
+  enum class Charge : bool { kNone, kData };
+  Allocation adopt(Remains& remains, std::uint64_t serial, std::uint64_t bytes, Charge charge);
+
+  // Those of the table with that serial: the ones in `remains`, or else new ones.
+  SegmentPtr counters_for(std::uint64_t serial, Remains* remains);
 
   // Throws what allocating so much data would, if it were done now.
   void check_room(const std::string& what, std::uint64_t bytes);
@@ -50,29 +59,33 @@ class Store {
   void collect();
 
   [[nodiscard]] Usage usage();
-  [[nodiscard]] core::Backing backing() const { return backing_; }
 
  private:
   struct Retired {
-    std::unique_ptr<core::Segment> segment;
+    SegmentPtr segment;
     std::uint64_t charged;
   };
 
   Allocation allocate(const std::string& what, std::uint64_t bytes, std::uint64_t charged,
                       Arrangement arrangement);
   void check_room(const std::string& what, std::uint64_t bytes, std::uint64_t charged) const;
-  void retire(core::Segment* segment, std::uint64_t charged);
+  // Returns with the lock held.
+  std::unique_lock<std::mutex> make_room(const std::string& what, std::uint64_t bytes,
+                                         std::uint64_t charged);
+  SegmentPtr charge_for(const SegmentPtr& segment, std::uint64_t serial, std::uint64_t charged);
+  // False if the journal has it.
+  bool drop_if_unlisted(const core::Segment& segment, std::uint64_t serial);
 
-  const core::Backing backing_;
+  Segments& segments_;
+  const Journal& journal_;
   const Placer placer_;
-  const std::string name_prefix_;
 
   std::mutex collecting_;  // held while memory is being freed; taken before mutex_
   std::mutex mutex_;       // guards the rest
   Usage usage_;
   std::uint64_t unsettled_ = 0;  // promised, but perhaps not yet in the kernel's figures
-  std::uint64_t serial_ = 0;
-  std::size_t segments_ = 0;
+  std::uint64_t serial_;
+  std::size_t count_ = 0;
   std::vector<Retired> retired_;
   std::map<const core::Segment*, std::shared_ptr<const core::Shard>> retired_tables_;
 };

@@ -14,6 +14,13 @@ namespace mvd::core {
 
 inline constexpr const char* kCheckpointFile = "checkpoint.mvd";
 
+struct Checkpointed {
+  bool operator==(const Checkpointed&) const = default;
+
+  std::string name;
+  std::string job;  // empty for the daemon's
+};
+
 struct CheckpointOptions {
   std::vector<std::string> names = {};  // none for all
   // Saving takes this job's objects and no other's. Restoring gives it its own or else those of the
@@ -24,17 +31,16 @@ struct CheckpointOptions {
   // A daemon's own may be empty, or hold single shards. Of a user, that would be a slip that
   // replaces a good checkpoint.
   bool is_daemons_own = false;
+  // For a save of everything: these are not read, but copied from the checkpoint in
+  // `earlier_folder`, if that has them.
+  std::vector<Checkpointed> unreadable = {};
+  std::filesystem::path earlier_folder = {};
   Progress progress = {};
   unsigned threads = 1;
 };
 
 // Throws if it is a state folder, which holds checkpoints and is none.
 void check_not_state_folder(const std::filesystem::path& folder);
-
-struct Checkpointed {
-  std::string name;
-  std::string job;  // empty for the daemon's
-};
 
 // Both return the objects that they took. A save with names or for a job keeps the folder's other
 // objects; one of everything replaces them all.

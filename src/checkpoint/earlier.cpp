@@ -44,10 +44,22 @@ void explaining_refusal(const auto& read) {
 
 }  // namespace
 
-EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& path, const PartialSave& save) {
+void EarlierCheckpoint::open(const std::filesystem::path& path) {
   if (std::error_code fault; !std::filesystem::exists(path, fault) && !fault) return;
   explaining_refusal([&] { manifest_ = read_manifest(file_.emplace(path, Progress(), 1)); });
-  choose(save);
+}
+
+EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& path, const PartialSave& save) {
+  open(path);
+  if (file_) choose(save);
+}
+
+EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& path,
+                                     const std::vector<Checkpointed>& wanted) {
+  if (!wanted.empty()) open(path);
+  for (std::size_t place = 0; place < manifest_.entries.size(); ++place) {
+    if (std::ranges::count(wanted, manifest_.entries[place].id) > 0) kept_.push_back(place);
+  }
 }
 
 void EarlierCheckpoint::choose(const PartialSave& save) {

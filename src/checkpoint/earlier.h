@@ -18,12 +18,13 @@ struct PartialSave {
   std::set<std::string> running_jobs;
 };
 
-// What such a save keeps of the checkpoint that its folder has. By default, nothing.
+// What such a save keeps of the checkpoint that its folder has.
 class EarlierCheckpoint {
  public:
-  EarlierCheckpoint() = default;
   // Throws if there is one that cannot be read, since nobody knows what replacing it would lose.
   EarlierCheckpoint(const std::filesystem::path& path, const PartialSave& save);
+  // It keeps just those.
+  EarlierCheckpoint(const std::filesystem::path& path, const std::vector<Checkpointed>& wanted);
 
   // Of the objects that are kept.
   [[nodiscard]] Json descriptions() const;
@@ -35,6 +36,7 @@ class EarlierCheckpoint {
   void copy_to(FrameWriter& file, const Progress& wrote);
 
  private:
+  void open(const std::filesystem::path& path);
   void choose(const PartialSave& save);
 
   std::optional<FrameReader> file_;

@@ -17,10 +17,12 @@ namespace {
 
 // An object, mapped. It stays so even if it is removed meanwhile.
 struct Source {
-  Source(const DaemonLink& link, const Checkpointed& id, const std::string& kind)
+  Source(const DaemonLink& link, const Checkpointed& id, const std::string& kind, const Json& note)
       : description{{"name", id.name}, {"job", id.job}, {"object", kind}} {
+    Json request = note;
+    request["owner"] = id.job;
     if (kind == kTableObject && link.cluster != nullptr) {
-      sharded = open_sharded(*link.cluster, id.name, MVD_ACCESS_PINNED, {{"owner", id.job}});
+      sharded = open_sharded(*link.cluster, id.name, MVD_ACCESS_PINNED, request);
       Spec spec = sharded->spec();
       if (sharded->is_keyed()) keys = sharded->sorted_keys();
       spec.rows = std::max(spec.rows, keys.size());  // each shard has some room to spare
@@ -29,12 +31,8 @@ struct Source {
       return;
     }
     // Writable, so that a row that is never still can be read under its lock.
-    const Message lent = link.ask({{"op", "open"},
-                                   {"name", id.name},
-                                   {"owner", id.job},
-                                   {"object", kind},
-                                   {"writable", true}},
-                                  link.caller.limit);
+    request.update({{"op", "open"}, {"name", id.name}, {"object", kind}, {"writable", true}});
+    const Message lent = link.ask(std::move(request), link.caller.limit);
     bytes = lent.body.at("bytes");
     if (kind == kTableObject) {
       table = attach_table(id.name, lent, true, Pinning::kPinned);
@@ -61,7 +59,7 @@ bool is_used_by_job(const Json& entry, const CheckpointOptions& options) {
 
 // Returns those of the daemon's `objects` that were opened.
 std::vector<Checkpointed> open_sources(const DaemonLink& link, const Json& objects,
-                                       const CheckpointOptions& options,
+                                       const CheckpointOptions& options, const Json& note,
                                        std::deque<Source>& sources) {
   const std::set<std::string> names(options.names.begin(), options.names.end());
   const auto is_used = [&](const Json& entry) { return is_used_by_job(entry, options); };
@@ -74,8 +72,9 @@ std::vector<Checkpointed> open_sources(const DaemonLink& link, const Json& objec
     if (!id.job.empty() && id.job != options.job.value_or(id.job)) continue;
     if (!names.empty() && !names.contains(id.name)) continue;
     if (takes_only_used && !is_used(entry)) continue;
+    if (std::ranges::count(options.unreadable, id) > 0) continue;
     try {
-      const Source& source = sources.emplace_back(link, id, entry.at("object"));
+      const Source& source = sources.emplace_back(link, id, entry.at("object"), note);
       if (source.table && !options.is_daemons_own) check_share(id.name, source.table->spec(), 0, 1);
       opened.push_back(id);
       missing.erase(id.name);
@@ -139,7 +138,10 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
   if (options.only_used && options.job) request["used_by"] = *options.job;
   const Json state = link.ask(std::move(request), link.caller.limit).body;
   std::deque<Source> sources;
-  std::vector<Checkpointed> opened = open_sources(link, state.at("objects"), options, sources);
+  const SaveNotice notice;
+  std::vector<Checkpointed> opened =
+      open_sources(link, state.at("objects"), options,
+                   options.is_daemons_own ? Json::object() : notice.for_opening(), sources);
   if (opened.empty() && !options.is_daemons_own) fail(MVD_NOT_FOUND, "there is no object to save");
   check_not_state_folder(folder);
   make_folders(folder);
@@ -153,13 +155,14 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
   const std::filesystem::path path = folder / kCheckpointFile;
   EarlierCheckpoint earlier =
       options.names.empty() && !options.job
-          ? EarlierCheckpoint()
+          ? EarlierCheckpoint(options.earlier_folder / kCheckpointFile, options.unreadable)
           : EarlierCheckpoint(path, {opened, options.job, running_jobs(state)});
   FrameWriter file(path, options.threads);
   write_objects(file, earlier, sources, link.caller, report);
   file.finish();
   report(1);
   file.commit();
+  if (!options.is_daemons_own) notice.confirm(link);
   return opened;
 }
 

@@ -158,7 +158,9 @@ Message Cluster::add_up_reports(const Json& request, const WaitLimit& limit) con
 Message Cluster::ask(Json request, const WaitLimit& limit) const {
   const std::string operation = request.at("op");
   if (operation == "report") return add_up_reports(request, limit);
-  if (operation == "restart" || operation == "finish") return ask_all(request, limit);
+  for (const char* for_all : {"restart", "finish", "ping", "saved"}) {
+    if (operation == for_all) return ask_all(request, limit);
+  }
   if (operation == "remove") {
     // Any one shard will do, so that what is left of a lost daemon's table can be removed.
     if (remove_from(peers_, request, limit) == 0)

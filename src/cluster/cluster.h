@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,6 +15,10 @@ namespace mvd::core {
 struct Peer {
   [[nodiscard]] Message ask(Json request, const WaitLimit& limit) const {
     return local ? local->ask(std::move(request), limit) : remote->ask(request, limit);
+  }
+
+  [[nodiscard]] bool has_ended() const {
+    return local ? !local->control().is_current() : remote->has_ended();
   }
 
   std::string name;
@@ -41,6 +46,9 @@ class Cluster {
   }
   [[nodiscard]] const std::vector<Peer>& peers() const { return peers_; }
   [[nodiscard]] const Peer& home() const { return peers_.front(); }
+
+  // Whether a daemon has stopped or forgotten us, so that only a new cluster can reach it.
+  [[nodiscard]] bool has_ended() const { return std::ranges::any_of(peers_, &Peer::has_ended); }
 
   // A control request, answered as one daemon would. An image is read through a LentImage, and its
   // draft on another machine is private memory to upload(). A table's rows are reached through a

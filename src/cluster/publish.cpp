@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "cluster/lifecycle.h"
 #include "table/layout.h"
 #include "wire/spec_json.h"
@@ -18,6 +19,16 @@ DaemonLink link_to(const Cluster& cluster, const std::string& job) {
           plain != nullptr ? Caller{plain->client(), &plain->control(), cluster.limit()}
                            : Caller{kNobody, nullptr, cluster.limit()},
           plain != nullptr ? nullptr : &cluster};
+}
+
+SaveNotice::SaveNotice() : id_(random_token()) {}
+
+void SaveNotice::confirm(const DaemonLink& link) const {
+  try {
+    link.ask({{"op", "saved"}, {"save", id_}}, link.caller.limit);
+  } catch (const Error&) {
+    // At worst, mvd stop asks for a save that is not needed.
+  }
 }
 
 Json image_facts(std::string_view kind, std::span<const SlotRecord> slots) {
@@ -87,9 +98,11 @@ void Publication::draft_image(const char* kind, std::span<const BatchSlot> slots
   upload(draft_, *image_, 0, bytes, link_.caller.limit);
 }
 
-void Publication::commit() const {
-  if (sharded_) return publish_sharded(*sharded_, request_for("publish", Json::object()));
-  ask("publish", {{"draft", draft_.body.at("draft")}});
+void Publication::commit(Source source) const {
+  Json request = {{"from_file", source == Source::kFile}};
+  if (sharded_) return publish_sharded(*sharded_, request_for("publish", std::move(request)));
+  request["draft"] = draft_.body.at("draft");
+  ask("publish", std::move(request));
   if (link_.cluster != nullptr && options_.replace != 0)
     link_.cluster->drop_shards(name_, std::nullopt);
 }

@@ -30,6 +30,19 @@ struct DaemonLink {
 // With `job`, it sees that job's objects. The cluster must outlive it.
 DaemonLink link_to(const Cluster& cluster, const std::string& job = "");
 
+// Tells the daemon what has been saved, so that it can refuse to stop with anything else.
+class SaveNotice {
+ public:
+  SaveNotice();
+  // To add to the request that opens each object, before it is read.
+  [[nodiscard]] Json for_opening() const { return {{"save", id_}}; }
+  // Once they are on the disk. That stands though the daemon has gone, so this does not fail.
+  void confirm(const DaemonLink& link) const;
+
+ private:
+  std::string id_;
+};
+
 // The deadline of a request that makes the daemon reserve so much memory.
 WaitLimit stretched(WaitLimit limit, std::uint64_t bytes);
 
@@ -57,7 +70,9 @@ class Publication {
   [[nodiscard]] Mapping draft_table(const Spec& spec);
   const ShardedTable& draft_sharded_table(const Spec& spec);
   void draft_image(const char* kind, std::span<const BatchSlot> slots);
-  void commit() const;
+  // What came from a file counts as saved.
+  enum class Source : bool { kMemory, kFile };
+  void commit(Source source = Source::kMemory) const;
 
  private:
   [[nodiscard]] Json request_for(const char* operation, Json request) const;

@@ -61,7 +61,7 @@ class Loader {
       set_rows(mvd_all_rows());
     }
     if (options_.progress) options_.progress(1);
-    publication_.commit();
+    publication_.commit(Publication::Source::kFile);
   }
 
  private:
@@ -193,22 +193,31 @@ void load(const DaemonLink& link, const std::string& name, const std::string& pa
 
 void save(const DaemonLink& link, const std::string& name, const std::string& path,
           const FileOptions& options) {
-  const Message lent = link.ask({{"op", "open"}, {"name", name}}, link.caller.limit);
+  const SaveNotice notice;
+  Json request = notice.for_opening();
+  request.update({{"op", "open"}, {"name", name}});
+  const Message lent = link.ask(request, link.caller.limit);
   const std::string kind = lent.body.at("object");
-  if (kind == kSparseObject)
-    return write_sparse(Image(lent, link.caller.limit).matrix(), path, options);
+  if (kind == kSparseObject) {
+    write_sparse(Image(lent, link.caller.limit).matrix(), path, options);
+    return notice.confirm(link);
+  }
   if (kind != kTableObject)
     fail(MVD_INVALID, "'{}' is a {}, which no file format holds", name, kind);
   if (link.cluster != nullptr) {
-    const ShardedTablePtr table =
-        open_sharded(*link.cluster, name, MVD_ACCESS_READ, {{"owner", lent.body.at("owner")}});
-    return write_table(
+    request["owner"] = lent.body.at("owner");
+    const ShardedTablePtr table = open_sharded(*link.cluster, name, MVD_ACCESS_READ, request);
+    write_table(
         *table, [&] { return table->scan(); }, path, options);
+  } else {
+    const auto table = attach_table(name, lent, false);
+    check_share(name, table->spec(), 0, 1);
+    write_table(
+        *table, [&] { return Scan(*table, link.caller.only_reading()); }, path, options);
   }
-  const auto table = attach_table(name, lent, false);
-  check_share(name, table->spec(), 0, 1);
-  write_table(
-      *table, [&] { return Scan(*table, link.caller.only_reading()); }, path, options);
+  // No file has an optimizer's state.
+  const Layout layout(spec_from_json(name, lent.body.at("spec")));
+  if (layout.parts == 0 && layout.values_per_row == 0) notice.confirm(link);
 }
 
 }  // namespace mvd::core

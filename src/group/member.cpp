@@ -59,8 +59,16 @@ std::string Member::name_ranks(const Which& which) const {
                      total > kMostNamed ? fmt::format(" and {} more", total - kMostNamed) : "");
 }
 
+// A group needs its daemon only to mark the seats of the dead, which its ranks do while it is away.
 void Member::check_daemon() const {
-  if (!control_.daemon_lives()) fail(MVD_STALE, "the daemon of {} is gone", where_);
+  if (!control_.is_current()) fail(MVD_STALE, "the daemon of {} is gone", where_);
+  if (control_.daemon_lives()) return;
+  for (Seat& seat : roster_.seats()) {
+    // The second look is for a rank that has left and then ended.
+    if (seat.state == SeatState::kTaken && !control_.lives(seat.client) &&
+        seat.state == SeatState::kTaken)
+      roster_.vacate(seat, SeatState::kDied);
+  }
 }
 
 // One loss brings others, as the ranks that notice it fail; the first is the one to name.

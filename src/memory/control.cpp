@@ -14,11 +14,12 @@ LifeLock::LifeLock(Descriptor control, ClientId client)
   lock_byte(control.get(), client);
 }
 
-Control::Control(Descriptor control)
+Control::Control(Descriptor control, std::uint64_t instance)
     : file_(std::move(control)),
       identity_(identity()),
       mapping_(file_.get(), sizeof(ControlPage), false),
-      page_(mapping_.at<ControlPage>(0)) {
+      page_(mapping_.at<ControlPage>(0)),
+      instance_(instance) {
   page_->header.check(SegmentKind::kControl);
 }
 

@@ -1,9 +1,10 @@
-// The control segment: who is alive. Only the daemon writes it.
+// The control segment: who is alive. Only the daemon writes it, and its successors adopt it.
 #pragma once
 
 #include <linux/futex.h>
 #include <sys/types.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -25,12 +26,24 @@ constexpr pid_t pid_of(ClientId client) {
 }
 
 struct ControlPage {
+  static constexpr std::uint64_t kEnded = 0;
+  static constexpr std::size_t kCpus = 1024;  // further ones share these counters
+
   SegmentHeader header{SegmentKind::kControl};
+  // A random number that stays for as long as the handles do: through the death of any daemon, and
+  // until one gives the memory up.
+  std::atomic<std::uint64_t> instance = kEnded;
   // A robust futex holding the id of a daemon thread. The kernel clears the id when that thread
   // ends, however it ends, so that clients learn of it from a plain load.
   std::atomic<std::uint32_t> daemon = 0;
-  std::atomic<std::uint32_t> workers = 0;
-  bool on_demand = false;  // the daemon leaves with its last client
+  bool is_of_job = false;                   // the daemon leaves when its job is over
+  std::atomic<ClientId> adopter = kNobody;  // the latest daemon that got to hold every segment
+  alignas(64) std::atomic<std::uint64_t> clients_made = 0;
+  std::array<std::atomic<std::uint16_t>, kCpus> workers_on_cpu = {};
+
+  [[nodiscard]] bool daemon_lives() const {
+    return (daemon.load(std::memory_order_relaxed) & FUTEX_TID_MASK) != 0;
+  }
 };
 
 // Proof that a client lives: a lock on byte number `client` of the control segment, held by nothing
@@ -49,13 +62,19 @@ class LifeLock {
 class Control {
  public:
   // `control` is a description that holds no lock.
-  explicit Control(Descriptor control);
+  Control(Descriptor control, std::uint64_t instance);
 
-  [[nodiscard]] bool daemon_lives() const {
-    return (page_->daemon.load(std::memory_order_relaxed) & FUTEX_TID_MASK) != 0;
+  [[nodiscard]] bool is_current() const {
+    return page_->instance.load(std::memory_order_relaxed) ==
+           instance_.load(std::memory_order_relaxed);
   }
-  [[nodiscard]] unsigned workers() const { return page_->workers.load(std::memory_order_relaxed); }
-  [[nodiscard]] bool on_demand() const { return page_->on_demand; }
+  // For when another daemon has taken the address, and not this memory.
+  void disown() const { instance_ = ~page_->instance; }
+
+  [[nodiscard]] bool daemon_lives() const { return page_->daemon_lives(); }
+  [[nodiscard]] unsigned workers_on(unsigned cpu) const {
+    return page_->workers_on_cpu[cpu % ControlPage::kCpus].load(std::memory_order_relaxed);
+  }
 
   // Asks the kernel. Unsure counts as alive.
   [[nodiscard]] bool lives(ClientId client) const;
@@ -68,6 +87,7 @@ class Control {
   FileIdentity identity_;
   Mapping mapping_;
   const ControlPage* page_;
+  mutable std::atomic<std::uint64_t> instance_;
 };
 
 }  // namespace mvd::core

@@ -63,13 +63,20 @@ void add_seeds(const Stretch& stretch, std::vector<std::size_t>& seeds) {
 
 }  // namespace
 
-Segment::Segment(Backing backing, std::string name, std::size_t bytes) : bytes_(bytes) {
-  if (backing == Backing::kMemfd) {
-    file_ = Descriptor(checked(memfd_create(name.c_str(), MFD_CLOEXEC), "create a memfd"));
-  } else {
-    file_ = create_shm(name);
-    shm_name_ = std::move(name);
-  }
+Segment::Segment(Backing backing, std::string name, std::size_t bytes)
+    : name_(std::move(name)),
+      file_(backing == Backing::kShm
+                ? create_shm(name_)
+                : Descriptor(checked(memfd_create(name_.c_str(), MFD_CLOEXEC), "create a memfd"))),
+      bytes_(bytes) {}
+
+Segment::Segment(Descriptor file, std::string name)
+    : name_(std::move(name)), file_(std::move(file)), bytes_(facts().st_size) {}
+
+struct stat Segment::facts() const {
+  struct stat found {};
+  fstat(file_.get(), &found);
+  return found;
 }
 
 Mapping Segment::map() const {
@@ -121,9 +128,10 @@ bool Segment::in_use_by(std::uint32_t borrower) const {
   return byte_may_be_locked(file_.get(), kUseByte + 1 + borrower);
 }
 
-void Segment::unlink() {
-  if (!shm_name_.empty()) ipc::shared_memory_object::remove(shm_name_.c_str());
-  shm_name_.clear();
+bool Segment::is_linked() const { return facts().st_nlink > 0; }
+
+void Segment::unlink() const {
+  if (is_linked()) ipc::shared_memory_object::remove(name_.c_str());
 }
 
 }  // namespace mvd::core

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,6 +15,8 @@ namespace mvd::core {
 
 enum class Backing { kShm, kMemfd };
 
+inline constexpr const char* kShmFolder = "/dev/shm";
+
 // Whole pages of a segment that lie on one NUMA node, or take turns over several.
 struct Stretch {
   std::size_t offset;
@@ -20,14 +24,15 @@ struct Stretch {
   std::vector<unsigned> nodes = {};  // empty if the kernel chooses
 };
 
-// A piece of shared memory, as its creator the daemon holds it. Clients get descriptors and never
-// use its name, so the name may be unlinked behind our back.
+// A piece of shared memory, as the daemon holds it. Clients get descriptors and never use its name,
+// so the name may be unlinked behind our back. Until it is, the memory outlives this.
 class Segment {
  public:
   Segment(Backing backing, std::string name, std::size_t bytes);
+  // One that another process has made.
+  Segment(Descriptor file, std::string name);
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
-  ~Segment() { unlink(); }
 
   // A mapping whose pages may not be touched before they have been allocated.
   [[nodiscard]] Mapping map() const;
@@ -48,11 +53,18 @@ class Segment {
   [[nodiscard]] Descriptor lend_to(std::uint32_t borrower) const;
   [[nodiscard]] bool in_use_by(std::uint32_t borrower) const;
 
-  void unlink();
+  // Whether it has a name in /dev/shm, and so lasts when nobody holds it.
+  [[nodiscard]] bool is_linked() const;
+  void unlink() const;
+
+  [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] std::size_t size() const { return bytes_; }
+  [[nodiscard]] int fd() const { return file_.get(); }
 
  private:
-  std::string shm_name_;  // empty when there is none
+  [[nodiscard]] struct stat facts() const;
+
+  std::string name_;
   Descriptor file_;
   std::size_t bytes_;
 };

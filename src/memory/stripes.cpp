@@ -34,9 +34,9 @@ void sleep_and_count(Wait& wait, std::chrono::steady_clock::time_point& since, c
 
 void Stripes::report_stale(const Control& control) const {
   fail(MVD_STALE, "table '{}' is stale: {}", *table,
-       control.daemon_lives()
+       control.is_current()
            ? "it was removed or replaced, its job has ended, or its daemon is stopping"
-           : "its daemon is gone");
+           : "its daemon is gone, and no other has taken it over");
 }
 
 // Any client can write to a slot, so nothing in it is trusted to stay inside the segment.

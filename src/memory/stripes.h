@@ -99,6 +99,7 @@ struct Stripes {
   std::uint64_t body_bytes;  // from `data` on: rows, optimizer state and index
   std::atomic<std::uint64_t>* repairs;
   const std::atomic<std::uint32_t>* removed;
+  bool is_pinned;  // it outlasts its name and its daemon
   const std::string* table;
   const Meter* meter;
 
@@ -106,9 +107,9 @@ struct Stripes {
     return *reinterpret_cast<Slot*>(slots + number * slot_bytes);
   }
 
-  // Two plain loads. Once they fail, nobody is left to repair, and there is no point in waiting.
+  // Plain loads. Once they fail, nobody may be left to repair, and there is no point in waiting.
   [[nodiscard]] bool is_current(const Control& control) const {
-    return control.daemon_lives() && removed->load(std::memory_order_relaxed) == 0;
+    return (control.is_current() && removed->load(std::memory_order_relaxed) == 0) || is_pinned;
   }
   void check_current(const Control& control) const {
     if (!is_current(control)) report_stale(control);

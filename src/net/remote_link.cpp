@@ -104,6 +104,7 @@ Json RemoteLink::connect(Lane& lane, Json hello, const WaitLimit& limit) const {
     const Request request{0, {.op = Op::kHello, .parts = {Part::text(text)}}};
     write_request(stream, request, limit);
     const Receipt receipt = read_reply(stream, request, limit);
+    if (receipt.status == MVD_STALE) has_ended_ = true;
     if (receipt.status != MVD_OK) fail(receipt.status, "{}: {}", name_, receipt.text);
     return parse_answer(receipt, name_);
   } catch (...) {

@@ -64,6 +64,9 @@ class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
   // Throws MVD_STALE if the daemon is another one, or has forgotten us.
   void reconnect(Lane& lane, const WaitLimit& limit);
 
+  // Whether that has been found.
+  [[nodiscard]] bool has_ended() const { return has_ended_; }
+
   [[nodiscard]] const std::string& name() const { return name_; }
   // The daemon's instance, its socket, and what tells it from others across restarts.
   [[nodiscard]] const Json& welcome() const { return welcome_; }
@@ -81,6 +84,7 @@ class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
   Json hello_;
   Json welcome_;
   std::atomic<std::uint64_t> ancestor_ = 0;  // the guest whose handles a forked child gets
+  mutable std::atomic<bool> has_ended_ = false;
   PerProcess<Standing> standing_;
 };
 

@@ -9,6 +9,7 @@
 #include <boost/algorithm/string/trim.hpp>
 
 #include <cerrno>
+#include <filesystem>
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -60,18 +61,26 @@ Token Token::for_client() {
 }
 
 // The file gets its name when it is whole, and from one of several daemons that start at once.
-Token Token::for_daemon() {
-  if (!environment(kTokenVariable).empty()) return for_client();
-  const std::string path = default_token_path();
-  std::string draft = path + ".XXXXXX";
+void Token::write_own_file() const {
+  make_private(std::filesystem::path(own_file_).parent_path());
+  std::string draft = own_file_ + ".XXXXXX";
   const Descriptor file(checked(mkostemp(draft.data(), O_CLOEXEC), "create " + draft));
-  const std::string text = fresh().secret() + "\n";
+  const std::string text = secret_ + "\n";
   const bool is_there = write(file.get(), text.data(), text.size()) == std::ssize(text) &&
-                        (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
+                        (link(draft.c_str(), own_file_.c_str()) == 0 || errno == EEXIST);
   const int error = errno;
   unlink(draft.c_str());
-  if (!is_there) fail_system(error, "create " + path);
-  return read_token(path, "");
+  if (!is_there) fail_system(error, "create " + own_file_);
+}
+
+Token Token::for_daemon() {
+  if (!environment(kTokenVariable).empty()) return for_client();
+  Token offered = fresh();
+  offered.own_file_ = default_token_path();
+  offered.write_own_file();
+  Token token = read_token(offered.own_file_, "");
+  token.own_file_ = offered.own_file_;
+  return token;
 }
 
 Digest Token::proof(Side by, const Challenge& daemons, const Challenge& clients) const {

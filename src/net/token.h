@@ -42,9 +42,14 @@ class Token {
   [[nodiscard]] const std::string& secret() const { return secret_; }
   [[nodiscard]] const std::string& source() const { return source_; }
 
+  // Empty unless it is the daemon's and in the private folder. Writing leaves one that is there.
+  [[nodiscard]] const std::string& own_file() const { return own_file_; }
+  void write_own_file() const;
+
  private:
   std::string secret_;
   std::string source_;
+  std::string own_file_;
 };
 
 }  // namespace mvd::core

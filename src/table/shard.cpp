@@ -18,8 +18,6 @@ namespace {
 // A result of this size would push everything else out of the cache, so it goes around it.
 constexpr std::size_t kStreamingBytes = 16 << 20;
 
-constexpr std::atomic<std::uint32_t> kNeverRemoved = 0;
-
 }  // namespace
 
 void Shard::format(const Mapping& mapping, const Spec& spec, unsigned threads,
@@ -48,7 +46,8 @@ Shard::Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinnin
           .data = mapping_.data() + layout_.data_offset,
           .body_bytes = layout_.body_bytes,
           .repairs = &header_->repairs,
-          .removed = pinning == Pinning::kPinned ? &kNeverRemoved : &header_->removed,
+          .removed = &header_->removed,
+          .is_pinned = pinning == Pinning::kPinned,
           .table = &name_,
           .meter = &meter_},
       meter_(std::move(counters)) {

@@ -41,13 +41,16 @@ bool lacks_scheme(std::string_view address) {
           boost::algorithm::istarts_with(address, "tcp:"));
 }
 
-}  // namespace
-
 // Not below XDG_RUNTIME_DIR or TMPDIR: those differ between a login, cron and a batch job, and one
 // user would end up with several daemons.
-std::string private_folder() {
-  std::string folder = environment("MVD_RUNTIME_DIR");
-  if (folder.empty()) folder = fmt::format("/tmp/mvd-{}", geteuid());
+std::string runtime_folder() {
+  const std::string folder = environment("MVD_RUNTIME_DIR");
+  return folder.empty() ? fmt::format("/tmp/mvd-{}", geteuid()) : folder;
+}
+
+}  // namespace
+
+void make_private(const std::string& folder) {
   if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) fail_system(errno, "create " + folder);
   struct stat status {};
   checked(lstat(folder.c_str(), &status), "inspect " + folder);
@@ -56,7 +59,19 @@ std::string private_folder() {
          "{} is not a folder that only you can write to; set MVD_RUNTIME_DIR to one that is",
          folder);
   }
+}
+
+std::string private_folder() {
+  std::string folder = runtime_folder();
+  make_private(folder);
   return folder;
+}
+
+std::string default_socket() { return std::filesystem::absolute(private_folder()) / "socket"; }
+
+bool is_default_socket(const std::string& path) {
+  return std::filesystem::path(path).lexically_normal() ==
+         (std::filesystem::absolute(runtime_folder()) / "socket").lexically_normal();
 }
 
 Address resolve_address(const std::string& option) {
@@ -73,8 +88,8 @@ Address resolve_address(const std::string& option) {
          "the address '{}' needs tcp:// before its hosts, or ./ if it is the path of a socket",
          given);
   }
-  const std::string path = given.empty() ? private_folder() + "/socket" : given;
-  return {std::filesystem::absolute(path), !given.empty()};
+  if (given.empty()) return {default_socket(), false};
+  return {std::filesystem::absolute(given), true};
 }
 
 sockaddr_un socket_address(const std::string& path) {

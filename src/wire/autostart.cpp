@@ -15,6 +15,7 @@
 
 #include "base/error.h"
 #include "base/scope_exit.h"
+#include "wire/discovery.h"
 
 namespace mvd::core {
 namespace {
@@ -33,7 +34,7 @@ const fs::path kOwnFile = [] {
 // The mvd program of the same build or installation, else the one on PATH.
 std::string find_daemon_program() {
   struct stat own {};
-  stat(kOwnFile.c_str(), &own);
+  if (stat(kOwnFile.c_str(), &own) != 0) return "mvd";
   for (const char* relative : {"../bin/mvd", "../../bin/mvd"}) {
     const fs::path candidate = (kOwnFile.parent_path() / relative).lexically_normal();
     // Next to a copy of the library in /tmp/x, anyone could have put a program.
@@ -46,15 +47,19 @@ std::string find_daemon_program() {
   return "mvd";
 }
 
-pid_t spawn_daemon(const std::string& program, const std::string& path, int error_pipe) {
+pid_t spawn_daemon(const std::string& program, const std::string& path, const std::string& job,
+                   int error_pipe) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, error_pipe, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
-  const std::array<const char*, 6> arguments = {program.c_str(), "serve",      "--on-demand",
-                                                "--socket",      path.c_str(), nullptr};
+  const std::string owner = "--owner=" + job;
+  const std::array<const char*, 7> arguments = {
+      program.c_str(), "serve",      "--on-demand",
+      "--socket",      path.c_str(), job.empty() ? nullptr : owner.c_str(),
+      nullptr};
   pid_t child = 0;
   const int error = posix_spawnp(&child, program.c_str(), &files, nullptr,
                                  const_cast<char* const*>(arguments.data()), environ);
@@ -67,11 +72,12 @@ pid_t spawn_daemon(const std::string& program, const std::string& path, int erro
 }
 
 // The daemon closes its standard error once it listens. If it does not, what it wrote is why.
-void start_daemon(const std::string& program, const std::string& path, const Wait& wait) {
+void start_daemon(const std::string& program, const std::string& path, const std::string& job,
+                  const Wait& wait) {
   std::array<int, 2> ends{};
   checked(pipe2(ends.data(), O_CLOEXEC), "create a pipe");
   const Descriptor errors(ends[0]);
-  const pid_t detacher = spawn_daemon(program, path, Descriptor(ends[1]).get());
+  const pid_t detacher = spawn_daemon(program, path, job, Descriptor(ends[1]).get());
   while (waitpid(detacher, nullptr, 0) < 0 && errno == EINTR) {
   }
   std::string complaint;
@@ -88,32 +94,46 @@ void start_daemon(const std::string& program, const std::string& path, const Wai
   fail(MVD_UNAVAILABLE, "no daemon answers at {}, and starting one failed: {}", path, complaint);
 }
 
-// Only saves work: a second daemon would find the socket taken and leave.
-void start_daemon_if_elected(const std::string& program, const std::string& path,
-                             const Wait& wait) {
-  const fs::path folder = fs::path(path).parent_path();
-  const Descriptor ballot(
-      checked(open(folder.c_str(), O_RDONLY | O_CLOEXEC), "open " + folder.string()));
-  if (flock(ballot.get(), LOCK_EX | LOCK_NB) != 0) return;
-  // Closing would not unlock it if a child was forked meanwhile.
-  const ScopeExit unlock([&] { flock(ballot.get(), LOCK_UN); });
-  if (!try_connect(path)) start_daemon(program, path, wait);
-}
-
 }  // namespace
 
 const fs::path& own_file() { return kOwnFile; }
 
+// Taking turns only saves work, since a second daemon would find the socket taken and leave. So a
+// process of another job that is stopped in its turn holds us up for a moment and no more.
+void start_job_daemon(const std::string& program, const std::string& path, const std::string& job,
+                      const Wait& wait) {
+  constexpr double kLongestTurn = 1;
+  const std::string folder = fs::path(path).parent_path();
+  make_private(folder);
+  const Descriptor turn(checked(open(folder.c_str(), O_RDONLY | O_CLOEXEC), "open " + folder));
+  for (Wait others({kLongestTurn}); flock(turn.get(), LOCK_EX | LOCK_NB) != 0 && !others.expired();
+       others.back_off()) {
+    if (try_connect(path)) return;
+  }
+  // Closing would not unlock it if a child was forked meanwhile.
+  const ScopeExit unlock([&] { flock(turn.get(), LOCK_UN); });
+  if (!try_connect(path))
+    start_daemon(program.empty() ? find_daemon_program() : program, path, job, wait);
+}
+
 Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit,
                          const std::string& program) {
+  const bool is_of_job = is_job_socket(address.path);
+  bool is_expected = false;
   // A loop, because the daemon that we find or start may be just about to leave.
   for (Wait wait(limit);; wait.back_off()) {
     try {
       return enrol(address.path, hello, limit);
     } catch (const Error& error) {
-      if (error.status() != MVD_UNAVAILABLE || address.given || wait.expired()) throw;
+      if (error.status() != MVD_UNAVAILABLE || !address.is_awaited) throw;
+      // A job's daemon that finds nothing to take over removes the socket.
+      std::error_code absent;
+      is_expected = is_of_job ? !address.owner.empty() || fs::exists(address.path, absent)
+                              : is_expected || find_expectation(address.path);
+      if (!is_expected) throw;
+      if (wait.expired()) report_absence(error, address.path, wait);
     }
-    start_daemon_if_elected(program.empty() ? find_daemon_program() : program, address.path, wait);
+    if (is_of_job) start_job_daemon(program, address.path, address.owner, wait);
   }
 }
 

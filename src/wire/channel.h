@@ -19,7 +19,7 @@ namespace mvd::core {
 using Json = nlohmann::json;
 
 inline constexpr std::uint32_t kProtocolMagic = 0x6364766d;  // "mvdc"
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
 class RemoteHandle;
 

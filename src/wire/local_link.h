@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -8,14 +9,15 @@
 
 namespace mvd::core {
 
-// A daemon on this machine, whose client this process is. Any thread may call it.
+// A daemon on this machine, whose client this process is, and those that adopt its memory after it.
+// Any thread may call it.
 class LocalLink {
  public:
   // `hello` and `program` are as for enrol_or_start.
-  LocalLink(const Address& address, Json hello, const WaitLimit& limit,
-            const std::string& program = "");
+  LocalLink(const Address& address, Json hello, const WaitLimit& limit, std::string program = "");
 
-  // For the job of the hello, unless the request names another.
+  // For the job of the hello, unless the request names another. If the daemon dies, this waits for
+  // the next one and asks that; it takes effect once.
   Message ask(Json request, const WaitLimit& limit) const;
 
   // This process's identity. A forked child gets its own the first time that it needs one.
@@ -35,10 +37,11 @@ class LocalLink {
 
  private:
   [[nodiscard]] std::unique_ptr<Enrolment> enrol_child() const;
-  void check_daemon() const;
+  void until_answered(const WaitLimit& limit, const std::function<void()>& attempt) const;
 
   const std::string path_;
   const WaitLimit limit_;
+  const std::string program_;
   Json hello_;
   PerProcess<Enrolment> enrolment_;
   std::shared_ptr<const Control> control_;

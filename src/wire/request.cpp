@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "wire/discovery.h"
 
 namespace mvd::core {
 namespace {
@@ -59,6 +60,13 @@ Message receive_reply(const Channel& channel, const Wait& wait) {
 Message ask(const std::string& path, Json request, const WaitLimit& limit) {
   Wait wait(limit);
   return receive_reply(send_request(path, std::move(request), wait), wait);
+}
+
+void report_absence(const Error& error, const std::string& path, const Wait& wait) {
+  const std::optional<std::string> advice =
+      is_job_socket(path) ? std::nullopt : find_expectation(path);
+  fail(MVD_UNAVAILABLE, "{} (waited {} s){}", error.what(), wait.seconds(),
+       advice ? "; " + *advice : "");
 }
 
 Enrolment enrol(const std::string& path, Json hello, const WaitLimit& limit) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "base/error.h"
 #include "memory/control.h"
 #include "wire/address.h"
 #include "wire/channel.h"
@@ -19,13 +20,16 @@ Message receive_reply(const Channel& channel, const Wait& wait);
 
 Message ask(const std::string& path, Json request, const WaitLimit& limit);
 
+// Throws `error`, which was the last word on the daemon at `path`, with what can be done about it.
+[[noreturn]] void report_absence(const Error& error, const std::string& path, const Wait& wait);
+
 // One process's standing with a daemon. Its job lasts while the socket is open, here or in a forked
 // child; the client counts as alive while the lock is held, here alone.
 struct Enrolment {
   Descriptor socket;
   ClientId id;
   LifeLock life;
-  std::string instance;  // tells this daemon from any other at the same address
+  std::uint64_t instance;  // as in the control page
   Descriptor control;
 };
 

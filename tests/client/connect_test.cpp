@@ -30,6 +30,14 @@ TEST_F(Connect, ADaemonThatIsLeavingIsReplaced) {
   });
 }
 
+TEST_F(Connect, TheNextRunOfAJobFindsNothingOfTheLast) {
+  for (int round = 0; round < 15; ++round) {
+    const Table table = connect({.job = "job"}).ensure("t", {.rows = 1, .cols = 1});
+    table.add(Floats{1});
+    EXPECT_THAT(all_of(table), ElementsAre(1));
+  }
+}
+
 TEST_F(Connect, AStartedDaemonKeepsNoneOfTheWorkersDescriptors) {
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe2(ends.data(), O_NONBLOCK), 0);
@@ -72,16 +80,6 @@ TEST_F(Connect, AStoppedDaemonGivesATimeoutButStopsNoAdd) {
   EXPECT_TRUE(fails([] { connect({.timeout = 50ms}); }, MVD_TIMEOUT, {socket()}));
   table.add(Floats{1});
   EXPECT_THAT(all_of(table), ElementsAre(1));
-}
-
-TEST_F(Connect, HandlesGoStaleWhenTheDaemonIsKilled) {
-  start_daemon();
-  const Session session = connect();
-  const Table table = session.ensure("t", {.rows = 1, .cols = 1});
-  daemon().kill();
-  start_daemon();
-  EXPECT_TRUE(fails([&] { table.add(Floats{1}); }, MVD_STALE, {"daemon is gone"}));
-  EXPECT_TRUE(fails([&] { session.ensure("t", {.rows = 1, .cols = 1}); }, MVD_STALE));
 }
 
 TEST_F(Connect, TheLibraryExportsItsCInterfaceAlone) {

@@ -120,7 +120,7 @@ TEST_F(Shards, ALostShardIsAnErrorAndNeverZeros) {
   for (const int lost : {0, 2}) {
     const Table table = connect({.address = address, .timeout = 300ms}).ensure("w", spec);
     table.set(Floats(768, 1));
-    daemons[lost].child().kill();
+    daemons[lost].lose();
     EXPECT_TRUE(fails([&] { all_of(table); }, MVD_UNAVAILABLE, {daemons[lost].host_port()}));
     Floats row(256);
     table.get(Rows::range(1, 1), row);

@@ -1,4 +1,6 @@
 // The daemon's start and end, and clients that misbehave on its socket.
+#include <fcntl.h>
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -42,8 +44,8 @@ class Serve : public Sandbox {
   }
 };
 
-TEST_F(Serve, EveryWayOfStoppingLeavesNothing) {
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP, 0}) {
+TEST_F(Serve, WithNothingUnsavedEveryWayOfStoppingLeavesNothing) {
+  for (const int signal : {SIGTERM, SIGINT, 0}) {
     start_daemon();
     const Session session = connect();
     const Group group = session.join();
@@ -91,17 +93,6 @@ TEST_F(Serve, ASecondDaemonIsRefusedAndHarmsNothing) {
   EXPECT_TRUE(ended(run_mvd({"serve"}), 5, {"already serving", socket()}));
   for (const fs::path& file : files) EXPECT_TRUE(fs::exists(file));
   EXPECT_EQ(stat("probe")["sum"], 3);
-}
-
-TEST_F(Serve, AKilledDaemonsLeftoversAreCleared) {
-  start_daemon();
-  expect_served();
-  const std::vector<fs::path> files = segments();
-  daemon().kill();
-  ASSERT_TRUE(fs::exists(socket()) && fs::exists(files.at(0)));
-  start_daemon();
-  for (const fs::path& file : files) EXPECT_FALSE(fs::exists(file));
-  expect_served();
 }
 
 TEST_F(Serve, AFileAtTheSocketsPathIsKept) {
@@ -159,16 +150,82 @@ TEST_F(Serve, RunningOutOfDescriptorsIsAnErrorThatPasses) {
   expect_served();
 }
 
-TEST_F(Serve, ADaemonLeavesItsSuccessorsFilesAlone) {
-  Program first({built("mvd"), "serve"});
-  ASSERT_TRUE(eventually([&] { return static_cast<bool>(core::try_connect(socket())); }));
-  fs::remove(socket());
-  fs::remove(socket() + ".lock");
+TEST_F(Serve, ACleanerOfTheRuntimeFolderBreaksNothing) {
+  for (const char* backing : {"shm", "memfd"}) {
+    start_daemon({"--listen", "127.0.0.1:0", "--backing", backing});
+    expect_served();
+    const std::string token = read_file("token");
+    daemon().stop();
+    fs::remove_all(path(""));
+    EXPECT_TRUE(fails([] { connect({.timeout = 50ms}); }, MVD_UNAVAILABLE, {"expected"}));
+    EXPECT_TRUE(ended(run_mvd({"serve"}), 5, {"already serving"}));
+    fs::remove_all(path(""));
+    daemon().signal(SIGCONT);
+    EXPECT_THAT(all_of(connect().open("probe")), ElementsAre(3));
+    EXPECT_EQ(read_file("token"), token);
+    EXPECT_TRUE(ended(run_mvd({"stop", "--discard"}), 0));
+  }
+}
+
+TEST_F(Serve, ItsFilesNeverGrowOld) {
+  start_daemon({"--listen", "127.0.0.1:0"});
+  const auto now = fs::file_time_type::clock::now();
+  for (const char* name : {"socket", "socket.lock", "socket.expected", "token"}) {
+    fs::last_write_time(path(name), now - 240h);
+    EXPECT_TRUE(eventually([&] { return fs::last_write_time(path(name)) > now - 1h; })) << name;
+  }
+}
+
+TEST_F(Serve, AHangUpOrAWarningDoesNotEndIt) {
   start_daemon();
-  first.child().signal(SIGTERM);
-  EXPECT_TRUE(ended(first.finish(), 0));
-  EXPECT_EQ(stat()["pid"], daemon().pid());
-  EXPECT_TRUE(fs::exists(socket() + ".lock"));
+  expect_served();
+  for (const auto& [signal, name] :
+       {std::pair(SIGHUP, "SIGHUP"), {SIGUSR1, "SIGUSR1"}, {SIGUSR2, "SIGUSR2"}}) {
+    daemon().signal(signal);
+    EXPECT_TRUE(
+        eventually([&, name = name] { return daemon_log().find(name) != std::string::npos; }));
+    EXPECT_EQ(stat("probe")["sum"], 3);
+  }
+}
+
+TEST_F(Serve, ALogThatNobodyReadsHoldsUpNeitherCallsNorTheEnd) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+  const core::Descriptor unread(ends[0]);
+  const core::Descriptor written(ends[1]);
+  ASSERT_GT(fcntl(written.get(), F_SETPIPE_SZ, 4096), 0);
+  start_daemon({}, [&] { dup2(written.get(), STDERR_FILENO); });
+  const Session session = connect({.timeout = 20s});
+  for (int table = 0; table < 100; ++table)
+    session.ensure(std::string(200, 'x') + std::to_string(table), {.rows = 1, .cols = 1});
+  EXPECT_TRUE(ended(run_mvd({"stop"}), 0));
+  EXPECT_EQ(daemon().wait(), 0);
+}
+
+TEST_F(Serve, DetachReturnsOnceItIsReadyOrHasFailed) {
+  EXPECT_TRUE(ended(run_mvd({"serve", "--detach", "--placement", "node:999"}), 2, {"999"}));
+  EXPECT_TRUE(fs::is_empty(path("")));
+  // The shell waits for the end of the pipe.
+  const std::string script = "$0 serve --detach 2>&1 | cat && $0 ls";
+  const Outcome started = Program({"sh", "-c", script, built("mvd")}).finish();
+  EXPECT_TRUE(ended(started, 0));
+  EXPECT_THAT(started.out, HasSubstr(socket() + ".log"));
+  expect_served();
+  EXPECT_THAT(read_file("socket.log"), HasSubstr("created table 'probe'"));
+  EXPECT_TRUE(ended(run_mvd({"serve", "--detach"}), 5, {"already serving"}));
+}
+
+TEST_F(Serve, SystemdHearsWhenItIsReady) {
+  const core::Descriptor manager(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const sockaddr_un address = core::socket_address(path("notify"));
+  ASSERT_EQ(bind(manager.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  const Program server({built("mvd"), "serve"},
+                       [&] { setenv("NOTIFY_SOCKET", path("notify").c_str(), 1); });
+  ASSERT_TRUE(core::Wait({}).until_ready(manager.get(), POLLIN));
+  EXPECT_TRUE(core::try_connect(socket()));
+  std::string state(64, '\0');
+  state.resize(recv(manager.get(), state.data(), state.size(), 0));
+  EXPECT_EQ(state, "READY=1");
 }
 
 TEST_F(Serve, ATablePastTheFileSizeLimitIsAnError) {

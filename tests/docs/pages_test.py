@@ -60,7 +60,7 @@ class Pages(unittest.TestCase):
         self.compile("All.java", head, blocks, "javac", "-cp", JAR, tail="} }")
 
     def test_links_lead_somewhere(self):
-        for page in (SOURCE / "README.md", *PAGES):
+        for page in (SOURCE / "README.md", SOURCE / "CHANGELOG.md", *PAGES):
             prose = re.sub(r"```.*?```|`[^`]*`", "x", page.read_text(), flags=re.DOTALL)
             for link in re.findall(r"\]\((?!https:)([^)]+)\)", prose):
                 with self.subTest(page=page.name, link=link):

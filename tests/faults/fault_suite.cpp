@@ -28,7 +28,6 @@ struct Board {
   // What had been acknowledged before the latest two checkpoints began, and how many have ended.
   std::array<Ledger::Counts, 2> floors;
   std::atomic<std::size_t> checkpoints;
-  std::atomic<bool> daemon_is_doomed;
 };
 
 class Faults : public Sandbox {
@@ -41,7 +40,8 @@ class Faults : public Sandbox {
       save(connect(), "loaded", path(std::to_string(value) + ".npy"));
       connect().remove("loaded");
     }
-    attach();
+    session_ = connect({.job = "suite"});
+    tables_ = Ledger::ensure_tables(*session_);
     load(*session_, "loaded", path("1.npy"));
     checkpoint(*session_, path("checkpoint"));
     ASSERT_TRUE(eventually([&] { return std::filesystem::exists(path("witness")); }));
@@ -60,23 +60,27 @@ class Faults : public Sandbox {
           eventually([&] { return board_->is_working[role] || !actors_[role]->running(); }));
     }
     if (random_() % 4 == 0) stop_somebody();
+    const bool kills_daemon = random_() % 8 == 0;
+    if (kills_daemon) kill_the_daemon();
     for (const std::size_t role : victims) {
       pause();
       actors_[role]->signal(SIGKILL);
     }
+    if (kills_daemon) replace_the_daemon(victims);
     for (const std::size_t role : victims) bury(role);
     check_after(victims);
-    if (random_() % 100 == 0 || (kills_ > plan.kills / 2 && daemon_kills_ == 0)) kill_the_daemon();
   }
 
   void end() {
     for (std::optional<Child>& actor : actors_) actor.reset();
+    tables_ = Ledger::ensure_tables(*session_);
     check_after({0, 1, 2, kCheckpointer});
     fmt::print(
         "{} kills ({} of the daemon), {} stops; {} locks repaired, {} rows of unacknowledged "
         "calls, {} checkpoints restored\n",
-        kills_, daemon_kills_, stops_, repairs_ + count_repairs(), unacknowledged_, restores_);
+        kills_, daemon_kills_, stops_, count_repairs(), unacknowledged_, restores_);
     EXPECT_GT(unacknowledged_, 0);
+    EXPECT_GT(daemon_kills_, 0);
   }
 
   int kills_ = 0;
@@ -87,10 +91,6 @@ class Faults : public Sandbox {
   }
 
  private:
-  void attach() {
-    session_ = connect({.job = "suite"});
-    tables_ = Ledger::ensure_tables(*session_);
-  }
   void pause() { std::this_thread::sleep_for(std::chrono::microseconds(random_() % 300)); }
 
   void start(std::size_t role) {
@@ -102,9 +102,7 @@ class Faults : public Sandbox {
       } catch (const Error& error) {
         const bool lost_peer =
             error.status() == MVD_PEER_DIED && (role == kRankZero || role == kRankOne);
-        const bool lost_daemon = board_->daemon_is_doomed &&
-                                 (error.status() == MVD_STALE || error.status() == MVD_UNAVAILABLE);
-        EXPECT_TRUE(lost_peer || lost_daemon) << "role " << role << ": " << error.what();
+        EXPECT_TRUE(lost_peer) << "role " << role << ": " << error.what();
       }
     });
   }
@@ -166,14 +164,13 @@ class Faults : public Sandbox {
   }
 
   // The checkpoint is whole, and has all that was acknowledged before the latest that ended began.
-  Ledger::Counts restore_into(const Session& session) {
+  void try_checkpoint() {
+    const Session witness = connect({.address = path("witness")});
     const Ledger::Counts floor = board_->floors[board_->checkpoints % 2];
-    restore(session, path("checkpoint"));
-    const Ledger::Counts found = Ledger::read(Ledger::ensure_tables(session));
-    board_->ledger.expect_between(floor, found);
-    expect_whole_load(session);
+    restore(witness, path("checkpoint"));
+    board_->ledger.expect_between(floor, Ledger::read(Ledger::ensure_tables(witness)));
+    expect_whole_load(witness);
     ++restores_;
-    return found;
   }
 
   void check_after(const std::vector<std::size_t>& dead) {
@@ -181,7 +178,7 @@ class Faults : public Sandbox {
     for (const std::size_t role : dead) {
       if (role < Ledger::kWriters) unacknowledged_ += board_->ledger.settle(found, role);
       if (role == kLoader) expect_whole_load(*session_);
-      if (role == kCheckpointer) restore_into(connect({.address = path("witness")}));
+      if (role == kCheckpointer) try_checkpoint();
     }
   }
 
@@ -190,23 +187,39 @@ class Faults : public Sandbox {
            stat("keys")["repairs"].get<int>();
   }
 
-  // Everyone must notice, and end.
   void kill_the_daemon() {
-    repairs_ += count_repairs();
-    for (std::size_t role = 0; role < kRoles; ++role) start(role);
     pause();
-    board_->daemon_is_doomed = true;
     daemon().kill();
-    for (std::optional<Child>& actor : actors_) {
-      EXPECT_EQ(actor->wait(), 0);
-      actor.reset();
-    }
-    board_->daemon_is_doomed = false;
     ++kills_;
     ++daemon_kills_;
+  }
+
+  // It has no state folder. Writers go on while there is none, and nobody's call may fail.
+  void replace_the_daemon(const std::vector<std::size_t>& victims) {
+    const Ledger::Counts floor = board_->ledger.acknowledged();
+    for (std::size_t writer = 0; writer < Ledger::kWriters; ++writer) {
+      if (!board_->is_working[writer] || std::ranges::count(victims, writer) > 0) continue;
+      EXPECT_TRUE(eventually([&] {
+        return board_->ledger.acknowledged()[writer] != floor[writer];
+      })) << "writer "
+          << writer << " is stuck";
+    }
+    while (random_() % 4 == 0) {  // a successor dies too, perhaps as it adopts
+      Program successor({built("mvd"), "serve"});
+      std::this_thread::sleep_for(std::chrono::microseconds(random_() % start_time_.count()));
+      successor.child().signal(SIGKILL);
+      EXPECT_TRUE(ended(successor.finish(), 128 + SIGKILL));
+      ++kills_;
+      ++daemon_kills_;
+    }
+    const auto begun = std::chrono::steady_clock::now();
     start_daemon();
-    board_->ledger.reset(restore_into(connect({.job = "suite"})));
-    attach();
+    start_time_ =
+        std::chrono::ceil<std::chrono::microseconds>(std::chrono::steady_clock::now() - begun);
+    // Through new handles, which show what the daemon has and not what we still map.
+    const Session session = connect({.job = "suite"});
+    board_->ledger.expect_between(floor, Ledger::read(Ledger::ensure_tables(session)));
+    expect_whole_load(session);
   }
 
   Program witness_{{built("mvd"), "serve", "--socket", path("witness")}};  // for trying checkpoints
@@ -215,9 +228,9 @@ class Faults : public Sandbox {
   std::optional<Session> session_;
   std::optional<Ledger::Tables> tables_;
   std::array<std::optional<Child>, kRoles> actors_;
+  std::chrono::microseconds start_time_{10'000};  // of the latest daemon
   int daemon_kills_ = 0;
   int stops_ = 0;
-  int repairs_ = 0;
   int unacknowledged_ = 0;
   int restores_ = 0;
 };

@@ -118,13 +118,6 @@ int Ledger::settle(const Counts& found, std::size_t writer) {
   return unacknowledged;
 }
 
-void Ledger::reset(const Counts& found) {
-  for_each_count([&](std::size_t writer, std::size_t use, std::size_t row) {
-    entries_[writer][use][row].acknowledged = entries_[writer][use][row].attempted =
-        found[writer][use][row];
-  });
-}
-
 Ledger::Counts Ledger::acknowledged() const {
   Counts counts{};
   for_each_count([&](std::size_t writer, std::size_t use, std::size_t row) {

@@ -31,7 +31,6 @@ class Ledger {
   // For a writer that has ended: expects each count to be what was acknowledged, or what its last
   // call would have made it. Returns how many show that call.
   int settle(const Counts& found, std::size_t writer);
-  void reset(const Counts& found);
 
   [[nodiscard]] Counts acknowledged() const;
   // For counts that only grow.

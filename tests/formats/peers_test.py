@@ -38,7 +38,7 @@ class Peers(unittest.TestCase):
         self.socket = ["--socket", self.folder / "socket"]
         daemon = subprocess.Popen([MVD, "serve", *self.socket], stderr=subprocess.DEVNULL)
         self.addCleanup(daemon.wait)
-        self.addCleanup(daemon.terminate)
+        self.addCleanup(self.run_mvd, "stop", "--discard")
         while daemon.poll() is None and self.run_mvd("ls").returncode != 0:
             time.sleep(0.01)
         self.values = np.arange(-6, 6).reshape(3, 4)

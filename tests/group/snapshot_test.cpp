@@ -2,6 +2,7 @@
 // kmeans_test.cpp.
 #include <csignal>
 
+#include "support/matrices.h"
 #include "support/sandbox.h"
 
 namespace mvd::test {
@@ -101,7 +102,7 @@ TEST_F(Restart, DoesNotFollowAnInterruptOrAProgramThatCannotRun) {
   EXPECT_TRUE(ended(run_mvd({"run", "--restart", "-1", "--", "true"}), 2, {"--restart"}));
 }
 
-TEST_F(Restart, DropsTheJobsTablesAndKeepsTheDaemons) {
+TEST_F(Restart, KeepsTablesAndTheSnapshotAndDropsWhatTheJobHasPublished) {
   start_daemon();
   Program job(
       {built("mvd"), "run", "--job", "job", "--restart", "1", "--", "sh", "-c",
@@ -110,10 +111,14 @@ TEST_F(Restart, DropsTheJobsTablesAndKeepsTheDaemons) {
   const Session session = connect({.job = "job"});
   const Table own = session.ensure("own", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
   const Table lasting = session.ensure("lasting", {.rows = 1, .cols = 1});
+  own.add(Floats{2});
+  const Sparse matrix = Plain(1, 1, Doubles{1}).sparse(SparseFormat::csr);
+  matrix.publish(session, "x", {.lifetime = Lifetime::job});
   session.join().save_snapshot({4});
   write_file("end0", "");
   ASSERT_TRUE(eventually([&] { return job.out() == "0\n1\n"; }));
-  EXPECT_TRUE(fails([&] { all_of(own); }, MVD_STALE));
+  EXPECT_THAT(all_of(own), ElementsAre(2));
+  matrix.publish(session, "x", {.lifetime = Lifetime::job});
   EXPECT_THAT(all_of(lasting), ElementsAre(0));
   EXPECT_EQ(session.join().load_snapshot().version, 4);
   write_file("end1", "");

@@ -130,6 +130,17 @@ TEST_F(RecordKillAtEachStore, KeepsAChunkOfAnArrayWithItsState) {
   expect_atomic([&] { table_->step(Numbers(20, 0.5)); });
 }
 
+TEST_F(RecordKillAtEachStore, ResetsAllOfARowsStateOrNone) {
+  create(Kind::matrix, 3, 11);
+  step(0, 3);
+  expect_atomic([&] { table_->reset_state({1}); });
+}
+
+TEST_F(RecordKillAtEachStore, SetsTheStateOfANewKeyWholeOrNotAtAll) {
+  create(Kind::keyed, 7, 3);
+  expect_atomic([&] { table_->set_state("m", KeyList{ids_[0]}, Numbers(3, 2)); });
+}
+
 TEST_F(RecordKillAtEachStore, InsertsAKeyWholeOrNotAtAll) {
   create(Kind::keyed, 7, 3);
   expect_atomic([&] { table_->add(KeyList{ids_[0]}, Numbers(3, 2)); });

@@ -4,9 +4,11 @@
 #include <sys/socket.h>
 
 #include <csignal>
+#include <fstream>
 
 #include "base/error.h"
 #include "support/sandbox.h"
+#include "wire/discovery.h"
 
 namespace mvd::test {
 
@@ -39,11 +41,21 @@ ListeningDaemon::~ListeningDaemon() {
 void ListeningDaemon::restart() {
   Words command = {built("mvd"), "serve", "--socket", socket_, "--listen", host_port()};
   command.insert(command.end(), flags_.begin(), flags_.end());
+  if (!is_mapped_) std::filesystem::remove(socket_);
   program_.emplace(command);
   const auto serves = [&] { return program_->err().find("serving") != std::string::npos; };
   if (!eventually([&] { return serves() || !child().running(); }) || !serves())
     throw std::runtime_error("the daemon did not start: " + program_->err());
-  if (!is_mapped_) std::filesystem::remove(socket_);
+  if (is_mapped_) return;
+  // It would make a socket that is merely missing again.
+  std::ofstream(socket_ + ".new").close();
+  std::filesystem::rename(socket_ + ".new", socket_);
+}
+
+void ListeningDaemon::lose() {
+  child().kill();
+  for (const auto& file : core::shared_files(core::segment_prefix(socket_)))
+    std::filesystem::remove(file);
 }
 
 void ListeningDaemon::stop() {

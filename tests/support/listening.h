@@ -22,13 +22,15 @@ struct LoopbackPort {
 // the daemon is down, or another test's daemon could be given it.
 class ListeningDaemon {
  public:
-  // Unless it `is_mapped`, its socket is removed, so that it is as if on another machine.
+  // Unless it `is_mapped`, its socket is covered by a file, so that it is as if on another machine.
   ListeningDaemon(std::string socket, bool is_mapped, Words flags = {},
                   std::string host = "127.0.0.1");
   ~ListeningDaemon();
 
   // At the same port. One that still runs is killed.
   void restart();
+  // Kills it, and takes its memory away as a reboot would.
+  void lose();
   // By SIGTERM; expects it to end well.
   void stop();
 

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "wire/address.h"
 #include "wire/attach.h"
+#include "wire/discovery.h"
 #include "wire/request.h"
 
 namespace mvd::test {
@@ -31,8 +32,9 @@ void forget_launchers() {
   Words names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    for (const char* start : {"MVD_", "OMP", "PMI", "MPI_", "SLURM_", "MASTER_", "DMLC_", "HWLOC_",
-                              "RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE="}) {
+    for (const char* start :
+         {"MVD_", "OMP", "PMI", "MPI_", "SLURM_", "MASTER_", "DMLC_", "HWLOC_",
+          "RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE=", "TORCHELASTIC_", "NOTIFY_SOCKET="}) {
       if (text.starts_with(start)) names.emplace_back(text.substr(0, text.find('=')));
     }
   }
@@ -92,6 +94,7 @@ Sandbox::Sandbox() {
   folder_ = pattern;
   forget_launchers();
   setenv("MVD_RUNTIME_DIR", pattern.c_str(), 1);
+  setenv("XDG_STATE_HOME", state_home().c_str(), 1);
   if (!kTransport.empty()) start_cluster({});
   is_cluster_unused_ = true;
 }
@@ -113,10 +116,36 @@ Sandbox::~Sandbox() {
     daemon().signal(SIGTERM);
     EXPECT_TRUE(ended(daemon_->finish(), 0));
   }
-  // One that was started on demand is no child of ours, but removes this file last.
-  EXPECT_TRUE(eventually(
-      [&] { return daemon_ || !kTransport.empty() || !fs::exists(socket() + ".lock"); }));
+  // A job's daemon is no child of ours, but removes its files last.
+  EXPECT_TRUE(eventually([&] { return files_ending(".lock", "job-").empty(); }));
+  for (const fs::path& marker : files_ending(".expected")) {
+    std::error_code absent;  // the socket is, or a file stands in its place
+    if (const fs::path left = fs::path(marker).replace_extension(); !fs::is_socket(left))
+      fs::remove(left, absent);
+    EXPECT_TRUE(
+        ended(run_mvd({"stop", "--discard", "--socket", fs::path(marker).replace_extension()}), 0));
+  }
   fs::remove_all(folder_);
+  fs::remove_all(state_home());
+}
+
+std::vector<fs::path> Sandbox::files_ending(const std::string& end,
+                                            const std::string& start) const {
+  std::vector<fs::path> found;
+  for (const fs::path& file : fs::directory_iterator(folder_)) {
+    if (const std::string name = file.filename(); name.starts_with(start) && name.ends_with(end))
+      found.push_back(file);
+  }
+  return found;
+}
+
+std::vector<fs::path> Sandbox::files_in_shm(const std::string& at) const {
+  return core::shared_files(core::segment_prefix(at.empty() ? socket() : at));
+}
+
+void Sandbox::lose_daemon() {
+  daemon().kill();
+  for (const fs::path& file : files_in_shm()) fs::remove(file);
 }
 
 void Sandbox::start_daemon(Words flags, const std::function<void()>& prepare) {

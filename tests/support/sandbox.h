@@ -68,10 +68,8 @@ class Sandbox : public testing::Test {
 
   [[nodiscard]] std::string daemon_log() const { return daemon_ ? daemon_->err() : ""; }
 
-  // Over TCP, a daemon that has gone cannot be told from one that is out of reach.
-  static mvd_status status_without_daemon() {
-    return getenv("MVD_FORCE_TCP") != nullptr ? MVD_UNAVAILABLE : MVD_STALE;
-  }
+  // Kills it, and takes its memory away as a reboot would.
+  void lose_daemon();
 
   // hwloc then sees such a machine, here and in our children, and binds nothing.
   static void imagine_machine(
@@ -97,6 +95,10 @@ class Sandbox : public testing::Test {
 
   // The files in /dev/shm that the daemon has open.
   [[nodiscard]] std::vector<std::filesystem::path> segments();
+  // Those that any daemon at a socket has made; by default, at socket().
+  [[nodiscard]] std::vector<std::filesystem::path> files_in_shm(const std::string& at = "") const;
+  [[nodiscard]] std::vector<std::filesystem::path> files_ending(
+      const std::string& end, const std::string& start = "") const;
 
   [[nodiscard]] std::string path(const std::string& name) const { return folder_ / name; }
   [[nodiscard]] std::string socket() const { return path("socket"); }
@@ -104,6 +106,7 @@ class Sandbox : public testing::Test {
   [[nodiscard]] std::string read_file(const std::string& name) const;
 
  private:
+  [[nodiscard]] std::string state_home() const { return folder_.string() + ".home"; }
   void start_cluster(const Words& flags);
 
   std::filesystem::path folder_;

@@ -20,8 +20,8 @@ inline core::Descriptor new_file(std::size_t bytes) {
 inline core::Control new_control() {
   core::Descriptor file = new_file(sizeof(core::ControlPage));
   new (core::Mapping(file.get(), sizeof(core::ControlPage), true).data())
-      core::ControlPage{.daemon = 1};
-  return core::Control(std::move(file));
+      core::ControlPage{.instance = 1, .daemon = 1};
+  return {std::move(file), 1};
 }
 
 }  // namespace mvd::test

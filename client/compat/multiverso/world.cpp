@@ -1,5 +1,8 @@
 #include "world.h"
 
+#include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <utility>
 
 #include "errors.h"
@@ -13,6 +16,18 @@ namespace {
 World* the_world = nullptr;
 std::uint64_t worlds_made = 0;
 std::optional<World::Place> latest_place;
+
+std::string name_in(std::uint64_t group, const std::string& part) {
+  return fmt::format("multiverso.{}.{}", group, part);
+}
+
+bool was_restarted() {
+  return std::ranges::any_of(std::array{"MVD_ATTEMPT", "TORCHELASTIC_RESTART_COUNT"},
+                             [](const char* variable) {
+                               const char* const count = std::getenv(variable);
+                               return count != nullptr && std::atoi(count) > 0;
+                             });
+}
 
 }  // namespace
 
@@ -58,6 +73,7 @@ World::World()
       updater_(updater_named(flags().updater_type)),
       session_(mvd::connect({.threads = flags().omp_threads})),
       group_(session_.join()) {
+  if (serial_ == 1 && group_.rank() == 0 && was_restarted()) remove_earlier_tables();
   exchange_flags();
   if (has_tables_ && (workers_.count() == 0 || servers_.count() == 0)) {
     refuse("by -ps_role there are {} workers and {} servers, and there must be one of each",
@@ -67,6 +83,19 @@ World::World()
   if (!flags().sync) return;
   gates_.emplace(group_);
   if (workers_.own_id < 0) gates_->close();
+}
+
+// A job's tables last through a restart, but Multiverso's start afresh under a new group's id.
+void World::remove_earlier_tables() const {
+  for (std::uint64_t group = 1; group < group_.id(); ++group) {
+    const auto remove = [&](const std::string& part) {
+      return mvd_remove(session_.handle(), name_in(group, part).c_str()) == MVD_OK;
+    };
+    for (int table = 0; remove(std::to_string(table)); ++table) {
+      remove(fmt::format("{}.versions", table));
+      for (int level = 0; remove(fmt::format("{}.{}", table, level));) ++level;
+    }
+  }
 }
 
 void World::exchange_flags() {
@@ -121,9 +150,7 @@ void World::serve(const std::function<mvd::TableSpec(int table)>& spec_of) {
   if (servers_.own_id >= 0) group_.clock(kServerTables).tick();
 }
 
-std::string World::name_of(const std::string& part) const {
-  return fmt::format("multiverso.{}.{}", group_.id(), part);
-}
+std::string World::name_of(const std::string& part) const { return name_in(group_.id(), part); }
 
 mvd::Table World::ensure(const std::string& part, mvd::TableSpec spec) {
   spec.lifetime = mvd::Lifetime::job;

@@ -78,6 +78,7 @@ class World {
 
  private:
   World();
+  void remove_earlier_tables() const;
   void exchange_flags();
   int next_table(Role& role) const;
   [[nodiscard]] std::string name_of(const std::string& part) const;

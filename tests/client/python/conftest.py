@@ -24,13 +24,15 @@ def daemon(monkeypatch):
             monkeypatch.delenv(name)
     with tempfile.TemporaryDirectory() as folder:  # pytest's own can be too long for a socket
         monkeypatch.setenv("MVD_RUNTIME_DIR", folder)
+        monkeypatch.setenv("XDG_STATE_HOME", folder)
         monkeypatch.setenv("MVD_ADDRESS", f"{folder}/socket")
         with subprocess.Popen([PROGRAM, "serve"], stderr=subprocess.DEVNULL) as process:
             try:
                 eventually(lambda: answers(f"{folder}/socket"))
                 yield process
             finally:
-                process.terminate()
+                subprocess.run([PROGRAM, "stop", "--discard", "--socket", f"{folder}/socket"], check=False)
+                process.kill()
 
 
 @pytest.fixture

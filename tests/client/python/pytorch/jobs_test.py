@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import socket
 import sys
 
@@ -177,3 +178,27 @@ def test_edge_lists_are_read_as_people_save_them(tmp_path):
         path.write_text(text)
         with pytest.raises(ValueError, match=cause):
             example.read_edges(path)
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_tables_and_the_snapshot_last_through_a_restart_by_torchrun(served, tmp_path, monkeypatch):
+    if not served:
+        monkeypatch.delenv("MVD_ADDRESS")
+        monkeypatch.setenv("MVD_RUNTIME_DIR", os.environ["MVD_RUNTIME_DIR"] + "/jobs")
+    script = tmp_path / "train.py"
+    script.write_text("""if True:
+        import os, mvd
+        session = mvd.connect()
+        group, table = session.join(), session.ensure("w", 1, 1, lifetime="job")
+        version = getattr(group.load_snapshot(), "version", 0)
+        table.add([0], 1)
+        group.save_snapshot(version + 1, b"")
+        if group.rank == 0:
+            print(version, table.get().item(), flush=True)
+        group.barrier()
+        os._exit(int(version == 0))
+    """)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
+    torchrun += ["--max_restarts=1", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0"]
+    torchrun += ["--local_addr=127.0.0.1"]
+    assert output([*torchrun, script]).splitlines() == ["0 2.0", "1 4.0"]

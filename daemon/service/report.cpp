@@ -1,0 +1,80 @@
+// What the commands, the metrics and a checkpoint learn of the service.
+#include "recovery/records.h"
+#include "service/service.h"
+
+namespace mvd::daemon {
+namespace {
+
+core::Json text_or_null(const std::string& text) {
+  return text.empty() ? core::Json() : core::Json(text);
+}
+
+core::Json save_facts(const SaveStatus& status) {
+  core::Json age;
+  if (status.saved_at) {
+    const std::chrono::duration<double> since = std::chrono::system_clock::now() - *status.saved_at;
+    age = std::max(since.count(), 0.0);
+  }
+  return {{"state_folder", text_or_null(status.folder)},
+          {"save_age", age},
+          {"save_failure", text_or_null(status.failure)}};
+}
+
+}  // namespace
+
+std::string rounded_time(double seconds) {
+  if (seconds < 120) return fmt::format("{:.0f} s", std::max(seconds, 0.0));
+  return seconds < 7200 ? fmt::format("{:.0f} min", seconds / 60)
+                        : fmt::format("{:.1f} h", seconds / 3600);
+}
+
+void Service::set_save_status(SaveStatus status) {
+  const std::lock_guard lock(mutex_);
+  save_status_ = std::move(status);
+}
+
+core::Message Service::report(const core::Json& request) {
+  const JobPtr user = jobs_.find(request.value("used_by", ""));
+  core::Json entries = core::Json::array();
+  for (const auto& [object, job] : objects()) {
+    if (object->is_lost() && !request.value("lost", false)) continue;
+    core::Json& entry = entries.emplace_back(object->description());
+    entry["job"] = job ? job->id : "";
+    if (user && (!job || job == user) && user->has_used(object->name())) entry["used"] = true;
+    if (request.value("activity", false) && object->shard() != nullptr)
+      entry.update({{"activity", object->activity()},
+                    {"serial", instance_ + "." + std::to_string(object->serial())}});
+  }
+
+  core::Json ids = core::Json::array();
+  core::Json waits = core::Json::array();
+  for (const JobPtr& job : jobs_.all()) {
+    ids.push_back(job->id);
+    for (core::Json& wait : job->groups.waits()) {
+      wait["job"] = job->id;
+      waits.push_back(std::move(wait));
+    }
+  }
+
+  core::Json workers = core::Json::array();
+  for (const auto& [pid, job] : clients_.workers()) workers.push_back({{"pid", pid}, {"job", job}});
+
+  const Store::Usage usage = store_.usage();
+  core::Json body = {{"version", MVD_VERSION},
+                     {"pid", getpid()},
+                     {"socket", socket_path_},
+                     {"job", text_or_null(journal_.find(record::kDaemon).at("job"))},
+                     {"jobs", std::move(ids)},
+                     {"backing", segments_.backing() == core::Backing::kShm ? "shm" : "memfd"},
+                     {"memory_used", usage.used},
+                     {"memory_retired", usage.retired},
+                     {"memory_budget", usage.budget ? core::Json(*usage.budget) : core::Json()},
+                     {"workers", std::move(workers)},
+                     {"waits", std::move(waits)},
+                     {"objects", std::move(entries)}};
+  const std::lock_guard lock(mutex_);
+  body.update(save_facts(save_status_));
+  return {std::move(body)};
+}
+
+}  // namespace mvd::daemon

@@ -1,0 +1,45 @@
+// Other processes, as /proc shows them. What it does not show counts as absent.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace mvd::core {
+
+// Ids are used again; with its start, one names a single process.
+struct ProcessId {
+  bool operator==(const ProcessId&) const = default;
+  [[nodiscard]] bool lives() const;
+
+  pid_t pid = 0;
+  std::uint64_t started = 0;
+};
+
+struct Process {
+  ProcessId id;
+  pid_t parent = 0;
+  std::string name;
+};
+
+// The parent first.
+std::vector<Process> ancestors();
+std::vector<pid_t> own_users_processes();
+
+// As it was when the process started.
+std::map<std::string, std::string> environment_of(pid_t pid);
+
+// How many CPUs it may run on, or 0.
+unsigned cpus_of(pid_t pid);
+
+struct OpenFile {
+  std::filesystem::path link;  // opens it again
+  std::string target;
+};
+std::vector<OpenFile> files_of(pid_t pid);
+
+}  // namespace mvd::core
