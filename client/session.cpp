@@ -1,11 +1,13 @@
 #include "session.h"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <mutex>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -18,6 +20,12 @@ namespace mvd::client {
 namespace {
 
 using core::fail;
+
+// So that a forked child finds what it guards whole. It is never held for long.
+std::mutex sessions_mutex;
+const int kSessionsForkHandler =
+    pthread_atfork([] { sessions_mutex.lock(); }, [] { sessions_mutex.unlock(); },
+                   [] { sessions_mutex.unlock(); });
 
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
@@ -79,7 +87,9 @@ Session::Session(const mvd_connect_options& options)
       launch_(launch_from(options)),
       share_(share_of(launch_)),
       address_(address_from(options)),
-      first_(connect(address_)) {}
+      first_(connect(address_)) {
+  if (kSessionsForkHandler != 0) core::fail_system(kSessionsForkHandler, "register a fork handler");
+}
 
 core::Address Session::address_from(const mvd_connect_options& options) const {
   core::Address address = core::resolve_address(text_or_empty(options.address));
@@ -94,17 +104,27 @@ core::Address Session::address_from(const mvd_connect_options& options) const {
          "no MVD_ADDRESS",
          launch_.job);
   }
-  if (!address.given) address = core::locate_daemon(launch_.job, launch_.is_job_named);
+  if (!address.given) {
+    address = core::locate_daemon(launch_.job, launch_.is_job_named
+                                                   ? std::nullopt
+                                                   : core::inherited_socket(launch_.started_by));
+  }
   return uses_mpi ? MpiJob::start(launch_, address, limit()).address() : address;
 }
 
 ClusterPtr Session::connect(const core::Address& address) const {
-  core::Json hello = {{"job", launch_.job}, {"worker", true}, {"cpus", cpus_}};
-  if (const auto& launcher = launch_.launcher) {
-    hello["launcher"] = {{"pid", launcher->pid}, {"started", launcher->started}};
-    // Each machine's torchrun has a count of its own.
-    if (!launch_.has_mpi) hello["attempt"] = launch_.spans_machines ? 0 : launch_.attempt;
+  core::Json hello = {{"job", launch_.job},
+                      {"worker", true},
+                      {"cpus", cpus_},
+                      {"named", launch_.job == core::environment(core::kNamedRunVariable)}};
+  // mvd run is a client itself, but after a clean restart not until its ranks have ended.
+  for (const auto& [field, process] :
+       {std::pair("launcher", launch_.launcher), {"mvd_run", launch_.mvd_run}}) {
+    if (process) hello[field] = {{"pid", process->pid}, {"started", process->started}};
   }
+  // Each machine's torchrun has a count of its own.
+  if (launch_.launcher && !launch_.has_mpi)
+    hello["attempt"] = launch_.spans_machines ? 0 : launch_.attempt;
   return std::make_shared<core::Cluster>(
       address, core::Cluster::Options{.hello = std::move(hello),
                                       .limit = limit(),
@@ -114,7 +134,7 @@ ClusterPtr Session::connect(const core::Address& address) const {
 
 ClusterPtr Session::latest_cluster() const {
   if (!first_->has_ended()) return first_;
-  const std::lock_guard lock(mutex_.get());
+  const std::lock_guard lock(sessions_mutex);
   return latest_;
 }
 
@@ -126,26 +146,45 @@ ClusterPtr Session::reconnect(const ClusterPtr& ended) const {
   for (core::Wait wait(limit()); latest_cluster() == ended; wait.back_off()) {
     try {
       ClusterPtr made = connect(address);
-      const std::lock_guard lock(mutex_.get());
+      const std::lock_guard lock(sessions_mutex);
       if (latest_ == ended) latest_.swap(made);
     } catch (const core::Error& error) {
       if (error.status() != MVD_UNAVAILABLE) throw;
       if (core::is_job_socket(address.path))
         fail(MVD_STALE, "the session is stale: the daemon of job '{}' has ended", launch_.job);
-      if (wait.expired()) core::report_absence(error, address.path, wait);
+      if (wait.expired()) core::report_absence(error, address.path, &wait);
     }
   }
   return latest_cluster();
+}
+
+core::Message Session::ask(const core::Json& request, const core::WaitLimit& limit) const {
+  core::Message reply =
+      with_cluster([&](const ClusterPtr& cluster) { return cluster->ask(request, limit); });
+  if (request.at("op") == "open") note_use(request.at("name"));
+  if (request.at("op") == "remove") {
+    const std::lock_guard lock(sessions_mutex);
+    used_.erase(request.at("name"));
+  }
+  return reply;
+}
+
+void Session::note_use(const std::string& name) const {
+  const std::lock_guard lock(sessions_mutex);
+  used_.insert(name);
+}
+
+std::set<std::string> Session::used_names() const {
+  const std::lock_guard lock(sessions_mutex);
+  return used_;
 }
 
 core::DaemonLink Session::link() const {
   return with_cluster([&](const ClusterPtr& cluster) {
     cluster->ask({{"op", "ping"}}, limit());  // what follows cannot be begun again
     core::DaemonLink link = core::link_to(*cluster);
-    link.ask = [cluster, ask = std::move(link.ask)](core::Json request,
-                                                    const core::WaitLimit& limit) {
-      return ask(std::move(request), limit);
-    };
+    // This also keeps the cluster for as long as the link.
+    link.note_use = [this, cluster](const std::string& name) { note_use(name); };
     return link;
   });
 }

@@ -4,7 +4,7 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
+#include <set>
 #include <string>
 
 #include "base/error.h"
@@ -38,9 +38,11 @@ class Session {
   }
 
   core::Message ask(const core::Json& request) const { return ask(request, limit()); }
-  core::Message ask(const core::Json& request, const core::WaitLimit& limit) const {
-    return with_cluster([&](const ClusterPtr& cluster) { return cluster->ask(request, limit); });
-  }
+  core::Message ask(const core::Json& request, const core::WaitLimit& limit) const;
+
+  // The objects that it has created or opened, which a daemon forgets when it is stopped.
+  void note_use(const std::string& name) const;
+  [[nodiscard]] std::set<std::string> used_names() const;
 
   [[nodiscard]] mvd_connect_options options() const {
     // A timeout of 0 would mean the default.
@@ -78,8 +80,9 @@ class Session {
   const unsigned share_;  // of the CPUs, beside the launcher's other ranks
   const core::Address address_;
   const ClusterPtr first_;
-  mutable core::PerProcess<std::mutex> mutex_;  // guards latest_
+  // Guarded by a lock that all sessions share, and that a fork takes.
   mutable ClusterPtr latest_ = first_;
+  mutable std::set<std::string> used_;
   core::PerProcess<RequestQueue> requests_;
 };
 

@@ -13,6 +13,7 @@ Table::Body body_of(const Session& session,
                     const std::function<core::ShardedTablePtr(const core::Cluster&)>& find) {
   return session.with_cluster([&](const ClusterPtr& cluster) -> Table::Body {
     core::ShardedTablePtr table = find(*cluster);
+    session.note_use(table->name());
     if (cluster->plain() != nullptr) return {cluster, table->holdings()[0].mapped, nullptr};
     return {cluster, nullptr, std::move(table)};
   });

@@ -44,6 +44,7 @@ mvd_status run_on_folder(decltype(core::checkpoint)* action, core::Collective pu
       Session& connected = *required(session, "session").session;
       core::CheckpointOptions chosen{.job = connected.launch().job,
                                      .only_used = true,
+                                     .known_used = connected.used_names(),
                                      .progress = progress_of(given, &connected),
                                      .threads = threads_for(0, &connected)};
       for (std::size_t i = 0; i < given.name_count; ++i)

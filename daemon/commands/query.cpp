@@ -52,24 +52,22 @@ core::Address choose_daemon(const QueryOptions& options, Purpose purpose) {
   const std::optional<std::string> of_job =
       options.job.empty() ? core::inherited_socket() : socket_of_job(options.job);
   if (of_job) return {*of_job, true};
-  if (!options.job.empty() || core::try_connect(address.path)) return address;
-  if (core::find_expectation(address.path)) return address;
+  if (core::try_connect(address.path) || core::find_expectation(address.path)) return address;
   const std::vector<RunningJob> jobs = running_jobs();
   if (jobs.empty()) return address;
-  if (jobs.size() == 1 && purpose == Purpose::kLook) return {jobs.front().socket, true};
+  if (jobs.size() == 1 && purpose == Purpose::kLook && options.job.empty())
+    return {jobs.front().socket, true};
   std::vector<std::string> ids;
   ids.reserve(jobs.size());
   for (const RunningJob& job : jobs) ids.push_back(job.owner);
   std::ranges::sort(ids);
+  if (!options.job.empty()) {
+    core::fail(MVD_NOT_FOUND, "there is no job {}; these are running: {}",
+               core::shown_text(options.job, core::kMaxNameBytes), fmt::join(ids, ", "));
+  }
   core::fail(jobs.size() > 1 && purpose == Purpose::kLook ? MVD_INVALID : MVD_UNAVAILABLE,
              "no daemon is served, and each job has its own; choose one with --job: {}",
              fmt::join(ids, ", "));
-}
-
-void report_no_daemon(const core::Error& error, const std::string& socket) {
-  const std::optional<std::string> advice =
-      core::is_job_socket(socket) ? std::nullopt : core::find_expectation(socket);
-  core::fail(error.status(), "{}{}", error.what(), advice ? "; " + *advice : "");
 }
 
 core::Message ask_daemon(const QueryOptions& options, core::Json request) {
@@ -80,7 +78,7 @@ core::Message ask_daemon(const QueryOptions& options, core::Json request) {
     return core::ask(address.path, std::move(request), limit);
   } catch (const core::Error& error) {
     if (error.status() != MVD_UNAVAILABLE) throw;
-    report_no_daemon(error, address.path);
+    core::report_absence(error, address.path);
   }
 }
 
@@ -120,6 +118,7 @@ core::Json find_object(const QueryOptions& options) {
   for (const core::Json& entry : report.at("objects")) {
     if (entry.at("name") != name) continue;
     if (entry.at("job") == options.job) return entry;
+    if (options.job.empty() && entry.at("job") == core::environment("MVD_JOB")) return entry;
     jobs.push_back(entry.at("job"));
     last = entry;
   }

@@ -27,9 +27,6 @@ Options aimed(Options options, Purpose purpose) {
   return options;
 }
 
-// Throws `error`, with what there is to know about a daemon that is expected.
-[[noreturn]] void report_no_daemon(const core::Error& error, const std::string& socket);
-
 // These take options that have been aimed.
 core::Message ask_daemon(const QueryOptions& options, core::Json request);
 // With a job, it has only what that job sees.
@@ -52,7 +49,7 @@ class Visit {
 };
 
 // The daemon's entry for the object that the options name. With no job given, that is the daemon's
-// own, else the only job's that has one.
+// own, else that of the job that runs the command, else the only job's that has one.
 core::Json find_object(const QueryOptions& options);
 
 // An entry as users see it.

@@ -34,7 +34,7 @@ int run(const RunOptions& options) {
   const std::string job = is_named ? options.job : "run-" + core::random_token();
   core::check_name("job id", job);
   core::Address address = core::resolve_address(options.socket);
-  if (!address.given) address = core::locate_daemon(job, is_named);
+  if (!address.given) address = core::locate_daemon(job, std::nullopt);
   address.is_awaited = true;
 
   // Being a client ourselves keeps the daemon and the job's tables between the ranks' connections.
@@ -62,6 +62,7 @@ int run(const RunOptions& options) {
     exit_code = ranks.run(options.command, options.ranks,
                           {{"MVD_ADDRESS", address.path},
                            {"MVD_JOB", job},
+                           {core::kNamedRunVariable, is_named ? job : ""},
                            {core::kOuterLaunchVariable, core::describe_other_launchers()},
                            {"MVD_ATTEMPT", std::to_string(attempt)}});
     if (attempt == options.restarts || !ranks.may_restart()) break;
@@ -72,9 +73,9 @@ int run(const RunOptions& options) {
     Ranks::say(fmt::format("restart {} of {}", attempt + 1, options.restarts));
   }
 
-  // Only a named job can be lasting.
-  if (exit_code == 0 && is_named && !ranks.was_interrupted() && !cluster->has_ended())
-    tell_daemon("finish");
+  // Only a named job can be lasting. Its objects stay if the daemon is away.
+  address.is_awaited = false;
+  if (exit_code == 0 && is_named && !ranks.was_interrupted()) tell_daemon("finish");
   const auto control = owns_daemon && cluster ? cluster->plain()->share_control() : nullptr;
   cluster.reset();
   if (control) let_daemon_leave(*control);

@@ -208,15 +208,23 @@ int run_daemon(const ServeOptions& options, const Settings& settings, Readiness&
   std::optional<PathClaim> claim;
   claim_path(claim, path);
   free_ended_jobs();
-  const bool was_expected = core::find_expectation(path) || std::filesystem::is_socket(path);
+  const bool only_takes_over = settings.is_of_job && settings.owner.empty();
+  const bool was_expected =
+      only_takes_over || core::find_expectation(path) || std::filesystem::is_socket(path);
   std::optional<Remains> remains =
       Remains::claim(path, was_expected ? Leftover::Search::kEverywhere : Leftover::Search::kNamed);
-  if (settings.is_of_job && settings.owner.empty() && !remains) {
+  if (only_takes_over && !remains) {
     claim->remove_dead_socket();
     return 0;
   }
   if (was_expected && !remains && !settings.has_state_folder)
     spdlog::warn("starting empty: nothing of the daemon before is in shared memory");
+  if (const std::string folder = core::expected_state_folder(path);
+      !folder.empty() && !settings.has_state_folder)
+    spdlog::warn(
+        "the daemon before kept its state in {}; with no --state-dir, this one neither restores "
+        "nor saves",
+        folder);
   // From here on, a worker waits for us.
   if (!was_expected && !settings.is_of_job) core::expect_daemon(path, "");
   std::optional<Service> service;
@@ -225,8 +233,11 @@ int run_daemon(const ServeOptions& options, const Settings& settings, Readiness&
     service.emplace(settings, remains ? &*remains : nullptr);
     daemon.emplace(options, settings, *claim, *service, signals.get());
   } catch (const std::exception&) {
+    // What it has made itself goes, however far it got; what it has adopted stays.
     if (!remains && service) service->discard();
-    if (!remains && !service) free_remains(path);
+    if (auto made =
+            remains || service ? std::nullopt : Remains::claim(path, Leftover::Search::kNamed))
+      made->free();
     if (!was_expected) core::forget_daemon(path);
     throw;
   }

@@ -49,7 +49,8 @@ void forget_absent_daemon(const std::string& socket, bool discards) {
     }
     remains->free();
   }
-  if (discards) free_remains(socket);
+  for (const std::string& what : discards ? free_remains(socket) : std::vector<std::string>())
+    fmt::print("freed {}\n", what);
   claim.remove_dead_socket();
   core::forget_daemon(socket);
 }
@@ -63,9 +64,12 @@ int stop(const StopOptions& given) {
   for (const std::string& socket : sockets_of(address)) {
     try {
       stop_daemon(socket, given);
+      // Segments that it could not read.
+      if (given.discards && !core::shared_files(core::segment_prefix(socket)).empty())
+        forget_absent_daemon(socket, true);
     } catch (const core::Error& error) {
       if (error.status() != MVD_UNAVAILABLE) throw;
-      if (!given.discards && !given.forgets) report_no_daemon(error, socket);
+      if (!given.discards && !given.forgets) core::report_absence(error, socket);
       forget_absent_daemon(socket, given.discards);
     }
   }

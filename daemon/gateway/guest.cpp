@@ -37,7 +37,8 @@ Guest::Guest(Service& service, GuestTables& tables, const Json& hello, const Gue
   const core::Channel channel(core::Descriptor(ends[1]), "the client");
   Json request = hello;
   request["op"] = "hello";
-  for (const char* of_its_machine : {"launcher", "cpus"}) request.erase(of_its_machine);
+  request["remote"] = true;
+  request.erase("cpus");  // which are not this machine's
   core::Message reply = service.answer_guest(request, &channel);
   client_ = reply.body.at("client");
   enrolment_.insert(enrolment_.begin(), std::move(reply.descriptors.at(0)));

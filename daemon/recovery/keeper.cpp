@@ -67,7 +67,7 @@ void await_successor(int control, const Keeper::Orders& orders) {
     try {
       if (page.is_of_job && !page.daemon_lives())
         core::start_job_daemon(kOwnProgram, orders.socket, "", core::Wait({}));
-      is_wanted = is_wanted || page.is_of_job;
+      if (page.is_of_job) is_wanted = page.daemon_lives();
     } catch (const core::Error&) {
       is_wanted = false;
     }

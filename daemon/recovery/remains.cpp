@@ -28,10 +28,8 @@ void lock_leftover(Leftover& leftover, const std::string& socket) {
   }
 }
 
-bool is_journal_id(const std::string& id) { return id.starts_with(Journal::kIdStart); }
-
-std::string socket_flag(const std::string& socket) {
-  return core::is_default_socket(socket) ? "" : " --socket " + socket;
+bool is_bookkeeping(const std::string& id) {
+  return id == core::kControlId || id.starts_with(Journal::kIdStart);
 }
 
 // Nothing if they are of no use, and have been freed.
@@ -42,10 +40,7 @@ std::optional<Journal::Contents> journal_to_adopt(Leftover& leftover) {
     if (journal && page != nullptr) return journal;
     if (journal)
       core::fail(MVD_BAD_FILE, "their control segment is missing, damaged or of another release");
-    const auto is_data = [](const std::string& id) {
-      return id != core::kControlId && !is_journal_id(id);
-    };
-    if (std::ranges::any_of(leftover.ids(), is_data))
+    if (!std::ranges::all_of(leftover.ids(), is_bookkeeping))
       core::fail(MVD_BAD_FILE, "their journal is missing");
   }
   leftover.free();
@@ -79,9 +74,6 @@ void free_if_ended(Leftover& leftover) {
 std::optional<Remains> Remains::claim(const std::string& socket, Leftover::Search search) {
   std::optional<Remains> found;
   for (Leftover& leftover : Leftover::find(core::segment_prefix(socket), search)) {
-    const auto is_bookkeeping = [](const std::string& id) {
-      return id == core::kControlId || is_journal_id(id);
-    };
     if (std::ranges::any_of(leftover.ids(), is_bookkeeping)) {
       lock_leftover(leftover, socket);
       try {
@@ -94,11 +86,11 @@ std::optional<Remains> Remains::claim(const std::string& socket, Leftover::Searc
         core::fail(MVD_BAD_FILE,
                    "cannot read the {} that an earlier daemon left, so they are not adopted: {}. "
                    "Start the release that made them, or free them with mvd stop --discard{}",
-                   leftover.describe(), error.what(), socket_flag(socket));
+                   leftover.describe(), error.what(), core::socket_flag(socket));
       }
     } else if (!core::shared_files(leftover.stem()).empty()) {
       spdlog::warn("cannot read {}, which stay; remove them, or mvd stop --discard{} will",
-                   leftover.describe(), socket_flag(socket));
+                   leftover.describe(), core::socket_flag(socket));
     }
   }
   return found;
@@ -152,12 +144,18 @@ void Remains::remove_the_rest() {
   }
 }
 
-void free_remains(const std::string& socket) {
+std::vector<std::string> free_remains(const std::string& socket) {
+  std::vector<std::string> freed;
   for (Leftover& leftover :
        Leftover::find(core::segment_prefix(socket), Leftover::Search::kEverywhere)) {
     lock_leftover(leftover, socket);
+    const core::ControlPage* const page = leftover.control_page();
+    // Clients hold on to an ended one's.
+    if (page == nullptr || page->instance != core::ControlPage::kEnded)
+      freed.push_back(leftover.describe());
     leftover.free();
   }
+  return freed;
 }
 
 void free_ended_jobs() {
@@ -188,7 +186,7 @@ std::string listed_names(const std::vector<std::string>& names) {
 
 std::string resume_or_free(const std::string& socket) {
   return fmt::format("mvd serve{0} resumes them, and mvd stop --discard{0} frees them",
-                     socket_flag(socket));
+                     core::socket_flag(socket));
 }
 
 }  // namespace mvd::daemon

@@ -38,7 +38,8 @@ class Remains {
 };
 
 // Removes all that the daemons at a socket have left. Throws MVD_CONFLICT if one lives.
-void free_remains(const std::string& socket);
+// Returns what that was.
+std::vector<std::string> free_remains(const std::string& socket);
 
 // The same for every job of this user's that has ended along with its daemon and its keeper.
 void free_ended_jobs();

@@ -78,6 +78,10 @@ void Service::adopt(Remains& remains) {
   const bool has_objects = adopt_objects(remains);
   const bool has_groups = adopt_groups(remains);
   adopt_drafts(remains);
+  // Their proof of life was in the daemon that died.
+  for (const core::Json& client : journal_.starting_with(record::kClient)) {
+    if (client.at("remote") && !is_of_job_) jobs_.hold(client.at("job"), Jobs::kTimeToReturn);
+  }
   remains.remove_the_rest();
   // Else a worker would go on writing where nobody will look.
   if (!has_objects || !has_groups) presence_.begin_instance();
@@ -109,13 +113,16 @@ void Service::tend_keeper(bool stays) {
 void Service::set_stale(bool stale) {
   const std::lock_guard lock(staleness_);
   is_stale_ = stale;
-  if (stale) jobs_.keep_all();
+  constexpr std::chrono::days kLongerThanAnySave{365};
+  for (const JobPtr& job : jobs_.all())
+    jobs_.hold(job->id, stale ? Jobs::Clock::duration(kLongerThanAnySave) : Jobs::kTimeToReturn);
   for (const auto& [object, job] : objects()) {
     if (const core::Shard* table = object->shard()) table->mark_removed(stale);
   }
 }
 
 void Service::discard() {
+  set_stale(true);  // or a remote client might yet create something
   presence_.page().instance = core::ControlPage::kEnded;
   for (const auto& [object, job] : objects()) object->mark_removed();
   segments_.drop_all();

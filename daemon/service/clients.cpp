@@ -11,6 +11,15 @@
 
 namespace mvd::daemon {
 
+namespace {
+
+// A successor has no socket to watch, but this lock too lasts in a forked child.
+constexpr core::ClientId family_of(core::ClientId client) {
+  return client | core::ClientId{1} << 62;
+}
+
+}  // namespace
+
 Clients::Clients(const Presence& presence, Journal& journal, Jobs& jobs)
     : presence_(presence), journal_(journal), jobs_(jobs) {
   for (auto& workers : presence.page().workers_on_cpu) workers = 0;
@@ -22,8 +31,8 @@ Clients::Clients(const Presence& presence, Journal& journal, Jobs& jobs)
   }
 }
 
-core::ClientId Clients::admit(core::Descriptor socket, const core::Descriptor& life, pid_t pid,
-                              const Jobs::Arrival& arrival, std::vector<unsigned> cpus) {
+core::ClientId Clients::admit(core::Descriptor socket, std::span<const core::Descriptor, 2> lent,
+                              pid_t pid, const Jobs::Arrival& arrival, std::vector<unsigned> cpus) {
   Jobs::Removed removed;
   const std::lock_guard lock(mutex_);
   if (clients_.size() >= core::kMaxClients) {
@@ -31,10 +40,13 @@ core::ClientId Clients::admit(core::Descriptor socket, const core::Descriptor& l
   }
   const core::ClientId id = presence_.new_client_id(pid);
   // Locked here, so that the client counts as alive while the descriptor is on its way.
-  core::lock_byte(life.get(), id);
+  core::lock_byte(lent[0].get(), id);
+  core::lock_byte(lent[1].get(), family_of(id));
   JobPtr job = jobs_.enter(arrival, removed);
-  journal_.note(change_of(record::kClient + std::to_string(id),
-                          {{"job", job->id}, {"worker", arrival.worker}, {"cpus", cpus}}));
+  journal_.note(change_of(record::kClient + std::to_string(id), {{"job", job->id},
+                                                                 {"worker", arrival.worker},
+                                                                 {"remote", arrival.is_remote},
+                                                                 {"cpus", cpus}}));
   presence_.count_worker(cpus, 1);
   clients_.emplace(id, Client{std::move(socket), std::move(job), arrival.worker, std::move(cpus)});
   return id;
@@ -65,9 +77,9 @@ std::vector<Clients::Death> Clients::find_deaths(Suspects suspects) {
       deaths.push_back({id, client.job});
       presence_.count_worker(client.cpus, -1);
     }
-    if (client.dead && is_unheard) {
+    if (client.dead && (client.socket ? is_unheard : !presence_.control().lives(family_of(id)))) {
       journal_.note(change_of(record::kClient + std::to_string(id), nullptr));
-      jobs_.leave(*client.job, removed);
+      jobs_.leave(*client.job, client.worker ? 0 : core::pid_of(id), removed);
       entry = clients_.erase(entry);
     } else {
       ++entry;
@@ -97,7 +109,7 @@ std::size_t Clients::count_launchers(const std::string& job) {
   note_hangups();
   return std::ranges::count_if(clients_, [&](const auto& entry) {
     const Client& client = entry.second;
-    return !client.worker && !client.hung_up && client.job->id == job;
+    return !client.worker && !client.hung_up && !client.dead && client.job->id == job;
   });
 }
 

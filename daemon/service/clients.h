@@ -28,10 +28,10 @@ class Clients {
   // control segment still.
   Clients(const Presence& presence, Journal& journal, Jobs& jobs);
 
-  // `socket` is watched for a hang-up. `life` becomes the client's proof of life. A client that is
-  // no worker is a launcher.
-  core::ClientId admit(core::Descriptor socket, const core::Descriptor& life, pid_t pid,
-                       const Jobs::Arrival& arrival, std::vector<unsigned> cpus);
+  // `socket` is watched for a hang-up. Of the two descriptors of the control segment that are
+  // `lent`, the first becomes its proof of life. A client that is no worker is a launcher.
+  core::ClientId admit(core::Descriptor socket, std::span<const core::Descriptor, 2> lent,
+                       pid_t pid, const Jobs::Arrival& arrival, std::vector<unsigned> cpus);
 
   // Whom to ask the kernel about. A hang-up is only a hint: a forked child may hold a socket open.
   enum class Suspects { kHungUp, kEveryone };

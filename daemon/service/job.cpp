@@ -38,6 +38,10 @@ void Job::note_use(const std::string& name) {
 
 bool Job::has_used(const std::string& name) const { return journal_.has(use_key(name)); }
 
+void Job::forget_use(const std::string& name) {
+  if (has_used(name)) journal_.note(change_of(use_key(name), nullptr));
+}
+
 void Job::forget_uses() {
   const core::Json uses = journal_.starting_with(use_key(""));
   core::Json change = core::Json::object();

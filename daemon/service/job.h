@@ -31,6 +31,7 @@ class Job {
   // daemon's.
   void note_use(const std::string& name);
   [[nodiscard]] bool has_used(const std::string& name) const;
+  void forget_use(const std::string& name);
   void forget_uses();
 
   const std::string id;

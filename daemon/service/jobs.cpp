@@ -23,6 +23,10 @@ Jobs::Jobs(Registry& registry, bool has_state_folder)
     known.at("has_run").get_to(entry.has_run);
     known.at("launchers").get_to(entry.launchers);
     known.at("attempt").get_to(entry.attempt);
+    known.at("remote_launchers").get_to(entry.remote_launchers);
+    entry.held_until =
+        std::min(Clock::time_point(Clock::duration(known.at("held_until").get<Clock::rep>())),
+                 Clock::now() + kTimeToReturn);
   }
 }
 
@@ -38,23 +42,37 @@ void Jobs::record(const Entry& entry) {
                           {"run_counts", entry.run_counts},
                           {"has_run", entry.has_run},
                           {"launchers", entry.launchers},
-                          {"attempt", entry.attempt}};
+                          {"attempt", entry.attempt},
+                          {"remote_launchers", entry.remote_launchers},
+                          {"held_until", entry.held_until.time_since_epoch().count()}};
   if (registry_.journal.find(key) != now) registry_.journal.note(change_of(key, now));
 }
 
 JobPtr Jobs::enter(const Arrival& arrival, Removed& removed) {
   const std::lock_guard lock(mutex_);
-  if (const auto known = entries_.find(arrival.job); known != entries_.end())
+  if (const auto known = entries_.find(arrival.job); known != entries_.end()) {
+    // Under another launcher it is the next run, which must not find this one's tables.
+    if (const auto& awaited = known->second.remote_launchers;
+        arrival.launcher && !awaited.empty() && std::ranges::count(awaited, *arrival.launcher) == 0)
+      known->second.held_until = {};
     end_if_unattended(known, removed);
+  }
   Entry& entry = entry_of(arrival.job);
+  entry.held_until = {};
   if (arrival.attempt > entry.attempt) {
     entry.attempt = *arrival.attempt;
     append_to(removed, entry.job->relaunch());
   } else if (arrival.attempt && entry.clients == 0) {
     entry.job->restart();  // torchrun does not count a restart that another machine has caused
   }
-  if (arrival.launcher && std::ranges::count(entry.launchers, *arrival.launcher) == 0)
-    entry.launchers.push_back(*arrival.launcher);
+  const auto add = [](std::vector<core::ProcessId>& known, const core::ProcessId& process) {
+    if (std::ranges::count(known, process) == 0) known.push_back(process);
+  };
+  for (const auto& process : {arrival.launcher, arrival.mvd_run}) {
+    if (process && process->lives()) add(entry.launchers, *process);
+  }
+  if (arrival.is_remote && arrival.attempt && arrival.launcher && !arrival.launcher->lives())
+    add(entry.remote_launchers, *arrival.launcher);
   if (arrival.is_named && (has_state_folder_ || entry.keeping != Keeping::kNone)) {
     entry.keeping = Keeping::kLasting;
     entry.run_counts = false;
@@ -73,10 +91,14 @@ JobPtr Jobs::reenter(const std::string& id) {
   return entry.job;
 }
 
-void Jobs::leave(const Job& job, Removed& removed) {
+void Jobs::leave(const Job& job, pid_t process, Removed& removed) {
   const std::lock_guard lock(mutex_);
   const auto place = entries_.find(job.id);
-  --place->second.clients;
+  Entry& entry = place->second;
+  std::erase_if(entry.launchers, [&](const core::ProcessId& each) { return each.pid == process; });
+  if (--entry.clients == 0 && !entry.remote_launchers.empty())
+    entry.held_until = std::max(entry.held_until, Clock::now() + kTimeToReturn);
+  record(entry);
   end_if_unattended(place, removed);
 }
 
@@ -144,21 +166,27 @@ void Jobs::finish(const std::string& id) {
   }
 }
 
-JobPtr Jobs::expect(const std::string& id) {
+JobPtr Jobs::expect(const std::string& id, bool is_lasting) {
   const std::lock_guard lock(mutex_);
   Entry& entry = entry_of(id);
   if (!entry.is_running() && entry.keeping == Keeping::kNone) entry.keeping = Keeping::kUntilRun;
+  if (!entry.is_running() && is_lasting) entry.keeping = Keeping::kLasting;
   record(entry);
   return entry.job;
 }
 
-void Jobs::keep_all() {
+void Jobs::hold(const std::string& id, Clock::duration time) {
   const std::lock_guard lock(mutex_);
-  for (auto& [id, entry] : entries_) {
-    entry.keeping = std::max(entry.keeping, Keeping::kUntilRun);
-    entry.run_counts = false;
-    record(entry);
+  if (const auto found = entries_.find(id); found != entries_.end() && found->second.is_running()) {
+    found->second.held_until = Clock::now() + time;
+    record(found->second);
   }
+}
+
+bool Jobs::is_lasting(const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  return found != entries_.end() && found->second.keeping == Keeping::kLasting;
 }
 
 bool Jobs::has_clients(const std::string& id) const {

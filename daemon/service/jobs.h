@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -12,7 +13,7 @@
 namespace mvd::daemon {
 
 // The jobs, and how long each lasts. A **run** of a job goes on while it has a client or a launcher
-// that lives. Its objects then go, unless the job is kept. Any thread may call it.
+// that lives, or is held. Its objects then go, unless the job is kept. Any thread may call it.
 class Jobs {
  public:
   // Removed objects, for the caller to let go of outside its locks: unmapping is slow.
@@ -22,8 +23,10 @@ class Jobs {
     std::string job;
     bool worker;
     std::optional<core::ProcessId> launcher = std::nullopt;
+    std::optional<core::ProcessId> mvd_run = std::nullopt;
     std::optional<int> attempt = std::nullopt;  // if the launcher restarts its ranks
-    bool is_named = false;                      // mvd run --job
+    bool is_remote = false;
+    bool is_named = false;  // mvd run --job
   };
 
   // It has the jobs that the journal has, with no clients yet. With `has_state_folder`, named jobs
@@ -33,7 +36,8 @@ class Jobs {
   JobPtr enter(const Arrival& arrival, Removed& removed);
   // For a client of an earlier daemon.
   JobPtr reenter(const std::string& id);
-  void leave(const Job& job, Removed& removed);
+  // A client that is no worker gives its `process`, which may be known as a launcher too.
+  void leave(const Job& job, pid_t process, Removed& removed);
   // Ends the runs whose launchers have gone, and forgets kept jobs that have no objects.
   void end_unattended();
   [[nodiscard]] bool any_is_running() const;
@@ -43,10 +47,14 @@ class Jobs {
   void finish(const std::string& id);
 
   // The job of that id. If it is not running, it is kept until it has run.
-  JobPtr expect(const std::string& id);
-  // Keeps every job until it has run again.
-  void keep_all();
+  JobPtr expect(const std::string& id, bool is_lasting = false);
+  // Lets no run end for so long, or until a client comes to it.
+  using Clock = std::chrono::steady_clock;  // which is the same in a successor
+  // For remote workers to come back, or to be started again.
+  static constexpr std::chrono::minutes kTimeToReturn{5};
+  void hold(const std::string& id, Clock::duration time);
 
+  [[nodiscard]] bool is_lasting(const std::string& id) const;
   [[nodiscard]] bool has_clients(const std::string& id) const;
   [[nodiscard]] JobPtr find(const std::string& id) const;  // null if there is none
   [[nodiscard]] std::vector<JobPtr> all() const;
@@ -56,7 +64,9 @@ class Jobs {
   // one that has succeeded.
   enum class Keeping : std::uint8_t { kNone, kUntilRun, kLasting };
   struct Entry {
-    [[nodiscard]] bool is_running() const { return clients > 0 || !launchers.empty(); }
+    [[nodiscard]] bool is_running() const {
+      return clients > 0 || !launchers.empty() || Clock::now() < held_until;
+    }
 
     JobPtr job;
     std::size_t clients = 0;
@@ -65,6 +75,9 @@ class Jobs {
     bool has_run = false;  // and that has yet to be ended
     std::vector<core::ProcessId> launchers = {};
     int attempt = 0;
+    // Of other machines, where it cannot be seen whether they live.
+    std::vector<core::ProcessId> remote_launchers = {};
+    Clock::time_point held_until = {};
   };
   using Entries = std::map<std::string, Entry>;
 

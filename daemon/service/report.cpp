@@ -40,6 +40,7 @@ core::Message Service::report(const core::Json& request) {
     if (object->is_lost() && !request.value("lost", false)) continue;
     core::Json& entry = entries.emplace_back(object->description());
     entry["job"] = job ? job->id : "";
+    if (job && jobs_.is_lasting(job->id)) entry["lasting"] = true;
     if (user && (!job || job == user) && user->has_used(object->name())) entry["used"] = true;
     if (request.value("activity", false) && object->shard() != nullptr)
       entry.update({{"activity", object->activity()},

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -44,11 +45,10 @@ void check_place(const Object& object, const Json& request) {
                       request.value("shards", 1U));
 }
 
-// Zeros are what a table gets that is given no initial values, or is loaded.
+// A spec that is all zeros has none, as that of a loaded table.
 std::optional<std::string> describe_init(const core::Spec& spec) {
-  if (spec.init == MVD_INIT_CONSTANT)
-    return spec.init_a == 0 ? std::nullopt
-                            : std::optional(fmt::format("constant({})", spec.init_a));
+  if (spec.init == MVD_INIT_CONSTANT && spec.init_a == 0 && spec.seed == 0) return std::nullopt;
+  if (spec.init == MVD_INIT_CONSTANT) return fmt::format("constant({})", spec.init_a);
   return fmt::format("{}({}, {}, seed {})", spec.init == MVD_INIT_UNIFORM ? "uniform" : "normal",
                      spec.init_a, spec.init_b, spec.seed);
 }
@@ -186,7 +186,7 @@ Json Service::receipt_for(const Json& request, Json change) {
   const std::lock_guard lock(mutex_);
   change[receipts_.emplace_back(record::kDone + text_of(request, "request"))] = true;
   if (receipts_.size() > core::kMaxOpenRequests) {
-    change[receipts_.front()] = nullptr;
+    journal_.note(change_of(receipts_.front(), nullptr));
     receipts_.pop_front();
   }
   return change;
@@ -195,10 +195,12 @@ Json Service::receipt_for(const Json& request, Json change) {
 Message Service::hello(const Json& request, const core::Channel& channel) {
   Jobs::Arrival arrival{.job = text_of(request, "job"),
                         .worker = request.at("worker"),
+                        .is_remote = request.value("remote", false),
                         .is_named = request.value("named", false)};
   core::check_name("job id", arrival.job);
   if (request.contains("launcher"))
     arrival.launcher = request.at("launcher").get<core::ProcessId>();
+  if (request.contains("mvd_run")) arrival.mvd_run = request.at("mvd_run").get<core::ProcessId>();
   if (request.contains("attempt")) arrival.attempt = request.at("attempt").get<int>();
   // The next run of the job must not find this one's tables.
   if (is_job_over()) fail(MVD_UNAVAILABLE, "the daemon at {} is leaving", socket_path_);
@@ -209,7 +211,7 @@ Message Service::hello(const Json& request, const core::Channel& channel) {
   // A remote client names its process.
   const pid_t pid = core::pid_of(request.value("pid", channel.peer_credentials().pid));
   const core::ClientId client =
-      clients_.admit(std::move(socket), reply.descriptors[0], pid, arrival,
+      clients_.admit(std::move(socket), std::span(reply.descriptors).first<2>(), pid, arrival,
                      request.value("cpus", std::vector<unsigned>()));
   has_had_client_ = true;
   reply.body = {{"client", client}, {"instance", presence_.page().instance.load()}};
@@ -263,6 +265,7 @@ Message Service::remove(const Json& request) {
   if (!request.value("any_shard", false)) check_place(*object, request);
   if (!catalog_of(job).remove(*object, receipt_for(request)))
     fail(MVD_NOT_FOUND, "there is no object '{}'", object->name());
+  for (const JobPtr& user : job ? std::vector{job} : jobs_.all()) user->forget_use(object->name());
   object.reset();  // so that its memory can be collected
   store_.collect();
   return {};
@@ -341,13 +344,17 @@ Message Service::publish(const Json& request) {
 // A checkpoint's objects, all or none.
 Message Service::publish_set(const Json& request) {
   const Drafts::Taken taken = drafts_.take_set(text_of(request, "set"), request.at("count"));
+  const auto lasting = request.value("lasting", std::set<std::string>());
   std::vector<JobPtr> owners;
   std::vector<Catalog::Entry> entries;
   for (const auto& [object, set, owner] : taken.drafts) {
     object->mark_saved();
     note_use(request, object->name());
     entries.push_back(
-        {owner.empty() ? &catalog_ : &owners.emplace_back(jobs_.expect(owner))->catalog, object});
+        {owner.empty()
+             ? &catalog_
+             : &owners.emplace_back(jobs_.expect(owner, lasting.contains(owner)))->catalog,
+         object});
   }
   Catalog::install(entries, true, receipt_for(request, taken.erasure()));
   return {};

@@ -51,8 +51,7 @@ class Service {
   // For the daemon to be a client of its own.
   [[nodiscard]] core::DaemonLink own_link();
 
-  // While every table is stale, no write succeeds. The jobs may end of that, so they last from here
-  // on.
+  // While every table is stale, no write succeeds. The jobs may end of that, so they are held.
   void set_stale(bool stale);
   // Ends every handle, and frees the memory.
   void discard();

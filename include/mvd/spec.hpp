@@ -22,14 +22,14 @@ enum class Access : mvd_access {
   pinned = MVD_ACCESS_PINNED
 };
 
-/// Initial values: zeros unless made by one of the functions.
+/// Initial values: none, and so zeros, unless made by one of the functions.
 struct Init {
   mvd_init form = MVD_INIT_CONSTANT;
   double a = 0;
   double b = 0;
   std::uint64_t seed = 0;
 
-  static Init constant(double value) { return {MVD_INIT_CONSTANT, value, 0, 0}; }
+  static Init constant(double value) { return {MVD_INIT_CONSTANT, value, 0, value == 0 ? 1U : 0U}; }
   static Init uniform(double low, double high, std::uint64_t seed = 0) {
     return {MVD_INIT_UNIFORM, low, high, seed};
   }

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct CheckpointOptions {
   std::optional<std::string> job = {};
   // With no names, saving takes only what the job has created or opened, if there is any such.
   bool only_used = false;
+  std::set<std::string> known_used = {};  // perhaps on an earlier daemon
   // A daemon's own may be empty, or hold single shards. Of a user, that would be a slip that
   // replaces a good checkpoint.
   bool is_daemons_own = false;

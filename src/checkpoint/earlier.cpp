@@ -52,6 +52,23 @@ void EarlierCheckpoint::open(const std::filesystem::path& path) {
 EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& path, const PartialSave& save) {
   open(path);
   if (file_) choose(save);
+  note_save(save);
+}
+
+void EarlierCheckpoint::note_save(const PartialSave& save) {
+  std::vector<JobSave>& saves = manifest_.saves;
+  const auto has_ended = [&](const JobSave& each) { return !save.running_jobs.contains(each.job); };
+  if (!save.has_names) {
+    // No later job can have the id of an ended run.
+    std::erase_if(saves, [&](const JobSave& each) {
+      return each.job == save.job || (is_of_one_run(each.job) && has_ended(each));
+    });
+    saves.push_back({save.job.value_or(""), {}});
+  }
+  auto own = std::ranges::find(saves, save.job.value_or(""), &JobSave::job);
+  if (own == saves.end() && !saves.empty() && has_ended(saves.back())) own = std::prev(saves.end());
+  if (own == saves.end()) return;
+  for (const Checkpointed& object : save.objects) own->names.insert(object.name);
 }
 
 EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& path,

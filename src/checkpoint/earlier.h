@@ -16,6 +16,7 @@ struct PartialSave {
   std::vector<Checkpointed> objects;
   std::optional<std::string> job;
   std::set<std::string> running_jobs;
+  bool has_names;
 };
 
 // What such a save keeps of the checkpoint that its folder has.
@@ -30,7 +31,7 @@ class EarlierCheckpoint {
   [[nodiscard]] Json descriptions() const;
   [[nodiscard]] std::uint64_t bytes() const;
   // For the new manifest.
-  [[nodiscard]] const std::string& latest_job() const { return manifest_.latest_job; }
+  [[nodiscard]] const Manifest& manifest() const { return manifest_; }
 
   // Appends their frames, and throws unless those are intact. `wrote` gets from 0 to 1.
   void copy_to(FrameWriter& file, const Progress& wrote);
@@ -38,6 +39,7 @@ class EarlierCheckpoint {
  private:
   void open(const std::filesystem::path& path);
   void choose(const PartialSave& save);
+  void note_save(const PartialSave& save);
 
   std::optional<FrameReader> file_;
   Manifest manifest_;

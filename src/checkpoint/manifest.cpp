@@ -60,6 +60,8 @@ Manifest read_manifest(FrameReader& file) {
       if (!names.emplace(id.name, id.job).second) fail(MVD_INVALID, "it has '{}' twice", id.name);
     }
     manifest.latest_job = parsed.value("latest_job", "");
+    for (const Json& save : parsed.value("saves", Json::array()))
+      manifest.saves.push_back({save.at("job"), save.at("names")});
   } catch (const Json::exception& error) {
     file.reject("its list of objects is malformed: " + shown_text(error.what(), 200));
   } catch (const Error& error) {
@@ -68,9 +70,11 @@ Manifest read_manifest(FrameReader& file) {
   return manifest;
 }
 
-void write_manifest(FrameWriter& file, Json descriptions, const std::string& latest_job) {
+void write_manifest(FrameWriter& file, Json descriptions, const Manifest& rest) {
   Json manifest = {{"objects", std::move(descriptions)}};
-  if (!latest_job.empty()) manifest["latest_job"] = latest_job;
+  if (!rest.latest_job.empty()) manifest["latest_job"] = rest.latest_job;
+  for (const auto& [job, names] : rest.saves)
+    manifest["saves"].push_back({{"job", job}, {"names", names}});
   std::string text = manifest.dump();
   if (text.size() > kMaxFileHeaderBytes)
     fail(MVD_LIMIT, "the objects' descriptions are past the limit of {}",

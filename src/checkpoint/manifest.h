@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,13 +25,21 @@ struct ManifestEntry {
   std::uint64_t bytes;  // in memory
 };
 
+// The names that a job's save with no names took, which are all that its restore with none takes.
+struct JobSave {
+  std::string job;
+  std::set<std::string> names;
+};
+
 struct Manifest {
   std::vector<ManifestEntry> entries;
   // Empty unless a save added one job's objects to those of others.
   std::string latest_job;
+  std::vector<JobSave> saves;  // the latest last
 };
 
 Manifest read_manifest(FrameReader& file);
-void write_manifest(FrameWriter& file, Json descriptions, const std::string& latest_job);
+// With these descriptions in place of the entries of `rest`.
+void write_manifest(FrameWriter& file, Json descriptions, const Manifest& rest);
 
 }  // namespace mvd::core

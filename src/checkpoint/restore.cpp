@@ -24,6 +24,13 @@ std::string job_to_restore(const std::string& job, const std::set<std::string>& 
        path, jobs.size(), *jobs.begin(), job);
 }
 
+// The folder may also have other jobs' objects, which are not this one's to roll back.
+const JobSave* save_to_restore(const Manifest& manifest, const CheckpointOptions& options) {
+  if (!options.job || !options.names.empty() || manifest.saves.empty()) return nullptr;
+  const auto own = std::ranges::find(manifest.saves, *options.job, &JobSave::job);
+  return own != manifest.saves.end() ? &*own : &manifest.saves.back();
+}
+
 // Says for each entry whether it is wanted, and gives those of a job their new owner.
 std::vector<bool> choose_targets(Manifest& manifest, const CheckpointOptions& options,
                                  const std::string& path) {
@@ -31,8 +38,10 @@ std::vector<bool> choose_targets(Manifest& manifest, const CheckpointOptions& op
   std::set<std::string> missing = names;
   std::set<std::string> jobs;
   std::vector<bool> wanted;
+  const JobSave* const save = save_to_restore(manifest, options);
   for (const ManifestEntry& entry : manifest.entries) {
-    wanted.push_back(names.empty() || names.contains(entry.id.name));
+    wanted.push_back(save != nullptr ? save->names.contains(entry.id.name)
+                                     : names.empty() || names.contains(entry.id.name));
     missing.erase(entry.id.name);
     if (wanted.back() && !entry.id.job.empty()) jobs.insert(entry.id.job);
   }
@@ -64,6 +73,7 @@ class DraftSet {
   explicit DraftSet(const DaemonLink& link) : link_(link) {}
 
   void read(FrameReader& file, const ManifestEntry& target) {
+    if (target.description.contains("lasting")) lasting_.insert(target.id.job);
     Json request = {{"op", "draft"},
                     {"set", set_},
                     {"owner", target.id.job},
@@ -96,7 +106,8 @@ class DraftSet {
     link_.ask({{"op", "publish_set"},
                {"set", set_},
                {"count", tables_.size() + sharded_.size() + image_names_.size()},
-               {"tables", sharded_.size()}},
+               {"tables", sharded_.size()},
+               {"lasting", lasting_}},
               stretched(link_.caller.limit, bytes));
     for (const auto& [name, job] : image_names_) {
       if (link_.cluster != nullptr) link_.cluster->drop_shards(name, job);
@@ -106,6 +117,7 @@ class DraftSet {
  private:
   const DaemonLink& link_;
   const std::string set_ = random_token();
+  std::set<std::string> lasting_;  // jobs
   std::list<Shard> tables_;
   std::list<Mapping> images_;
   std::vector<ShardedTablePtr> sharded_;
@@ -148,6 +160,7 @@ std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem:
   file.expect_end();
   if (options.progress) options.progress(1);
   drafts.publish(all_bytes);
+  for (const Checkpointed& object : restored) link.note_use(object.name);
   return restored;
 }
 

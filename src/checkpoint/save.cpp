@@ -54,17 +54,20 @@ struct Source {
 
 // Whether the job of the options has created or opened the object of a report's entry.
 bool is_used_by_job(const Json& entry, const CheckpointOptions& options) {
-  return options.job && (entry.value("used", false) || entry.at("job") == *options.job);
+  return options.job && (entry.value("used", false) || entry.at("job") == *options.job ||
+                         options.known_used.contains(entry.at("name")));
 }
 
-// Returns those of the daemon's `objects` that were opened.
-std::vector<Checkpointed> open_sources(const DaemonLink& link, const Json& objects,
+// Returns those of the objects in the daemon's report that were opened.
+std::vector<Checkpointed> open_sources(const DaemonLink& link, const Json& report,
                                        const CheckpointOptions& options, const Json& note,
                                        std::deque<Source>& sources) {
+  const Json& objects = report.at("objects");
   const std::set<std::string> names(options.names.begin(), options.names.end());
   const auto is_used = [&](const Json& entry) { return is_used_by_job(entry, options); };
-  const bool takes_only_used =
-      options.only_used && names.empty() && std::ranges::any_of(objects, is_used);
+  // All that a job's own daemon has is the job's, whichever of its processes made it.
+  const bool takes_only_used = options.only_used && report.at("job").is_null() && names.empty() &&
+                               std::ranges::any_of(objects, is_used);
   std::set<std::string> missing = names;
   std::vector<Checkpointed> opened;
   for (const Json& entry : objects) {
@@ -74,7 +77,8 @@ std::vector<Checkpointed> open_sources(const DaemonLink& link, const Json& objec
     if (takes_only_used && !is_used(entry)) continue;
     if (std::ranges::count(options.unreadable, id) > 0) continue;
     try {
-      const Source& source = sources.emplace_back(link, id, entry.at("object"), note);
+      Source& source = sources.emplace_back(link, id, entry.at("object"), note);
+      if (entry.contains("lasting")) source.description["lasting"] = true;
       if (source.table && !options.is_daemons_own) check_share(id.name, source.table->spec(), 0, 1);
       opened.push_back(id);
       missing.erase(id.name);
@@ -101,7 +105,7 @@ void write_objects(FrameWriter& file, EarlierCheckpoint& earlier, const std::deq
     descriptions.push_back(source.description);
     all_bytes += static_cast<double>(source.bytes);
   }
-  write_manifest(file, std::move(descriptions), earlier.latest_job());
+  write_manifest(file, std::move(descriptions), earlier.manifest());
 
   double bytes_before = 0;
   auto bytes = static_cast<double>(earlier.bytes());
@@ -140,7 +144,7 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
   std::deque<Source> sources;
   const SaveNotice notice;
   std::vector<Checkpointed> opened =
-      open_sources(link, state.at("objects"), options,
+      open_sources(link, state, options,
                    options.is_daemons_own ? Json::object() : notice.for_opening(), sources);
   if (opened.empty() && !options.is_daemons_own) fail(MVD_NOT_FOUND, "there is no object to save");
   check_not_state_folder(folder);
@@ -156,7 +160,8 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
   EarlierCheckpoint earlier =
       options.names.empty() && !options.job
           ? EarlierCheckpoint(options.earlier_folder / kCheckpointFile, options.unreadable)
-          : EarlierCheckpoint(path, {opened, options.job, running_jobs(state)});
+          : EarlierCheckpoint(path,
+                              {opened, options.job, running_jobs(state), !options.names.empty()});
   FrameWriter file(path, options.threads);
   write_objects(file, earlier, sources, link.caller, report);
   file.finish();

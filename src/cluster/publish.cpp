@@ -99,6 +99,7 @@ void Publication::draft_image(const char* kind, std::span<const BatchSlot> slots
 }
 
 void Publication::commit(Source source) const {
+  link_.note_use(name_);
   Json request = {{"from_file", source == Source::kFile}};
   if (sharded_) return publish_sharded(*sharded_, request_for("publish", std::move(request)));
   request["draft"] = draft_.body.at("draft");

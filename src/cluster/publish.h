@@ -25,6 +25,8 @@ struct DaemonLink {
   Caller caller;
   // Null if `ask` lends whole tables. Else those are sharded tables, and `caller` is only a limit.
   const Cluster* cluster = nullptr;
+  // Is told each name that is published or restored.
+  std::function<void(const std::string&)> note_use = [](const std::string& /*name*/) {};
 };
 
 // With `job`, it sees that job's objects. The cluster must outlive it.

@@ -25,8 +25,9 @@ struct Launcher {
   const char* rank;
   const char* ranks;
   const char* local_ranks;
-  std::array<const char*, 2> job;                 // together they tell one job from another
-  std::array<std::string_view, 5> programs = {};  // that start its ranks on a machine
+  std::array<const char*, 2> job;  // together they tell one job from another
+  std::array<std::string_view, 5> programs =
+      {};  // how the names of those that start its ranks begin
 };
 
 constexpr Launcher kMvdRun = {"mvd", "MVD_RANK", "MVD_RANKS", "MVD_RANKS", {"", ""}};
@@ -65,6 +66,18 @@ std::string own_job() {
   return fmt::format("solo-{}-{:x}", kLoadedBy, kLoadedAt.time_since_epoch().count());
 }
 
+// torch.multiprocessing.spawn starts its own program again for each rank, and says nothing of them
+// in the environment but where they meet.
+std::optional<std::string> spawned_job() {
+  const std::string port = environment("MASTER_PORT");
+  std::error_code unknown;
+  if (port.empty() || kLoadedBy != getpid() ||
+      !std::filesystem::equivalent("/proc/self/exe", fmt::format("/proc/{}/exe", getppid()),
+                                   unknown))
+    return std::nullopt;
+  return fmt::format("torchrun-{}-{}", getppid(), port);
+}
+
 int count_in(const char* variable) { return environment_integer(variable, 1, INT_MAX).value_or(1); }
 
 // MPICH's launcher gives no id, but one process of it serves every rank on the machine.
@@ -89,15 +102,22 @@ bool is_present(const Launcher& launcher) {
   return !environment(launcher.rank).empty() && !environment(launcher.ranks).empty();
 }
 
-// The nearest ancestor that did not start with our values of the launcher's variables has set them.
-std::size_t setter_of(const Launcher& launcher, const std::vector<Process>& ancestors) {
+// The nearest ancestor that did not start with our values of the variables has set them.
+std::size_t setter_of(std::initializer_list<const char*> variables,
+                      const std::vector<Process>& ancestors) {
   const auto has_ours = [&](const Process& process) {
     std::map<std::string, std::string> theirs = environment_of(process.id.pid);
     return std::ranges::all_of(
-        std::array{launcher.rank, launcher.ranks, launcher.job[0], launcher.job[1]},
-        [&](const char* variable) { return theirs[variable] == environment(variable); });
+        variables, [&](const char* variable) { return theirs[variable] == environment(variable); });
   };
   return std::ranges::find_if_not(ancestors, has_ours) - ancestors.begin();
+}
+
+// Of torchrun's, only those that a wrapper script has no reason to change.
+std::size_t setter_of(const Launcher& launcher, const std::vector<Process>& ancestors) {
+  if (&launcher == &kTorchrun && !environment(kTorchAttempt).empty())
+    return setter_of({kTorchAttempt, "TORCHELASTIC_RUN_ID", "ROLE_RANK"}, ancestors);
+  return setter_of({launcher.rank, launcher.ranks, launcher.job[0], launcher.job[1]}, ancestors);
 }
 
 const Launcher* innermost_launcher() {
@@ -123,8 +143,9 @@ std::optional<ProcessId> process_of(const Launcher& launcher) {
   const auto runs = [&](std::string_view program) {
     return !program.empty() && above[setter].name.starts_with(program);
   };
-  const bool is_known = &launcher == &kTorchrun ? !environment(kTorchAttempt).empty()
-                                                : std::ranges::any_of(launcher.programs, runs);
+  bool is_known = std::ranges::any_of(launcher.programs, runs);
+  if (&launcher == &kMvdRun) is_known = above[setter].name == "mvd";
+  if (&launcher == &kTorchrun) is_known = !environment(kTorchAttempt).empty();
   return is_known ? std::optional(above[setter].id) : std::nullopt;
 }
 
@@ -175,7 +196,7 @@ std::string describe_other_launchers() {
 }
 
 Launch read_launch() {
-  Launch launch{.job = own_job()};
+  Launch launch{.job = spawned_job().value_or(own_job())};
   if (const Launcher* launcher = innermost_launcher()) {
     launch.is_launched = true;
     launch.ranks = count_in(launcher->ranks);
@@ -183,13 +204,16 @@ Launch read_launch() {
     launch.local_ranks = count_in(launcher->local_ranks);
     launch.spans_machines = spans_machines(*launcher, launch.ranks);
     launch.has_mpi = launcher != &kMvdRun && launcher != &kTorchrun;
-    if (launcher == &kTorchrun || (launch.has_mpi && launch.ranks > 1))
-      launch.launcher = process_of(*launcher);
+    if (const std::optional<ProcessId> process = process_of(*launcher)) {
+      launch.started_by = process->pid;
+      if (launcher == &kTorchrun || (launch.has_mpi && launch.ranks > 1)) launch.launcher = process;
+    }
     if (launcher == &kTorchrun)
       launch.attempt = environment_integer(kTorchAttempt, 0, INT_MAX).value_or(0);
     launch.cpu_sharers = cpu_sharers(launch);
     launch.job = job_of(*launcher, launch);
   }
+  if (is_present(kMvdRun)) launch.mvd_run = process_of(kMvdRun);
   if (std::string job = environment("MVD_JOB"); !job.empty()) {
     launch.job = std::move(job);
     launch.is_job_named = true;

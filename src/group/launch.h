@@ -18,14 +18,19 @@ struct Launch {
   bool has_mpi = false;
   std::string job;
   bool is_job_named = false;  // by the user
-  // The job lasts as long as this does, though no rank is connected. mvd run connects instead.
+  // The job lasts as long as one of these does, though no rank is connected.
+  std::optional<ProcessId> mvd_run = std::nullopt;
   std::optional<ProcessId> launcher = std::nullopt;
-  int attempt = 0;  // how often that process has started the ranks again
+  pid_t started_by = 0;  // a launcher, also one that the job does not last by
+  int attempt = 0;       // how often the launcher has started the ranks again
 };
 
 // The innermost launcher wins. With none, the process is rank 0 of 1 in a job that it shares only
 // with the children it forks.
 Launch read_launch();
+
+// mvd run sets this to the job's id, if the user has named the job.
+inline constexpr const char* kNamedRunVariable = "MVD_NAMED_RUN";
 
 // Whether rank 0 of a PyTorch job is on another machine. It may ask a name server.
 bool is_master_elsewhere(const Launch& launch);

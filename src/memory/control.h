@@ -61,7 +61,7 @@ class LifeLock {
 
 class Control {
  public:
-  // `control` is a description that holds no lock.
+  // `control` is a description that holds no LifeLock.
   Control(Descriptor control, std::uint64_t instance);
 
   [[nodiscard]] bool is_current() const {

@@ -128,10 +128,17 @@ Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLi
       if (error.status() != MVD_UNAVAILABLE || !address.is_awaited) throw;
       // A job's daemon that finds nothing to take over removes the socket.
       std::error_code absent;
-      is_expected = is_of_job ? !address.owner.empty() || fs::exists(address.path, absent)
+      is_expected = is_of_job ? !address.owner.empty() || fs::exists(address.path, absent) ||
+                                    find_expectation(address.path)
                               : is_expected || find_expectation(address.path);
+      if (!is_expected && is_of_job) {
+        fail(MVD_UNAVAILABLE,
+             "the job whose daemon was at {} is over, and its tables went with it; to keep tables "
+             "beyond a job, run mvd serve",
+             address.path);
+      }
       if (!is_expected) throw;
-      if (wait.expired()) report_absence(error, address.path, wait);
+      if (wait.expired()) report_absence(error, address.path, &wait);
     }
     if (is_of_job) start_job_daemon(program, address.path, address.owner, wait);
   }

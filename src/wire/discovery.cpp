@@ -55,18 +55,21 @@ std::vector<fs::path> markers_of(const std::string& socket) {
   return markers;
 }
 
-// A marker has the boot's id on a line, and then the state folder.
-std::optional<std::string> reason_to_expect(const std::string& socket) {
-  for (const fs::path& marker : markers_of(socket)) {
-    if (!is_ours(marker)) continue;
-    std::ifstream text(marker);
-    std::string boot;
-    std::string state_folder;
-    std::getline(std::getline(text, boot), state_folder, '\0');
-    if (!state_folder.empty()) return "with its state in " + shown_text(state_folder, PATH_MAX);
-    if (boot == boot_id()) return "since it has not been stopped with all its tables saved";
+struct Marker {
+  std::string boot;
+  std::string state_folder;
+};
+
+// A marker has the boot's id on a line, and then the state folder. With none of those, it does not
+// outlast a reboot.
+std::optional<Marker> read_marker(const std::string& socket) {
+  for (const fs::path& path : markers_of(socket)) {
+    if (!is_ours(path)) continue;
+    std::ifstream text(path);
+    Marker marker;
+    std::getline(std::getline(text, marker.boot), marker.state_folder, '\0');
+    if (!marker.state_folder.empty() || marker.boot == boot_id()) return marker;
   }
-  if (!control_files(socket).empty()) return "since its tables are still in shared memory";
   return std::nullopt;
 }
 
@@ -126,13 +129,14 @@ std::vector<std::string> job_sockets() {
 
 // By the control segment that a client keeps open, so that it takes no variable, which a library
 // cannot set safely and a child may not be given.
-std::optional<std::string> inherited_socket() {
+std::optional<std::string> inherited_socket(pid_t launcher) {
   std::map<std::string, std::string> by_prefix;
   for (const std::string& socket : job_sockets()) by_prefix[segment_prefix(socket)] = socket;
   if (by_prefix.empty()) return std::nullopt;
   std::vector<Process> family = ancestors();
   family.insert(family.begin(), {{getpid()}, 0, ""});
   for (const Process& process : family) {
+    if (process.id.pid == launcher) break;
     for (const OpenFile& file : files_of(process.id.pid)) {
       const std::string name = segment_name(file.target);
       const auto found = by_prefix.find(name.substr(0, by_prefix.begin()->first.size()));
@@ -140,6 +144,10 @@ std::optional<std::string> inherited_socket() {
     }
   }
   return std::nullopt;
+}
+
+std::string socket_flag(const std::string& socket) {
+  return is_default_socket(socket) ? "" : " --socket " + socket;
 }
 
 std::string marker_beside(const std::string& socket) { return socket + ".expected"; }
@@ -161,22 +169,30 @@ void forget_daemon(const std::string& socket) {
   for (const fs::path& marker : markers_of(socket)) unlink(marker.c_str());
 }
 
-std::optional<std::string> find_expectation(const std::string& socket) {
-  const std::optional<std::string> reason = reason_to_expect(socket);
-  if (!reason) return std::nullopt;
-  const std::string where = is_default_socket(socket) ? "" : " --socket " + socket;
-  return fmt::format(
-      "one is expected there, {0}; start it again with mvd serve{1}, or forget it with mvd stop "
-      "--forget{1}",
-      *reason, where);
+std::string expected_state_folder(const std::string& socket) {
+  return read_marker(socket).value_or(Marker()).state_folder;
 }
 
-Address locate_daemon(const std::string& job, bool is_named) {
+std::optional<std::string> find_expectation(const std::string& socket) {
+  const std::optional<Marker> marker = read_marker(socket);
+  const bool has_memory = !control_files(socket).empty();
+  if (!marker && !has_memory) return std::nullopt;
+  const std::string folder = marker ? marker->state_folder : "";
+  return fmt::format(
+      "one is expected there, since {0}; start it again with mvd serve{1}{2}, or forget it with "
+      "mvd stop --forget{1}{3}",
+      folder.empty() ? "the last one did not end with all its tables saved"
+                     : "it has a state folder",
+      socket_flag(socket), folder.empty() ? "" : " --state-dir " + shown_text(folder, PATH_MAX),
+      has_memory ? ", and add --discard to drop the tables that it has left" : "");
+}
+
+Address locate_daemon(const std::string& job, const std::optional<std::string>& inherited) {
   Address address{.path = job_socket(job), .given = false, .is_awaited = true, .owner = job};
   if (is_running(address.path)) return address;
   const std::string served = default_socket();
-  std::optional<std::string> other = is_named ? std::nullopt : inherited_socket();
-  if (!other && (reason_to_expect(served) || try_connect(served))) other = served;
+  std::optional<std::string> other = inherited;
+  if (!other && (find_expectation(served) || try_connect(served))) other = served;
   if (other) return {.path = *other, .given = false, .is_awaited = true};
   return address;
 }

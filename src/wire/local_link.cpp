@@ -1,5 +1,7 @@
 #include "wire/local_link.h"
 
+#include <fcntl.h>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "wire/autostart.h"
@@ -14,6 +16,10 @@ LocalLink::LocalLink(const Address& address, Json hello, const WaitLimit& limit,
     return std::make_unique<Enrolment>(enrol_or_start(address, hello_, limit, program_));
   });
   hello_["instance"] = std::to_string(enrolment.instance);
+  // It passes through exec, and allows nothing but reading its name.
+  if (is_job_socket(path_))
+    trace_ =
+        Descriptor(open(fmt::format("/proc/self/fd/{}", enrolment.control.get()).c_str(), O_PATH));
   control_ = std::make_shared<Control>(std::move(enrolment.control), enrolment.instance);
 }
 
@@ -32,7 +38,7 @@ void LocalLink::until_answered(const WaitLimit& limit, const std::function<void(
       // Then the one that answers could not reach our memory, nor tell us so.
       if (error.status() == MVD_STALE && was_dead && !control_->daemon_lives()) control_->disown();
       if (error.status() != MVD_UNAVAILABLE) throw;
-      if (wait.expired()) report_absence(error, path_, wait);
+      if (wait.expired()) report_absence(error, path_, &wait);
     }
     if (is_job_socket(path_) && control_->is_current() && !control_->daemon_lives())
       start_job_daemon(program_, path_, "", wait);

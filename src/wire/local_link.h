@@ -45,6 +45,7 @@ class LocalLink {
   Json hello_;
   PerProcess<Enrolment> enrolment_;
   std::shared_ptr<const Control> control_;
+  Descriptor trace_;  // by which a child finds a job's daemon though its parent has ended
 };
 
 }  // namespace mvd::core

@@ -62,10 +62,11 @@ Message ask(const std::string& path, Json request, const WaitLimit& limit) {
   return receive_reply(send_request(path, std::move(request), wait), wait);
 }
 
-void report_absence(const Error& error, const std::string& path, const Wait& wait) {
+void report_absence(const Error& error, const std::string& path, const Wait* wait) {
   const std::optional<std::string> advice =
       is_job_socket(path) ? std::nullopt : find_expectation(path);
-  fail(MVD_UNAVAILABLE, "{} (waited {} s){}", error.what(), wait.seconds(),
+  fail(MVD_UNAVAILABLE, "{}{}{}", error.what(),
+       wait != nullptr ? fmt::format(" (waited {} s)", wait->seconds()) : "",
        advice ? "; " + *advice : "");
 }
 

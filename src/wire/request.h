@@ -21,7 +21,8 @@ Message receive_reply(const Channel& channel, const Wait& wait);
 Message ask(const std::string& path, Json request, const WaitLimit& limit);
 
 // Throws `error`, which was the last word on the daemon at `path`, with what can be done about it.
-[[noreturn]] void report_absence(const Error& error, const std::string& path, const Wait& wait);
+[[noreturn]] void report_absence(const Error& error, const std::string& path,
+                                 const Wait* wait = nullptr);
 
 // One process's standing with a daemon. Its job lasts while the socket is open, here or in a forked
 // child; the client counts as alive while the lock is held, here alone.

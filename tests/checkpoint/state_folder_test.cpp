@@ -359,12 +359,28 @@ TEST_F(StateFolder, ALastingJobKeepsWhatARunThatSucceedsDidNotUse) {
   EXPECT_EQ(stat()["objects"], 1);
   ASSERT_TRUE(ended(run_mvd({"stop"}), 0));
   serve();
-  connect({.job = "train"});
+  static_cast<void>(connect({.job = "train"}).open("w"));  // which is no run that succeeds
   daemon().kill();
   serve();
   EXPECT_EQ(stat()["objects"], 1);
   run_with("w", "0");
   EXPECT_EQ(stat()["objects"], 0);
+}
+
+TEST_F(StateFolder, ALastingJobStillLastsIfTheDaemonIsRestartedUnderIt) {
+  serve();
+  // The first worker ends with its daemon, and the second comes to the next one.
+  const std::string script = R"($0; until [ -s "$1" ]; do sleep 0.01; done; $0; exit $(cat "$1"))";
+  for (const auto& [status, objects] : {std::pair(1, 3), {0, 1}}) {
+    Program job({built("mvd"), "run", "--job", "train", "--", "sh", "-c", script,
+                 built("counting_worker"), write_file("status", "")});
+    ASSERT_TRUE(eventually([&] { return !job.out().empty(); }));
+    ASSERT_TRUE(ended(run_mvd({"stop"}), 0));
+    serve();
+    write_file("status", std::to_string(status));
+    EXPECT_EQ(job.finish().status, status);
+    EXPECT_TRUE(eventually([objects = objects] { return stat()["objects"] == objects; })) << status;
+  }
 }
 
 TEST_F(StateFolder, FlagsAreChecked) {

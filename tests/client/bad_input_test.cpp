@@ -53,7 +53,9 @@ TEST_F(BadInput, ASpecThatDiffersFromTheTables) {
                       {"hogwild"}, "t"));
   EXPECT_TRUE(
       refuses({.rows = 10, .cols = 2, .lifetime = Lifetime::job}, MVD_MISMATCH, {"job"}, "t"));
-  session.ensure("t", {.rows = 10, .cols = 2, .init = Init::constant(8)});
+  EXPECT_TRUE(refuses({.rows = 10, .cols = 2, .init = Init::constant(8)}, MVD_MISMATCH,
+                      {"constant(7)", "constant(8)"}, "t"));
+  session.ensure("t", {.rows = 10, .cols = 2});
 }
 
 TEST_F(BadInput, AShapeThatCannotBe) {

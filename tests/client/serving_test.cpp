@@ -37,7 +37,7 @@ TEST_F(Serving, APinnedReaderKeepsItsVersionUntilItMoves) {
   EXPECT_THAT(all_of(pinned), Each(2));
   EXPECT_TRUE(fails([&] { static_cast<void>(pinned.latest()); }, MVD_NOT_FOUND));
   daemon().kill();
-  if (getenv("MVD_TEST_TRANSPORT") == nullptr) {
+  if (getenv("MVD_ADDRESS") == nullptr) {
     EXPECT_THAT(all_of(pinned), Each(2));
   }
 }

@@ -7,6 +7,7 @@
 #include <mvd/mvd.hpp>
 
 #include <csignal>
+#include <filesystem>
 #include <numeric>
 
 namespace {
@@ -68,7 +69,10 @@ void work(const mvd::Session& session, const mvd::Group& group, const std::strin
 }
 
 pid_t local_daemon() {
-  const sockaddr_un address{AF_UNIX, "/run/host/socket"};
+  sockaddr_un address{AF_UNIX, ""};
+  for (const auto& file : std::filesystem::directory_iterator("/run/host")) {
+    if (file.is_socket()) file.path().string().copy(address.sun_path, sizeof address.sun_path - 1);
+  }
   const int link = socket(AF_UNIX, SOCK_STREAM, 0);
   ucred peer{};
   socklen_t size = sizeof peer;

@@ -1,5 +1,6 @@
 // A daemon that is started after one was killed. The fault suite does this at random instants.
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <csignal>
@@ -10,6 +11,7 @@
 #include "support/every_object.h"
 #include "support/locks.h"
 #include "support/sandbox.h"
+#include "wire/discovery.h"
 #include "wire/request.h"
 
 namespace mvd::test {
@@ -121,6 +123,32 @@ TEST_F(Adoption, AJobsTablesStayOnlyIfTheJobDoes) {
   EXPECT_EQ(stat()["objects"], 0);
 }
 
+TEST_F(Adoption, AForkedChildThatOnlyReadsKeepsItsJob) {
+  const Flag adopted;
+  const Flag read;
+  Child([&] {
+    const Table table =
+        connect({.job = "job"}).ensure("t", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
+    if (fork() != 0) return;
+    adopted.await();
+    if (!table.outdated()) read.raise();
+    _exit(0);
+  }).wait();
+  restart();
+  EXPECT_EQ(stat()["objects"], 1);
+  adopted.raise();
+  EXPECT_TRUE(eventually([&] { return read.raised() && stat()["objects"] == 0; }));
+}
+
+TEST_F(Adoption, ARemoteWorkerFindsItsJobsTableAgain) {
+  ListeningDaemon server(path("far"), false);
+  const Table table = connect({.address = server.address()})
+                          .ensure("t", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
+  table.add(Floats{5});
+  server.restart();
+  EXPECT_THAT(all_of(table.latest()), ElementsAre(5));
+}
+
 TEST_F(Adoption, ARequestThatIsSentAgainTakesEffectOnce) {
   counted("t");
   const Json removal = {{"op", "remove"}, {"name", "t"}, {"job", ""}, {"request", "same"}};
@@ -210,6 +238,19 @@ TEST_F(Adoption, MemoryThatCannotBeReadIsNeitherAdoptedNorRemoved) {
     EXPECT_THAT(files_in_shm(), IsEmpty());
     start_daemon();
   }
+}
+
+TEST_F(Adoption, ADaemonThatFailsToStartLeavesSegmentsThatAreNotItsOwn) {
+  ASSERT_TRUE(ended(run_mvd({"stop"}), 0));
+  const fs::path stray = "/dev/shm/" + core::segment_prefix(socket()) + "earlier.1";
+  std::ofstream(stray) << "precious";
+  const auto with_no_room = [] {
+    const rlimit little = {1024, 1024};
+    setrlimit(RLIMIT_FSIZE, &little);
+  };
+  EXPECT_TRUE(ended(run_mvd({"serve"}, with_no_room), 1, {"which stay"}));
+  EXPECT_THAT(files_in_shm(), ElementsAre(stray));
+  fs::remove(stray);
 }
 
 class Nameless : public Sandbox {

@@ -5,6 +5,7 @@
 
 #include <fstream>
 
+#include "cluster/cluster.h"
 #include "support/sandbox.h"
 #include "wire/discovery.h"
 
@@ -75,6 +76,21 @@ TEST_F(Jobs, AProcessThatAWorkerStartsFindsItsDaemonWithNoVariable) {
   EXPECT_EQ(Program({worker, "MVD_JOB=other " + worker}).finish().out, "1 1 1\n1 1 1\n");
   EXPECT_THAT(Program({worker, built("mvd") + " rm shared && " + worker}).finish().out,
               "1 1 1\n1 1 1\n");
+}
+
+TEST_F(Jobs, SoDoesOneWhoseParentHasEnded) {
+  const std::string in_background = fmt::format(
+      "(sh -c 'sleep 0.1; {0} >{1}.new; mv {1}.new {1}' &); until [ -e {1} ]; do sleep 0.01; done; "
+      "cat {1}",
+      worker, path("out"));
+  EXPECT_EQ(Program({worker, in_background}).finish().out, "1 1 1\n1 2 1\n");
+}
+
+TEST_F(Jobs, ALauncherThatAConnectedProgramStartsBeginsAnotherJob) {
+  const Table drivers = connect().ensure("shared", {.rows = 1, .cols = 1});
+  EXPECT_EQ(run_mvd({"run", "--", worker}).out, "1 1 1\n");
+  EXPECT_EQ(Program(as_torchrun("0"), [] { closefrom(3); }).finish().out, "1 1 1\n");
+  EXPECT_THAT(all_of(drivers), ElementsAre(0));
 }
 
 TEST_F(Jobs, AJobKeepsItsDaemonWhenOneIsServedLater) {
@@ -186,6 +202,61 @@ TEST_F(Jobs, ACheckpointHoldsOnlyWhatItsJobHasUsed) {
   EXPECT_EQ(run_mvd({"restore", path("all")}).out, "opened\ntheirs\n");
 }
 
+TEST_F(Jobs, ARestoreLeavesTheOtherJobsObjectsInItsFolderAlone) {
+  start_daemon({"--state-dir", path("state")});
+  const Session a = connect({.job = "a"});
+  const Session b = connect({.job = "b"});
+  for (const char* name : {"x", "y"}) a.ensure(name, {.rows = 1, .cols = 1});
+  b.ensure("theirs", {.rows = 1, .cols = 1});
+  checkpoint(b, path("saved"));
+  ASSERT_TRUE(ended(run_mvd({"stop"}), 0));
+  start_daemon({"--state-dir", path("state")});
+  a.open("x").add(Floats{1});
+  checkpoint(a, path("saved"));
+  for (const char* name : {"x", "y", "theirs"}) connect().open(name).add(Floats{2});
+  const auto sums = [] {
+    return std::vector{stat("x")["sum"], stat("y")["sum"], stat("theirs")["sum"]};
+  };
+  restore(a, path("saved"));
+  EXPECT_THAT(sums(), ElementsAre(1, 0, 2));
+  a.open("x").add(Floats{4});
+  restore(b, path("saved"));
+  EXPECT_THAT(sums(), ElementsAre(5, 0, 0));
+}
+
+TEST_F(Jobs, WithItsOwnDaemonACheckpointHasWhatItsOtherProcessesMade) {
+  const Session session = connect();
+  session.ensure("mine", {.rows = 1, .cols = 1});
+  ASSERT_TRUE(ended(Program({worker}).finish(), 0));
+  checkpoint(session, path("saved"));
+  EXPECT_EQ(run_mvd({"restore", path("saved")}).out, "mine\nshared\n");
+}
+
+TEST_F(Jobs, AWrapperThatChangesThePortDoesNotPassForTorchrun) {
+  Words command = as_torchrun("0 1");
+  command[3] = "sh " + write_file("wrapper", "export MASTER_PORT=1; " + worker + "; true");
+  EXPECT_EQ(Program(command).finish().out, "1 1 1\n2 2 2\n");
+}
+
+TEST_F(Jobs, OneOnAnotherMachineWaitsForItsLaunchersRestartButNotForAnotherLauncher) {
+  const ListeningDaemon server(path("far"), false);
+  const auto objects_found_under = [&](pid_t launcher, int attempt) {
+    const core::Cluster cluster(core::resolve_address(server.address()),
+                                {.hello = {{"job", "job"},
+                                           {"worker", true},
+                                           {"attempt", attempt},
+                                           {"launcher", {{"pid", launcher}, {"started", 0}}}},
+                                 .limit = {}});
+    const std::size_t found = cluster.ask({{"op", "report"}}, {}).body["objects"].size();
+    connect({.address = server.address(), .job = "job"})
+        .ensure("t", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
+    return found;
+  };
+  EXPECT_EQ(objects_found_under(7, 0), 0);
+  EXPECT_EQ(objects_found_under(7, 1), 1);
+  EXPECT_EQ(objects_found_under(8, 0), 0);
+}
+
 TEST_F(Jobs, AnotherInitIsAMismatchUnlessEitherSideHasNone) {
   start_daemon();
   const Session session = connect();
@@ -193,8 +264,8 @@ TEST_F(Jobs, AnotherInitIsAMismatchUnlessEitherSideHasNone) {
     return session.ensure(name, {.rows = 2, .cols = 2, .init = init});
   };
   const Floats first = all_of(ensure("t", Init::normal(0, 1, 1)));
-  for (const Init& other :
-       {Init::normal(0, 1, 2), Init::normal(0, 2, 1), Init::uniform(0, 1, 1), Init::constant(1)})
+  for (const Init& other : {Init::normal(0, 1, 2), Init::normal(0, 2, 1), Init::uniform(0, 1, 1),
+                            Init::constant(1), Init::constant(0)})
     EXPECT_TRUE(fails([&] { ensure("t", other); }, MVD_MISMATCH, {"normal(0, 1, seed 1)"}));
   EXPECT_EQ(all_of(ensure("t", Init::normal(0, 1, 1))), first);
   EXPECT_EQ(all_of(ensure("t", {})), first);

@@ -36,6 +36,7 @@ ListeningDaemon::ListeningDaemon(std::string socket, bool is_mapped, Words flags
 
 ListeningDaemon::~ListeningDaemon() {
   if (child().running()) stop();
+  lose();
 }
 
 void ListeningDaemon::restart() {

@@ -150,6 +150,7 @@ void Sandbox::lose_daemon() {
 
 void Sandbox::start_daemon(Words flags, const std::function<void()>& prepare) {
   if (!kTransport.empty()) return start_cluster(flags);
+  if (daemon_ && daemon().running()) lose_daemon();
   flags.insert(flags.begin(), {built("mvd"), "serve"});
   daemon_.emplace(flags, prepare);
   if (!eventually([&] { return core::try_connect(socket()) || !daemon().running(); }) ||

@@ -63,6 +63,7 @@ class Sandbox : public testing::Test {
   Sandbox();
   ~Sandbox() override;
 
+  // One that still runs is lost first. What one that has ended has left is adopted.
   void start_daemon(Words flags = {}, const std::function<void()>& prepare = nullptr);
   [[nodiscard]] Child& daemon() { return daemon_ ? daemon_->child() : cluster_.front().child(); }
 

@@ -541,6 +541,12 @@ TEST_F(Step, FtrlKeepsWeightsThatItDidNotCompute) {
   }
 }
 
+TEST_F(Step, FtrlsWeightStaysFiniteWhenItsSumOfSquaresIsFull) {
+  const Table table = session.ensure("t", {.rows = 1, .cols = 1, .optimizer = {"ftrl"}});
+  for (int step = 0; step < 3; ++step) table.step({0}, Floats{1.5e19F});
+  EXPECT_THAT(all_of(table), Each(AllOf(testing::Lt(-0.1), testing::Gt(-0.3))));
+}
+
 TEST_F(Step, DcAsgdCorrectsOnlyForWhatHappenedSinceARowGotItsWeights) {
   // With these, a gradient of 2 takes 1 from a weight, and twice its drift.
   for (const Optimizer& optimizer :

@@ -30,8 +30,8 @@ def connect(
 ) -> "Session":
     """Connect to a daemon.
 
-    address: a socket's path or "tcp://HOST:PORT,...". By default MVD_ADDRESS, else the user's own
-        daemon, which is started if none runs and then ends with its last client.
+    address: a socket's path or "tcp://HOST:PORT,...". By default MVD_ADDRESS, else the served
+        daemon, else one of the job's own, which is started for it and ends with it.
     job: who shares groups and job tables. By default MVD_JOB, else the launcher's job.
     timeout: seconds to wait for the daemon, a locked row or a join; MVD_TIMEOUT, else 60.
     threads: the most in one call; MVD_THREADS, else this rank's share of the CPUs.
@@ -74,7 +74,7 @@ class Session:
         *,
         dtype: DTypeLike | None = np.float32,
         kind: _spec.Kind | None = None,
-        init: float | _spec.Uniform | _spec.Normal = 0,
+        init: float | _spec.Uniform | _spec.Normal | None = None,
         optimizer: _spec.Optimizer | str | None = None,
         locking: _spec.Locking = "locked",
         lifetime: _spec.Lifetime = "daemon",
@@ -82,14 +82,15 @@ class Session:
     ) -> Table:
         """Create the table, or open it if it exists. Of racing callers, exactly one creates.
 
-        An existing table keeps its values, and must match in all but `init`, `placement` and the
-        optimizer's parameters.
+        An existing table keeps its values, and must match in all but `placement` and the
+        optimizer's parameters; in `init`, only if both it and this call have one. With none, a new
+        table has zeros.
 
         kind: by default "matrix", or with no `cols`, "array". "keyed" has room for `rows` rows,
             each under any 64-bit key.
         dtype: float32, float64, int32 or int64.
         locking: "hogwild" has no locks, and promises nothing.
-        lifetime: a "job" table is seen by this job alone, and goes with its last process.
+        lifetime: a "job" table is seen by this job alone, and goes when that is over.
         placement: "interleaved", "partitioned" or the number of a NUMA node.
         """
         kind = kind or ("array" if cols is None else "matrix")

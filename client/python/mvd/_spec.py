@@ -89,13 +89,15 @@ def worker_of(worker: int | None) -> int | None:
     return None if worker is None else whole_number("worker", worker, 31)
 
 
-def init_fields(init: float | Uniform | Normal, name: str) -> dict[str, Any]:
+def init_fields(init: float | Uniform | Normal | None, name: str) -> dict[str, Any]:
+    if init is None:
+        return {"init": 0, "init_a": 0.0, "init_b": 0.0, "seed": 0}
     if isinstance(init, Uniform):
         code, a, b, seed = 1, init.low, init.high, init.seed
     elif isinstance(init, Normal):
         code, a, b, seed = 2, init.mean, init.deviation, init.seed
     elif hasattr(init, "__float__") and not getattr(init, "ndim", 0):
-        code, a, b, seed = 0, init, 0, 0
+        code, a, b, seed = 0, init, 0, int(init == 0)  # a seed tells zeros from no init
     else:
         raise TypeError(
             f"init must be a number, mvd.Uniform or mvd.Normal, not {type(init).__name__};"

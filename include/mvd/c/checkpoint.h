@@ -12,7 +12,8 @@ extern "C" {
 typedef struct mvd_checkpoint_options {
   uint32_t size;
   /* By default a save takes what this job has created or opened, or all of the daemon's objects if
-   * that is nothing; and a restore takes all that the checkpoint has. */
+   * that is nothing; and a restore takes what such a save took, or else all that the checkpoint
+   * has. */
   const char* const* names;
   size_t name_count;
   /* Makes the call a collective: rank 0 does the work once all ranks have come, they wait for it,

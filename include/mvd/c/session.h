@@ -23,7 +23,7 @@ enum {
   MVD_MISMATCH = 3,    /* the object, group or daemon exists but is not as described */
   MVD_NO_MEMORY = 4,   /* the budget, /dev/shm, the cgroup or the machine has too little */
   MVD_READ_ONLY = 5,   /* a write through a handle that may only read */
-  MVD_STALE = 6,       /* the table was removed, or its job or daemon is gone */
+  MVD_STALE = 6,       /* the table was removed, its job is over, or its daemon was stopped */
   MVD_TIMEOUT = 7,     /* a wait reached its deadline */
   MVD_CANCELLED = 8,   /* the caller ended a wait */
   MVD_UNAVAILABLE = 9, /* no daemon answers at the address */
@@ -58,7 +58,7 @@ typedef struct mvd_session mvd_session;
 typedef struct mvd_connect_options {
   uint32_t size;
   uint32_t threads;    /* most threads in one call; default MVD_THREADS, else a share of the CPUs */
-  const char* address; /* default MVD_ADDRESS, else the user's daemon, started if none runs */
+  const char* address; /* default MVD_ADDRESS, else the served daemon, else the job's own */
   const char* job;     /* default MVD_JOB, else the launcher's job, else a job of its own */
   double timeout;      /* for the daemon, a locked row or a join; default MVD_TIMEOUT, else 60 */
 } mvd_connect_options;

@@ -29,7 +29,7 @@ enum {
 typedef int32_t mvd_lifetime;
 enum {
   MVD_LIFETIME_DAEMON = 0, /* seen by every job, until it is removed or the daemon ends */
-  MVD_LIFETIME_JOB = 1     /* seen by this job alone, and gone with its last process */
+  MVD_LIFETIME_JOB = 1     /* seen by this job alone, and gone when that is over */
 };
 
 /* Which NUMA nodes hold a table's memory. Anything but the default is given exactly, or else the
@@ -42,7 +42,8 @@ enum {
   MVD_PLACEMENT_PARTITIONED = 3  /* an equal range of rows on each such node; see mvd_near_rows */
 };
 
-/* Initial values depend only on the seed, the row or key, and the column. */
+/* Initial values depend only on the seed, the row or key, and the column. A constant of 0 counts as
+ * no initial values for mvd_ensure, unless it comes with a seed that is not 0. */
 typedef int32_t mvd_init;
 enum {
   MVD_INIT_CONSTANT = 0, /* init_a, so zero by default */
@@ -84,9 +85,10 @@ enum {
 };
 
 /* Creates the table, or opens it if it exists; of several racing callers exactly one creates.
- * An existing table keeps its values, and must match in everything but the initial values, the
- * placement and the optimizer's parameters. The handle steps with the parameters given here; one
- * from mvd_open, with those that the table was created with. */
+ * An existing table keeps its values, and must match in everything but the placement and the
+ * optimizer's parameters; in its initial values, only if both it and `spec` have some. The handle
+ * steps with the parameters given here; one from mvd_open, with those that the table was created
+ * with. */
 MVD_API mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_table_spec* spec,
                               mvd_table** table);
 MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access,
@@ -96,7 +98,8 @@ MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access a
  * goes with the last handle or view. */
 MVD_API mvd_status mvd_remove(mvd_session* session, const char* name);
 
-/* 1 once the table has been replaced or removed, else 0. It is one load; over TCP, a round trip. */
+/* 1 once the table has been replaced or removed or its daemon stopped, else 0. It takes no system
+ * call; over TCP, a round trip. */
 MVD_API int mvd_table_outdated(const mvd_table* table);
 
 /* mvd_open of what has the table's name now, with the same access. Parameters that the handle got

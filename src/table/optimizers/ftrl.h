@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "table/optimizers/optimizer.h"
 
@@ -25,7 +26,8 @@ struct Ftrl {
         l1(T(given["l1"])) {}
 
   void step(T& weight, T gradient, T& z, T& n) const {
-    n += gradient * gradient;
+    // An infinite sum would make the weight NaN.
+    n = std::min(n + gradient * gradient, std::numeric_limits<T>::max());
     const T curvature = std::sqrt(n) * inverse_lr + least_curvature;
     const T at_zero = std::abs(z) <= l1 ? z : 0;
     z = gradient + (weight == 0 ? at_zero : -weight * curvature - std::copysign(l1, weight));

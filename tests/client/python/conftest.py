@@ -31,7 +31,9 @@ def daemon(monkeypatch):
                 eventually(lambda: answers(f"{folder}/socket"))
                 yield process
             finally:
-                subprocess.run([PROGRAM, "stop", "--discard", "--socket", f"{folder}/socket"], check=False)
+                subprocess.run(
+                    [PROGRAM, "stop", "--discard", "--socket", f"{folder}/socket"], check=False
+                )
                 process.kill()
 
 

@@ -202,3 +202,22 @@ def test_tables_and_the_snapshot_last_through_a_restart_by_torchrun(served, tmp_
     torchrun += ["--max_restarts=1", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0"]
     torchrun += ["--local_addr=127.0.0.1"]
     assert output([*torchrun, script]).splitlines() == ["0 2.0", "1 4.0"]
+
+
+def test_the_ranks_of_spawn_are_one_job_with_no_daemon_served(tmp_path, monkeypatch):
+    monkeypatch.delenv("MVD_ADDRESS")
+    monkeypatch.setenv("MVD_RUNTIME_DIR", os.environ["MVD_RUNTIME_DIR"] + "/jobs")
+    script = tmp_path / "train.py"
+    script.write_text("""if True:
+        import os, mvd, torch.multiprocessing
+        def train(rank, barrier):
+            os.environ["MASTER_PORT"] = "29500"
+            table = mvd.connect().ensure("w", 1, 1)
+            table.add([0], 1)
+            barrier.wait()
+            assert table.get().item() == 2
+        if __name__ == "__main__":
+            barrier = torch.multiprocessing.get_context("spawn").Barrier(2)
+            torch.multiprocessing.spawn(train, (barrier,), nprocs=2)
+    """)
+    output([sys.executable, script])
