@@ -72,16 +72,16 @@ struct RunOptions {
 };
 
 int serve(const ServeOptions& options);
-int stop(const StopOptions& options);
+int stop(const StopOptions& given);
 int list(const QueryOptions& options);
-int show(const QueryOptions& options);
-int top(const TopOptions& options);
+int show(const QueryOptions& given);
+int top(const TopOptions& given);
 int doctor(bool json);
-int remove(const QueryOptions& options);
-int load(const FileCommandOptions& options);
-int save(const FileCommandOptions& options);
-int checkpoint(const CheckpointCommandOptions& options);
-int restore(const CheckpointCommandOptions& options);
+int remove(const QueryOptions& given);
+int load(const FileCommandOptions& given);
+int save(const FileCommandOptions& given);
+int checkpoint(const CheckpointCommandOptions& given);
+int restore(const CheckpointCommandOptions& given);
 int run(const RunOptions& options);
 
 }  // namespace mvd::daemon

@@ -37,7 +37,7 @@ std::vector<RunningJob> running_jobs() {
 }
 
 std::optional<std::string> socket_of_job(const std::string& id) {
-  if (const std::string own = core::job_socket(id); std::filesystem::exists(own)) return own;
+  if (std::string own = core::job_socket(id); std::filesystem::exists(own)) return own;
   for (const RunningJob& job : running_jobs()) {
     if (std::ranges::count(job.ids, id) > 0) return job.socket;
   }
@@ -47,7 +47,7 @@ std::optional<std::string> socket_of_job(const std::string& id) {
 }  // namespace
 
 core::Address choose_daemon(const QueryOptions& options, Purpose purpose) {
-  const core::Address address = core::resolve_address(options.socket);
+  core::Address address = core::resolve_address(options.socket);
   if (address.given) return address;
   const std::optional<std::string> of_job =
       options.job.empty() ? core::inherited_socket() : socket_of_job(options.job);

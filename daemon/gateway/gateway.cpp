@@ -95,7 +95,11 @@ class Gateway::Running {
     thread_.join();
     acceptors_.clear();
     for (const Conversation& each : conversations_) shutdown(each.stream.fd(), SHUT_RDWR);
-    guests_.close();
+    try {
+      guests_.close();
+    } catch (const std::exception& error) {
+      spdlog::warn("cannot end the remote clients: {}", error.what());
+    }
   }
 
   [[nodiscard]] bool has_guests() { return !guests_.empty(); }

@@ -20,7 +20,11 @@ Drafts::Taken::Taken(Journal& journal, std::vector<Draft> taken)
     : drafts(std::move(taken)), journal_(journal) {}
 
 Drafts::Taken::~Taken() {
-  if (!drafts.empty() && journal_.has(draft_key(drafts.front()))) journal_.note(erasure());
+  try {
+    if (!drafts.empty() && journal_.has(draft_key(drafts.front()))) journal_.note(erasure());
+  } catch (const std::exception&) {
+    // A successor drops a draft whose segment is gone.
+  }
 }
 
 core::Json Drafts::Taken::erasure() const {

@@ -12,8 +12,8 @@ namespace mvd::daemon {
 // What belongs to a job. Jobs says how long that lasts. Any thread may call it.
 class Job {
  public:
-  Job(Registry& registry, const std::string& job_id)
-      : id(job_id),
+  Job(Registry& registry, std::string job_id)
+      : id(std::move(job_id)),
         catalog(registry, id),
         groups(registry.journal, id),
         journal_(registry.journal) {}

@@ -66,6 +66,7 @@ class LogWriter {
 };
 
 class LogSink final : public spdlog::sinks::base_sink<std::mutex> {
+ protected:
   void sink_it_(const spdlog::details::log_msg& message) override {
     static auto* const writer = new LogWriter;  // never destroyed: its thread may be stuck
     spdlog::memory_buf_t line;

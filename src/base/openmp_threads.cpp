@@ -11,8 +11,6 @@
 #include <mutex>
 #include <string_view>
 
-#include "base/wait.h"
-
 namespace mvd::core {
 namespace {
 
@@ -48,8 +46,7 @@ struct TrialThread {
   // A thread that has been joined counts against the limits until the kernel has let it go.
   void await_end() const {
     pthread_join(handle, nullptr);
-    for (Wait wait({.seconds = 0.1}); syscall(SYS_tgkill, getpid(), id, 0) == 0 && !wait.expired();)
-      wait.back_off();
+    for (int naps = 0; naps < 1000 && syscall(SYS_tgkill, getpid(), id, 0) == 0; ++naps) usleep(50);
   }
 
   std::mutex* counting;

@@ -42,10 +42,10 @@ class Jobs : public Sandbox {
 
   // A shell stands for torchrun's agent, which starts one rank so many times.
   [[nodiscard]] Words as_torchrun(const char* attempts) const {
-    return {"sh", "-c",
-            "for n in $1; do RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1 MASTER_PORT=2950$n "
-            "TORCHELASTIC_RESTART_COUNT=$n $0; sleep 0.3; done; true",
-            worker, attempts};
+    const char* const agent =
+        "for n in $1; do RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1 MASTER_PORT=2950$n "
+        "TORCHELASTIC_RESTART_COUNT=$n $0; sleep 0.3; done; true";
+    return {"sh", "-c", agent, worker, attempts};
   }
 
   const std::string worker = built("counting_worker");
