@@ -54,7 +54,9 @@ bool ForkClearedPointer::set_once(void* value) {
   if (cell_ == &unwiped_ && List::handler_fault != 0)
     fail_system(List::handler_fault, "register a fork handler");
   void* earlier = nullptr;
-  return cell_->compare_exchange_strong(earlier, value);
+  if (!cell_->compare_exchange_strong(earlier, value)) return false;
+  unwiped_ = value;  // for leak checkers, which do not look into the page
+  return true;
 }
 
 }  // namespace mvd::core
