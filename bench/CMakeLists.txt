@@ -9,11 +9,11 @@ target_link_libraries(mvd_bench_support INTERFACE mvd::mvd benchmark::benchmark)
 # What mvd is measured against gets this very CPU, as a user's own code would.
 target_compile_options(mvd_bench_support INTERFACE -march=native)
 
-add_executable(mvd_benchmarks table/get_add_bench.cpp table/keyed_bench.cpp)
+add_executable(mvd_benchmarks ops/get_add_bench.cpp ops/keyed_bench.cpp)
 target_link_libraries(mvd_benchmarks PRIVATE mvd_bench_support benchmark::benchmark_main)
 
 # The rest are built only when they are asked for by name.
-add_executable(dense_vs_blis EXCLUDE_FROM_ALL dense/products_vs_blis.cpp)
+add_executable(dense_vs_blis EXCLUDE_FROM_ALL matrix/products_vs_blis.cpp)
 target_include_directories(dense_vs_blis SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 target_link_libraries(dense_vs_blis PRIVATE
   mvd_bench_support fmt::fmt OpenMP::OpenMP_CXX ${BLIS_LIBRARY})
@@ -21,7 +21,7 @@ target_link_libraries(dense_vs_blis PRIVATE
 find_package(Eigen3 QUIET NO_MODULE)
 find_library(GRAPHBLAS_LIBRARY graphblas)
 if(Eigen3_FOUND AND GRAPHBLAS_LIBRARY)
-  add_executable(sparse_vs_peers EXCLUDE_FROM_ALL sparse/peers.cpp sparse/products_vs_peers.cpp)
+  add_executable(sparse_vs_peers EXCLUDE_FROM_ALL matrix/peers.cpp matrix/products_vs_peers.cpp)
   set_target_properties(sparse_vs_peers PROPERTIES ENABLE_EXPORTS ON)
   # GCC warns inside Eigen's AVX-512 code, under a name that Clang does not know.
   target_compile_options(sparse_vs_peers PRIVATE
@@ -30,16 +30,16 @@ if(Eigen3_FOUND AND GRAPHBLAS_LIBRARY)
     CLI11::CLI11 Eigen3::Eigen fmt::fmt OpenMP::OpenMP_CXX ${GRAPHBLAS_LIBRARY} ${CMAKE_DL_LIBS})
 endif()
 
-add_executable(checkpoint_vs_file EXCLUDE_FROM_ALL checkpoint/checkpoint_vs_file.cpp)
+add_executable(checkpoint_vs_file EXCLUDE_FROM_ALL io/checkpoint_vs_file.cpp)
 target_link_libraries(checkpoint_vs_file PRIVATE mvd_bench_support fmt::fmt)
 
-add_executable(counters_cost EXCLUDE_FROM_ALL table/counters_cost.cpp)
+add_executable(counters_cost EXCLUDE_FROM_ALL ops/counters_cost.cpp)
 target_link_libraries(counters_cost PRIVATE mvd_bench_support mvd_core)
 
-add_executable(tcp_vs_socket EXCLUDE_FROM_ALL net/tcp_vs_socket.cpp)
+add_executable(tcp_vs_socket EXCLUDE_FROM_ALL transport/tcp_vs_socket.cpp)
 target_link_libraries(tcp_vs_socket PRIVATE mvd_bench_support fmt::fmt)
 
-add_executable(reduce_vs_read EXCLUDE_FROM_ALL functions/reduce_vs_read.cpp)
+add_executable(reduce_vs_read EXCLUDE_FROM_ALL ops/reduce_vs_read.cpp)
 target_link_libraries(reduce_vs_read PRIVATE mvd_bench_support fmt::fmt OpenMP::OpenMP_CXX)
 
 find_package(MPI QUIET COMPONENTS CXX)

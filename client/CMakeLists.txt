@@ -12,13 +12,13 @@ add_library(mvd SHARED
   mpi/bridged.cpp
   mpi/job.cpp
   products.cpp
-  request.cpp
-  request_queue.cpp
+  async_call.cpp
+  call_queue.cpp
   session.cpp
   snapshots.cpp
   sparse.cpp
   table.cpp)
-mvd_compile_together(mvd "c_api/(bat|fil|ses|spa)|mpi|request|session|snapshots|sparse")
+mvd_compile_together(mvd "c_api/(bat|fil|ses|spa)|mpi|async_call|call_queue|session|snapshots|sparse")
 mvd_public_library(mvd mvd ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(mvd PRIVATE .)
 target_compile_features(mvd INTERFACE cxx_std_20)
@@ -38,7 +38,6 @@ if(MPI_FOUND)
   add_dependencies(mvd mvd_mpi)
 endif()
 
-add_subdirectory(bench)
 add_subdirectory(compat/multiverso)
 add_subdirectory(compat/paddle)
 add_subdirectory(compat/rabit)

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "base/error.h"
-#include "dense/table_products.h"
-#include "sparse/entries.h"
-#include "sparse/product.h"
+#include "matrix/entries.h"
+#include "matrix/product.h"
+#include "table/products.h"
 
 namespace mvd::client {
 namespace {

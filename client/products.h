@@ -3,7 +3,7 @@
 
 #include <mvd/mvd.h>
 
-#include "dense/dense.h"
+#include "matrix/dense.h"
 #include "sparse.h"
 #include "table.h"
 

@@ -14,7 +14,7 @@
 #include "base/resources.h"
 #include "base/text.h"
 #include "mpi/job.h"
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::client {
 namespace {

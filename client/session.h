@@ -9,10 +9,10 @@
 
 #include "base/error.h"
 #include "base/per_process.h"
+#include "call_queue.h"
 #include "cluster/cluster.h"
 #include "cluster/publish.h"
 #include "group/launch.h"
-#include "request_queue.h"
 
 namespace mvd::client {
 
@@ -62,7 +62,7 @@ class Session {
 
   [[nodiscard]] const core::Launch& launch() const { return launch_; }
   [[nodiscard]] const std::string& address() const { return address_.path; }
-  core::PerProcess<RequestQueue>& requests() { return requests_; }
+  core::PerProcess<CallQueue>& async_calls() { return async_calls_; }
 
  private:
   [[nodiscard]] core::Address address_from(const mvd_connect_options& options) const;
@@ -83,7 +83,7 @@ class Session {
   // Guarded by a lock that all sessions share, and that a fork takes.
   mutable ClusterPtr latest_ = first_;
   mutable std::set<std::string> used_;
-  core::PerProcess<RequestQueue> requests_;
+  core::PerProcess<CallQueue> async_calls_;
 };
 
 // The threads for a call that asks for `wanted`, where 0 means the budget of the session, which may

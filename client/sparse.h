@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "cluster/publish.h"
+#include "matrix/editable.h"
 #include "session.h"
-#include "sparse/editable.h"
 
 namespace mvd::client {
 

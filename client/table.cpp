@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "cluster/sharded_bags.h"
 #include "cluster/sharded_functions.h"
-#include "table/keyed.h"
+#include "ops/keyed.h"
 
 namespace mvd::client {
 namespace {

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "cluster/lifecycle.h"
-#include "functions/functions.h"
+#include "ops/functions/functions.h"
+#include "ops/shard.h"
+#include "ops/step.h"
 #include "session.h"
-#include "table/shard.h"
-#include "table/step.h"
 
 namespace mvd::client {
 

@@ -5,9 +5,9 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 
 add_library(mvd_service STATIC
   gateway/gateway.cpp
-  gateway/guest.cpp
-  gateway/guests.cpp
-  gateway/ledger.cpp
+  gateway/remote_client.cpp
+  gateway/remote_clients.cpp
+  gateway/reply_cache.cpp
   gateway/seat.cpp
   recovery/journal.cpp
   recovery/keeper.cpp
@@ -31,7 +31,7 @@ add_library(mvd_service STATIC
   service/server.cpp
   service/service.cpp
   service/state_folder.cpp
-  service/store.cpp)
+  service/allocator.cpp)
 mvd_compile_together(mvd_service recovery service)
 target_include_directories(mvd_service PUBLIC .)
 target_link_libraries(mvd_service PUBLIC mvd_core mvd_topology spdlog::spdlog

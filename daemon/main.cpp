@@ -19,7 +19,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "commands/commands.h"
-#include "formats/format.h"
+#include "io/formats/format.h"
 #include "recovery/keeper.h"
 
 namespace mvd::daemon {

@@ -26,42 +26,42 @@ add_library(mvd_core STATIC
   base/text.cpp
   base/threads.cpp
   base/wait.cpp
-  checkpoint/earlier.cpp
-  checkpoint/folder_lock.cpp
-  checkpoint/frames.cpp
-  checkpoint/images.cpp
-  checkpoint/manifest.cpp
-  checkpoint/restore.cpp
-  checkpoint/save.cpp
-  checkpoint/tables.cpp
+  io/checkpoint/earlier.cpp
+  io/checkpoint/folder_lock.cpp
+  io/checkpoint/frames.cpp
+  io/checkpoint/images.cpp
+  io/checkpoint/manifest.cpp
+  io/checkpoint/restore.cpp
+  io/checkpoint/save.cpp
+  io/checkpoint/tables.cpp
   cluster/cluster.cpp
   cluster/join.cpp
   cluster/lent_image.cpp
   cluster/lifecycle.cpp
   cluster/perform.cpp
-  cluster/portions.cpp
+  cluster/split.cpp
   cluster/publish.cpp
   cluster/sharded_bags.cpp
   cluster/sharded_functions.cpp
   cluster/sharded_table.cpp
-  dense/blis.cpp
-  dense/blis_runtime.cpp
-  dense/dense.cpp
-  dense/table_products.cpp
-  formats/bmat.cpp
-  formats/elements.cpp
-  formats/file.cpp
-  formats/format.cpp
-  formats/libsvm.cpp
-  formats/lines.cpp
-  formats/matrix_market.cpp
-  formats/npy.cpp
-  formats/safetensors.cpp
-  formats/transfer.cpp
-  functions/reduce.cpp
-  functions/rewrite.cpp
-  functions/selection.cpp
-  functions/update.cpp
+  matrix/blis.cpp
+  matrix/blis_runtime.cpp
+  matrix/dense.cpp
+  table/products.cpp
+  io/formats/bmat.cpp
+  io/formats/elements.cpp
+  io/file.cpp
+  io/formats/format.cpp
+  io/formats/libsvm.cpp
+  io/formats/lines.cpp
+  io/formats/matrix_market.cpp
+  io/formats/npy.cpp
+  io/formats/safetensors.cpp
+  io/formats/transfer.cpp
+  ops/functions/reduce.cpp
+  ops/functions/rewrite.cpp
+  ops/functions/selection.cpp
+  ops/functions/update.cpp
   group/arguments.cpp
   group/collectives.cpp
   group/launch.cpp
@@ -69,67 +69,67 @@ add_library(mvd_core STATIC
   group/participant.cpp
   group/roster.cpp
   group/snapshot_image.cpp
-  memory/control.cpp
-  memory/mapping.cpp
-  memory/meter.cpp
-  memory/segment.cpp
-  memory/stripes.cpp
-  net/codec.cpp
-  net/errand.cpp
-  net/exchange.cpp
-  net/host_port.cpp
-  net/remote_link.cpp
-  net/stream.cpp
-  net/token.cpp
-  numa/pages.cpp
-  numa/placement.cpp
-  sparse/batch.cpp
-  sparse/block_products.cpp
-  sparse/build.cpp
-  sparse/convert.cpp
-  sparse/editable.cpp
-  sparse/entries.cpp
-  sparse/product.cpp
-  sparse/scatter.cpp
-  sparse/sparse.cpp
-  sparse/table_product.cpp
-  sparse/triplets.cpp
-  table/bags.cpp
-  table/chains.cpp
-  table/initial_values.cpp
-  table/key_index.cpp
-  table/keyed.cpp
-  table/layout.cpp
-  table/lists.cpp
-  table/optimizers/optimizer.cpp
-  table/records.cpp
-  table/repeats.cpp
+  shm/control.cpp
+  shm/mapping.cpp
+  shm/counters.cpp
+  shm/segment.cpp
+  shm/stripes.cpp
+  transport/frames.cpp
+  protocol/request.cpp
+  transport/exchange.cpp
+  transport/host_port.cpp
+  transport/remote_link.cpp
+  transport/stream.cpp
+  transport/token.cpp
+  shm/pages.cpp
+  shm/placement.cpp
+  matrix/batch.cpp
+  matrix/block_products.cpp
+  matrix/build.cpp
+  matrix/convert.cpp
+  matrix/editable.cpp
+  matrix/entries.cpp
+  matrix/product.cpp
+  matrix/scatter.cpp
+  matrix/sparse.cpp
+  matrix/table_product.cpp
+  matrix/triplets.cpp
+  ops/bags.cpp
+  ops/chains.cpp
+  store/initial_values.cpp
+  store/key_index.cpp
+  ops/keyed.cpp
+  store/layout.cpp
+  store/lists.cpp
+  store/optimizer.cpp
+  store/record_format.cpp
+  ops/repeats.cpp
   table/scan.cpp
-  table/schema.cpp
-  table/shard.cpp
-  table/sharding.cpp
-  table/spec.cpp
-  table/state.cpp
-  table/step.cpp
-  wire/address.cpp
-  wire/autostart.cpp
-  wire/channel.cpp
-  wire/discovery.cpp
-  wire/local_link.cpp
-  wire/request.cpp
-  wire/spec_json.cpp)
+  store/schema.cpp
+  ops/shard.cpp
+  store/sharding.cpp
+  store/spec.cpp
+  ops/state.cpp
+  ops/step.cpp
+  transport/address.cpp
+  transport/autostart.cpp
+  transport/channel.cpp
+  transport/discovery.cpp
+  transport/local_link.cpp
+  transport/ask.cpp
+  protocol/spec_json.cpp)
 # Highway includes these files again for each target.
-set(loops functions/operations.cpp group/combine.cpp table/row_loops.cpp table/key_map.cpp
-  table/keyed_loops.cpp table/merged_add.cpp table/pool_loops.cpp table/step_loops.cpp
-  sparse/product_loops.cpp)
+set(loops ops/functions/kernels.cpp group/combine.cpp ops/row_loops.cpp store/key_map.cpp
+  ops/keyed_loops.cpp ops/merged_add.cpp ops/pool_loops.cpp ops/step_loops.cpp
+  matrix/product_loops.cpp)
 target_sources(mvd_core PRIVATE ${loops})
 set_source_files_properties(${loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # blis.h defines thousands of macros.
-set_source_files_properties(dense/blis.cpp dense/blis_runtime.cpp
+set_source_files_properties(matrix/blis.cpp matrix/blis_runtime.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # GCC would build a record's description with vector loads of what it has just stored, which stall.
-set_property(SOURCE table/step_loops.cpp PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
-mvd_compile_together(mvd_core checkpoint cluster net|wire)
+set_property(SOURCE ops/step_loops.cpp PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
+mvd_compile_together(mvd_core io/checkpoint cluster transport|protocol)
 # Lets square roots and choices be vectorised; no result changes.
 target_compile_options(mvd_core PRIVATE -fno-math-errno -fno-trapping-math)
 target_include_directories(mvd_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
@@ -146,5 +146,5 @@ target_link_libraries(mvd_core PUBLIC
 # Apart from the rest, so that workers do not load hwloc.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.5)
-add_library(mvd_topology STATIC numa/topology.cpp)
+add_library(mvd_topology STATIC shm/topology.cpp)
 target_link_libraries(mvd_topology PUBLIC mvd_core PRIVATE PkgConfig::hwloc)

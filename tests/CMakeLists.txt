@@ -35,9 +35,9 @@ target_link_libraries(mvd_sandbox PUBLIC mvd::mvd mvd_core GTest::gmock)
 
 add_executable(mvd_tests
   base/resources_test.cpp
-  checkpoint/checkpoint_test.cpp
-  checkpoint/damage_test.cpp
-  checkpoint/state_folder_test.cpp
+  io/checkpoint_test.cpp
+  io/damage_test.cpp
+  io/state_folder_test.cpp
   client/async_test.cpp
   client/bad_input_test.cpp
   client/bench_test.cpp
@@ -64,38 +64,38 @@ add_executable(mvd_tests
   daemon/serve_test.cpp
   daemon/stop_test.cpp
   daemon/top_test.cpp
-  dense/dense_test.cpp
-  formats/load_test.cpp
-  formats/sparse_files_test.cpp
-  functions/function_races_test.cpp
-  functions/functions_test.cpp
+  matrix/dense_test.cpp
+  io/load_test.cpp
+  io/sparse_files_test.cpp
+  ops/function_races_test.cpp
+  ops/functions_test.cpp
   group/clock_test.cpp
   group/collectives_test.cpp
   group/group_test.cpp
   group/launch_test.cpp
   group/snapshot_test.cpp
-  memory/kill_test.cpp
-  memory/liveness_test.cpp
-  memory/meter_test.cpp
-  memory/record_kill_test.cpp
-  net/access_test.cpp
-  net/faults_test.cpp
-  numa/placement_test.cpp
-  numa/topology_test.cpp
-  numa/two_nodes_test.cpp
-  sparse/product_test.cpp
-  sparse/publish_test.cpp
-  sparse/sparse_test.cpp
-  sparse/table_product_test.cpp
+  store/kill_test.cpp
+  shm/liveness_test.cpp
+  shm/counters_test.cpp
+  store/record_kill_test.cpp
+  transport/access_test.cpp
+  transport/faults_test.cpp
+  shm/placement_test.cpp
+  shm/topology_test.cpp
+  shm/two_nodes_test.cpp
+  matrix/product_test.cpp
+  matrix/publish_test.cpp
+  matrix/sparse_test.cpp
+  matrix/table_product_test.cpp
   support/every_object.cpp
   support/locks.cpp
   support/matrices.cpp
   support/relay.cpp
   support/textbook.cpp
-  table/keyed_test.cpp
-  table/pool_test.cpp
-  table/shard_test.cpp
-  table/step_test.cpp)
+  ops/keyed_test.cpp
+  ops/pool_test.cpp
+  ops/rows_test.cpp
+  ops/step_test.cpp)
 if(MVD_BUILD_EXAMPLES)
   target_sources(mvd_tests PRIVATE
     client/examples/kmeans_test.cpp client/examples/logreg_test.cpp client/examples/word2vec_test.cpp)
@@ -188,7 +188,7 @@ endif()
 
 # Built by the fuzz preset.
 foreach(format IN ITEMS mtx libsvm bmat npy safetensors)
-  add_executable(fuzz_${format} EXCLUDE_FROM_ALL formats/fuzz_reader.cpp)
+  add_executable(fuzz_${format} EXCLUDE_FROM_ALL io/fuzz_reader.cpp)
   target_compile_definitions(fuzz_${format} PRIVATE MVD_FUZZ_FORMAT="${format}")
   target_link_libraries(fuzz_${format} PRIVATE mvd_core)
   target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
@@ -199,5 +199,5 @@ foreach(input IN ITEMS control frames checkpoint)
   target_link_libraries(fuzz_${input} PRIVATE mvd_service)
   target_link_options(fuzz_${input} PRIVATE -fsanitize=fuzzer)
 endforeach()
-set_source_files_properties(formats/fuzz_reader.cpp faults/fuzz_service.cpp
+set_source_files_properties(io/fuzz_reader.cpp faults/fuzz_service.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

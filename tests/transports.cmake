@@ -1,7 +1,7 @@
 # The tests of behaviour again: with one daemon over TCP, and with three, of which one is mapped.
 
 set(behaviour
-  Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Counters.*
+  Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Activity.*
   Files.* Functions.* FunctionRaces.* Groups.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
   Published.* Rabit.* Restart.* Scores.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
   WideAndKeyedRaces.* Word2Vec.TwoWorkers*

@@ -1,7 +1,7 @@
 // The exported functions for files and checkpoints.
 #include "c_api/boundary.h"
-#include "checkpoint/checkpoint.h"
-#include "formats/transfer.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/formats/transfer.h"
 
 using namespace mvd::client;
 namespace core = mvd::core;

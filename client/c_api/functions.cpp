@@ -1,5 +1,5 @@
 // The exported row functions.
-#include "functions/functions.h"
+#include "ops/functions/functions.h"
 
 #include "c_api/boundary.h"
 

@@ -2,8 +2,8 @@
 // only so far ahead, and the more calls fit in that, the more of their cache misses overlap.
 #pragma once
 
+#include "store/lists.h"
 #include "table.h"
-#include "table/lists.h"
 
 namespace mvd::client {
 
@@ -20,9 +20,9 @@ class SingleRows : core::RowPath {
 
   [[gnu::always_inline]] mvd_status move(core::Verb verb, std::uint64_t id,
                                          std::byte* values) const {
-    // Only an enrolled process has a lane to count in.
+    // Only an enrolled process has a line to count in.
     const core::ClientId process = daemon_->client_if_enrolled();
-    if (!stripes.meter->try_count(core::Shard::event_of(verb), {1, 0}, process)) [[unlikely]]
+    if (!stripes.counters->try_count(core::Shard::event_of(verb), {1, 0}, process)) [[unlikely]]
       return count_and_move(id, values, verb);
     return loops_[static_cast<int>(verb)](*this, id, values, process);
   }

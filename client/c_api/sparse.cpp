@@ -1,7 +1,7 @@
 // The exported functions for making, reading and changing a sparse matrix.
 #include "c_api/operand.h"
-#include "sparse/build.h"
-#include "sparse/entries.h"
+#include "matrix/build.h"
+#include "matrix/entries.h"
 
 using namespace mvd::client;
 namespace core = mvd::core;

@@ -1,12 +1,12 @@
 // The exported functions for tables, their requests and their views.
+#include "async_call.h"
 #include "c_api/boundary.h"
-#include "request.h"
 
 struct mvd_view {
   std::shared_ptr<const mvd::core::Shard> shard;
 };
-struct mvd_request : mvd::client::Request {
-  using Request::Request;
+struct mvd_request : mvd::client::AsyncCall {
+  using AsyncCall::AsyncCall;
 };
 
 using namespace mvd::client;

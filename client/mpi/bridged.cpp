@@ -7,7 +7,7 @@
 
 #include "group/arguments.h"
 #include "group/combine.h"
-#include "table/spec.h"
+#include "store/spec.h"
 
 namespace mvd::client {
 namespace {

@@ -15,7 +15,7 @@
 #include "base/text.h"
 #include "cluster/join.h"
 #include "mpi/bridged.h"
-#include "wire/autostart.h"
+#include "transport/autostart.h"
 
 namespace mvd::client {
 namespace {

@@ -3,9 +3,9 @@
 
 #include "base/resources.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
 #include "commands/percentage.h"
 #include "commands/query.h"
+#include "io/checkpoint/checkpoint.h"
 
 namespace mvd::daemon {
 namespace {
@@ -17,8 +17,8 @@ int run_and_list(decltype(core::checkpoint)* action, const char* label,
   std::vector<core::Checkpointed> objects;
   {
     Percentage percentage(label);
-    const Visit visit(given, "");
-    objects = action(visit.link(), given.folder,
+    const CommandClient client(given, "");
+    objects = action(client.link(), given.folder,
                      {.names = given.names,
                       .job = given.job.empty() ? std::nullopt : std::optional(given.job),
                       .progress = [&](double done) { percentage.show(done); },

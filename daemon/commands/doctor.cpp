@@ -13,13 +13,13 @@
 #include "base/resources.h"
 #include "base/text.h"
 #include "commands/query.h"
-#include "dense/blis.h"
-#include "numa/pages.h"
-#include "numa/topology.h"
+#include "matrix/blis.h"
+#include "ops/row_loops.h"
 #include "recovery/records.h"
 #include "recovery/remains.h"
-#include "table/row_loops.h"
-#include "wire/discovery.h"
+#include "shm/pages.h"
+#include "shm/topology.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "commands/percentage.h"
 #include "commands/query.h"
-#include "formats/transfer.h"
+#include "io/formats/transfer.h"
 
 namespace mvd::daemon {
 namespace {
@@ -29,8 +29,8 @@ int load(const FileCommandOptions& given) {
   Percentage percentage("loading");
   const core::FileOptions file = file_options(options, percentage);
   if (!options.job.empty()) ask_for_report(options);  // which refuses a job that does not run
-  const Visit visit(options, "");
-  core::load(visit.link(), *options.name, options.path == "-" ? "/dev/stdin" : options.path, file,
+  const CommandClient client(options, "");
+  core::load(client.link(), *options.name, options.path == "-" ? "/dev/stdin" : options.path, file,
              {sizeof(mvd_publish_options), MVD_LIFETIME_DAEMON, options.replace ? 1 : 0});
   return 0;
 }
@@ -38,8 +38,8 @@ int load(const FileCommandOptions& given) {
 int save(const FileCommandOptions& given) {
   const FileCommandOptions options = aimed(given, Purpose::kLook);
   Percentage percentage("saving");
-  const Visit visit(options, find_object(options).at("job"));
-  core::save(visit.link(), *options.name, options.path == "-" ? "/dev/stdout" : options.path,
+  const CommandClient client(options, find_object(options).at("job"));
+  core::save(client.link(), *options.name, options.path == "-" ? "/dev/stdout" : options.path,
              file_options(options, percentage));
   return 0;
 }

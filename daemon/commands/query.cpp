@@ -7,9 +7,9 @@
 #include "base/error.h"
 #include "base/resources.h"
 #include "base/text.h"
-#include "table/sharding.h"
-#include "wire/discovery.h"
-#include "wire/spec_json.h"
+#include "protocol/spec_json.h"
+#include "store/sharding.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 
@@ -73,7 +73,8 @@ core::Address choose_daemon(const QueryOptions& options, Purpose purpose) {
 core::Message ask_daemon(const QueryOptions& options, core::Json request) {
   const core::WaitLimit limit{.seconds = core::default_timeout()};
   const core::Address address = core::resolve_address(options.socket);
-  if (!address.hosts.empty()) return Visit(options, "").cluster().ask(std::move(request), limit);
+  if (!address.hosts.empty())
+    return CommandClient(options, "").cluster().ask(std::move(request), limit);
   try {
     return core::ask(address.path, std::move(request), limit);
   } catch (const core::Error& error) {
@@ -99,7 +100,7 @@ core::Json ask_for_report(const QueryOptions& options, bool with_activity) {
   return report;
 }
 
-Visit::Visit(const QueryOptions& options, const std::string& job)
+CommandClient::CommandClient(const QueryOptions& options, const std::string& job)
     : cluster_(core::resolve_address(options.socket),
                {.hello = {{"job", "mvd-command"}, {"worker", false}},
                 .limit = {.seconds = core::default_timeout()},

@@ -33,12 +33,12 @@ core::Message ask_daemon(const QueryOptions& options, core::Json request);
 core::Json ask_for_report(const QueryOptions& options, bool with_activity = false);
 
 // A client that is no worker, for the commands that read or write objects.
-class Visit {
+class CommandClient {
  public:
   // It sees the objects of `job`, if that is not empty.
-  Visit(const QueryOptions& options, const std::string& job);
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
+  CommandClient(const QueryOptions& options, const std::string& job);
+  CommandClient(const CommandClient&) = delete;
+  CommandClient& operator=(const CommandClient&) = delete;
 
   [[nodiscard]] const core::Cluster& cluster() const { return cluster_; }
   [[nodiscard]] const core::DaemonLink& link() const { return link_; }

@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "wire/address.h"
+#include "transport/address.h"
 
 namespace mvd::daemon {
 namespace {

@@ -8,7 +8,7 @@
 #include "commands/commands.h"
 #include "group/launch.h"
 #include "launcher/ranks.h"
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 namespace {

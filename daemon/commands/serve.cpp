@@ -13,7 +13,7 @@
 #include "service/metrics.h"
 #include "service/server.h"
 #include "service/state_folder.h"
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 namespace {

@@ -6,8 +6,8 @@
 #include "cluster/lifecycle.h"
 #include "cluster/sharded_functions.h"
 #include "commands/query.h"
+#include "matrix/entries.h"
 #include "service/service.h"
-#include "sparse/entries.h"
 
 namespace mvd::daemon {
 namespace {
@@ -49,8 +49,8 @@ void add_pages(std::span<const core::Peer> holders, const core::Json& request,
 Report object_facts(const QueryOptions& options) {
   const core::Json entry = find_object(options);
   const std::string job = entry.at("job");
-  const Visit visit(options, job);
-  const core::DaemonLink& link = visit.link();
+  const CommandClient client(options, job);
+  const core::DaemonLink& link = client.link();
   core::Message reply = link.ask({{"op", "open"}, {"name", *options.name}}, link.caller.limit);
   reply.body["job"] = job;
   if (link.cluster != nullptr) reply.body["bytes"] = entry.at("bytes");  // of all shards
@@ -58,11 +58,11 @@ Report object_facts(const QueryOptions& options) {
   const bool is_table = reply.body.at("object") == core::kTableObject;
   if (is_table)
     add_table_facts(
-        *core::open_sharded(visit.cluster(), *options.name, MVD_ACCESS_READ, {{"owner", job}}),
+        *core::open_sharded(client.cluster(), *options.name, MVD_ACCESS_READ, {{"owner", job}}),
         facts);
   if (reply.body.at("object") == core::kSparseObject)
     add_sparse_facts(core::Image(reply, link.caller.limit).matrix(), facts);
-  const std::span peers(visit.cluster().peers());
+  const std::span peers(client.cluster().peers());
   add_pages(is_table ? peers : peers.first(1),
             {{"op", "pages"}, {"name", *options.name}, {"owner", job}},
             core::stretched(link.caller.limit, entry.at("bytes")), facts);

@@ -3,10 +3,10 @@
 
 #include "base/text.h"
 #include "commands/query.h"
-#include "formats/file.h"
+#include "io/file.h"
 #include "recovery/remains.h"
 #include "service/endpoint.h"
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 namespace {

@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "base/running_clock.h"
-#include "gateway/guests.h"
+#include "gateway/remote_clients.h"
 
 namespace mvd::daemon {
 namespace {
@@ -25,9 +25,9 @@ using asio::ip::tcp;
 using Fault = boost::system::error_code;
 
 constexpr std::chrono::seconds kTimeToProve{5};
-constexpr std::chrono::milliseconds kGuestSweepPeriod{100};
+constexpr std::chrono::milliseconds kClientSweepPeriod{100};
 // Connections' threads sleep for longer, and count on the sweep to keep the clock going.
-static_assert(kGuestSweepPeriod < core::RunningClock::kLongestGap);
+static_assert(kClientSweepPeriod < core::RunningClock::kLongestGap);
 constexpr double kIdleSliceSeconds = 5;
 
 // A name may stand for several addresses, of which some may not be this machine's.
@@ -58,7 +58,7 @@ std::list<tcp::acceptor> listen_at(asio::io_context& io, core::HostPort& where) 
 }  // namespace
 
 // A connection that has yet to prove that it has the token.
-struct Stranger {
+struct Handshake {
   tcp::socket socket;
   core::RunningClock::time_point deadline = core::RunningClock::now() + kTimeToProve;
   core::Challenge ours = core::Challenge::fresh();
@@ -68,8 +68,8 @@ struct Stranger {
   } theirs{};
 };
 
-struct Conversation {
-  explicit Conversation(core::Descriptor socket)
+struct Handler {
+  explicit Handler(core::Descriptor socket)
       : stream(std::move(socket), "the client", kIdleSliceSeconds) {}
 
   core::Stream stream;
@@ -83,8 +83,8 @@ class Gateway::Running {
       : address(std::move(where)),
         token(std::move(secret)),
         acceptors_(listen_at(io_, address)),
-        guests_(service, fmt::format("{} {} {}", asio::ip::host_name(), address.text(),
-                                     service.socket_path())) {
+        clients_(service, fmt::format("{} {} {}", asio::ip::host_name(), address.text(),
+                                      service.socket_path())) {
     for (tcp::acceptor& acceptor : acceptors_) paused_.push_back(&acceptor);
     sweep();
     thread_ = std::jthread([this] { run(); });
@@ -94,15 +94,15 @@ class Gateway::Running {
     io_.stop();
     thread_.join();
     acceptors_.clear();
-    for (const Conversation& each : conversations_) shutdown(each.stream.fd(), SHUT_RDWR);
+    for (const Handler& each : handlers_) shutdown(each.stream.fd(), SHUT_RDWR);
     try {
-      guests_.close();
+      clients_.close();
     } catch (const std::exception& error) {
       spdlog::warn("cannot end the remote clients: {}", error.what());
     }
   }
 
-  [[nodiscard]] bool has_guests() { return !guests_.empty(); }
+  [[nodiscard]] bool has_clients() { return !clients_.empty(); }
 
   core::HostPort address;
   const core::Token token;
@@ -124,71 +124,71 @@ class Gateway::Running {
     acceptor.async_accept([this, &acceptor](const Fault& fault, tcp::socket socket) {
       if (fault) return paused_.push_back(&acceptor);
       accept(acceptor);
-      challenge(std::make_shared<Stranger>(Stranger{std::move(socket)}));
+      challenge(std::make_shared<Handshake>(Handshake{std::move(socket)}));
     });
   }
 
-  // The oldest stranger makes room, so that idle ones cannot keep a client out.
-  void challenge(const std::shared_ptr<Stranger>& stranger) {
-    if (strangers_.size() >= core::kMaxStrangers) dismiss_oldest();
-    strangers_.push_back(stranger);
-    send_now(*stranger, stranger->ours);
-    asio::async_read(stranger->socket, asio::buffer(&stranger->theirs, sizeof stranger->theirs),
-                     [this, stranger](const Fault& fault, std::size_t /*bytes*/) {
-                       strangers_.remove(stranger);
-                       if (!fault && stranger->socket.is_open()) judge(*stranger);
+  // The oldest handshake makes room, so that idle ones cannot keep a client out.
+  void challenge(const std::shared_ptr<Handshake>& handshake) {
+    if (handshakes_.size() >= core::kMaxHandshakes) dismiss_oldest();
+    handshakes_.push_back(handshake);
+    send_now(*handshake, handshake->ours);
+    asio::async_read(handshake->socket, asio::buffer(&handshake->theirs, sizeof handshake->theirs),
+                     [this, handshake](const Fault& fault, std::size_t /*bytes*/) {
+                       handshakes_.remove(handshake);
+                       if (!fault && handshake->socket.is_open()) judge(*handshake);
                      });
   }
 
   void dismiss_oldest() {
     Fault ignored;
-    strangers_.front()->socket.close(ignored);
-    strangers_.pop_front();
+    handshakes_.front()->socket.close(ignored);
+    handshakes_.pop_front();
   }
 
   // A new socket has room for so little.
-  static void send_now(Stranger& stranger, const auto& value) {
-    send(stranger.socket.native_handle(), &value, sizeof value, MSG_NOSIGNAL | MSG_DONTWAIT);
+  static void send_now(Handshake& handshake, const auto& value) {
+    send(handshake.socket.native_handle(), &value, sizeof value, MSG_NOSIGNAL | MSG_DONTWAIT);
   }
 
-  void judge(Stranger& stranger) {
+  void judge(Handshake& handshake) {
     using Side = core::Token::Side;
-    const auto& [theirs, proof] = stranger.theirs;
+    const auto& [theirs, proof] = handshake.theirs;
     if (!theirs.is_of_our_protocol()) return;
-    if (!token.is_proof(proof, Side::kClient, stranger.ours, theirs))
-      return send_now(stranger, core::Digest{});
-    send_now(stranger, token.proof(Side::kDaemon, stranger.ours, theirs));
-    std::list<Conversation> started;
-    Conversation& conversation = started.emplace_back(core::Descriptor(stranger.socket.release()));
-    if (conversations_.size() >= core::kMaxConnections) {
+    if (!token.is_proof(proof, Side::kClient, handshake.ours, theirs))
+      return send_now(handshake, core::Digest{});
+    send_now(handshake, token.proof(Side::kDaemon, handshake.ours, theirs));
+    std::list<Handler> started;
+    Handler& handler = started.emplace_back(core::Descriptor(handshake.socket.release()));
+    if (handlers_.size() >= core::kMaxConnections) {
       const std::string reason =
-          fmt::format("it has {} connections, which is its limit", conversations_.size());
-      return core::write_reply(conversation.stream, {}, {MVD_LIMIT, 0, reason}, {.seconds = 0});
+          fmt::format("it has {} connections, which is its limit", handlers_.size());
+      return core::write_reply(handler.stream, {}, {MVD_LIMIT, 0, reason}, {.seconds = 0});
     }
-    conversation.thread = std::jthread([this, &conversation] {
-      guests_.converse(conversation.stream);
-      conversation.done = true;
+    handler.thread = std::jthread([this, &handler] {
+      clients_.handle(handler.stream);
+      handler.done = true;
     });
-    conversations_.splice(conversations_.end(), started);
+    handlers_.splice(handlers_.end(), started);
   }
 
   void sweep() {  // NOLINT(misc-no-recursion): it only asks for a later call
-    timer_.expires_after(kGuestSweepPeriod);
+    timer_.expires_after(kClientSweepPeriod);
     timer_.async_wait([this](const Fault& /*never*/) { sweep(); });
     for (tcp::acceptor* acceptor : std::exchange(paused_, {})) accept(*acceptor);
-    while (!strangers_.empty() && strangers_.front()->deadline < core::RunningClock::now())
+    while (!handshakes_.empty() && handshakes_.front()->deadline < core::RunningClock::now())
       dismiss_oldest();
-    conversations_.remove_if([](const Conversation& each) { return each.done.load(); });
-    guests_.sweep();
+    handlers_.remove_if([](const Handler& each) { return each.done.load(); });
+    clients_.sweep();
   }
 
   asio::io_context io_{1};
   std::list<tcp::acceptor> acceptors_;
   std::vector<tcp::acceptor*> paused_;
   asio::steady_timer timer_{io_};
-  std::list<std::shared_ptr<Stranger>> strangers_;
-  Guests guests_;
-  std::list<Conversation> conversations_;
+  std::list<std::shared_ptr<Handshake>> handshakes_;
+  RemoteClients clients_;
+  std::list<Handler> handlers_;
   std::jthread thread_;
 };
 
@@ -198,6 +198,6 @@ Gateway::~Gateway() = default;
 
 const core::HostPort& Gateway::address() const { return running_->address; }
 const core::Token& Gateway::token() const { return running_->token; }
-bool Gateway::has_guests() const { return running_->has_guests(); }
+bool Gateway::has_clients() const { return running_->has_clients(); }
 
 }  // namespace mvd::daemon

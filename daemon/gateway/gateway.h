@@ -2,14 +2,14 @@
 
 #include <memory>
 
-#include "net/host_port.h"
-#include "net/token.h"
 #include "service/service.h"
+#include "transport/host_port.h"
+#include "transport/token.h"
 
 namespace mvd::daemon {
 
 // Serves over TCP for as long as it lives. One thread accepts connections and challenges them, so a
-// stranger costs a socket for a few seconds and no more. One that has the token gets a thread of
+// handshake costs a socket for a few seconds and no more. One that has the token gets a thread of
 // its own, since its calls may wait for a row or for other ranks.
 class Gateway {
  public:
@@ -19,7 +19,7 @@ class Gateway {
 
   [[nodiscard]] const core::HostPort& address() const;
   [[nodiscard]] const core::Token& token() const;
-  [[nodiscard]] bool has_guests() const;
+  [[nodiscard]] bool has_clients() const;
 
  private:
   class Running;

@@ -36,7 +36,7 @@ class JobGateways {
   void close_unused() {
     const std::lock_guard lock(mutex_);
     entries_.remove_if([&](const Entry& entry) {
-      return !service_.jobs().has_clients(entry.job) && !entry.gateway.has_guests();
+      return !service_.jobs().has_clients(entry.job) && !entry.gateway.has_clients();
     });
   }
 

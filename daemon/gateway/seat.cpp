@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "table/spec.h"
+#include "store/spec.h"
 
 namespace mvd::daemon {
 
@@ -19,30 +19,30 @@ void RemoteSeat::interrupt(bool for_good) {
   if (!for_good) interrupted_ = std::make_shared<std::atomic<bool>>();
 }
 
-std::uint64_t RemoteSeat::perform(const core::Errand& errand) {
+std::uint64_t RemoteSeat::perform(const core::Request& request) {
   const Flag interrupted = current_flag();
-  const core::WaitLimit limit{errand.seconds, interrupted.get()};
-  const auto clock = static_cast<int>(errand.words[0]);
-  switch (errand.op) {
+  const core::WaitLimit limit{request.seconds, interrupted.get()};
+  const auto clock = static_cast<int>(request.words[0]);
+  switch (request.op) {
     case Op::kTick: rank_.tick(clock); break;
     case Op::kRetire: rank_.retire(clock); break;
     case Op::kAwaitTicks:
-      rank_.await_ticks(clock, static_cast<std::int64_t>(errand.words[1]), limit);
+      rank_.await_ticks(clock, static_cast<std::int64_t>(request.words[1]), limit);
       break;
-    case Op::kTicks: return rank_.ticks(clock, static_cast<int>(errand.words[1]));
+    case Op::kTicks: return rank_.ticks(clock, static_cast<int>(request.words[1]));
     case Op::kInterrupt: interrupt(false); break;
     case Op::kLeave: interrupt(true); [[fallthrough]];
-    default: take_turn(errand, limit);
+    default: take_turn(request, limit);
   }
   return 0;
 }
 
-void RemoteSeat::take_turn(const core::Errand& errand, const core::WaitLimit& limit) {
+void RemoteSeat::take_turn(const core::Request& request, const core::WaitLimit& limit) {
   const std::lock_guard alone(turn_);
-  const auto [first, second, third, fourth] = errand.words;
-  if (errand.op == Op::kBarrier || errand.op == Op::kLeave || errand.op == Op::kCheckPresent)
+  const auto [first, second, third, fourth] = request.words;
+  if (request.op == Op::kBarrier || request.op == Op::kLeave || request.op == Op::kCheckPresent)
     rank_.count_outside_calls(second);
-  switch (errand.op) {
+  switch (request.op) {
     case Op::kAwaitGroup: return rank_.await_group(limit);
     case Op::kBarrier:
       if (first < barriers_) return;
@@ -56,20 +56,20 @@ void RemoteSeat::take_turn(const core::Errand& errand, const core::WaitLimit& li
     case Op::kRefuse: return rank_.decline(limit);
     case Op::kBroadcast: {
       const auto root = static_cast<int>(first);
-      const std::span data = root == rank_.rank() ? errand.input(0) : errand.output(0);
+      const std::span data = root == rank_.rank() ? request.input(0) : request.output(0);
       return rank_.broadcast(root, data.data(), data.size(), limit);
     }
     case Op::kAllreduce:
     case Op::kAllgather: break;
-    default: core::fail(MVD_INVALID, "a group knows no request {}", static_cast<int>(errand.op));
+    default: core::fail(MVD_INVALID, "a group knows no request {}", static_cast<int>(request.op));
   }
-  const std::span own = errand.input(0);
-  const std::span all = errand.output(1);
-  const std::uint64_t start = errand.op == Op::kAllgather ? first : 0;
+  const std::span own = request.input(0);
+  const std::span all = request.output(1);
+  const std::uint64_t start = request.op == Op::kAllgather ? first : 0;
   if (start > all.size() || own.size() > all.size() - start)
     core::fail(MVD_INVALID, "the rank's values do not fit in the result");
   std::ranges::copy(own, all.data() + start);
-  if (errand.op == Op::kAllgather)
+  if (request.op == Op::kAllgather)
     return rank_.allgather(all.data(), all.size(), start, own.size(), limit,
                            static_cast<core::Collective>(second));
   const auto type = static_cast<mvd_type>(second);

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "group/local_participant.h"
-#include "net/errand.h"
+#include "protocol/request.h"
 
 namespace mvd::daemon {
 
@@ -17,8 +17,8 @@ class RemoteSeat {
              std::string where)
       : rank_(segment, rank, ranks, control, std::move(where)) {}
 
-  // Returns the receipt's number.
-  std::uint64_t perform(const core::Errand& errand);
+  // Returns the reply's number.
+  std::uint64_t perform(const core::Request& request);
 
   // Ends the waits that have begun; with `for_good`, later ones too.
   void interrupt(bool for_good);
@@ -28,7 +28,7 @@ class RemoteSeat {
  private:
   using Flag = std::shared_ptr<std::atomic<bool>>;
   [[nodiscard]] Flag current_flag();
-  void take_turn(const core::Errand& errand, const core::WaitLimit& limit);
+  void take_turn(const core::Request& request, const core::WaitLimit& limit);
 
   core::LocalParticipant rank_;
   std::mutex turn_;  // guards barriers_, and is held in a barrier or a collective

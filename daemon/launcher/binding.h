@@ -7,7 +7,7 @@
 
 #include "base/limits.h"
 #include "base/resources.h"
-#include "numa/topology.h"
+#include "shm/topology.h"
 
 namespace mvd::daemon {
 

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "recovery/segments.h"
-#include "wire/channel.h"
+#include "transport/channel.h"
 
 namespace mvd::daemon {
 

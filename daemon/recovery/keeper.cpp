@@ -12,9 +12,9 @@
 #include <thread>
 
 #include "base/limits.h"
-#include "memory/file_lock.h"
-#include "wire/autostart.h"
-#include "wire/discovery.h"
+#include "shm/file_lock.h"
+#include "transport/autostart.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <string>
 
-#include "memory/control.h"
-#include "memory/segment.h"
-#include "wire/channel.h"
+#include "shm/control.h"
+#include "shm/segment.h"
+#include "transport/channel.h"
 
 namespace mvd::daemon {
 

@@ -9,7 +9,7 @@
 
 #include "base/processes.h"
 #include "base/text.h"
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "memory/control.h"
 #include "recovery/journal.h"
+#include "shm/control.h"
 
 namespace mvd::daemon {
 

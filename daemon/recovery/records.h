@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/processes.h"
-#include "wire/channel.h"
+#include "transport/channel.h"
 
 namespace mvd::daemon::record {
 

@@ -7,12 +7,12 @@
 #include <charconv>
 
 #include "base/text.h"
-#include "memory/file_lock.h"
+#include "matrix/batch.h"
 #include "recovery/records.h"
 #include "service/endpoint.h"
-#include "sparse/batch.h"
-#include "table/layout.h"
-#include "wire/discovery.h"
+#include "shm/file_lock.h"
+#include "store/layout.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 namespace {

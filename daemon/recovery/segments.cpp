@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 

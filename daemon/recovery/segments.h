@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "memory/segment.h"
 #include "recovery/keeper.h"
+#include "shm/segment.h"
 
 namespace mvd::daemon {
 

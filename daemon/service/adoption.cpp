@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "recovery/records.h"
 #include "service/service.h"
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::daemon {
 
@@ -18,8 +18,8 @@ Service::Service(const Settings& settings, Remains* remains)
                                       : core::segment_prefix(socket_path_) + instance_ + "."),
       presence_(segments_, remains, settings.is_of_job),
       journal_(segments_, remains),
-      store_(segments_, journal_, settings.budget, settings.placement,
-             remains != nullptr ? remains->highest_serial() : 0),
+      allocator_(segments_, journal_, settings.budget, settings.placement,
+                 remains != nullptr ? remains->highest_serial() : 0),
       jobs_(registry_, settings.has_state_folder),
       clients_(presence_, journal_, jobs_),
       has_had_client_(remains != nullptr) {
@@ -34,7 +34,7 @@ bool Service::adopt_objects(Remains& remains) {
   bool is_whole = true;
   const core::Json records = journal_.starting_with(record::kObject);
   for (const auto& [serial, known] : records.items()) {
-    const auto object = std::make_shared<Object>(std::stoull(serial), known, remains, store_);
+    const auto object = std::make_shared<Object>(std::stoull(serial), known, remains, allocator_);
     const std::string owner = known.at("job");
     const JobPtr job = jobs_.find(owner);
     Catalog& catalog = catalog_of(job || owner.empty() ? job : jobs_.expect(owner));
@@ -54,7 +54,7 @@ bool Service::adopt_groups(Remains& remains) {
     try {
       const JobPtr job = jobs_.find(known.at("job"));
       if (!job) core::fail(MVD_MISMATCH, "its job has ended");
-      job->groups.adopt(std::stoull(serial), known, remains, store_);
+      job->groups.adopt(std::stoull(serial), known, remains, allocator_);
     } catch (const core::Error& error) {
       if (error.status() != MVD_MISMATCH) throw;
       spdlog::error("cannot adopt a group of job {}: {}", known.at("job").dump(), error.what());
@@ -68,7 +68,7 @@ bool Service::adopt_groups(Remains& remains) {
 void Service::adopt_drafts(Remains& remains) {
   const core::Json records = journal_.starting_with(record::kDraft);
   for (const auto& [serial, known] : records.items()) {
-    const auto object = std::make_shared<Object>(std::stoull(serial), known, remains, store_);
+    const auto object = std::make_shared<Object>(std::stoull(serial), known, remains, allocator_);
     object->is_lost() ? journal_.note(change_of(record::kDraft + serial, nullptr))
                       : drafts_.add({object, known.at("set"), known.at("owner")});
   }

@@ -37,7 +37,8 @@ core::Json Catalog::record_of(const Object& object) const {
   return change_of(object_key(object), std::move(record));
 }
 
-ObjectPtr Catalog::find_or_create(const std::string& name, const core::Spec& spec, Store& store) {
+ObjectPtr Catalog::find_or_create(const std::string& name, const core::Spec& spec,
+                                  Allocator& allocator) {
   ObjectPtr table;  // outlives the lock, because unmapping is slow
   std::unique_lock lock(registry_.mutex);
   registry_.settled.wait(lock, [&] { return !is_being_created(name); });
@@ -49,7 +50,7 @@ ObjectPtr Catalog::find_or_create(const std::string& name, const core::Spec& spe
     registry_.settled.notify_all();
   });
   lock.unlock();
-  table = std::make_shared<Object>(name, spec, store);
+  table = std::make_shared<Object>(name, spec, allocator);
   table->mark_saved();  // it can be made again
   lock.lock();
   check_open();

@@ -28,7 +28,7 @@ class Catalog {
 
   // Returns the object of that name, whatever it is, after creating a table if there was none.
   // A table is found by others only once it is complete.
-  ObjectPtr find_or_create(const std::string& name, const core::Spec& spec, Store& store);
+  ObjectPtr find_or_create(const std::string& name, const core::Spec& spec, Allocator& allocator);
 
   // Gives complete objects their names, all in one step. False if one is taken and is not to be
   // replaced.

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "memory/file_lock.h"
 #include "recovery/records.h"
+#include "shm/file_lock.h"
 
 namespace mvd::daemon {
 

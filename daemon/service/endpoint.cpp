@@ -10,7 +10,7 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "wire/address.h"
+#include "transport/address.h"
 
 namespace mvd::daemon {
 namespace {

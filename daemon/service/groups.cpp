@@ -56,11 +56,12 @@ core::Json Groups::count_record() const {
   return change_of(record::kGroupCount + job_, {count_, count_at_start_});
 }
 
-void Groups::adopt(std::uint64_t serial, const core::Json& record, Remains& remains, Store& store) {
+void Groups::adopt(std::uint64_t serial, const core::Json& record, Remains& remains,
+                   Allocator& allocator) {
   constexpr std::chrono::seconds kTimeToAskAgain{5};
   const int ranks = record.at("ranks");
-  Store::Allocation memory =
-      store.adopt(remains, serial, core::Roster::segment_bytes(ranks), Store::Charge::kNone);
+  Allocator::Allocation memory = allocator.adopt(
+      remains, serial, core::Roster::segment_bytes(ranks), Allocator::Charge::kNone);
   core::Roster roster(std::move(memory.mapping), ranks);
   roster.header().segment.check(core::SegmentKind::kGroup);
   const bool formed = roster.header().formed != 0;
@@ -71,9 +72,9 @@ void Groups::adopt(std::uint64_t serial, const core::Json& record, Remains& rema
   groups_.sort([](const Group& a, const Group& b) { return a.id < b.id; });
 }
 
-void Groups::form_group(int ranks, Store& store) {
-  Store::Allocation memory =
-      store.allocate_bookkeeping("a group", core::Roster::segment_bytes(ranks));
+void Groups::form_group(int ranks, Allocator& allocator) {
+  Allocator::Allocation memory =
+      allocator.allocate_bookkeeping("a group", core::Roster::segment_bytes(ranks));
   ++count_;
   new (memory.mapping.data()) core::GroupHeader{.id = count_, .ordinal = count_ - count_at_start_};
   core::Json change = count_record();
@@ -102,7 +103,8 @@ core::Descriptor Groups::lend_again(const Claim& claim) const {
   return {};
 }
 
-core::Descriptor Groups::join(const Claim& claim, const core::Control& control, Store& store) {
+core::Descriptor Groups::join(const Claim& claim, const core::Control& control,
+                              Allocator& allocator) {
   if (claim.rank < 0 || claim.rank >= claim.ranks) {
     fail(MVD_INVALID, "there is no rank {} in a group of {}", claim.rank, claim.ranks);
   }
@@ -115,7 +117,7 @@ core::Descriptor Groups::join(const Claim& claim, const core::Control& control, 
   if (core::Descriptor lent = lend_again(claim)) return lent;
   refuse_if_held(claim, control);
   drop_deserted();
-  if (groups_.empty() || groups_.back().formed) form_group(claim.ranks, store);
+  if (groups_.empty() || groups_.back().formed) form_group(claim.ranks, allocator);
 
   Group& group = groups_.back();
   const std::span<Seat> seats = group.roster.seats();

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "group/roster.h"
-#include "service/store.h"
-#include "wire/channel.h"
+#include "service/allocator.h"
+#include "transport/channel.h"
 
 namespace mvd::daemon {
 
@@ -27,10 +27,11 @@ class Groups {
   Groups(Journal& journal, std::string job);
 
   // A predecessor's, by its record. Throws MVD_MISMATCH if its segment cannot be read.
-  void adopt(std::uint64_t serial, const core::Json& record, Remains& remains, Store& store);
+  void adopt(std::uint64_t serial, const core::Json& record, Remains& remains,
+             Allocator& allocator);
 
   // Seats the client in the forming group, and returns a descriptor for that group's segment.
-  core::Descriptor join(const Claim& claim, const core::Control& control, Store& store);
+  core::Descriptor join(const Claim& claim, const core::Control& control, Allocator& allocator);
 
   // Ends every group, and counts the next one as the first.
   void restart();
@@ -58,7 +59,7 @@ class Groups {
     Clock::time_point seats_held_until = {};
   };
 
-  void form_group(int ranks, Store& store);
+  void form_group(int ranks, Allocator& allocator);
   static void announce_if_full(Group& group);
   [[nodiscard]] core::Descriptor lend_again(const Claim& claim) const;
   void bury_locked(core::ClientId client);

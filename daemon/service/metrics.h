@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "net/host_port.h"
 #include "service/service.h"
+#include "transport/host_port.h"
 
 namespace prometheus {
 class Collectable;

@@ -7,34 +7,36 @@
 #include "base/error.h"
 #include "base/resources.h"
 #include "cluster/publish.h"
-#include "numa/pages.h"
+#include "protocol/spec_json.h"
 #include "recovery/remains.h"
-#include "wire/spec_json.h"
+#include "shm/pages.h"
 
 namespace mvd::daemon {
 namespace {
 
 // Better a table in another place than none.
-Store::Allocation allocate_to_restore(Store& store, const std::string& what, core::Spec spec) {
+Allocator::Allocation allocate_to_restore(Allocator& allocator, const std::string& what,
+                                          core::Spec spec) {
   try {
-    return store.allocate_table(what, spec);
+    return allocator.allocate_table(what, spec);
   } catch (const core::Error& error) {
     if (std::exchange(spec.placement, {}) == core::Placement()) throw;
     spdlog::warn("{}; trying the default placement", error.what());
-    return store.allocate_table(what, spec);
+    return allocator.allocate_table(what, spec);
   }
 }
 
 }  // namespace
 
-Object::Object(std::string name, const core::Spec& spec, Store& store, Contents contents)
-    : store_(store), name_(std::move(name)), kind_(core::kTableObject) {
+Object::Object(std::string name, const core::Spec& spec, Allocator& allocator, Contents contents)
+    : allocator_(allocator), name_(std::move(name)), kind_(core::kTableObject) {
   const std::string what = "table '" + name_ + "'";
-  Store::Allocation memory = contents == kToBeRestored ? allocate_to_restore(store, what, spec)
-                                                       : store.allocate_table(what, spec);
+  Allocator::Allocation memory = contents == kToBeRestored
+                                     ? allocate_to_restore(allocator, what, spec)
+                                     : allocator.allocate_table(what, spec);
   placement_ = memory.arrangement.placement;
   serial_ = memory.serial;
-  counters_ = store.counters_for(serial_, nullptr);
+  counters_ = allocator.counters_for(serial_, nullptr);
   core::Spec filled = spec;
   if (contents != kInitialValues) {
     filled.init = MVD_INIT_CONSTANT;
@@ -51,22 +53,26 @@ Object::Object(std::string name, const core::Spec& spec, Store& store, Contents 
 }
 
 Object::Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes,
-               Store& store)
-    : store_(store), name_(std::move(name)), kind_(std::move(kind)), facts_(std::move(facts)) {
+               Allocator& allocator)
+    : allocator_(allocator),
+      name_(std::move(name)),
+      kind_(std::move(kind)),
+      facts_(std::move(facts)) {
   if ((kind_ != core::kSparseObject && kind_ != core::kBatchObject &&
        kind_ != core::kSnapshotObject) ||
       !facts_.is_object() || bytes < sizeof(core::ImageHeader)) {
     core::fail(MVD_INVALID, "the daemon knows no such kind of object");
   }
-  Store::Allocation memory = store.allocate_image(kind_ + " '" + name_ + "'", bytes);
+  Allocator::Allocation memory = allocator.allocate_image(kind_ + " '" + name_ + "'", bytes);
   placement_ = memory.arrangement.placement;
   serial_ = memory.serial;
   segment_ = std::move(memory.segment);
   image_ = std::move(memory.mapping);
 }
 
-Object::Object(std::uint64_t serial, const core::Json& record, Remains& remains, Store& store)
-    : store_(store),
+Object::Object(std::uint64_t serial, const core::Json& record, Remains& remains,
+               Allocator& allocator)
+    : allocator_(allocator),
       name_(record.at("name")),
       kind_(record.at("object")),
       facts_(record.value("facts", core::Json())),
@@ -84,10 +90,10 @@ Object::Object(std::uint64_t serial, const core::Json& record, Remains& remains,
 }
 
 void Object::adopt_memory(const core::Json& record, Remains& remains) {
-  Store::Allocation memory =
-      store_.adopt(remains, serial_, record.at("bytes"), Store::Charge::kData);
+  Allocator::Allocation memory =
+      allocator_.adopt(remains, serial_, record.at("bytes"), Allocator::Charge::kData);
   if (kind_ == core::kTableObject) {
-    SegmentPtr counters = store_.counters_for(serial_, &remains);
+    SegmentPtr counters = allocator_.counters_for(serial_, &remains);
     try {
       shard_ = std::make_shared<const core::Shard>(
           name_, core::spec_from_json(name_, record.at("spec")), std::move(memory.mapping),
@@ -167,7 +173,7 @@ bool Object::end_save(const std::string& save) const {
 }
 
 Object::~Object() {
-  if (shard_) store_.keep_mapped(*segment_, std::move(shard_));
+  if (shard_) allocator_.keep_mapped(*segment_, std::move(shard_));
 }
 
 core::Json Object::description() const {
@@ -198,10 +204,10 @@ core::Json Object::pages() const {
 }
 
 core::Json Object::activity() const {
-  const core::Meter& meter = shard_->meter();
-  const auto [reads, more_read] = meter.total(core::Event::kRead);
-  const auto [writes, more_written] = meter.total(core::Event::kWrite);
-  const auto [waits, nanoseconds] = meter.total(core::Event::kWait);
+  const core::Counters& counters = shard_->counters();
+  const auto [reads, more_read] = counters.total(core::Event::kRead);
+  const auto [writes, more_written] = counters.total(core::Event::kWrite);
+  const auto [waits, nanoseconds] = counters.total(core::Event::kWait);
   return {{"reads", reads},
           {"rows_read", reads + more_read},
           {"writes", writes},

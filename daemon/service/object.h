@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "service/store.h"
-#include "table/shard.h"
-#include "wire/channel.h"
+#include "ops/shard.h"
+#include "service/allocator.h"
+#include "transport/channel.h"
 
 namespace mvd::daemon {
 
@@ -17,13 +17,14 @@ class Object {
  public:
   // A restored table is blank too, and may come from a machine with other NUMA nodes.
   enum Contents : std::uint8_t { kInitialValues, kBlank, kToBeRestored };
-  Object(std::string name, const core::Spec& spec, Store& store,
+  Object(std::string name, const core::Spec& spec, Allocator& allocator,
          Contents contents = kInitialValues);
   // Room for an image, which a client will fill. `facts` are only listed.
-  Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes, Store& store);
+  Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes,
+         Allocator& allocator);
   // A predecessor's, by its record(). If its segment cannot be read, it is lost: it holds its name,
   // so that nobody takes a new table for it, until it is removed or replaced.
-  Object(std::uint64_t serial, const core::Json& record, Remains& remains, Store& store);
+  Object(std::uint64_t serial, const core::Json& record, Remains& remains, Allocator& allocator);
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
   ~Object();
@@ -74,7 +75,7 @@ class Object {
  private:
   void adopt_memory(const core::Json& record, Remains& remains);
 
-  Store& store_;
+  Allocator& allocator_;
   const std::string name_;
   const std::string kind_;
   const core::Json facts_;

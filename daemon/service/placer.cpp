@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/resources.h"
 #include "base/text.h"
-#include "table/layout.h"
+#include "store/layout.h"
 
 namespace mvd::daemon {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "memory/segment.h"
-#include "numa/placement.h"
-#include "numa/topology.h"
-#include "table/spec.h"
+#include "shm/placement.h"
+#include "shm/segment.h"
+#include "shm/topology.h"
+#include "store/spec.h"
 
 namespace mvd::daemon {
 

@@ -7,9 +7,9 @@
 #include <span>
 #include <thread>
 
-#include "memory/control.h"
 #include "recovery/remains.h"
 #include "recovery/segments.h"
+#include "shm/control.h"
 
 namespace mvd::daemon {
 

@@ -60,7 +60,7 @@ core::Message Service::report(const core::Json& request) {
   core::Json workers = core::Json::array();
   for (const auto& [pid, job] : clients_.workers()) workers.push_back({{"pid", pid}, {"job", job}});
 
-  const Store::Usage usage = store_.usage();
+  const Allocator::Usage usage = allocator_.usage();
   core::Json body = {{"version", MVD_VERSION},
                      {"pid", getpid()},
                      {"socket", socket_path_},

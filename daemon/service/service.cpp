@@ -10,8 +10,8 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "cluster/publish.h"
+#include "protocol/spec_json.h"
 #include "recovery/records.h"
-#include "wire/spec_json.h"
 
 namespace mvd::daemon {
 namespace {
@@ -94,7 +94,7 @@ Message Service::dispatch(const std::string& operation, const Json& request) {
   if (operation == "publish") return publish(request);
   if (operation == "publish_set") return publish_set(request);
   if (operation == "room") {
-    store_.check_room("the checkpoint", request.at("bytes"));
+    allocator_.check_room("the checkpoint", request.at("bytes"));
     return {};
   }
   if (operation == "saved") return end_save(request);
@@ -124,7 +124,7 @@ Message Service::dispatch(const std::string& operation, const Json& request) {
   fail(MVD_INVALID, "the daemon knows no such request");
 }
 
-Message Service::answer_guest(const Json& request, const core::Channel* channel) {
+Message Service::answer_remote(const Json& request, const core::Channel* channel) {
   const std::shared_lock lock(staleness_);
   if (is_stale_) fail(MVD_STALE, "the daemon is stopping");
   return answer(request, channel);
@@ -166,8 +166,9 @@ void Service::free_unused() {
   jobs_.end_unattended();
   drafts_.drop_abandoned();
   // Their pinned readers cannot.
-  for (const auto& table : store_.retired_tables()) table->stripes().repair_all(own_link().caller);
-  store_.collect();
+  for (const auto& table : allocator_.retired_tables())
+    table->stripes().repair_all(own_link().caller);
+  allocator_.collect();
 }
 
 JobPtr Service::running_job(const Json& request) const {
@@ -225,7 +226,7 @@ Message Service::ensure(const Json& request) {
   const bool for_job = spec.lifetime == MVD_LIFETIME_JOB;
   // A job sees both catalogs, and must not get two tables of one name.
   ObjectPtr table = (for_job ? catalog_ : job->catalog).find(name);
-  if (!table) table = (for_job ? job->catalog : catalog_).find_or_create(name, spec, store_);
+  if (!table) table = (for_job ? job->catalog : catalog_).find_or_create(name, spec, allocator_);
   check_kind(*table, core::kTableObject);
   core::check_share(name, table->shard()->spec(), spec.share.shard, spec.share.shards);
   if (!core::same_table(table->shard()->spec(), spec)) {
@@ -267,7 +268,7 @@ Message Service::remove(const Json& request) {
     fail(MVD_NOT_FOUND, "there is no object '{}'", object->name());
   for (const JobPtr& user : job ? std::vector{job} : jobs_.all()) user->forget_use(object->name());
   object.reset();  // so that its memory can be collected
-  store_.collect();
+  allocator_.collect();
   return {};
 }
 
@@ -301,7 +302,7 @@ Message Service::vacancy(const Json& request) {
           (request.at("for_job") ? job->catalog : catalog_).find(object_name(request)))
     check_place(*old, request);
   if (const std::uint64_t bytes = request.at("bytes"); bytes > 0)
-    store_.check_room(fmt::format("'{}'", object_name(request)), bytes);
+    allocator_.check_room(fmt::format("'{}'", object_name(request)), bytes);
   return {};
 }
 
@@ -321,9 +322,10 @@ Message Service::draft(const Json& request) {
   const ObjectPtr object =
       kind == core::kTableObject
           ? std::make_shared<Object>(
-                name, core::spec_from_json(name, request.at("spec")), store_,
+                name, core::spec_from_json(name, request.at("spec")), allocator_,
                 request.contains("set") ? Object::kToBeRestored : Object::kBlank)
-          : std::make_shared<Object>(name, kind, request.at("facts"), request.at("bytes"), store_);
+          : std::make_shared<Object>(name, kind, request.at("facts"), request.at("bytes"),
+                                     allocator_);
   return lend_draft({object, request.value("set", ""), owner});
 }
 
@@ -372,15 +374,15 @@ Message Service::join(const Json& request) {
   const Groups::Claim claim{request.at("client").get<core::ClientId>(),
                             request.at("rank").get<int>(), request.at("ranks").get<int>()};
   Message reply;
-  reply.descriptors.push_back(job->groups.join(claim, presence_.control(), store_));
+  reply.descriptors.push_back(job->groups.join(claim, presence_.control(), allocator_));
   // It may have died, and been buried, while this request was on its way.
   if (!presence_.control().lives(claim.client)) job->groups.bury(claim.client);
   return reply;
 }
 
 Message Service::draft_snapshot(const Json& request) {
-  return lend_draft({std::make_shared<Object>(kSnapshotName, core::kSnapshotObject,
-                                              request.at("facts"), request.at("bytes"), store_)});
+  return lend_draft({std::make_shared<Object>(
+      kSnapshotName, core::kSnapshotObject, request.at("facts"), request.at("bytes"), allocator_)});
 }
 
 // A request from before a restart is refused, or the new ranks might load different snapshots.

@@ -6,11 +6,11 @@
 #include <string>
 
 #include "cluster/publish.h"
+#include "service/allocator.h"
 #include "service/catalog.h"
 #include "service/clients.h"
 #include "service/drafts.h"
 #include "service/presence.h"
-#include "service/store.h"
 
 namespace mvd::daemon {
 
@@ -46,7 +46,7 @@ class Service {
   core::Message answer(const core::Json& request, const core::Channel* channel);
 
   // The same for a remote client, whose requests nothing else holds back during the last save.
-  core::Message answer_guest(const core::Json& request, const core::Channel* channel);
+  core::Message answer_remote(const core::Json& request, const core::Channel* channel);
 
   // For the daemon to be a client of its own.
   [[nodiscard]] core::DaemonLink own_link();
@@ -129,7 +129,7 @@ class Service {
   Segments segments_;
   Presence presence_;
   Journal journal_;
-  Store store_;
+  Allocator allocator_;
   Registry registry_{journal_};
   Catalog catalog_{registry_, ""};
   Drafts drafts_{journal_};

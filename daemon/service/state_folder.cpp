@@ -11,7 +11,7 @@
 
 #include "base/resources.h"
 #include "base/text.h"
-#include "checkpoint/checkpoint.h"
+#include "io/checkpoint/checkpoint.h"
 #include "recovery/records.h"
 
 namespace mvd::daemon {

@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "checkpoint/checkpoint.h"
+#include "io/checkpoint/checkpoint.h"
 #include "service/service.h"
 
 namespace mvd::daemon {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "memory/stripes.h"
-#include "net/remote_link.h"
-#include "wire/local_link.h"
+#include "shm/stripes.h"
+#include "transport/local_link.h"
+#include "transport/remote_link.h"
 
 namespace mvd::core {
 

@@ -4,8 +4,8 @@
 
 #include "group/arguments.h"
 #include "group/local_participant.h"
-#include "net/exchange.h"
-#include "table/spec.h"
+#include "store/spec.h"
+#include "transport/exchange.h"
 
 namespace mvd::core {
 namespace {
@@ -49,7 +49,7 @@ class RemoteParticipant final : public Participant {
 
   void allreduce(mvd_reduction reduction, mvd_type type, void* values, std::size_t count,
                  const WaitLimit& limit) override {
-    collective(limit, [&]() -> Errand {
+    collective(limit, [&]() -> Request {
       checked_allreduce(reduction, type, values, count);
       const std::size_t bytes = count * number_bytes(type);
       return {Op::kAllreduce,
@@ -59,7 +59,7 @@ class RemoteParticipant final : public Participant {
   }
 
   void broadcast(int root, void* data, std::size_t bytes, const WaitLimit& limit) override {
-    collective(limit, [&]() -> Errand {
+    collective(limit, [&]() -> Request {
       checked_broadcast(root, place_.ranks, data, bytes);
       return {Op::kBroadcast,
               {word(root)},
@@ -69,7 +69,7 @@ class RemoteParticipant final : public Participant {
 
   void allgather(void* data, std::size_t bytes, std::size_t first, std::size_t own_bytes,
                  const WaitLimit& limit, Collective purpose) override {
-    collective(limit, [&]() -> Errand {
+    collective(limit, [&]() -> Request {
       checked_allgather(place_.ranks, data, bytes, first, own_bytes, purpose);
       return {Op::kAllgather,
               {first, static_cast<std::uint64_t>(purpose)},
@@ -79,7 +79,7 @@ class RemoteParticipant final : public Participant {
   }
 
   void decline(const WaitLimit& limit) override {
-    collective(limit, [] { return Errand{Op::kRefuse}; });
+    collective(limit, [] { return Request{Op::kRefuse}; });
   }
 
   void count_outside_calls(std::uint64_t finished) override { outside_calls_ = finished; }
@@ -89,14 +89,14 @@ class RemoteParticipant final : public Participant {
   static std::uint64_t word(std::int64_t number) { return static_cast<std::uint64_t>(number); }
 
   // The limit is for the other ranks, and the session's is added for the network.
-  std::uint64_t call(Errand errand, const WaitLimit& limit = {0}) const {
-    errand.handle = seat_->number();
-    errand.seconds = limit.seconds;
+  std::uint64_t call(Request request, const WaitLimit& limit = {0}) const {
+    request.handle = seat_->number();
+    request.seconds = limit.seconds;
     std::uint64_t number = 0;
     try {
       Exchange exchange({network_.seconds, limit.cancelled});
       exchange.post(
-          seat_->link(), errand, [&](const Receipt& receipt) { number = receipt.number; },
+          seat_->link(), request, [&](const Reply& reply) { number = reply.number; },
           limit.seconds);
       exchange.finish();
     } catch (const Error& error) {
@@ -107,17 +107,17 @@ class RemoteParticipant final : public Participant {
     return number;
   }
 
-  void collective(const WaitLimit& limit, const std::function<Errand()>& describe) {
+  void collective(const WaitLimit& limit, const std::function<Request()>& describe) {
     if (broken_) throw Error(*broken_);
-    Errand errand{};
+    Request request{};
     try {
-      errand = describe();
-      errand.check_size();
+      request = describe();
+      request.check_size();
     } catch (const Error& error) {
       refuse(error, limit);
     }
     try {
-      call(errand, limit);
+      call(request, limit);
     } catch (const Error& error) {
       // After any other, we cannot tell how far the daemon has come.
       if (error.status() != MVD_MISMATCH && error.status() != MVD_PEER_DIED)

@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/resources.h"
-#include "net/exchange.h"
-#include "sparse/batch.h"
+#include "matrix/batch.h"
+#include "transport/exchange.h"
 
 namespace mvd::core {
 namespace {

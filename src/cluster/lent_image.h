@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "memory/mapping.h"
-#include "wire/channel.h"
+#include "shm/mapping.h"
+#include "transport/channel.h"
 
 namespace mvd::core {
 

@@ -3,8 +3,8 @@
 #include <random>
 
 #include "cluster/publish.h"
-#include "table/sharding.h"
-#include "wire/attach.h"
+#include "store/sharding.h"
+#include "transport/attach.h"
 
 namespace mvd::core {
 namespace {

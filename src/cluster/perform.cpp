@@ -3,10 +3,10 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "functions/functions.h"
-#include "table/keyed.h"
-#include "table/records.h"
-#include "table/step.h"
+#include "ops/functions/functions.h"
+#include "ops/keyed.h"
+#include "ops/step.h"
+#include "store/record_format.h"
 
 namespace mvd::core {
 namespace {
@@ -18,37 +18,38 @@ std::span<T> elements_in(std::span<std::byte> bytes) {
 
 class Performer {
  public:
-  Performer(const Shard& shard, const Errand& errand, const Caller& caller, unsigned threads)
-      : shard_(shard), errand_(errand), caller_(caller), threads_(threads) {}
+  Performer(const Shard& shard, const Request& request, const Caller& caller, unsigned threads)
+      : shard_(shard), request_(request), caller_(caller), threads_(threads) {}
 
   [[nodiscard]] std::uint64_t run() const {
-    switch (errand_.op) {
+    switch (request_.op) {
       case Op::kGet: return move_rows(Verb::kGet);
       case Op::kSet: return move_rows(Verb::kSet);
       case Op::kAdd: return move_rows(Verb::kAdd);
       case Op::kStep: return take_step();
       case Op::kGetState: return move_state(get_state, Verb::kGet);
       case Op::kSetState: return move_state(set_state, Verb::kSet);
-      case Op::kResetState: reset_state(shard_, errand_.rows(0), caller_); return 0;
+      case Op::kResetState: reset_state(shard_, request_.rows(0), caller_); return 0;
       case Op::kGetColumns:
-        get_columns(shard_, call_for(Verb::kGet), errand_.rows(2), caller_);
+        get_columns(shard_, call_for(Verb::kGet), request_.rows(2), caller_);
         return 0;
       case Op::kPool: return pool_bags();
       case Op::kPoolStep: return step_bags();
       case Op::kReduce: return reduce();
       case Op::kUpdate: return update();
       case Op::kSwap: return swap_row();
-      case Op::kErase: return erase_keys(shard_, errand_.rows(0), caller_);
+      case Op::kErase: return erase_keys(shard_, request_.rows(0), caller_);
       case Op::kCountKeys: return index_of(shard_, "count the keys of").count(caller_);
       case Op::kListKeys:
-        return list_keys(shard_, elements_in<std::uint64_t>(errand_.output(0)), caller_);
+        return list_keys(shard_, elements_in<std::uint64_t>(request_.output(0)), caller_);
       case Op::kReadRecords: return read_records();
       case Op::kWriteRecords:
-        store_records(shard_, rows_of_records(errand_.input(1)), errand_.input(1).data(), caller_);
+        store_records(shard_, rows_of_records(request_.input(1)), request_.input(1).data(),
+                      caller_);
         return 0;
       case Op::kIsRemoved: return shard_.is_removed() ? 1 : 0;
       case Op::kCountRepairs: return shard_.stripes().repairs->load();
-      default: fail(MVD_INVALID, "a table knows no request {}", static_cast<int>(errand_.op));
+      default: fail(MVD_INVALID, "a table knows no request {}", static_cast<int>(request_.op));
     }
   }
 
@@ -57,37 +58,37 @@ class Performer {
     return bytes >= kParallelBytes ? threads_ : 1;
   }
 
-  // Most errands have the rows first, and then the values.
+  // Most requests have the rows first, and then the values.
   [[nodiscard]] Call call_for(Verb verb, mvd_type type) const {
-    const std::span values = verb == Verb::kGet ? errand_.output(1) : errand_.input(1);
-    return {verb, errand_.rows(0), type, values.data(), values.size() / element_bytes(type)};
+    const std::span values = verb == Verb::kGet ? request_.output(1) : request_.input(1);
+    return {verb, request_.rows(0), type, values.data(), values.size() / element_bytes(type)};
   }
   [[nodiscard]] Call call_for(Verb verb) const { return call_for(verb, shard_.spec().type); }
 
   [[nodiscard]] std::uint8_t* found_for(const mvd_rows& keys) const {
     index_of(shard_, "find keys in");
-    if (errand_.output(2).size() != keys.count)
+    if (request_.output(2).size() != keys.count)
       fail(MVD_INVALID, "table '{}': each key needs a place in `found`", shard_.name());
-    return elements_in<std::uint8_t>(errand_.output(2)).data();
+    return elements_in<std::uint8_t>(request_.output(2)).data();
   }
 
   [[nodiscard]] std::uint64_t move_rows(Verb verb) const {
     Call call = call_for(verb);
     shard_.check(call);
-    if (verb == Verb::kGet && errand_.has(2)) call.found = found_for(call.rows);
-    shard_.run(call, caller_, threads_for(errand_.parts[1].count));
+    if (verb == Verb::kGet && request_.has(2)) call.found = found_for(call.rows);
+    shard_.run(call, caller_, threads_for(request_.parts[1].count));
     return 0;
   }
 
   [[nodiscard]] Method method() const {
     std::vector<mvd_parameter> parameters = shard_.spec().parameters.list();
-    const std::span values = elements_in<double>(errand_.input(2));
+    const std::span values = elements_in<double>(request_.input(2));
     if (values.size() != parameters.size())
       fail(MVD_INVALID, "table '{}': a step needs a value for each parameter", shard_.name());
     for (std::size_t i = 0; i < values.size(); ++i) parameters[i].value = values[i];
-    const auto worker = static_cast<std::int32_t>(errand_.words[1]);
+    const auto worker = static_cast<std::int32_t>(request_.words[1]);
     // The worker has checked the gradients, since one shard could not refuse for the others.
-    const auto flags = static_cast<mvd_step_flags>(errand_.words[0] | MVD_STEP_UNCHECKED);
+    const auto flags = static_cast<mvd_step_flags>(request_.words[0] | MVD_STEP_UNCHECKED);
     return checked_method(shard_, {0, flags, parameters.data(), parameters.size(), &worker},
                           shard_.spec().parameters, {});
   }
@@ -101,24 +102,24 @@ class Performer {
   }
 
   [[nodiscard]] std::uint64_t move_state(decltype(get_state)& move, Verb verb) const {
-    const auto worker = static_cast<std::int32_t>(errand_.words[1]);
-    move(shard_, errand_.text(2), checked_worker(shard_, &worker, {}),
-         call_for(verb, static_cast<mvd_type>(errand_.words[0])), caller_);
+    const auto worker = static_cast<std::int32_t>(request_.words[1]);
+    move(shard_, request_.text(2), checked_worker(shard_, &worker, {}),
+         call_for(verb, static_cast<mvd_type>(request_.words[0])), caller_);
     return 0;
   }
 
   [[nodiscard]] Bags bags_for(const Call& buffer) const {
     mvd_bags given{};
-    given.pooling = static_cast<mvd_pooling>(errand_.words[2]);
-    given.ids = errand_.rows(0);
-    given.offsets = errand_.rows(3);
+    given.pooling = static_cast<mvd_pooling>(request_.words[2]);
+    given.ids = request_.rows(0);
+    given.offsets = request_.rows(3);
     given.weight_type = shard_.spec().type;
-    if (errand_.has(4)) {
-      given.weights = errand_.input(4).data();
-      given.weight_count = errand_.input(4).size() / element_bytes(given.weight_type);
+    if (request_.has(4)) {
+      given.weights = request_.input(4).data();
+      given.weight_count = request_.input(4).size() / element_bytes(given.weight_type);
     }
-    if (errand_.op == Op::kPool && errand_.has(2)) {
-      const std::span winners = elements_in<std::int64_t>(errand_.output(2));
+    if (request_.op == Op::kPool && request_.has(2)) {
+      const std::span winners = elements_in<std::int64_t>(request_.output(2));
       given.winners = winners.data();
       given.winner_count = winners.size();
     }
@@ -142,56 +143,56 @@ class Performer {
   }
 
   [[nodiscard]] mvd_rows other_rows(std::size_t at) const {
-    return errand_.rows(errand_.parts[at].form == Part::kSameRows ? 0 : at);
+    return request_.rows(request_.parts[at].form == Part::kSameRows ? 0 : at);
   }
 
   [[nodiscard]] std::uint64_t reduce() const {
-    const mvd_rows others = errand_.has(3) ? other_rows(3) : mvd_rows{};
-    const mvd_rows* const paired = errand_.has(3) ? &others : nullptr;
-    if (!errand_.has(1)) {
+    const mvd_rows others = request_.has(3) ? other_rows(3) : mvd_rows{};
+    const mvd_rows* const paired = request_.has(3) ? &others : nullptr;
+    if (!request_.has(1)) {
       return std::bit_cast<std::uint64_t>(
-          reduce_rows(shard_, errand_.text(2), errand_.rows(0), paired, caller_, threads_));
+          reduce_rows(shard_, request_.text(2), request_.rows(0), paired, caller_, threads_));
     }
-    reduce_each_row(shard_, errand_.text(2), errand_.rows(0), paired,
-                    elements_in<double>(errand_.output(1)), caller_, threads_);
+    reduce_each_row(shard_, request_.text(2), request_.rows(0), paired,
+                    elements_in<double>(request_.output(1)), caller_, threads_);
     return 0;
   }
 
   [[nodiscard]] std::uint64_t update() const {
     const mvd_type type = shard_.spec().type;
     std::vector<mvd_argument> arguments;
-    for (std::size_t at = 3; at < errand_.parts.size(); ++at) {
-      const Part& part = errand_.parts[at];
+    for (std::size_t at = 3; at < request_.parts.size(); ++at) {
+      const Part& part = request_.parts[at];
       arguments.push_back(part.form == Part::kNumber
                               ? mvd_of_number(std::bit_cast<double>(part.first))
                           : part.form == Part::kInput
                               ? mvd_of_values(type, part.data, part.count / element_bytes(type))
                               : mvd_of_rows(other_rows(at)));
     }
-    update_rows(shard_, errand_.text(2), errand_.rows(0), arguments,
-                {0, errand_.rows(1), errand_.words[0]}, caller_, threads_);
+    update_rows(shard_, request_.text(2), request_.rows(0), arguments,
+                {0, request_.rows(1), request_.words[0]}, caller_, threads_);
     return 0;
   }
 
   // From a column on, replaces the row's records for as long as they are what the worker saw.
   // Returns the column where that ended.
   [[nodiscard]] std::uint64_t swap_row() const {
-    const std::span seen = errand_.input(1);
-    const std::span wanted = errand_.input(2);
+    const std::span seen = request_.input(1);
+    const std::span wanted = request_.input(2);
     const std::size_t size = element_bytes(shard_.spec().type);
     if (seen.size() != shard_.layout().row_bytes || wanted.size() != seen.size())
       fail(MVD_INVALID, "table '{}': a swap needs the old row and the new", shard_.name());
     struct Changed : std::exception {};
-    std::uint64_t done = errand_.words[1];
+    std::uint64_t done = request_.words[1];
     const auto swap = [&](std::uint64_t /*id*/, std::uint64_t first, std::byte* values,
                           std::size_t count) {
-      if (first < errand_.words[1]) return;
+      if (first < request_.words[1]) return;
       if (std::memcmp(values, &seen[first * size], count * size) != 0) throw Changed();
       std::memcpy(values, &wanted[first * size], count * size);
       done = first + count;
     };
     try {
-      transform_rows(shard_, mvd_range(errand_.words[0], 1), shard_.spec().type, swap, caller_);
+      transform_rows(shard_, mvd_range(request_.words[0], 1), shard_.spec().type, swap, caller_);
     } catch (const Changed&) {
       // The worker reads it again.
     }
@@ -199,17 +200,17 @@ class Performer {
   }
 
   [[nodiscard]] mvd_rows rows_of_records(std::span<std::byte> records) const {
-    const mvd_rows rows = errand_.rows(0);
+    const mvd_rows rows = request_.rows(0);
     const std::uint64_t count = shard_.check_rows(rows);
     if ((!shard_.is_keyed() && rows.form != MVD_ROWS_RANGE) || count > records.size() ||
-        count * Planes(shard_.layout()).row_bytes() != records.size()) {
+        count * RecordFormat(shard_.layout()).row_bytes() != records.size()) {
       fail(MVD_INVALID, "table '{}': the records do not go with their rows", shard_.name());
     }
     return rows;
   }
 
   [[nodiscard]] std::uint64_t read_records() const {
-    const std::span out = errand_.output(1);
+    const std::span out = request_.output(1);
     const mvd_rows rows = rows_of_records(out);
     const std::uint64_t bytes = shard_.layout().row_bytes;
     if (!shard_.is_keyed()) {
@@ -227,7 +228,7 @@ class Performer {
   }
 
   const Shard& shard_;
-  const Errand& errand_;
+  const Request& request_;
   const Caller& caller_;
   const unsigned threads_;
 };
@@ -235,11 +236,11 @@ class Performer {
 }  // namespace
 
 // A write succeeds only if its table outlasts it, since a stopping daemon saves what is stale.
-std::uint64_t perform(const Shard& shard, const Errand& errand, const Caller& caller,
+std::uint64_t perform(const Shard& shard, const Request& request, const Caller& caller,
                       unsigned threads) {
   shard.stripes().check_current(*caller.control);
-  const std::uint64_t number = Performer(shard, errand, caller, threads).run();
-  if (writes_table(errand.op)) shard.stripes().check_current(*caller.control);
+  const std::uint64_t number = Performer(shard, request, caller, threads).run();
+  if (writes_table(request.op)) shard.stripes().check_current(*caller.control);
   return number;
 }
 

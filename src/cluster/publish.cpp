@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cluster/lifecycle.h"
-#include "table/layout.h"
-#include "wire/spec_json.h"
+#include "protocol/spec_json.h"
+#include "store/layout.h"
 
 namespace mvd::core {
 

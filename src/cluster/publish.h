@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "cluster/lent_image.h"
-#include "memory/stripes.h"
-#include "sparse/batch.h"
-#include "wire/channel.h"
+#include "matrix/batch.h"
+#include "shm/stripes.h"
+#include "transport/channel.h"
 
 namespace mvd::core {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/buffer.h"
-#include "table/sharding.h"
+#include "store/sharding.h"
 
 namespace mvd::core {
 namespace {
@@ -11,8 +11,8 @@ namespace {
 // The bags that have ids on one shard, with those ids alone.
 template <class T>
 struct ShardBags {
-  [[nodiscard]] Errand errand(Op op, mvd_pooling pooling) const {
-    Errand made{
+  [[nodiscard]] Request request(Op op, mvd_pooling pooling) const {
+    Request made{
         op,
         {0, 0, static_cast<std::uint64_t>(pooling)},
         {Part::rows(mvd_unsigned_ids64(ids.data(), ids.size())),
@@ -62,16 +62,16 @@ std::vector<ShardBags<T>> split_bags(const ShardedTable& table, const Bags& bags
   return all;
 }
 
-// `adapt` may add to each errand.
+// `adapt` may add to each request.
 template <class T, class Adapt>
 void run_bags(const ShardedTable& table, const std::vector<ShardBags<T>>& all, Op op,
               mvd_pooling pooling, const Adapt& adapt) {
-  std::vector<Errand> errands;
-  errands.reserve(all.size());
-  for (const ShardBags<T>& own : all) adapt(errands.emplace_back(own.errand(op, pooling)));
+  std::vector<Request> requests;
+  requests.reserve(all.size());
+  for (const ShardBags<T>& own : all) adapt(requests.emplace_back(own.request(op, pooling)));
   Exchange exchange(table.cluster().limit());
   for (const std::size_t shard : table.order()) {
-    if (!all[shard].ids.empty()) table.post(exchange, shard, errands[shard], nullptr);
+    if (!all[shard].ids.empty()) table.post(exchange, shard, requests[shard], nullptr);
   }
   exchange.finish();
 }
@@ -100,7 +100,7 @@ void pool_sharded(const ShardedTable& table, const Bags& bags, T* out) {
   // A mapped shard checks bags of its own, after which ours are gone.
   const std::vector<std::uint32_t> offsets(bags.offsets.begin(), bags.offsets.end());
   for (ShardBags<T>& own : all) own.winners.resize(is_max ? own.rows.size() : 0);
-  run_bags(table, all, Op::kPool, is_max ? MVD_POOL_MAX : MVD_POOL_SUM, [](Errand&) {});
+  run_bags(table, all, Op::kPool, is_max ? MVD_POOL_MAX : MVD_POOL_SUM, [](Request&) {});
 
   std::fill_n(out, bags.count() * cols, 0);
   if (is_max) {
@@ -155,7 +155,7 @@ void step_sharded(const ShardedTable& table, const Bags& bags, const T* gradient
   }
   std::vector<std::shared_ptr<const void>> memory;
   run_bags(table, all, Op::kPoolStep, MVD_POOL_SUM,
-           [&](Errand& errand) { memory.push_back(describe_method(method, errand)); });
+           [&](Request& request) { memory.push_back(describe_method(method, request)); });
 }
 
 }  // namespace

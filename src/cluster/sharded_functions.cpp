@@ -4,9 +4,9 @@
 
 #include "base/buffer.h"
 #include "base/text.h"
-#include "functions/operations.h"
-#include "functions/selection.h"
-#include "table/sharding.h"
+#include "ops/functions/kernels.h"
+#include "ops/functions/selection.h"
+#include "store/sharding.h"
 
 namespace mvd::core {
 namespace {
@@ -112,7 +112,7 @@ class ShardedReduction {
   const Reducer& reducer_;
   const mvd_rows rows_;
   const mvd_rows* const others_;  // null if each row is paired with itself
-  const Errand model_;
+  const Request model_;
   std::vector<Partial> partials_;  // by shard, so that the order of replies does not matter
 };
 
@@ -232,7 +232,7 @@ class ShardedUpdate {
   const std::span<const mvd_argument> arguments_;
   const bool is_diagonal_;
   const mvd_rows columns_;
-  Errand model_;
+  Request model_;
   std::vector<std::pair<std::size_t, Selection>> sources_;  // the arguments that are other rows
 };
 

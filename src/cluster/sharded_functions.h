@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cluster/sharded_table.h"
-#include "functions/functions.h"
+#include "ops/functions/functions.h"
 
 namespace mvd::core {
 

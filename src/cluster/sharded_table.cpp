@@ -5,8 +5,8 @@
 #include "base/buffer.h"
 #include "cluster/perform.h"
 #include "cluster/publish.h"
-#include "table/keyed.h"
-#include "table/sharding.h"
+#include "ops/keyed.h"
+#include "store/sharding.h"
 
 namespace mvd::core {
 namespace {
@@ -19,23 +19,23 @@ std::uint64_t row_bytes_in(const Flow& flow) {
   return bytes;
 }
 
-// A portion's errand, with packed copies of the arrays that it cannot use in place.
+// A portion's request, with packed copies of the arrays that it cannot use in place.
 class Parcel {
  public:
   Parcel(const ShardedTable::Dealing& dealing, Portion portion)
-      : errand(dealing.model),
+      : request(dealing.model),
         portion_(std::move(portion)),
         flows_(dealing.flows),
         memory_(dealing.memory) {
-    errand.parts[0] = Part::rows(portion_.rows);
+    request.parts[0] = Part::rows(portion_.rows);
     for (const Flow& flow : flows_)
-      errand.parts[flow.part] = {flow.form, 0, portion_.rows.count * row_bytes_in(flow)};
-    errand.check_size();
+      request.parts[flow.part] = {flow.form, 0, portion_.rows.count * row_bytes_in(flow)};
+    request.check_size();
   }
 
   void pack() {
     for (const Flow& flow : flows_) {
-      Part& part = errand.parts[flow.part];
+      Part& part = request.parts[flow.part];
       if (is_in_place(flow)) {
         part.data = flow.planes[0].data + portion_.stretches[0].position * flow.planes[0].row_bytes;
         continue;
@@ -51,12 +51,12 @@ class Parcel {
   void unpack() const {
     for (const Flow& flow : flows_) {
       if (flow.form != Part::kOutput || is_in_place(flow)) continue;
-      const std::byte* next = errand.parts[flow.part].memory().data();
+      const std::byte* next = request.parts[flow.part].memory().data();
       for (const RowArray& plane : flow.planes) next = portion_.scatter(next, plane);
     }
   }
 
-  Errand errand;
+  Request request;
 
  private:
   [[nodiscard]] bool is_in_place(const Flow& flow) const {
@@ -86,26 +86,26 @@ ShardedTable::ShardedTable(const Cluster& cluster, std::string name, const Spec&
                         [&](std::size_t shard) { return !holdings_[shard].mapped; });
 }
 
-void ShardedTable::post(Exchange& exchange, std::size_t shard, Errand errand,
+void ShardedTable::post(Exchange& exchange, std::size_t shard, Request request,
                         Exchange::Done done) const {
   const Holding& holding = holdings_[shard];
   if (holding.remote) {
-    errand.handle = holding.remote->number();
-    errand.seconds = cluster_.limit().seconds;
+    request.handle = holding.remote->number();
+    request.seconds = cluster_.limit().seconds;
     // These may go through the whole shard without a word.
-    const double slack = errand.op == Op::kGet || errand.op == Op::kSet || errand.op == Op::kAdd
+    const double slack = request.op == Op::kGet || request.op == Op::kSet || request.op == Op::kAdd
                              ? 0
                              : stretched({0}, layout().body_bytes / shards()).seconds;
-    return exchange.post(holding.remote->link(), errand, std::move(done), slack);
+    return exchange.post(holding.remote->link(), request, std::move(done), slack);
   }
   try {
     LocalLink& link = *cluster_.peers()[shard].local;
-    const Caller caller{writes_table(errand.op) ? link.client() : link.client_if_enrolled(),
+    const Caller caller{writes_table(request.op) ? link.client() : link.client_if_enrolled(),
                         &link.control(), cluster_.limit()};
-    Receipt receipt{.number = perform(*holding.mapped, errand,
-                                      holding.is_writable ? caller : caller.only_reading(),
-                                      cluster_.threads())};
-    if (done) done(receipt);
+    Reply reply{.number = perform(*holding.mapped, request,
+                                  holding.is_writable ? caller : caller.only_reading(),
+                                  cluster_.threads())};
+    if (done) done(reply);
   } catch (const Error&) {
     exchange.note_failure();
   }
@@ -124,10 +124,10 @@ void ShardedTable::post_window(Exchange& exchange, const Dealing& dealing, const
   for (const std::size_t shard : order_) {
     if (!parcels[shard]) continue;
     parcels[shard]->pack();
-    post(exchange, shard, parcels[shard]->errand,
-         [parcel = parcels[shard], shard, take = dealing.take](const Receipt& receipt) {
+    post(exchange, shard, parcels[shard]->request,
+         [parcel = parcels[shard], shard, take = dealing.take](const Reply& reply) {
            parcel->unpack();
-           if (take) take(shard, receipt.number);
+           if (take) take(shard, reply.number);
          });
   }
 }
@@ -156,20 +156,20 @@ void ShardedTable::run(const Dealing& dealing) const {
   exchange.finish();
 }
 
-std::vector<std::uint64_t> ShardedTable::run_on_all(const Errand& errand) const {
+std::vector<std::uint64_t> ShardedTable::run_on_all(const Request& request) const {
   std::vector<std::uint64_t> numbers(shards());
   Exchange exchange(cluster_.limit());
   for (const std::size_t shard : order_)
-    post(exchange, shard, errand,
-         [&, shard](const Receipt& receipt) { numbers[shard] = receipt.number; });
+    post(exchange, shard, request,
+         [&, shard](const Reply& reply) { numbers[shard] = reply.number; });
   exchange.finish();
   return numbers;
 }
 
-std::uint64_t ShardedTable::run_on(std::size_t shard, const Errand& errand) const {
+std::uint64_t ShardedTable::run_on(std::size_t shard, const Request& request) const {
   std::uint64_t number = 0;
   Exchange exchange(cluster_.limit());
-  post(exchange, shard, errand, [&](const Receipt& receipt) { number = receipt.number; });
+  post(exchange, shard, request, [&](const Reply& reply) { number = reply.number; });
   exchange.finish();
   return number;
 }
@@ -194,14 +194,14 @@ ShardedTable::Dealing ShardedTable::plan(const Call& call) const {
   return dealing;
 }
 
-std::shared_ptr<const void> describe_method(const Method& method, Errand& errand) {
+std::shared_ptr<const void> describe_method(const Method& method, Request& request) {
   const auto values = std::make_shared<std::vector<double>>();
   for (const mvd_parameter& parameter : method.parameters.list())
     values->push_back(parameter.value);
-  errand.words[0] = method.merge ? 0 : MVD_STEP_EACH_REPEAT;
-  errand.words[1] = method.worker;
-  errand.parts.resize(std::max<std::size_t>(errand.parts.size(), 3));
-  errand.parts[2] = Part::input(values->data(), values->size() * sizeof(double));
+  request.words[0] = method.merge ? 0 : MVD_STEP_EACH_REPEAT;
+  request.words[1] = method.worker;
+  request.parts.resize(std::max<std::size_t>(request.parts.size(), 3));
+  request.parts[2] = Part::input(values->data(), values->size() * sizeof(double));
   return values;
 }
 
@@ -215,7 +215,7 @@ ShardedTable::Dealing ShardedTable::plan_step(const Call& call, const Method& me
 }
 
 void ShardedTable::move_state(std::string_view part, std::uint64_t worker, const Call& call) const {
-  const Piece piece = checked_state(*this, part, worker, call).piece;
+  const Extent piece = checked_state(*this, part, worker, call).piece;
   Dealing dealing = plan(call);
   dealing.model = {call.verb == Verb::kGet ? Op::kGetState : Op::kSetState,
                    {static_cast<std::uint64_t>(call.type), worker},

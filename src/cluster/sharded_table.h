@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "cluster/cluster.h"
-#include "cluster/portions.h"
-#include "net/exchange.h"
+#include "cluster/split.h"
+#include "ops/step.h"
 #include "table/scan.h"
-#include "table/step.h"
+#include "transport/exchange.h"
 
 namespace mvd::core {
 
@@ -28,7 +28,7 @@ class ShardedTable : public Schema {
   };
 
   // An array that goes to the shards with its rows, or comes back from them, as one part of the
-  // errand. If it has several planes, they follow each other in that part.
+  // request. If it has several planes, they follow each other in that part.
   struct Flow {
     std::size_t part;
     Part::Form form;
@@ -39,12 +39,12 @@ class ShardedTable : public Schema {
   static constexpr std::uint64_t kPieceBytes = 192 << 10;
   static constexpr std::uint64_t kUncut = kMaxTableBytes;
 
-  // An errand for the rows of any shards. Each gets its own as the first part.
+  // A request for the rows of any shards. Each gets its own as the first part.
   struct Dealing {
-    Errand model;
+    Request model;
     mvd_rows rows;  // checked
     std::vector<Flow> flows = {};
-    std::uint64_t piece_bytes = kPieceBytes;  // about the most for a shard in one errand
+    std::uint64_t piece_bytes = kPieceBytes;  // about the most for a shard in one request
     std::function<void(std::size_t shard, std::uint64_t number)> take = {};
     std::shared_ptr<const void> memory = {};  // that the model points to
   };
@@ -56,16 +56,16 @@ class ShardedTable : public Schema {
   [[nodiscard]] const std::vector<Holding>& holdings() const { return holdings_; }
   [[nodiscard]] std::size_t shards() const { return holdings_.size(); }
 
-  // These send, and leave the replies to the exchange. A mapped shard's errand runs at once.
-  void post(Exchange& exchange, std::size_t shard, Errand errand, Exchange::Done done) const;
+  // These send, and leave the replies to the exchange. A mapped shard's request runs at once.
+  void post(Exchange& exchange, std::size_t shard, Request request, Exchange::Done done) const;
   void post(Exchange& exchange, const Dealing& dealing) const;
   // The shards in the order to post to: the mapped ones last, to work while the others do.
   [[nodiscard]] const std::vector<std::size_t>& order() const { return order_; }
 
   void run(const Dealing& dealing) const;
-  // The same errand on every shard; returns their numbers.
-  std::vector<std::uint64_t> run_on_all(const Errand& errand) const;
-  std::uint64_t run_on(std::size_t shard, const Errand& errand) const;
+  // The same request on every shard; returns their numbers.
+  std::vector<std::uint64_t> run_on_all(const Request& request) const;
+  std::uint64_t run_on(std::size_t shard, const Request& request) const;
 
   // Of checked calls:
   [[nodiscard]] Dealing plan(const Call& call) const;
@@ -92,7 +92,7 @@ class ShardedTable : public Schema {
   std::vector<std::size_t> order_;
 };
 
-// The errand's words and third part, for a step. Returns the memory that it points to.
-std::shared_ptr<const void> describe_method(const Method& method, Errand& errand);
+// The request's words and third part, for a step. Returns the memory that it points to.
+std::shared_ptr<const void> describe_method(const Method& method, Request& request);
 
 }  // namespace mvd::core

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "table/lists.h"
-#include "table/spec.h"
+#include "store/lists.h"
+#include "store/spec.h"
 
 namespace mvd::core {
 namespace {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "group/arguments.h"
-#include "kernels/prefetch.h"
-#include "table/spec.h"
+#include "simd/prefetch.h"
+#include "store/spec.h"
 
 namespace mvd::core {
 namespace {

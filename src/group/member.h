@@ -4,7 +4,7 @@
 
 #include "base/wait.h"
 #include "group/roster.h"
-#include "memory/control.h"
+#include "shm/control.h"
 
 namespace mvd::core {
 

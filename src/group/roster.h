@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <span>
 
-#include "memory/control.h"
-#include "memory/mapping.h"
+#include "shm/control.h"
+#include "shm/mapping.h"
 
 namespace mvd::core {
 

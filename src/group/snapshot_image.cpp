@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "sparse/batch.h"
+#include "matrix/batch.h"
 
 namespace mvd::core {
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "dense/dense.h"
-#include "table/shard.h"
+#include "matrix/dense.h"
+#include "ops/shard.h"
 
 namespace mvd::core {
 

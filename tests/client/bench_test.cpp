@@ -3,7 +3,7 @@
 #include <fstream>
 #include <set>
 
-#include "numa/topology.h"
+#include "shm/topology.h"
 #include "support/sandbox.h"
 
 namespace mvd::test {

@@ -1,8 +1,8 @@
 #include <numeric>
 
-#include "net/remote_link.h"
 #include "support/every_object.h"
 #include "support/sandbox.h"
+#include "transport/remote_link.h"
 
 namespace mvd::test {
 namespace {

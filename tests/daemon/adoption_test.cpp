@@ -11,8 +11,8 @@
 #include "support/every_object.h"
 #include "support/locks.h"
 #include "support/sandbox.h"
-#include "wire/discovery.h"
-#include "wire/request.h"
+#include "transport/ask.h"
+#include "transport/discovery.h"
 
 namespace mvd::test {
 namespace {

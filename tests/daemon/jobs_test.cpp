@@ -7,7 +7,7 @@
 
 #include "cluster/cluster.h"
 #include "support/sandbox.h"
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::test {
 namespace {

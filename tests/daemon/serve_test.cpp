@@ -9,7 +9,7 @@
 #include <random>
 
 #include "support/sandbox.h"
-#include "wire/request.h"
+#include "transport/ask.h"
 
 namespace mvd::test {
 namespace {

@@ -8,15 +8,15 @@
 #include <thread>
 
 #include "cluster/cluster.h"
-#include "net/stream.h"
 #include "support/locks.h"
 #include "support/sandbox.h"
-#include "wire/address.h"
+#include "transport/address.h"
+#include "transport/stream.h"
 
 namespace mvd::test {
 namespace {
 
-class Counters : public WithDaemon {
+class Activity : public WithDaemon {
  protected:
   // Of all shards of the one table there is.
   static Json activity() {
@@ -29,7 +29,7 @@ class Counters : public WithDaemon {
   }
 };
 
-TEST_F(Counters, CountEveryRowOfEveryThreadAndProcess) {
+TEST_F(Activity, CountsEveryRowOfEveryThreadAndProcess) {
   const Table table = session.ensure("t", {.rows = 100, .cols = 2, .optimizer = {"sgd"}});
   const auto work = [&] {
     Floats values(6);
@@ -52,7 +52,7 @@ TEST_F(Counters, CountEveryRowOfEveryThreadAndProcess) {
   EXPECT_EQ(counts["rows_read"], 8 * 50 * 3 + 100);
 }
 
-class Top : public Counters {
+class Top : public Activity {
  protected:
   static Json frame() {
     const Outcome outcome = run_mvd({"top", "--json", "--count", "1", "--interval", "0.05"});

@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "checkpoint/checkpoint.h"
-#include "checkpoint/frames.h"
-#include "gateway/guests.h"
+#include "gateway/remote_clients.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/checkpoint/frames.h"
 #include "service/service.h"
 
 namespace mvd::daemon {
@@ -58,19 +58,19 @@ std::string take_until(std::string_view& input, char separator) {
   core::checked(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), "make sockets");
   core::Stream ours(core::Descriptor(ends[0]), "the daemon", 1);
   core::Stream theirs(core::Descriptor(ends[1]), "the client", 1);
-  Guests guests(service, "fuzz");
+  RemoteClients clients(service, "fuzz");
   const std::jthread daemon([&] {
-    guests.converse(theirs);
+    clients.handle(theirs);
     shutdown(theirs.fd(), SHUT_RDWR);
   });
   std::uint64_t sequence = 0;
-  const auto send = [&](const core::Errand& errand) {
-    core::write_request(ours, {sequence, errand}, {});
-    core::read_reply(ours, {sequence++, errand}, {});
+  const auto send = [&](const core::Request& request) {
+    core::write_request(ours, {sequence, request}, {});
+    core::read_reply(ours, {sequence++, request}, {});
   };
   send({core::Op::kHello,
         {},
-        {core::Part::text(R"({"job":"j","worker":true,"lane":0,"parent":0})")}});
+        {core::Part::text(R"({"job":"j","worker":true,"connection":0,"parent":0})")}});
   for (const char* kind : {"0", "2"}) {
     const std::string request = fmt::format(
         R"({{"op":"ensure","name":"{0}","spec":{{"kind":{0},"rows":4,"cols":2,"type":0,"locking":0,)"
@@ -83,17 +83,17 @@ std::string take_until(std::string_view& input, char separator) {
     return input.empty() ? 0 : std::exchange(input, input.substr(1))[0];
   };
   while (!input.empty() && input[0] != '\xff') {
-    core::Errand errand{static_cast<core::Op>(next())};
-    errand.handle = next();
-    for (std::uint64_t& word : errand.words) word = next();
-    std::array<std::array<std::uint8_t, 2048>, core::Errand::kMostParts> bytes{};
-    for (std::size_t parts = next() % (bytes.size() + 1); errand.parts.size() < parts;) {
-      auto& own = bytes[errand.parts.size()];
+    core::Request request{static_cast<core::Op>(next())};
+    request.handle = next();
+    for (std::uint64_t& word : request.words) word = next();
+    std::array<std::array<std::uint8_t, 2048>, core::Request::kMostParts> bytes{};
+    for (std::size_t parts = next() % (bytes.size() + 1); request.parts.size() < parts;) {
+      auto& own = bytes[request.parts.size()];
       const core::Part& part =
-          errand.parts.emplace_back(core::Part{next(), next(), next(), own.data()});
+          request.parts.emplace_back(core::Part{next(), next(), next(), own.data()});
       if (part.form != core::Part::kOutput) std::generate_n(own.begin(), part.bytes(), next);
     }
-    send(errand);
+    send(request);
   }
   next();
   ::send(ours.fd(), input.data(), input.size(), MSG_NOSIGNAL | MSG_DONTWAIT);

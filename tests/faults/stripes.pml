@@ -1,4 +1,4 @@
-/* A Spin model of src/memory/stripes.h: stripes, redo buffers and repair, where a process may die before
+/* A Spin model of src/shm/stripes.h: stripes, redo buffers and repair, where a process may die before
  * any step. Memory is sequentially consistent here, so the model says nothing about fences.
  *
  * Each stripe covers one record of two words. Writers add 1 to both words of a record, a

@@ -6,7 +6,7 @@
 
 #include "base/resources.h"
 #include "support/sandbox.h"
-#include "wire/local_link.h"
+#include "transport/local_link.h"
 
 namespace mvd::test {
 namespace {

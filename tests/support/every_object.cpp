@@ -7,7 +7,7 @@
 #include <sstream>
 #include <vector>
 
-#include "table/spec.h"
+#include "store/spec.h"
 
 namespace mvd::test {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "support/sandbox.h"
-#include "wire/discovery.h"
+#include "transport/discovery.h"
 
 namespace mvd::test {
 

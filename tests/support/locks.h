@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "ops/shard.h"
 #include "support/process.h"
-#include "table/shard.h"
 
 namespace mvd::test {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/error.h"
-#include "net/stream.h"
 #include "support/listening.h"
+#include "transport/stream.h"
 
 namespace mvd::test {
 namespace {

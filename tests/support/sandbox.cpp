@@ -7,10 +7,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "wire/address.h"
-#include "wire/attach.h"
-#include "wire/discovery.h"
-#include "wire/request.h"
+#include "transport/address.h"
+#include "transport/ask.h"
+#include "transport/attach.h"
+#include "transport/discovery.h"
 
 namespace mvd::test {
 namespace {

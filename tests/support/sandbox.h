@@ -9,9 +9,9 @@
 #include <filesystem>
 #include <optional>
 
+#include "ops/shard.h"
 #include "support/listening.h"
 #include "support/process.h"
-#include "table/shard.h"
 
 namespace mvd::test {
 

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/error.h"
-#include "memory/control.h"
+#include "shm/control.h"
 
 namespace mvd::test {
 

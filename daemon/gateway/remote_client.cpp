@@ -1,0 +1,176 @@
+#include "gateway/remote_client.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/resources.h"
+#include "cluster/perform.h"
+#include "transport/attach.h"
+
+namespace mvd::daemon {
+
+using core::fail;
+using core::Json;
+using core::Op;
+
+std::shared_ptr<const core::Shard> MappedTables::attach(const core::Message& lent,
+                                                        core::Pinning pinning) {
+  struct stat file {};
+  core::checked(fstat(lent.descriptors.at(0).get(), &file), "inspect a table's segment");
+  const std::lock_guard lock(mutex_);
+  std::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<const core::Shard>& known = tables_[{file.st_ino, pinning}];
+  std::shared_ptr<const core::Shard> table = known.lock();
+  if (!table) known = table = core::attach_table(lent.body.at("name"), lent, true, pinning);
+  return table;
+}
+
+RemoteClient::RemoteClient(Service& service, MappedTables& tables, const Json& hello,
+                           const RemoteClient* parent)
+    : service_(service),
+      tables_(tables),
+      job_(hello.at("job")),
+      is_worker_(hello.at("worker")),
+      daemon_(service.own_link().caller) {
+  std::array<int, 2> ends{};
+  core::checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "create sockets");
+  enrolment_.emplace_back(ends[0]);
+  const core::Channel channel(core::Descriptor(ends[1]), "the client");
+  Json request = hello;
+  request["op"] = "hello";
+  request["remote"] = true;
+  request.erase("cpus");  // which are not this machine's
+  core::Message reply = service.answer_remote(request, &channel);
+  client_ = reply.body.at("client");
+  enrolment_.insert(enrolment_.begin(), std::move(reply.descriptors.at(0)));
+  if (parent == nullptr) return;
+  const std::lock_guard lock(parent->mutex_);
+  for (const auto& entry : parent->held_) {
+    if (!std::holds_alternative<std::shared_ptr<RemoteSeat>>(entry.second)) held_.insert(entry);
+  }
+}
+
+// It dies before its seats go, or they would count as given up.
+void RemoteClient::end() {
+  std::map<std::uint64_t, Held> held;
+  {
+    const std::lock_guard lock(mutex_);
+    ended_ = true;
+    enrolment_.clear();
+    held.swap(held_);
+  }
+  service_.sweep(Clients::Suspects::kHungUp);
+  for (const auto& [handle, thing] : held) {
+    if (const auto* seat = std::get_if<std::shared_ptr<RemoteSeat>>(&thing))
+      (*seat)->interrupt(true);
+  }
+}
+
+template <class Kind>
+Kind RemoteClient::find(std::uint64_t handle) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = held_.find(handle);
+  if (found == held_.end() || !std::holds_alternative<Kind>(found->second))
+    fail(MVD_STALE, "the handle is stale: the daemon no longer has it");
+  return std::get<Kind>(found->second);
+}
+
+RemoteClient::Held RemoteClient::take_over(const Json& request, core::Message& lent) {
+  if (request.at("op") == "join") {
+    auto seat = std::make_shared<RemoteSeat>(lent.descriptors.at(0), request.at("rank"),
+                                             request.at("ranks"), *daemon_.control,
+                                             request.value("where", "the job"));
+    lent.body = {{"group", seat->place().group}, {"ordinal", seat->place().ordinal}};
+    return seat;
+  }
+  const bool is_draft = lent.body.contains("draft") || request.at("op") == "open_draft";
+  if (lent.body.at("object") != core::kTableObject) {
+    return HeldImage{std::make_shared<core::Mapping>(lent.descriptors.at(0).get(),
+                                                     lent.body.at("bytes"), is_draft),
+                     is_draft};
+  }
+  const auto pinning =
+      request.value("pinned", false) ? core::Pinning::kPinned : core::Pinning::kNone;
+  return HeldTable{tables_.attach(lent, pinning),
+                   request.at("op") != "open" || request.at("asked_to_write"), is_draft};
+}
+
+core::Reply RemoteClient::ask(std::string_view text) {
+  if (text.size() > core::kMaxRequestBytes)
+    fail(MVD_LIMIT, "a message of {} bytes is past the limit of {}", text.size(),
+         core::kMaxRequestBytes);
+  Json request = Json::parse(text);
+  request.emplace("job", job_);
+  if (is_worker_) request["user"] = job_;
+  request.update({{"client", client_},
+                  {"asked_to_write", request.value("writable", false)},
+                  {"writable", true}});
+  core::Message answer = service_.answer_remote(request, nullptr);
+  core::Reply reply;
+  if (!answer.descriptors.empty()) {
+    Held thing = take_over(request, answer);
+    const std::lock_guard lock(mutex_);
+    if (ended_) fail(MVD_STALE, "the session has ended");
+    if (held_.size() >= core::kMaxRemoteHandles)
+      fail(MVD_LIMIT, "the session has {} handles open, which is the limit over TCP", held_.size());
+    // Of all clients, so that a number which a child has from its parent never names something
+    // else.
+    static std::atomic<std::uint64_t> serial = 0;
+    held_.emplace(reply.number = ++serial, std::move(thing));
+  }
+  reply.text = answer.body.dump(-1, ' ', false, Json::error_handler_t::replace);
+  return reply;
+}
+
+void RemoteClient::move_image_bytes(const core::Request& request) const {
+  const auto [image, is_draft] = find<HeldImage>(request.handle);
+  const bool writes = request.op == Op::kWriteImage;
+  const std::span bytes = writes ? request.input(0) : request.output(0);
+  const std::uint64_t offset = request.words[0];
+  if (offset > image->size() || bytes.size() > image->size() - offset)
+    fail(MVD_INVALID, "the bytes are outside the object");
+  if (writes && !is_draft) fail(MVD_READ_ONLY, "a published object never changes");
+  writes ? std::ranges::copy(bytes, image->data() + offset).out
+         : std::copy_n(image->data() + offset, bytes.size(), bytes.data());
+}
+
+std::uint64_t RemoteClient::perform(const core::Request& request) {
+  if (core::reads_table(request.op) || core::writes_table(request.op)) {
+    static const unsigned threads = core::unshared_threads();
+    const auto table = find<HeldTable>(request.handle);
+    if (request.op == Op::kWriteRecords ? !table.is_draft
+                                        : core::writes_table(request.op) && !table.is_writable)
+      fail(MVD_READ_ONLY, "table '{}' was opened for reading only", table.shard->name());
+    return core::perform(*table.shard, request,
+                         {daemon_.id, daemon_.control, {request.seconds, &ended_}}, threads);
+  }
+  if (request.op == Op::kReadImage || request.op == Op::kWriteImage) {
+    move_image_bytes(request);
+  } else if (request.op == Op::kFarewell) {
+    end();
+  } else if (request.op == Op::kRelease) {
+    std::unique_lock lock(mutex_);
+    const auto released = held_.extract(request.handle);  // outlives the lock: unmapping is slow
+    lock.unlock();
+  } else {
+    return find<std::shared_ptr<RemoteSeat>>(request.handle)->perform(request);
+  }
+  return 0;
+}
+
+core::Reply RemoteClient::run(const core::Request& request) {
+  try {
+    if (ended_) fail(MVD_STALE, "the session has ended");
+    return request.op == Op::kAsk ? ask(request.text(0)) : core::Reply{.number = perform(request)};
+  } catch (const Json::exception& error) {
+    return {MVD_INVALID, 0, std::string("the request is malformed: ") + error.what()};
+  } catch (const std::exception& error) {
+    // Only its end cuts a client's waits short without its asking.
+    if (ended_)
+      return {MVD_STALE, 0,
+              "the session is stale: the daemon is stopping, or has lost touch with it"};
+    return {core::status_of(error), 0, error.what()};
+  }
+}
+
+}  // namespace mvd::daemon

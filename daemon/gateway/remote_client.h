@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <variant>
+
+#include "gateway/seat.h"
+#include "protocol/request.h"
+#include "service/service.h"
+
+namespace mvd::daemon {
+
+// The tables that clients have open. They share one mapping of each. Any thread may call it.
+class MappedTables {
+ public:
+  std::shared_ptr<const core::Shard> attach(const core::Message& lent, core::Pinning pinning);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::pair<ino_t, core::Pinning>, std::weak_ptr<const core::Shard>> tables_;
+};
+
+// A remote process. To the service it is a client like any other: this holds its descriptors and
+// mappings, under numbers that the process names them by. Any thread may call it.
+class RemoteClient {
+ public:
+  // A forked child starts with the tables and images of its `parent`, which may be null.
+  RemoteClient(Service& service, MappedTables& tables, const core::Json& hello,
+               const RemoteClient* parent);
+
+  // Errors come back as the reply.
+  core::Reply run(const core::Request& request);
+
+  // As if the process had ended.
+  void end();
+  [[nodiscard]] const std::string& job() const { return job_; }
+  [[nodiscard]] bool has_ended() const { return ended_; }
+
+ private:
+  struct HeldTable {
+    std::shared_ptr<const core::Shard> shard;
+    bool is_writable;
+    bool is_draft;
+  };
+  struct HeldImage {
+    std::shared_ptr<const core::Mapping> mapping;
+    bool is_draft;
+  };
+  using Held = std::variant<HeldTable, HeldImage, std::shared_ptr<RemoteSeat>>;
+
+  std::uint64_t perform(const core::Request& request);
+  void move_image_bytes(const core::Request& request) const;
+  core::Reply ask(std::string_view text);
+  Held take_over(const core::Json& request, core::Message& lent);
+  template <class Kind>
+  Kind find(std::uint64_t handle) const;
+
+  Service& service_;
+  MappedTables& tables_;
+  const std::string job_;
+  const bool is_worker_;
+  const core::Caller daemon_;  // which holds the locks, so that a client's death leaves none
+  core::ClientId client_ = core::kNobody;
+  std::atomic<bool> ended_ = false;
+
+  mutable std::mutex mutex_;                 // guards the rest
+  std::vector<core::Descriptor> enrolment_;  // its proof of life, and the socket that is watched
+  std::map<std::uint64_t, Held> held_;
+};
+
+}  // namespace mvd::daemon

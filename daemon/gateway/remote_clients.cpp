@@ -1,0 +1,167 @@
+#include "gateway/remote_clients.h"
+
+#include <poll.h>
+
+#include <thread>
+
+#include "base/resources.h"
+#include "base/scope_exit.h"
+
+namespace mvd::daemon {
+namespace {
+
+// For a frame that has begun to go on, in either direction.
+constexpr double kStallSeconds = 60;
+// A running client tries a connection again at once or not at all.
+constexpr std::chrono::seconds kOutputsLife{10};
+
+[[noreturn]] void report_forgotten() {
+  core::fail(MVD_STALE, "the session is stale: it was out of touch for too long");
+}
+
+bool is_open(int socket) {
+  pollfd entry{socket, POLLRDHUP, 0};
+  return socket >= 0 && poll(&entry, 1, 0) == 0;
+}
+
+}  // namespace
+
+std::shared_ptr<RemoteClient> RemoteClients::find(std::uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  return found != entries_.end() ? found->second.client : nullptr;
+}
+
+bool RemoteClients::has_absentee(const std::string& job) {
+  const std::scoped_lock lock(sweep_mutex_, mutex_);
+  const auto is_there = [](const auto& entry) { return is_open(entry.second.socket); };
+  return std::ranges::any_of(entries_, [&](const auto& entry) {
+    const Entry& known = entry.second;
+    return known.client->job() == job && !known.client->has_ended() && !known.connections.empty() &&
+           std::ranges::none_of(known.connections, is_there);
+  });
+}
+
+bool RemoteClients::empty() {
+  const std::lock_guard lock(mutex_);
+  return entries_.empty();
+}
+
+std::uint64_t RemoteClients::admit(const core::Json& hello) {
+  if (hello.value("instance", service_.instance()) != service_.instance())
+    core::fail(MVD_STALE, "the session is stale: the daemon has been restarted");
+  if (hello.contains("client")) return hello.at("client");
+  // Else a job that is started again at once would meet the seats and the tables of its last run.
+  for (core::Wait wait({2 * core::kGraceSeconds, &closed_});
+       hello.at("parent") == 0 && has_absentee(hello.at("job")) && !wait.expired();)
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  auto client =
+      std::make_shared<RemoteClient>(service_, tables_, hello, find(hello.at("parent")).get());
+  const std::lock_guard lock(mutex_);
+  if (closed_) core::fail(MVD_STALE, "the daemon is stopping");
+  entries_.emplace(++serial_, Entry{std::move(client)});
+  return serial_;
+}
+
+std::shared_ptr<ReplyCache> RemoteClients::attach(std::uint64_t id, std::uint64_t connection,
+                                                  int socket) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = entries_.find(id);
+  if (entry == entries_.end()) report_forgotten();
+  Connection& known = entry->second.connections[connection];
+  // The thread of the connection before may be stuck in a reply.
+  if (known.socket >= 0) shutdown(known.socket, SHUT_RDWR);
+  known.socket = socket;
+  known.seen = entry->second.seen = Clock::now();
+  return known.replies;
+}
+
+void RemoteClients::detach(std::uint64_t id, std::uint64_t connection, int socket) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = entries_.find(id);
+  if (entry == entries_.end()) return;
+  const auto known = entry->second.connections.find(connection);
+  if (known != entry->second.connections.end() && known->second.socket == socket)
+    known->second.socket = -1;
+}
+
+void RemoteClients::serve(core::Stream& stream, core::Frame& frame) {
+  const core::WaitLimit limit{kStallSeconds, &closed_};
+  core::Buffer<std::byte> inputs;
+  core::read_request(stream, frame, inputs, limit);
+  if (frame.request.op != core::Op::kHello || frame.request.parts.size() != 1 ||
+      frame.request.text(0).size() > core::kMaxRequestBytes)
+    core::fail(MVD_INVALID, "a connection begins with a hello");
+  const core::Json hello = core::Json::parse(frame.request.text(0));
+  const std::uint64_t connection = hello.at("connection");
+  const std::uint64_t id = admit(hello);
+  const std::shared_ptr<RemoteClient> client = find(id);
+  const std::shared_ptr<ReplyCache> replies = attach(id, connection, stream.fd());
+  const core::ScopeExit leave([&] { detach(id, connection, stream.fd()); });
+  if (!client) report_forgotten();
+  const core::Json welcome = {{"client", id},
+                              {"instance", service_.instance()},
+                              {"identity", identity_},
+                              {"boot", core::boot_id()},
+                              {"socket", service_.socket_path()}};
+  core::write_reply(stream, frame,
+                    {.text = welcome.dump(-1, ' ', false, core::Json::error_handler_t::replace)},
+                    limit);
+  for (;;) {
+    core::read_request(stream, frame, inputs, limit);
+    replies->answer(*client, frame, stream, limit);
+    if (inputs.size() > kKeptFrameBytes) inputs = {};
+  }
+}
+
+void RemoteClients::handle(core::Stream& stream) noexcept {
+  core::Frame frame;
+  core::Reply refusal;
+  try {
+    serve(stream, frame);
+  } catch (const core::Json::exception& error) {
+    refusal = {MVD_INVALID, 0, std::string("the hello is malformed: ") + error.what()};
+  } catch (const std::exception& error) {
+    refusal = {core::status_of(error), 0, error.what()};
+  }
+  try {
+    // After these, the connection is gone or in the middle of a frame.
+    if (refusal.status != MVD_UNAVAILABLE && refusal.status != MVD_TIMEOUT &&
+        refusal.status != MVD_CANCELLED)
+      core::write_reply(stream, frame, refusal, {.seconds = 0});
+  } catch (const std::exception&) {
+    // It is not listening.
+  }
+}
+
+// By the sockets, since a connection's thread may be waiting at a barrier.
+void RemoteClients::sweep() {
+  const std::lock_guard sweeping(sweep_mutex_);
+  std::vector<std::shared_ptr<RemoteClient>> gone;
+  {
+    const std::lock_guard lock(mutex_);
+    const Clock::time_point now = Clock::now();
+    for (auto& [id, known] : entries_) {
+      for (auto& [number, connection] : known.connections) {
+        if (is_open(connection.socket)) connection.seen = known.seen = now;
+        if (now - connection.seen > kOutputsLife) connection.replies->free_outputs();
+      }
+    }
+    std::erase_if(entries_, [&](const auto& entry) {
+      const Entry& known = entry.second;
+      if (!closed_ && !known.client->has_ended() &&
+          now - known.seen < std::chrono::duration<double>(core::kGraceSeconds))
+        return false;
+      gone.push_back(known.client);
+      return true;
+    });
+  }
+  for (const std::shared_ptr<RemoteClient>& client : gone) client->end();
+}
+
+void RemoteClients::close() {
+  closed_ = true;
+  sweep();
+}
+
+}  // namespace mvd::daemon

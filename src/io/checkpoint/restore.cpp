@@ -1,0 +1,167 @@
+#include <algorithm>
+#include <list>
+#include <set>
+
+#include "base/text.h"
+#include "cluster/lifecycle.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/checkpoint/manifest.h"
+#include "io/checkpoint/tables.h"
+#include "protocol/spec_json.h"
+
+namespace mvd::core {
+namespace {
+
+// Of the jobs whose objects are wanted, the one whose objects go to `job`.
+std::string job_to_restore(const std::string& job, const std::set<std::string>& jobs,
+                           const Manifest& manifest, const std::string& path) {
+  if (jobs.empty() || jobs.contains(job)) return job;
+  if (jobs.size() == 1) return *jobs.begin();
+  if (jobs.contains(manifest.latest_job)) return manifest.latest_job;
+  fail(MVD_INVALID,
+       "{} has the objects of {} jobs, such as '{}', and none is '{}'; choose one by its id, or "
+       "name the objects",
+       path, jobs.size(), *jobs.begin(), job);
+}
+
+// The folder may also have other jobs' objects, which are not this one's to roll back.
+const JobSave* save_to_restore(const Manifest& manifest, const CheckpointOptions& options) {
+  if (!options.job || !options.names.empty() || manifest.saves.empty()) return nullptr;
+  const auto own = std::ranges::find(manifest.saves, *options.job, &JobSave::job);
+  return own != manifest.saves.end() ? &*own : &manifest.saves.back();
+}
+
+// Says for each entry whether it is wanted, and gives those of a job their new owner.
+std::vector<bool> choose_targets(Manifest& manifest, const CheckpointOptions& options,
+                                 const std::string& path) {
+  const std::set<std::string> names(options.names.begin(), options.names.end());
+  std::set<std::string> missing = names;
+  std::set<std::string> jobs;
+  std::vector<bool> wanted;
+  const JobSave* const save = save_to_restore(manifest, options);
+  for (const ManifestEntry& entry : manifest.entries) {
+    wanted.push_back(save != nullptr ? save->names.contains(entry.id.name)
+                                     : names.empty() || names.contains(entry.id.name));
+    missing.erase(entry.id.name);
+    if (wanted.back() && !entry.id.job.empty()) jobs.insert(entry.id.job);
+  }
+  if (!missing.empty())
+    fail(MVD_NOT_FOUND, "{} has no object {}", path, shown_text(*missing.begin(), kMaxNameBytes));
+  if (!options.job) return wanted;
+  const std::string chosen = job_to_restore(*options.job, jobs, manifest, path);
+  for (std::size_t place = 0; place < wanted.size(); ++place) {
+    std::string& owner = manifest.entries[place].id.job;
+    if (owner.empty()) continue;
+    if (owner != chosen) wanted[place] = false;
+    owner = *options.job;
+  }
+  return wanted;
+}
+
+// The bytes of the table's planes are in the file, so a file far smaller is refused before the
+// daemon reserves them. A keyed table may be empty.
+void check_plausible(const FrameReader& file, const ManifestEntry& target) {
+  const std::uint64_t least =
+      target.image || target.spec.kind == MVD_KIND_KEYED ? 0 : Layout(target.spec).data_bytes;
+  if (least > file.input().most_left())
+    file.input().reject("the file is truncated: it ends inside '{}'", target.id.name);
+}
+
+// The restored objects, which the daemon keeps as drafts for as long as this holds them.
+class DraftSet {
+ public:
+  explicit DraftSet(const DaemonLink& link) : link_(link) {}
+
+  void read(FrameReader& file, const ManifestEntry& target) {
+    if (target.description.contains("lasting")) lasting_.insert(target.id.job);
+    Json request = {{"op", "draft"},
+                    {"set", set_},
+                    {"owner", target.id.job},
+                    {"name", target.id.name},
+                    {"object", target.kind}};
+    if (!target.image && link_.cluster != nullptr) {
+      if (target.spec.share.shards > 1) {
+        fail(MVD_MISMATCH,
+             "the checkpoint has only one shard of '{}'; restore it through the socket of that "
+             "shard's daemon",
+             target.id.name);
+      }
+      return read_table_frames(
+          file, *sharded_.emplace_back(draft_sharded(*link_.cluster, target.spec, request)));
+    }
+    request.update(target.image ? Json{{"bytes", target.bytes}, {"facts", target.image->facts()}}
+                                : Json{{"spec", spec_to_json(target.spec)}});
+    const Message lent = link_.ask(request, stretched(link_.caller.limit, target.bytes));
+    Mapping draft(lent.descriptors.at(0).get(), target.bytes, true);
+    if (!target.image)
+      return read_table_frames(
+          file, tables_.emplace_back(target.id.name, target.spec, std::move(draft)), link_.caller);
+    target.image->read(file, {draft.data(), target.bytes});
+    upload(lent, draft, 0, target.bytes, link_.caller.limit);
+    lent.remote ? uploaded_.push_back(lent.remote) : images_.push_back(std::move(draft));
+    image_names_.push_back(target.id);
+  }
+
+  void publish(std::uint64_t bytes) const {
+    link_.ask({{"op", "publish_set"},
+               {"set", set_},
+               {"count", tables_.size() + sharded_.size() + image_names_.size()},
+               {"tables", sharded_.size()},
+               {"lasting", lasting_}},
+              stretched(link_.caller.limit, bytes));
+    for (const auto& [name, job] : image_names_) {
+      if (link_.cluster != nullptr) link_.cluster->drop_shards(name, job);
+    }
+  }
+
+ private:
+  const DaemonLink& link_;
+  const std::string set_ = random_token();
+  std::set<std::string> lasting_;  // jobs
+  std::list<Shard> tables_;
+  std::list<Mapping> images_;
+  std::vector<ShardedTablePtr> sharded_;
+  std::vector<std::shared_ptr<const RemoteHandle>> uploaded_;
+  std::vector<Checkpointed> image_names_;
+};
+
+}  // namespace
+
+std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,
+                                  const CheckpointOptions& options) {
+  const std::filesystem::path path = folder / kCheckpointFile;
+  if (std::error_code fault; !std::filesystem::exists(path, fault) && !fault) {
+    check_not_state_folder(folder);
+    fail(MVD_NOT_FOUND, "{} holds no checkpoint: there is no {} in it", folder.string(),
+         kCheckpointFile);
+  }
+  FrameReader file(path, options.progress, options.threads);
+  Manifest manifest = read_manifest(file);
+  const std::vector<bool> wanted = choose_targets(manifest, options, path);
+  std::uint64_t all_bytes = 0;
+  for (std::size_t place = 0; place < wanted.size(); ++place) {
+    if (wanted[place])
+      all_bytes = std::min(all_bytes + manifest.entries[place].bytes, 2 * kMaxTableBytes);
+  }
+  if (link.cluster == nullptr) link.ask({{"op", "room"}, {"bytes", all_bytes}}, link.caller.limit);
+
+  DraftSet drafts(link);
+  std::vector<Checkpointed> restored;
+  for (std::size_t place = 0; place < wanted.size(); ++place) {
+    if (!wanted[place]) {
+      file.skip_object();
+      continue;
+    }
+    const ManifestEntry& target = manifest.entries[place];
+    check_plausible(file, target);
+    drafts.read(file, target);
+    restored.push_back(target.id);
+  }
+  file.expect_end();
+  if (options.progress) options.progress(1);
+  drafts.publish(all_bytes);
+  for (const Checkpointed& object : restored) link.note_use(object.name);
+  return restored;
+}
+
+}  // namespace mvd::core

@@ -1,0 +1,179 @@
+#include "io/formats/elements.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+namespace mvd::core {
+namespace {
+
+struct Half {
+  // Its exponent has 5 bits and a bias of 15, where a float's has 8 and 127.
+  [[nodiscard]] float value() const {
+    const std::uint32_t magnitude = (bits & 0x7fffU) << 13;
+    const float size = (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(magnitude | 0x7f800000)
+                       : (bits & 0x7c00) == 0    ? static_cast<float>(bits & 0x3ff) * 0x1p-24F
+                                                 : std::bit_cast<float>(magnitude + (112 << 23));
+    return (bits & 0x8000) != 0 ? -size : size;
+  }
+  std::uint16_t bits;
+};
+
+struct BrainHalf {
+  [[nodiscard]] float value() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+  std::uint16_t bits;
+};
+
+template <class Visit>
+void visit_scalar(Scalar scalar, const Visit& visit) {
+  if (scalar.kind == Scalar::kBrainFloat) return visit(BrainHalf{});
+  if (scalar.kind == Scalar::kFloat)
+    return scalar.bytes == 2 ? visit(Half{}) : scalar.bytes == 4 ? visit(float{}) : visit(double{});
+  const auto either = [&]<class T>(T) {
+    scalar.kind == Scalar::kSigned ? visit(T{}) : visit(std::make_unsigned_t<T>{});
+  };
+  if (scalar.bytes <= 2) return scalar.bytes == 1 ? either(std::int8_t{}) : either(std::int16_t{});
+  scalar.bytes == 4 ? either(std::int32_t{}) : either(std::int64_t{});
+}
+
+template <class From>
+auto stored_number(From stored) {
+  if constexpr (std::is_class_v<From>) {
+    return stored.value();
+  } else {
+    return +stored;
+  }
+}
+
+// What becomes a float may be rounded; nothing else may change.
+template <class To, class From>
+bool converts_to(From value) {
+  if constexpr (std::is_floating_point_v<To>) {
+    return !std::isinf(static_cast<To>(value)) || std::isinf(static_cast<double>(value));
+  } else if constexpr (std::is_integral_v<From>) {
+    return std::in_range<To>(value);
+  } else {
+    constexpr auto kLowest = static_cast<From>(std::numeric_limits<To>::lowest());
+    return value >= kLowest && value < -kLowest && value == std::trunc(value);
+  }
+}
+
+// Calls take(values, position of the first) with the array's next `count` elements, in pieces.
+template <class From, class Take>
+void read_pieces(Input& input, const StoredArray& array, std::uint64_t count, const Take& take) {
+  constexpr std::uint64_t kAtOnce = (256 << 10) / sizeof(From);
+  const Buffer<From> piece(std::min(count, kAtOnce));
+  for (std::uint64_t done = 0; done < count; done += kAtOnce) {
+    const std::span values(piece.data(), std::min(kAtOnce, count - done));
+    input.read(values.data(), values.size_bytes(), array.name);
+    if (array.scalar.big_endian) {
+      for (From& value : values) std::ranges::reverse(std::as_writable_bytes(std::span(&value, 1)));
+    }
+    take(values, done);
+  }
+}
+
+template <class From, class To>
+void read_converted(Input& input, const StoredArray& array, std::uint64_t count, mvd_type type,
+                    To* out) {
+  if (std::is_same_v<From, To> && !array.scalar.big_endian)
+    return input.read(out, count * sizeof(To), array.name);
+  read_pieces<From>(input, array, count, [&](std::span<const From> values, std::uint64_t at) {
+    for (const From stored : values) {
+      const auto value = stored_number(stored);
+      if (!converts_to<To>(value)) {
+        input.reject("{} holds {}, which is no {}; choose another --type", array.name, value,
+                     type_name(type));
+      }
+      out[at++] = static_cast<To>(value);
+    }
+  });
+}
+
+// `out` is packed.
+void read_into(Input& input, const StoredArray& array, const Dense& out) {
+  visit_scalar(array.scalar, [&]<class From>(From) {
+    visit_type(out.type, [&]<class To>(To) {
+      read_converted<From>(input, array, out.rows * out.cols, out.type,
+                           reinterpret_cast<To*>(out.data));
+    });
+  });
+}
+
+}  // namespace
+
+mvd_type Scalar::natural_type() const {
+  if (kind == kFloat || kind == kBrainFloat) return bytes == 8 ? MVD_F64 : MVD_F32;
+  return bytes + (kind == kUnsigned ? 1 : 0) <= 4 ? MVD_I32 : MVD_I64;
+}
+
+std::uint64_t StoredArray::checked_bytes(const Input& input) const {
+  std::uint64_t bytes = std::ranges::count(shape, 0) > 0 ? 0 : scalar.bytes;
+  for (const std::uint64_t side : shape) {
+    if (__builtin_mul_overflow(bytes, side, &bytes) || bytes > input.most_left()) {
+      input.reject(
+          "the header gives {} the shape ({}), more than the rest of the file can hold; it may be "
+          "truncated",
+          name, fmt::join(shape, ", "));
+    }
+  }
+  return bytes;
+}
+
+void read_table(Reading& reading, const StoredArray& array) {
+  Input& input = reading.input;
+  if (array.shape.empty() || array.shape.size() > 2) {
+    input.reject("{} has {} dimensions, and a table one or two; reshape it", array.name,
+                 array.shape.size());
+  }
+  static_cast<void>(array.checked_bytes(input));
+  const bool is_vector = array.shape.size() == 1;
+  const Dense table = input.blaming([&] {
+    return reading.place({reading.options.type.value_or(array.scalar.natural_type()),
+                          array.shape[0], is_vector ? 1 : array.shape[1], is_vector});
+  });
+  if (!array.column_major || table.empty()) return read_into(input, array, table);
+  // Enough columns at a time to write whole cache lines of each row.
+  const std::uint64_t step =
+      std::min(table.cols, std::max<std::uint64_t>(16, (64 << 10) / table.rows));
+  const OwnedDense columns(table.type, step, table.rows);
+  for (std::uint64_t first = 0; first < table.cols; first += step) {
+    const Dense some = columns->row_range(0, std::min(step, table.cols - first));
+    read_into(input, array, some);
+    copy(some.t(), table.col_range(first, some.rows));
+  }
+}
+
+std::vector<std::uint64_t> read_keys(Input& input, const StoredArray& array) {
+  const bool is_list = array.shape.size() == 1 || (array.shape.size() == 2 && array.shape[1] == 1);
+  if (!is_list || is_floating(array.scalar.natural_type()))
+    input.reject("{} must be a list of integers, to serve as keys", array.name);
+  static_cast<void>(array.checked_bytes(input));
+  std::vector<std::uint64_t> keys;
+  visit_scalar(array.scalar, [&]<class From>(From) {
+    if constexpr (std::is_integral_v<From>) {
+      read_pieces<From>(input, array, array.shape[0],
+                        [&](std::span<const From> values, std::uint64_t) {
+                          keys.insert(keys.end(), values.begin(), values.end());
+                        });
+    }
+  });
+  return keys;
+}
+
+std::vector<std::uint64_t> stored_shape(const Scan& table) {
+  if (table.spec().kind == MVD_KIND_ARRAY) return {table.rows()};
+  return {table.rows(), table.spec().cols};
+}
+
+void write_rows(Output& output, const Scan& table, const FileOptions& options) {
+  table.for_each_block([&](std::uint64_t first, const Dense& rows) {
+    output.write(rows.data, rows.span_bytes());
+    options.report(first + rows.rows, table.rows());
+  });
+}
+
+}  // namespace mvd::core

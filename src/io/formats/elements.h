@@ -1,0 +1,50 @@
+// The bodies of binary files: arrays of numbers, of any type that other programs write.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "io/formats/format.h"
+
+namespace mvd::core {
+
+struct Scalar {
+  enum Kind { kFloat, kBrainFloat, kSigned, kUnsigned };
+
+  // The type of table that holds every value, but for the largest of 64 unsigned bits.
+  [[nodiscard]] mvd_type natural_type() const;
+
+  Kind kind;
+  std::size_t bytes;  // 1, 2, 4 or 8; and no float has 1
+  bool big_endian = false;
+};
+
+// An array that the input is about to give.
+struct StoredArray {
+  // Throws if it overflows, or the input cannot have that many.
+  [[nodiscard]] std::uint64_t checked_bytes(const Input& input) const;
+
+  std::string name;  // for errors
+  Scalar scalar;
+  std::vector<std::uint64_t> shape;
+  bool column_major = false;
+};
+
+// Whether part of a header is a list of sizes.
+inline bool is_shape(const nlohmann::json& json) {
+  return json.is_array() &&
+         std::all_of(json.begin(), json.end(), std::mem_fn(&nlohmann::json::is_number_unsigned));
+}
+
+void read_table(Reading& reading, const StoredArray& array);
+std::vector<std::uint64_t> read_keys(Input& input, const StoredArray& array);
+
+// The shape that a table has in a file, and its rows.
+std::vector<std::uint64_t> stored_shape(const Scan& table);
+void write_rows(Output& output, const Scan& table, const FileOptions& options);
+
+}  // namespace mvd::core

@@ -1,0 +1,223 @@
+#include "io/formats/transfer.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/resources.h"
+#include "base/text.h"
+#include "cluster/lifecycle.h"
+#include "transport/attach.h"
+
+namespace mvd::core {
+namespace {
+
+bool shapes_a_table(const FileOptions& options) {
+  return options.capacity > 0 || !options.optimizer.empty() || options.placement != Placement();
+}
+
+void refuse_table_options(const FileOptions& options) {
+  if (!options.keys.empty() || shapes_a_table(options)) {
+    fail(MVD_INVALID,
+         "--keys, --capacity, --optimizer and --placement apply to tables, not to a sparse matrix");
+  }
+}
+
+void refuse_load_options(const FileOptions& options) {
+  if (options.type || shapes_a_table(options)) {
+    fail(MVD_INVALID,
+         "a type, a capacity, an optimizer and a placement apply to loading, not to saving");
+  }
+}
+
+// Reads a file into a draft.
+class Loader {
+ public:
+  Loader(const DaemonLink& link, const std::string& name, const FileOptions& options,
+         const mvd_publish_options& publish)
+      : link_(link),
+        name_(name),
+        options_(options),
+        lifetime_(publish.lifetime),
+        publication_(link, name, publish) {}
+
+  void load(const Format& format, Input& input) {
+    const auto expect_sparse = [&](std::uint64_t bytes) {
+      refuse_table_options(options_);
+      publication_.check_room(bytes);
+    };
+    Reading reading{input, options_, expect_sparse, {}};
+    reading.place = [&](const TableShape& shape) { return place(shape, reading); };
+    if (options_.has_key_file()) {
+      Input keys(options_.keys, {});
+      reading.keys = read_npy_keys(keys);
+    }
+    format.read(reading);
+    if (reading.sparse) {
+      const BatchSlot slot{reading.sparse->view()};
+      publication_.draft_image(kSparseObject, {&slot, 1});
+    } else if (reading.keys) {
+      insert_rows(*reading.keys, input);
+    } else if (rows_) {
+      set_rows(mvd_all_rows());
+    }
+    if (options_.progress) options_.progress(1);
+    publication_.commit(Publication::Source::kFile);
+  }
+
+ private:
+  // A plain table is read straight into shared memory.
+  Dense place(const TableShape& shape, const Reading& reading) {
+    const bool is_keyed = reading.keys.has_value();
+    if (!is_keyed && options_.capacity > 0)
+      fail(MVD_INVALID, "--capacity applies to a keyed table; name its keys with --keys");
+    if (options_.capacity > 0 && options_.capacity < shape.rows)
+      fail(MVD_INVALID, "--capacity is {}, but there are {} rows", options_.capacity, shape.rows);
+    mvd_table_spec given{};
+    given.kind = is_keyed ? MVD_KIND_KEYED : shape.is_vector ? MVD_KIND_ARRAY : MVD_KIND_MATRIX;
+    given.rows = options_.capacity > 0 ? options_.capacity
+                 : is_keyed            ? std::max({shape.rows, reading.capacity, std::uint64_t{1}})
+                                       : shape.rows;
+    given.cols = shape.cols;
+    given.type = shape.type;
+    given.lifetime = lifetime_;
+    given.optimizer = options_.optimizer.c_str();
+    given.placement = options_.placement.form;
+    given.node = options_.placement.node;
+    if (given.rows == 0 || given.cols == 0)
+      fail(MVD_BAD_FILE, "its array is {} x {}, and a table cannot be empty", shape.rows,
+           shape.cols);
+    const Spec spec = checked_spec(name_, given);
+    if (link_.cluster != nullptr) {
+      sharded_ = &publication_.draft_sharded_table(spec);
+    } else {
+      table_.emplace(name_, spec, publication_.draft_table(spec));
+    }
+    if (is_keyed || !table_) return *rows_.emplace(shape.type, shape.rows, shape.cols);
+    return Dense::row_major(shape.type, table_->stripes().data, shape.rows, shape.cols);
+  }
+
+  void set_rows(const mvd_rows& which) {
+    const Dense& rows = **rows_;
+    const Call call{Verb::kSet, which, rows.type, rows.data, rows.rows * rows.cols};
+    table_ ? table_->run(call, link_.caller, options_.threads)
+           : sharded_->run(sharded_->plan(call));
+  }
+
+  void insert_rows(std::vector<std::uint64_t>& keys, const Input& input) {
+    const Dense& rows = **rows_;
+    if (keys.size() != rows.rows)
+      input.reject("it has {} rows, but there are {} keys", rows.rows, keys.size());
+    set_rows(mvd_unsigned_ids64(keys.data(), keys.size()));
+    if ((table_ ? table_->index()->count(link_.caller) : sharded_->count_keys()) == keys.size())
+      return;
+    std::ranges::sort(keys);
+    input.reject("two of its rows have the key {}", *std::ranges::adjacent_find(keys));
+  }
+
+  const DaemonLink& link_;
+  const std::string& name_;
+  const FileOptions& options_;
+  const mvd_lifetime lifetime_;
+  Publication publication_;
+  std::optional<Shard> table_;
+  const ShardedTable* sharded_ = nullptr;
+  std::optional<OwnedDense> rows_;  // of a table that is keyed or sharded
+};
+
+void write_table(const Schema& shard, const std::function<Scan()>& scan, const std::string& path,
+                 FileOptions options) {
+  const Format& format = format_for(path, options);
+  refuse_load_options(options);
+  if (format.write_table == nullptr) {
+    fail(MVD_INVALID,
+         "'{}' is a table, which the {} format does not hold; use npy, safetensors or mtx",
+         shard.name(), format.name);
+  }
+  const bool is_keyed = shard.is_keyed();
+  if (!is_keyed && !options.keys.empty())
+    fail(MVD_INVALID, "table '{}' has no keys for --keys to take", shard.name());
+  if (is_keyed && options.keys.empty() && format.write_table != write_safetensors)
+    fail(MVD_INVALID, "table '{}' is keyed; name a .npy file for its keys with --keys",
+         shard.name());
+  if (options.has_key_file() &&
+      std::filesystem::weakly_canonical(std::filesystem::absolute(options.keys)) ==
+          std::filesystem::weakly_canonical(std::filesystem::absolute(path))) {
+    fail(MVD_INVALID, "the keys and the rows need a file each");
+  }
+  if (options.tensor.empty()) options.tensor = shard.name();
+  check_name("tensor name", options.tensor);
+  if (is_keyed && !options.keys.empty() && !options.has_key_file())
+    check_name("tensor name", options.keys);
+
+  const Scan table = scan();
+  Output output(path);
+  std::optional<Output> keys;
+  if (options.has_key_file()) write_npy_keys(keys.emplace(options.keys), table.keys());
+  format.write_table(output, table, options);
+  output.finish();  // so that neither file is replaced unless both are whole
+  if (keys) keys->commit();
+  output.commit();
+}
+
+}  // namespace
+
+SparseData read_sparse(const std::string& path, const FileOptions& options) {
+  const Format& format = format_for(path, options);
+  refuse_table_options(options);
+  Input input(path, options.progress);
+  Reading reading{input, options, check_headroom, [](const TableShape&) -> Dense {
+                    fail(MVD_INVALID, "the file is dense; load it as a table");
+                  }};
+  format.read(reading);
+  if (options.progress) options.progress(1);
+  return std::move(*reading.sparse);
+}
+
+void write_sparse(const Sparse& matrix, const std::string& path, const FileOptions& options) {
+  const Format& format = format_for(path, options);
+  refuse_load_options(options);
+  refuse_table_options(options);
+  if (format.write_sparse == nullptr)
+    fail(MVD_INVALID, "the {} format holds no sparse matrix; use mtx, libsvm or bmat", format.name);
+  Output output(path);
+  format.write_sparse(output, matrix, options);
+  output.commit();
+}
+
+void load(const DaemonLink& link, const std::string& name, const std::string& path,
+          const FileOptions& options, const mvd_publish_options& publish) {
+  Input input(path, options.progress);
+  const Format& format = format_for(path, options);
+  Loader(link, name, options, publish).load(format, input);
+}
+
+void save(const DaemonLink& link, const std::string& name, const std::string& path,
+          const FileOptions& options) {
+  const SaveNotice notice;
+  Json request = notice.for_opening();
+  request.update({{"op", "open"}, {"name", name}});
+  const Message lent = link.ask(request, link.caller.limit);
+  const std::string kind = lent.body.at("object");
+  if (kind == kSparseObject) {
+    write_sparse(Image(lent, link.caller.limit).matrix(), path, options);
+    return notice.confirm(link);
+  }
+  if (kind != kTableObject)
+    fail(MVD_INVALID, "'{}' is a {}, which no file format holds", name, kind);
+  if (link.cluster != nullptr) {
+    request["owner"] = lent.body.at("owner");
+    const ShardedTablePtr table = open_sharded(*link.cluster, name, MVD_ACCESS_READ, request);
+    write_table(
+        *table, [&] { return table->scan(); }, path, options);
+  } else {
+    const auto table = attach_table(name, lent, false);
+    check_share(name, table->spec(), 0, 1);
+    write_table(
+        *table, [&] { return Scan(*table, link.caller.only_reading()); }, path, options);
+  }
+  // No file has an optimizer's state.
+  const Layout layout(spec_from_json(name, lent.body.at("spec")));
+  if (layout.parts == 0 && layout.values_per_row == 0) notice.confirm(link);
+}
+
+}  // namespace mvd::core

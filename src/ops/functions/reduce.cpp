@@ -1,0 +1,298 @@
+// The functions that read.
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/threads.h"
+#include "ops/functions/functions.h"
+#include "ops/functions/kernels.h"
+#include "ops/functions/selection.h"
+
+namespace mvd::core {
+namespace {
+
+// Versions only grow, so the words of these bytes' stripes sum to the same after a reading as they
+// did, without their holders, before it, only if no writer met it.
+class Watch {
+ public:
+  Watch(const Shard& shard, std::uint64_t offset, std::uint64_t bytes) : stripes_(shard.stripes()) {
+    if (stripes_.words == nullptr || bytes == 0) return;
+    first_ = shard.layout().position_of(offset).block;
+    end_ = shard.layout().position_of(offset + bytes - 1).block + 1;
+    before_ = sum(~kHolderMask);
+  }
+
+  // Over the whole table.
+  explicit Watch(const Shard& shard)
+      : stripes_(shard.stripes()), end_(UINT64_MAX), before_(sum(~kHolderMask)) {}
+
+  [[nodiscard]] bool was_stable() const {
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return sum(~std::uint64_t{0}) == before_;
+  }
+
+ private:
+  [[nodiscard]] std::uint64_t sum(std::uint64_t mask) const {
+    const Stripe* const words = stripes_.words;
+    const std::uint64_t stripe_mask = stripes_.mask;
+    std::uint64_t total = 0;
+    if (end_ - first_ > stripe_mask / 4) {  // then all of them, in order, take less time
+#pragma GCC unroll 8
+      for (std::uint64_t stripe = 0; stripe <= stripe_mask; ++stripe)
+        total += words[stripe].load(std::memory_order_acquire) & mask;
+      return total;
+    }
+    for (std::uint64_t block = first_, end = end_; block < end; ++block)
+      total += words[stripe_of(block, stripe_mask)].load(std::memory_order_acquire) & mask;
+    return total;
+  }
+
+  const Stripes& stripes_;
+  std::uint64_t first_ = 0;
+  std::uint64_t end_ = 0;
+  std::uint64_t before_ = 0;
+};
+
+class Reduction {
+ public:
+  Reduction(const Shard& shard, const Reducer& reducer, const Caller& caller)
+      : shard_(shard),
+        reducer_(reducer),
+        fold_(reducer.folds[shard.spec().type]),
+        caller_(caller) {}
+
+  [[nodiscard]] Partial merge(Partial a, Partial b) const { return reducer_.merged(a, b); }
+
+  [[nodiscard]] Partial merge(std::span<const Partial> parts) const {
+    Partial total = reducer_.of_nothing;
+    for (const Partial part : parts) total = merge(total, part);
+    return total;
+  }
+
+  [[nodiscard]] double finish(Partial total) const { return reducer_.finished(total); }
+
+  // Of the table's bytes from `x` on, paired with those from `y` on. They are read where they are:
+  // under one watch, which costs a third less, until that has met a writer.
+  [[nodiscard]] Partial of_bytes(std::uint64_t x, std::uint64_t y, std::uint64_t bytes) const {
+    if (!met_writer_) {
+      const auto whole = if_undisturbed(x, y, bytes, [&] { return unwatched(x, y, bytes); });
+      if (whole) return *whole;
+      met_writer_ = true;
+    }
+    return by_tiles(x, y, bytes, [&](std::uint64_t at_x, std::uint64_t at_y, std::uint64_t some) {
+      const auto tile =
+          if_undisturbed(at_x, at_y, some, [&] { return unwatched(at_x, at_y, some); });
+      return tile ? *tile : of_copies(at_x, at_y, some);
+    });
+  }
+
+  [[nodiscard]] Partial unwatched(std::uint64_t x, std::uint64_t y, std::uint64_t bytes) const {
+    const std::byte* const data = shard_.stripes().data;
+    return by_tiles(x, y, bytes, [&](std::uint64_t at_x, std::uint64_t at_y, std::uint64_t some) {
+      return of_tile(at_x, data + at_x, data + at_y, some);
+    });
+  }
+
+  // Merges read(begin, bytes) of the parts of those bytes, in order.
+  template <class Read>
+  Partial by_parts(std::uint64_t begin, std::uint64_t bytes, unsigned threads,
+                   const Read& read) const {
+    const std::vector edges = part_edges(shard_.layout(), begin, begin + bytes);
+    return merge_parts(
+        edges.size() - 1, bytes >= kParallelBytes ? threads : 1,
+        [&](std::size_t part) { return read(edges[part], edges[part + 1] - edges[part]); });
+  }
+
+  template <class Run>
+  Partial merge_parts(std::size_t count, unsigned threads, const Run& run) const {
+    std::vector<Partial> parts(count);
+    run_parts(count, threads, [&](std::size_t part) { parts[part] = run(part); });
+    return merge(parts);
+  }
+
+  // Of a whole keyed table, read where it is; unless keys have left gaps, or a writer is met.
+  [[nodiscard]] std::optional<Partial> of_packed_keys(unsigned threads) const {
+    const Watch watch(shard_);
+    const std::uint64_t rows = shard_.index()->used_rows();
+    if (rows != shard_.index()->recent_count()) return std::nullopt;
+    const Partial total =
+        by_parts(0, rows * shard_.layout().row_bytes, threads,
+                 [&](std::uint64_t at, std::uint64_t bytes) { return unwatched(at, at, bytes); });
+    return watch.was_stable() ? std::optional(total) : std::nullopt;
+  }
+
+  // Of each pair of rows. If it `skips`, a key that is not there comes to nothing.
+  void of_rows(const mvd_rows& xs, const mvd_rows& ys, bool skips,
+               std::span<Partial> results) const {
+    const std::uint64_t bytes = shard_.layout().row_bytes;
+    if (shard_.layout().blocks_per_row > 1) {
+      for (std::size_t i = 0; i < results.size(); ++i)
+        results[i] = of_bytes(id_at(xs, i) * bytes, id_at(ys, i) * bytes, bytes);
+      return;
+    }
+    const RowCopies x(shard_, xs, caller_);
+    const RowCopies y(shard_, reducer_.is_paired ? ys : mvd_range(0, 0), caller_);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      results[i] = skips && x.is_absent(i)
+                       ? reducer_.of_nothing
+                       : of_spans(x[i], (id_at(xs, i) == id_at(ys, i) ? x : y)[i], bytes);
+    }
+  }
+
+ private:
+  template <class Read>
+  Partial by_tiles(std::uint64_t x, std::uint64_t y, std::uint64_t bytes, const Read& read) const {
+    Partial total = reducer_.of_nothing;
+    for (std::uint64_t at = x, end = 0; at < x + bytes; at = end) {
+      end = cut_after(shard_.layout(), at, x + bytes, 4 * kTileBytes);
+      total = merge(total, read(at, y + (at - x), end - at));
+    }
+    return total;
+  }
+
+  template <class Read>
+  std::optional<Partial> if_undisturbed(std::uint64_t x, std::uint64_t y, std::uint64_t bytes,
+                                        const Read& read) const {
+    const Watch over_x(shard_, x, bytes);
+    const Watch over_y(shard_, y, x != y ? bytes : 0);
+    const Partial result = read();
+    return over_x.was_stable() && over_y.was_stable() ? std::optional(result) : std::nullopt;
+  }
+
+  [[nodiscard]] Partial of_spans(const std::byte* x, const std::byte* y, std::size_t bytes) const {
+    return fold_(x, y, bytes / element_bytes(shard_.spec().type));
+  }
+
+  // Its first bytes go apart, so that the rest is aligned: a kernel that prefetches the odd cache
+  // lines takes half as long again.
+  [[nodiscard]] Partial of_tile(std::uint64_t offset, const std::byte* x, const std::byte* y,
+                                std::size_t bytes) const {
+    const std::size_t head = std::min(-offset % 256, bytes);
+    const Partial rest = of_spans(x + head, y + head, bytes - head);
+    return head > 0 ? merge(of_spans(x, y, head), rest) : rest;
+  }
+
+  [[nodiscard]] Partial of_copies(std::uint64_t x, std::uint64_t y, std::uint64_t bytes) const {
+    const Buffer<std::byte> copies(2 * bytes);
+    shard_.get_bytes(x, bytes, copies.data(), caller_);
+    if (x != y) shard_.get_bytes(y, bytes, &copies[bytes], caller_);
+    return of_tile(x, copies.data(), &copies[x != y ? bytes : 0], bytes);
+  }
+
+  const Shard& shard_;
+  const Reducer& reducer_;
+  const Reducer::Fold fold_;
+  const Caller& caller_;
+  mutable std::atomic<bool> met_writer_ = false;
+};
+
+std::uint64_t rows_at_once(const Shard& shard) {
+  constexpr std::uint64_t kMostRows = 1024;
+  return std::clamp<std::uint64_t>(4 * kTileBytes / shard.layout().row_bytes, 1, kMostRows);
+}
+
+bool is_all_twice(const mvd_rows& rows, const mvd_rows* others) {
+  return rows.form == MVD_ROWS_ALL && (others == nullptr || others->form == MVD_ROWS_ALL);
+}
+
+// A function of one row has each paired with itself.
+struct RowPairs {
+  RowPairs(const Shard& shard, const mvd_rows& rows, const mvd_rows* others, const Caller& caller)
+      : xs(shard, rows, caller),
+        ys(others == nullptr || is_all_twice(rows, others) ? xs
+                                                           : Selection(shard, *others, caller)) {
+    xs.check_pairs_with(ys, shard);
+  }
+
+  // Returns the total, and stores each pair's result unless there is no room.
+  [[nodiscard]] Partial reduce(const Shard& shard, const Reduction& reduction,
+                               std::span<double> results, unsigned threads) const {
+    const std::uint64_t step = rows_at_once(shard);
+    if (xs.count() * shard.layout().row_bytes < kParallelBytes) threads = 1;
+    return reduction.merge_parts((xs.count() + step - 1) / step, threads, [&](std::size_t part) {
+      const std::uint64_t first = part * step;
+      std::vector<Partial> each(std::min(step, xs.count() - first));
+      reduction.of_rows(xs.slice(first, each.size()), ys.slice(first, each.size()), xs.is_listing(),
+                        each);
+      for (std::size_t i = 0; i < each.size() && !results.empty(); ++i)
+        results[first + i] = reduction.finish(each[i]);
+      return reduction.merge(each);
+    });
+  }
+
+  Selection xs;
+  Selection ys;
+};
+
+}  // namespace
+
+const Reducer& checked_reducer(std::string_view function, const mvd_rows* others) {
+  const Reducer& reducer = find_function(reducers(), function);
+  if (reducer.is_paired != (others != nullptr))
+    fail(MVD_INVALID, "'{}' takes {}", function,
+         reducer.is_paired ? "two selections of rows" : "one selection of rows");
+  return reducer;
+}
+
+double reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                   const mvd_rows* others, const Caller& caller, unsigned threads) {
+  const Reduction reduction(shard, checked_reducer(function, others), caller);
+  if (shard.index() != nullptr && is_all_twice(rows, others)) {
+    if (const std::optional<Partial> total = reduction.of_packed_keys(threads))
+      return reduction.finish(*total);
+  }
+  const RowPairs pairs(shard, rows, others, caller);
+  if (!pairs.xs.is_contiguous() || !pairs.ys.is_contiguous())
+    return reduction.finish(pairs.reduce(shard, reduction, {}, threads));
+  const std::uint64_t row_bytes = shard.layout().row_bytes;
+  const std::uint64_t x = pairs.xs[0] * row_bytes;
+  const std::uint64_t y = pairs.ys[0] * row_bytes;
+  return reduction.finish(reduction.by_parts(x, pairs.xs.count() * row_bytes, threads,
+                                             [&](std::uint64_t at, std::uint64_t bytes) {
+                                               return reduction.of_bytes(at, y + (at - x), bytes);
+                                             }));
+}
+
+void reduce_each_row(const Shard& shard, std::string_view function, const mvd_rows& rows,
+                     const mvd_rows* others, std::span<double> results, const Caller& caller,
+                     unsigned threads) {
+  const Reduction reduction(shard, checked_reducer(function, others), caller);
+  const RowPairs pairs(shard, rows, others, caller);
+  pairs.xs.check_results(results.size(), shard);
+  static_cast<void>(pairs.reduce(shard, reduction, results, threads));
+}
+
+void get_columns(const Shard& shard, const Call& call, const mvd_rows& columns,
+                 const Caller& caller) {
+  const Selection rows(shard, call.rows, caller);
+  const Columns chosen(shard, columns);
+  shard.check_buffer(call, shard.spec().type, rows.count(), chosen.count());
+  if (call.count == 0) return;
+  const auto out = [&](std::uint64_t i) {
+    return call.values + i * chosen.count() * element_bytes(call.type);
+  };
+  constexpr std::uint64_t kShortRowBytes =
+      1024;  // which a Get brings whole in the time of one miss
+  if (shard.layout().row_bytes > kShortRowBytes) {
+    for (std::uint64_t i = 0; i < rows.count(); ++i) chosen.read(rows[i], out(i), caller);
+    return;
+  }
+  for (std::uint64_t first = 0, some = 0; first < rows.count(); first += some) {
+    some = std::min(rows_at_once(shard), rows.count() - first);
+    const RowCopies copies(shard, rows.slice(first, some), caller);
+    for (std::uint64_t i = 0; i < some; ++i) chosen.gather(copies[i], out(first + i));
+  }
+}
+
+void visit_rows(const Shard& shard, const mvd_rows& rows, mvd_type type, const RowReader& reader,
+                const Caller& caller) {
+  shard.check_type(type);
+  visit_selection(shard, Selection(shard, rows, caller), rows_at_once(shard), reader,
+                  [&](const mvd_rows& some) { return RowCopies(shard, some, caller); });
+}
+
+}  // namespace mvd::core

@@ -1,0 +1,244 @@
+#include "ops/functions/rewrite.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "base/buffer.h"
+#include "base/scope_exit.h"
+#include "base/threads.h"
+#include "ops/keyed.h"
+#include "simd/prefetch.h"
+#include "store/initial_values.h"
+#include "store/sharding.h"
+
+namespace mvd::core {
+namespace {
+
+// One thread's share of an update.
+class Rewriter {
+ public:
+  Rewriter(const Shard& shard, const Rewrite& rewrite, const Caller& caller)
+      : shard_(shard),
+        layout_(shard.layout()),
+        rewrite_(rewrite),
+        caller_(caller),
+        size_(element_bytes(shard.spec().type)),
+        fresh_(layout_.block_bytes) {
+    const std::uint64_t most =
+        std::min<std::uint64_t>(rewrite.rows.count() * layout_.row_bytes, layout_.block_bytes);
+    for (std::size_t k = 0; k < rewrite.inputs.size(); ++k) {
+      const double* const number = std::get_if<double>(&rewrite.inputs[k]);
+      if (number == nullptr) continue;
+      held_[k].resize(most);
+      visit_type(shard.spec().type, [&]<class T>(T) {
+        std::fill_n(reinterpret_cast<T*>(held_[k].data()), most / size_, static_cast<T>(*number));
+      });
+    }
+  }
+
+  // The bytes from `begin` to `end`, counted from the start of the row at `position`.
+  void run_bytes(std::uint64_t position, std::uint64_t begin, std::uint64_t end) {
+    const std::uint64_t id = rewrite_.rows[position];
+    const std::uint64_t origin = shard_.index() == nullptr ? id * layout_.row_bytes : 0;
+    for (std::uint64_t stop = 0; begin < end; begin = stop) {
+      stop = cut_after(layout_, origin + begin, origin + end, kTileBytes) - origin;
+      fetch_inputs(position, position * layout_.row_bytes + begin, stop - begin,
+                   [&](std::uint64_t from, std::byte* to) {
+                     shard_.index() != nullptr ? shard_.get({&from, 1}, to, caller_)
+                                               : shard_.get_bytes(from * layout_.row_bytes + begin,
+                                                                  stop - begin, to, caller_);
+                   });
+      replace(id, begin, stop, [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
+        rewrite_.compute(
+            {id + at / layout_.row_bytes, at % layout_.row_bytes / size_, bytes / size_},
+            inputs_at(at - begin, old), fresh_.data());
+      });
+    }
+  }
+
+  // `first` counts the update's elements before these.
+  void run_columns(std::uint64_t position, const Columns& columns, std::uint64_t first) {
+    const std::uint64_t id = rewrite_.rows[position];
+    fetch_inputs(position, first * size_, columns.count() * size_,
+                 [&](std::uint64_t from, std::byte* to) { columns.read(from, to, caller_); });
+    if (columns.groups().empty()) {
+      const std::uint64_t begin = columns[0] * size_;
+      replace(id, begin, begin + columns.count() * size_,
+              [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
+                rewrite_.compute({id, at / size_, bytes / size_}, inputs_at(at - begin, old),
+                                 fresh_.data());
+              });
+    }
+    for (const Columns::Group& group : columns.groups()) {
+      replace(id, group.begin, group.end,
+              [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
+                std::memcpy(fresh_.data(), old, bytes);
+                for (const std::size_t i : group.positions) {
+                  std::byte* const cell = &fresh_[columns[i] * size_ - at];
+                  alignas(8) std::array<std::byte, 8> before{};
+                  std::memcpy(before.data(), cell, size_);
+                  rewrite_.compute({id, columns[i], 1}, inputs_at(i * size_, before.data()), cell);
+                }
+              });
+    }
+  }
+
+ private:
+  // Before any lock or writer's slot is taken, since a read may need one of its own.
+  template <class Read>
+  void fetch_inputs(std::uint64_t position, std::uint64_t values_offset, std::size_t bytes,
+                    const Read& read) {
+    for (std::size_t k = 0; k < rewrite_.inputs.size(); ++k) {
+      const Rewrite::Input& input = rewrite_.inputs[k];
+      const auto* const rows = std::get_if<Selection>(&input);
+      if (const auto* values = std::get_if<Rewrite::Values>(&input)) {
+        sources_[k] = {values->data + values_offset, true};
+      } else if (rows == nullptr) {
+        sources_[k] = {held_[k].data(), false};
+      } else if ((*rows)[position] == rewrite_.rows[position]) {
+        sources_[k] = {};
+      } else {
+        held_[k].resize(bytes);
+        read((*rows)[position], held_[k].data());
+        sources_[k] = {held_[k].data(), true};
+      }
+    }
+  }
+
+  [[nodiscard]] Mapper::Inputs inputs_at(std::size_t offset, const std::byte* old) const {
+    Mapper::Inputs inputs{};
+    for (std::size_t k = 0; k < inputs.size(); ++k)
+      inputs[k] = sources_[k].data == nullptr
+                      ? old
+                      : sources_[k].data + (sources_[k].advances ? offset : 0);
+    return inputs;
+  }
+
+  // For each block of those bytes of a row, and under its lock, fill(where, bytes, old ones) puts
+  // the new ones in fresh_.
+  template <class Fill>
+  void replace(std::uint64_t id, std::uint64_t begin, std::uint64_t end, const Fill& fill) {
+    if (shard_.index() != nullptr) return replace_key(id, fill);
+    const Stripes& stripes = shard_.stripes();
+    std::optional<Writer> writer;
+    if (stripes.words != nullptr) writer.emplace(stripes, caller_);
+    for (std::size_t bytes = 0; begin < end; begin += bytes) {
+      const std::uint64_t offset = id * layout_.row_bytes + begin;
+      const Layout::Position place = layout_.position_of(offset);
+      bytes = std::min({end - begin, layout_.block_bytes - place.skipped, place.run});
+      if (writer) writer->lock(stripe_of(place.block, stripes.mask));
+      const ScopeExit unlock([&] {
+        if (writer) writer->unlock();
+      });
+      fill(begin, bytes, stripes.data + offset);
+      writer ? commit(*writer, offset, bytes, place.skipped)
+             : static_cast<void>(std::memcpy(stripes.data + offset, fresh_.data(), bytes));
+    }
+  }
+
+  void commit(Writer& writer, std::uint64_t offset, std::size_t bytes, std::size_t skipped) const {
+    for (std::size_t done = 0, some = 0; done < bytes; done += some) {
+      some = std::min(bytes - done, layout_.commit_bytes - (skipped + done) % layout_.commit_bytes);
+      std::memcpy(writer.redo(), &fresh_[done], some);
+      writer.apply(std::array{Extent{offset + done, some}});
+    }
+  }
+
+  template <class Fill>
+  void replace_key(std::uint64_t key, const Fill& fill) {
+    const KeyIndex& index = *shard_.index();
+    const std::size_t bytes = layout_.row_bytes;
+    Writer writer(shard_.stripes(), caller_);
+    writer.lock(index.stripe_of_key(key));
+    const std::uint64_t row = index.find(key);
+    if (row == kAbsent && !rewrite_.inserts) return writer.unlock();
+    try {
+      if (row == kAbsent) fill_initial_row(shard_.spec(), key, writer.redo());
+      fill(0, bytes, row == kAbsent ? writer.redo() : shard_.stripes().data + row * bytes);
+    } catch (...) {
+      writer.unlock();
+      throw;
+    }
+    if (row == kAbsent) {
+      std::memcpy(writer.redo(), fresh_.data(), bytes);
+      insert_record(shard_, writer, key, std::array{Extent{0, bytes}});
+    } else {
+      commit(writer, row * bytes, bytes, 0);
+    }
+    writer.unlock();
+  }
+
+  struct Source {
+    const std::byte* data;  // null for the row itself
+    bool advances;          // unless it is one number, repeated
+  };
+
+  const Shard& shard_;
+  const Layout& layout_;
+  const Rewrite& rewrite_;
+  const Caller& caller_;
+  const std::size_t size_;
+  Buffer<std::byte> fresh_;
+  std::array<Buffer<std::byte>, Mapper::kMostInputs> held_;
+  std::array<Source, Mapper::kMostInputs> sources_{};
+};
+
+// Whether the rows may be taken as one run of bytes, in any order.
+bool is_one_run(const Rewrite& rewrite) {
+  const Selection& rows = rewrite.rows;
+  return rewrite.shape == Rewrite::kWholeRows && !rewrite.by_single_rows && rows.is_contiguous() &&
+         std::ranges::all_of(rewrite.inputs, [&](const Rewrite::Input& input) {
+           const auto* const from = std::get_if<Selection>(&input);
+           if (from == nullptr) return true;
+           const std::uint64_t apart =
+               std::max((*from)[0], rows[0]) - std::min((*from)[0], rows[0]);
+           return from->is_contiguous() && (apart == 0 || apart >= rows.count());
+         });
+}
+
+}  // namespace
+
+void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& caller,
+                 unsigned threads) {
+  shard.count(Verb::kSet, rewrite.rows.count(), caller);
+  const Selection& rows = rewrite.rows;
+  const std::uint64_t row_bytes = shard.layout().row_bytes;
+  if (rows.count() == 0 || (rewrite.shape == Rewrite::kColumns && rewrite.columns->count() == 0))
+    return;
+  if (is_one_run(rewrite)) {
+    const std::vector edges =
+        part_edges(shard.layout(), rows[0] * row_bytes, (rows[0] + rows.count()) * row_bytes);
+    return run_parts(edges.size() - 1, rows.count() * row_bytes >= kParallelBytes ? threads : 1,
+                     [&](std::size_t part) {
+                       Rewriter(shard, rewrite, caller)
+                           .run_bytes(0, edges[part] - edges[0], edges[part + 1] - edges[0]);
+                     });
+  }
+  if (shard.index() != nullptr && rewrite.inserts) {
+    // A range's keys differ, so one more than the table holds are too many already.
+    const mvd_rows keys = rows.all();
+    check_room(
+        shard,
+        as_ids(has_ids(keys) ? keys : rows.slice(0, std::min(keys.count, shard.spec().rows + 1))),
+        caller);
+  }
+  Rewriter rewriter(shard, rewrite, caller);
+  for (std::uint64_t position = 0; position < rows.count(); ++position) {
+    constexpr std::uint64_t kRowsAhead = 8;
+    if (shard.index() == nullptr && position + kRowsAhead < rows.count())
+      prefetch<Intent::kWrite>(shard.stripes().data + rows[position + kRowsAhead] * row_bytes,
+                               std::min<std::uint64_t>(row_bytes, 256));
+    if (rewrite.shape == Rewrite::kWholeRows) {
+      rewriter.run_bytes(position, 0, row_bytes);
+    } else if (rewrite.shape == Rewrite::kColumns) {
+      rewriter.run_columns(position, *rewrite.columns, position * rewrite.columns->count());
+    } else {
+      rewriter.run_columns(position,
+                           Columns(shard, mvd_range(id_in_table(shard.spec(), rows[position]), 1)),
+                           position);
+    }
+  }
+}
+
+}  // namespace mvd::core

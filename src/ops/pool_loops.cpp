@@ -1,0 +1,205 @@
+// Pooled lookup, for each SIMD target.
+#include "ops/bags.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/scratch.h"
+#include "base/threads.h"
+#include "simd/look_ahead.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "ops/pool_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+#include "simd/spans-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mvd::core::HWY_NAMESPACE {
+namespace {
+
+// Some consecutive bags of a call.
+struct Share {
+  const Shard& shard;
+  const Bags& bags;
+  std::size_t first;
+  std::size_t end;
+  std::byte* out;  // of the call's first bag
+  const Caller& caller;
+};
+
+// A NaN wins, as it would spoil a sum.
+template <class T>
+HWY_INLINE void keep_largest(const T* row, std::int64_t position, std::size_t cols, T* best,
+                             std::int64_t* winners) {
+  if (winners != nullptr) {
+#pragma omp simd
+    for (std::size_t c = 0; c < cols; ++c)
+      winners[c] = row[c] <= best[c] || std::isnan(best[c]) ? winners[c] : position;
+  }
+#pragma omp simd
+  for (std::size_t c = 0; c < cols; ++c)
+    best[c] = row[c] <= best[c] || std::isnan(best[c]) ? best[c] : row[c];
+}
+
+// The way for any table and pooling: get some rows, then pool the copies.
+template <class T>
+HWY_NOINLINE void pool_copies(const Share& share) {
+  constexpr std::size_t kCopiedBytes = 128 << 10;  // stays in the L2 cache
+  const Bags& bags = share.bags;
+  const std::size_t cols = share.shard.spec().cols;
+  const std::size_t last = bags.offsets[share.end];
+  const std::size_t at_once = std::max<std::size_t>(1, kCopiedBytes / sizeof(T) / cols);
+  thread_local Scratch<T> scratch;
+  T* const copies = scratch.take(at_once * cols).data();
+  const LongSpan<T> span(cols);
+
+  std::size_t copied = bags.offsets[share.first];
+  const T* row = copies;
+  for (std::size_t bag = share.first; bag < share.end; ++bag) {
+    T* const out = reinterpret_cast<T*>(share.out) + bag * cols;
+    std::int64_t* const winners = bags.winners != nullptr ? bags.winners + bag * cols : nullptr;
+    span.start(out);
+    if (winners != nullptr) std::fill_n(winners, cols, -1);
+    for (std::size_t entry = bags.offsets[bag]; entry < bags.offsets[bag + 1];
+         ++entry, row += cols) {
+      if (entry == copied) {
+        const Ids ids = bags.ids.slice(entry, std::min(at_once, last - entry));
+        share.shard.get(ids, reinterpret_cast<std::byte*>(copies), share.caller);
+        copied += ids.count;
+        row = copies;
+      }
+      const auto position = static_cast<std::int64_t>(bags.position(entry));
+      if (bags.pooling != MVD_POOL_MAX) {
+        span.accumulate(bags.weight<T>(entry), row, out);
+      } else if (entry > bags.offsets[bag]) {
+        keep_largest(row, position, cols, out, winners);
+      } else {
+        span.copy(row, out);
+        if (winners != nullptr) std::fill_n(winners, cols, position);
+      }
+    }
+  }
+}
+
+// Adds rows up straight from the table. A bag that met a writer is done again from copies.
+template <class Span>
+void sum_in_place(const Share& share) {
+  using T = typename Span::Lane;
+  static constexpr Stripe kNeverLocked = 0;
+  // Copies, because every store to the result could alias the originals.
+  const Bags bags = share.bags;
+  const Stripes& stripes = share.shard.stripes();
+  const std::size_t row_bytes =
+      Span::kFixedBytes != 0 ? Span::kFixedBytes : share.shard.layout().row_bytes;
+  const unsigned shift =
+      Span::kFixedBytes >= kMatrixBlockBytes ? 0 : share.shard.layout().block_shift;
+  const Stripe* const words = stripes.words != nullptr ? stripes.words : &kNeverLocked;
+  const std::uint64_t mask = stripes.words != nullptr ? stripes.mask : 0;
+  const std::byte* const data = stripes.data;
+  const RowFetcher fetcher(row_bytes);
+  static constexpr T kOne = 1;
+  const std::size_t weight_step = bags.weights != nullptr ? 1 : 0;
+
+  // The fewer instructions a row takes, the more rows' misses overlap; so the loop has no branch.
+  const std::size_t entry = bags.offsets[share.first];
+  const std::size_t last = bags.offsets[share.end];
+  const std::size_t step = bags.ids.stride();
+  const auto* id = static_cast<const std::byte*>(bags.ids.data) + entry * step;
+  const T* weight = bags.weights != nullptr ? static_cast<const T*>(bags.weights) + entry : &kOne;
+  const bool once = !later_reaches_further();
+  // Asking L2 twice as far ahead as a Get does makes a lookup a quarter faster on Zen 4.
+  const std::size_t ahead =
+      std::min(last - entry, distances(fetcher.bytes(), last - entry).far * (once ? 1 : 2));
+  const std::byte* const last_to_fetch = id + (last - entry - ahead) * step;
+  const auto fetch = [&](const std::byte* later) MVD_INLINE_LAMBDA {
+    const std::byte* const row = data + Ids::low_half(later) * row_bytes;
+    once ? fetcher.fetch<Intent::kOnce>(row) : fetcher.fetch<Intent::kLater>(row);
+  };
+  for (std::size_t i = 0; i < ahead; ++i) fetch(id + i * step);
+  for (std::size_t bag = share.first; bag < share.end; ++bag) {
+    T* const out = reinterpret_cast<T*>(share.out + bag * row_bytes);
+    Span span(row_bytes / sizeof(T));
+    span.start(out);
+    std::uint64_t changed = 0;
+    const auto add_row = [&]() MVD_INLINE_LAMBDA {
+      const std::uint64_t row = Ids::low_half(id);
+      const Stripe& stripe = words[stripe_of(row >> shift, mask)];
+      const std::uint64_t word = stripe.load(std::memory_order_acquire);
+      span.accumulate(*weight, reinterpret_cast<const T*>(data + row * row_bytes), out);
+      changed |= change_since(stripe, word);
+      id += step;
+      weight += weight_step;
+    };
+    const std::byte* const end = id + (bags.offsets[bag + 1] - bags.offsets[bag]) * step;
+    const std::byte* const stop = std::min(end, last_to_fetch);
+    while (id < stop) {
+      fetch(id + ahead * step);
+      add_row();
+    }
+    while (id < end) add_row();
+    span.finish(out);
+    if (changed != 0) [[unlikely]] {
+      pool_copies<T>({share.shard, share.bags, bag, bag + 1, share.out, share.caller});
+    }
+  }
+}
+
+template <class Span>
+struct SumInPlace {
+  static constexpr auto kValue = &sum_in_place<Span>;
+};
+
+template <class T>
+void pool_share(const Share& share) {
+  const std::size_t cols = share.shard.spec().cols;
+  const bool in_place = share.bags.pooling != MVD_POOL_MAX && share.shard.index() == nullptr &&
+                        share.shard.layout().blocks_per_row == 1 &&
+                        share.shard.spec().rows >> 32 == 0;
+  (in_place ? for_length<T, SumInPlace>(cols) : pool_copies<T>)(share);
+  for (std::size_t bag = share.first; share.bags.pooling == MVD_POOL_MEAN && bag < share.end;
+       ++bag) {
+    const auto count =
+        static_cast<T>(std::max(share.bags.offsets[bag + 1] - share.bags.offsets[bag], 1U));
+    T* const out = reinterpret_cast<T*>(share.out) + bag * cols;
+#pragma omp simd
+    for (std::size_t c = 0; c < cols; ++c) out[c] /= count;
+  }
+}
+
+}  // namespace
+
+void pool_on_target(const Shard& shard, const Bags& bags, std::size_t first, std::size_t end,
+                    std::byte* out, const Caller& caller) {
+  (shard.spec().type == MVD_F32 ? pool_share<float>
+                                : pool_share<double>)({shard, bags, first, end, out, caller});
+}
+
+}  // namespace mvd::core::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace mvd::core {
+
+HWY_EXPORT(pool_on_target);
+
+void pool(const Shard& shard, const Bags& bags, std::byte* out, const Caller& caller,
+          unsigned threads) {
+  shard.count(Verb::kGet, bags.ids.count, caller);
+  // Parts have equal numbers of ids and not of bags, whose sizes may differ widely.
+  const std::size_t step = std::max<std::size_t>(1, kPartBytes / shard.layout().row_bytes);
+  const std::size_t parts = threads < 2 ? 1 : bags.ids.count / step + 1;
+  const auto edge = [&](std::size_t part) -> std::size_t {
+    if (part == parts) return bags.count();
+    return std::ranges::lower_bound(bags.offsets, part * step) - bags.offsets.begin();
+  };
+  const auto pool_part = [&](std::size_t part) {
+    HWY_DYNAMIC_DISPATCH(pool_on_target)(shard, bags, edge(part), edge(part + 1), out, caller);
+  };
+  run_parts(parts, threads, std::cref(pool_part));
+}
+
+}  // namespace mvd::core
+#endif

@@ -1,0 +1,70 @@
+#include "ops/repeats.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <utility>
+
+#include "base/golden_ratio.h"
+#include "base/scratch.h"
+
+namespace mvd::core {
+namespace {
+
+struct Links {
+  explicit Links(std::size_t count) {
+    thread_local Scratch<std::uint64_t> wide;
+    thread_local Scratch<std::uint32_t> narrow;
+    distinct = wide.take(count);
+    const std::span<std::uint32_t> both = narrow.take(2 * count);
+    first = both.first(count);
+    next = both.last(count);
+  }
+
+  std::span<std::uint64_t> distinct;
+  std::span<std::uint32_t> first;
+  std::span<std::uint32_t> next;
+};
+
+// Its high bits depend on all of the id's. One product alone would cluster ids of some strides.
+std::uint64_t scrambled(std::uint64_t id) {
+  const std::uint64_t product = id * kGoldenRatio;
+  return (product ^ product >> 32) * kGoldenRatio;
+}
+
+}  // namespace
+
+Repeats find_repeats(const Ids ids) {
+  const Links links(ids.count);
+  // A quarter full at most, since a collision costs a mispredicted branch.
+  thread_local Scratch<std::uint32_t> scratch;
+  const std::span<std::uint32_t> table = scratch.take(std::bit_ceil(4 * ids.count));
+  std::ranges::fill(table, Repeats::kEnd);
+  const int shift = std::countl_zero(table.size()) + 1;
+
+  // From the back, so that a position is linked in front of the later ones with its id.
+  auto front = static_cast<std::uint32_t>(ids.count);
+  for (auto position = front; position-- > 0;) {
+    const std::uint64_t id = ids[position];
+    std::size_t cell = scrambled(id) >> shift;
+    while (table[cell] != Repeats::kEnd && links.distinct[table[cell]] != id)
+      cell = (cell + 1) & (table.size() - 1);
+    if (table[cell] == Repeats::kEnd) {
+      table[cell] = --front;
+      links.distinct[front] = id;
+      links.first[front] = Repeats::kEnd;
+    }
+    links.next[position] = std::exchange(links.first[table[cell]], position);
+  }
+  return {links.distinct.subspan(front), links.first.subspan(front), links.next};
+}
+
+Repeats without_repeats(std::uint64_t first_id, std::size_t count) {
+  const Links links(count);
+  std::iota(links.distinct.begin(), links.distinct.end(), first_id);
+  std::iota(links.first.begin(), links.first.end(), 0);
+  std::ranges::fill(links.next, Repeats::kEnd);
+  return {links.distinct, links.first, links.next};
+}
+
+}  // namespace mvd::core

@@ -1,0 +1,233 @@
+#include "ops/step.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cfloat>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/scratch.h"
+#include "base/threads.h"
+#include "ops/keyed.h"
+#include "ops/step_loops.h"
+
+namespace mvd::core {
+namespace {
+
+// The position of the first NaN or infinity, or `count`.
+std::size_t first_not_finite(mvd_type type, const void* values, std::size_t count) {
+  return visit_floating(type, [&]<class T>(T) {
+    const std::span all(static_cast<const T*>(values), count);
+    return static_cast<std::size_t>(
+        std::ranges::find_if(all, [](T value) { return !std::isfinite(value); }) - all.begin());
+  });
+}
+
+// The quick test, which nearly every step passes: true if no square can overflow, even if a row
+// gets the largest of the gradients `terms` times, with a weight whose square is `weight_square`.
+bool is_surely_finite(mvd_type type, const std::byte* gradients, std::size_t count,
+                      const Method& method, std::size_t terms, double weight_square,
+                      unsigned threads) {
+  constexpr double kRoomForRounding = 16;
+  const double gain = std::max(1.0, std::abs(method.parameters["grad_scale"])) *
+                      static_cast<double>(method.merge ? terms : 1);
+  const double most =
+      (type == MVD_F32 ? FLT_MAX : DBL_MAX) / kRoomForRounding / (gain * gain * weight_square);
+  if (threads < 2 || count == 0) return bound_of_squares(type, gradients, count) < most;
+  const std::size_t at_once = kPartBytes / element_bytes(type);
+  std::atomic<bool> is_sure = true;
+  const auto test_part = [&](std::size_t part) {
+    if (!(bound_of_squares(type, gradients + part * kPartBytes,
+                           std::min(at_once, count - part * at_once)) < most))
+      is_sure = false;
+  };
+  run_parts((count - 1) / at_once + 1, threads, std::cref(test_part));
+  return is_sure;
+}
+
+void check_squares(const Schema& shard, const mvd_rows& given, const StepInput& input) {
+  if (const std::optional<Overflow> found = find_overflow(shard.spec(), input)) {
+    fail(MVD_INVALID,
+         "table '{}': the gradient of row {} (column {}) comes to {:g}, whose square is not finite "
+         "in {}; scale or clip it",
+         shard.name(), shown_id(given, found->id), found->column, found->gradient,
+         type_name(shard.spec().type));
+  }
+}
+
+StepInput input_of(const Bags& bags, const std::byte* gradients, const Method& method) {
+  thread_local Scratch<std::uint32_t> scratch;
+  std::uint32_t* const bag_of = scratch.take(bags.ids.count).data();
+  for (std::uint32_t bag = 0; bag < bags.count(); ++bag)
+    std::fill(bag_of + bags.offsets[bag], bag_of + bags.offsets[bag + 1], bag);
+  return {method, gradients, find_repeats(bags.ids), &bags, bag_of};
+}
+
+std::size_t rows_in_part(const Shard& shard) {
+  return std::max<std::size_t>(1, kPartBytes / step_bytes(shard, shard.spec().cols));
+}
+
+void step_ids(const StepJob& job, unsigned threads) {
+  const std::size_t count = job.repeats.distinct.size();
+  if (job.shard.index() != nullptr)
+    check_room(job.shard, {job.repeats.distinct.data(), count}, job.caller);
+  if (threads < 2) return run_step(job, 0, count);
+  const std::size_t at_once = rows_in_part(job.shard);
+  const auto step_part = [&](std::size_t part) {
+    run_step(job, part * at_once, std::min(count, (part + 1) * at_once));
+  };
+  run_parts((count - 1) / at_once + 1, threads, std::cref(step_part));
+}
+
+void step_range(const StepJob& job, std::uint64_t first, std::uint64_t count, unsigned threads) {
+  const std::size_t at_once = rows_in_part(job.shard);
+  const auto step_part = [&](std::size_t part) {
+    StepJob some = job;
+    some.gradients += part * at_once * job.shard.layout().row_bytes;
+    some.repeats =
+        without_repeats(first + part * at_once, std::min(at_once, count - part * at_once));
+    run_step(some, 0, some.repeats.distinct.size());
+  };
+  run_parts((count - 1) / at_once + 1, threads, std::cref(step_part));
+}
+
+void step_elements(const StepJob& job, std::uint64_t count, unsigned threads) {
+  // Parts meet only at the edges of blocks, which must stay atomic.
+  const std::uint64_t at_once = kPartBytes / job.shard.layout().row_bytes;
+  const std::uint64_t first_part = job.first_element / at_once;
+  const std::uint64_t end = job.first_element + count;
+  const auto step_part = [&](std::size_t part) {
+    const std::uint64_t begin = (first_part + part) * at_once;
+    run_step(job, std::max(begin, job.first_element), std::min(begin + at_once, end));
+  };
+  run_parts((end - 1) / at_once + 1 - first_part, threads, std::cref(step_part));
+}
+
+}  // namespace
+
+Method checked_method(const Schema& shard, const mvd_step_options& options,
+                      const Parameters& parameters, const Launch& launch) {
+  const Spec& spec = shard.spec();
+  if (spec.optimizer() == nullptr) {
+    fail(MVD_INVALID, "table '{}' has no optimizer to step with; name one when creating it",
+         shard.name());
+  }
+  constexpr mvd_step_flags kEither = MVD_STEP_CHECK_FINITE | MVD_STEP_UNCHECKED;
+  if ((options.flags & kEither) == kEither)
+    fail(MVD_INVALID, "table '{}': the step's flags turn its check both on and off", shard.name());
+  if ((options.flags & ~(kEither | MVD_STEP_EACH_REPEAT)) != 0) {
+    fail(MVD_INVALID, "table '{}': the step's flags {:#x} have an unknown bit", shard.name(),
+         options.flags);
+  }
+  Method method{.parameters = parameters,
+                .worker = checked_worker(shard, options.worker, launch),
+                .merge = (options.flags & MVD_STEP_EACH_REPEAT) == 0,
+                .check_finite = (options.flags & MVD_STEP_UNCHECKED) == 0};
+  method.parameters.assign(shard.name(), spec.type, options.parameters, options.parameter_count);
+  check_clipping(shard.name(), spec.kind, method.parameters);
+  return method;
+}
+
+std::uint64_t checked_worker(const Schema& shard, const std::int32_t* given, const Launch& launch) {
+  const std::uint64_t workers = shard.spec().workers;
+  if (given == nullptr && workers > 1 && launch.ranks == 1) {
+    fail(MVD_INVALID,
+         "table '{}' has state for each of {} workers, and no launcher has given this process "
+         "a rank; say which worker it is",
+         shard.name(), workers);
+  }
+  const std::int64_t worker = given != nullptr ? *given : launch.rank;
+  if (workers == 0 && worker >= 0) return 0;
+  if (worker < 0 || static_cast<std::uint64_t>(worker) >= workers) {
+    fail(MVD_INVALID, "table '{}' has no state for worker {}; its workers go from 0 to {}",
+         shard.name(), worker, shard.layout().states - 1);
+  }
+  return static_cast<std::uint64_t>(worker);
+}
+
+void check_step(const Schema& shard, const Call& call, const Method& method, unsigned threads) {
+  const std::uint64_t cols = shard.spec().cols;
+  const bool is_merged = has_ids(call.rows) || shard.is_keyed();
+  const std::uint64_t rows = shard.check_rows(call.rows);
+  if (is_merged && rows > kMaxStepIds) {
+    fail(MVD_LIMIT, "table '{}': a step of {} rows is past the limit of {}", shard.name(), rows,
+         kMaxStepIds);
+  }
+  shard.check(call);
+  if (!method.check_finite || rows == 0 ||
+      is_surely_finite(call.type, call.values, call.count, method, has_ids(call.rows) ? rows : 1, 1,
+                       threads))
+    return;
+  if (const std::size_t at = first_not_finite(call.type, call.values, call.count);
+      at < call.count) {
+    fail(MVD_INVALID, "table '{}': the gradient of row {} (position {}, column {}) is not finite",
+         shard.name(), shown_id(call.rows, id_at(call.rows, at / cols)), at / cols, at % cols);
+  }
+  if (has_ids(call.rows))
+    return check_squares(shard, call.rows, {method, call.values, find_repeats(ids_of(call.rows))});
+  constexpr std::uint64_t kRowsAtOnce = 4096;
+  for (std::uint64_t at = 0; at < rows; at += kRowsAtOnce) {
+    check_squares(shard, call.rows,
+                  {method, call.values + at * shard.layout().row_bytes,
+                   without_repeats(id_at(call.rows, at), std::min(kRowsAtOnce, rows - at))});
+  }
+}
+
+void check_step(const Schema& shard, const Bags& bags, const std::byte* gradients,
+                const Method& method, unsigned threads) {
+  if (!method.check_finite || bags.ids.count == 0) return;
+  const Spec& spec = shard.spec();
+  const double weight_square =
+      bags.weights != nullptr ? bound_of_squares(spec.type, bags.weights, bags.ids.count) : 1;
+  if (is_surely_finite(spec.type, gradients, bags.count() * spec.cols, method, bags.ids.count,
+                       weight_square, threads))
+    return;
+  const std::size_t row_bytes = shard.layout().row_bytes;
+  // What no row would get does not matter: the gradient of an empty bag, or the weight of padding.
+  for (std::size_t bag = 0; bag < bags.count(); ++bag) {
+    if (bags.offsets[bag] == bags.offsets[bag + 1]) continue;
+    if (const std::size_t at = first_not_finite(spec.type, gradients + bag * row_bytes, spec.cols);
+        at < spec.cols) {
+      fail(MVD_INVALID, "table '{}': the gradient of row {} (bag {}, column {}) is not finite",
+           shard.name(), shown_id(bags.given_ids, bags.ids[bags.offsets[bag]]), bag, at);
+    }
+  }
+  for (std::size_t entry = 0; bags.weights != nullptr && entry < bags.ids.count; ++entry) {
+    if (!std::isfinite(spec.type == MVD_F32 ? bags.weight<float>(entry)
+                                            : bags.weight<double>(entry))) {
+      fail(MVD_INVALID, "table '{}': the weight of row {} (position {}) is not finite",
+           shard.name(), shown_id(bags.given_ids, bags.ids[entry]), bags.position(entry));
+    }
+  }
+  check_squares(shard, bags.given_ids, input_of(bags, gradients, method));
+}
+
+std::uint64_t step_bytes(const Schema& shard, std::uint64_t elements) {
+  return elements * element_bytes(shard.spec().type) * (2 + shard.layout().parts);
+}
+
+void step(const Shard& shard, const Call& call, const Method& method, const Caller& caller,
+          unsigned threads) {
+  if (call.count == 0) return;
+  StepJob job{{method, call.values}, shard, caller};
+  const std::size_t rows = call.count / shard.spec().cols;
+  shard.count(Verb::kAdd, rows, caller);
+  job.has_far_gradients = rows * shard.layout().row_bytes > kPartBytes;
+  job.is_range = !has_ids(call.rows) && !shard.is_keyed();
+  if (job.is_range && shard.spec().kind == MVD_KIND_ARRAY) {
+    job.first_element = id_at(call.rows, 0);
+    return step_elements(job, rows, threads);
+  }
+  if (job.is_range) return step_range(job, id_at(call.rows, 0), rows, threads);
+  job.repeats = find_repeats(as_ids(call.rows));
+  step_ids(job, threads);
+}
+
+void step(const Shard& shard, const Bags& bags, const std::byte* gradients, const Method& method,
+          const Caller& caller, unsigned threads) {
+  if (bags.ids.count == 0) return;
+  shard.count(Verb::kAdd, bags.ids.count, caller);
+  step_ids({input_of(bags, gradients, method), shard, caller}, threads);
+}
+
+}  // namespace mvd::core

@@ -1,0 +1,47 @@
+#include "protocol/spec_json.h"
+
+#include <map>
+#include <vector>
+
+#include "store/sharding.h"
+
+// In the global namespace, where argument-dependent lookup finds it for the C struct.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(mvd_table_spec, kind, rows, cols, type, locking, lifetime, init,
+                                   init_a, init_b, seed, workers)
+
+namespace mvd::core {
+
+Json spec_to_json(const Spec& spec) {
+  Json json = public_spec(table_spec(spec), {});
+  if (const Spec::Share& share = spec.share; share.shards > 1)
+    json["share"] = {{"shard", share.shard}, {"shards", share.shards}, {"table", share.table_id}};
+  if (spec.placement != Placement())
+    json["placement"] = {{"form", spec.placement.form}, {"node", spec.placement.node}};
+  json["optimizer"] = spec.optimizer() != nullptr ? spec.optimizer()->name : "";
+  json["parameters"] = Json::object();
+  for (const auto& [name, value] : spec.parameters.list()) json["parameters"][name] = value;
+  return json;
+}
+
+Spec spec_from_json(std::string_view table, const Json& json) {
+  auto given = json.get<mvd_table_spec>();
+  const auto optimizer = json.at("optimizer").get<std::string>();
+  const auto named = json.at("parameters").get<std::map<std::string, double>>();
+  std::vector<mvd_parameter> parameters;
+  parameters.reserve(named.size());
+  for (const auto& [name, value] : named) parameters.push_back({name.c_str(), value});
+  given.optimizer = optimizer.c_str();
+  given.parameters = parameters.data();
+  given.parameter_count = parameters.size();
+  if (const auto placement = json.find("placement"); placement != json.end()) {
+    given.placement = placement->at("form");
+    given.node = placement->at("node");
+  }
+  const Spec spec = checked_spec(table, given);
+  const auto share = json.find("share");
+  return share == json.end()
+             ? spec
+             : shard_spec(spec, share->at("shard"), share->at("shards"), share->at("table"));
+}
+
+}  // namespace mvd::core

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+
+#include "shm/segment.h"
+
+namespace mvd::core {
+
+// Where a segment's memory is, in the kernel's words.
+struct Pages {
+  std::map<unsigned, std::uint64_t> bytes_by_node;  // empty if the kernel knows no nodes
+  std::uint64_t huge_bytes = 0;
+};
+
+// Touches every page, since the kernel reports only those that a mapping has met.
+Pages find_pages(const Segment& segment);
+
+}  // namespace mvd::core

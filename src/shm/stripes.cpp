@@ -1,0 +1,193 @@
+#include "shm/stripes.h"
+
+#include <chrono>
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "base/scope_exit.h"
+#include "shm/counters.h"
+
+namespace mvd::core {
+namespace {
+
+constexpr int kOptimisticTries = 16;
+
+// Whole elements at a time, because one-element rows are read without looking at their stripe.
+template <class Word>
+void copy_words(const std::byte* from, std::byte* to, std::size_t bytes) {
+  for (std::size_t i = 0; i < bytes / sizeof(Word); ++i) {
+    std::atomic_ref(reinterpret_cast<Word*>(to)[i])
+        .store(reinterpret_cast<const Word*>(from)[i], std::memory_order_relaxed);
+  }
+}
+
+void sleep_and_count(Wait& wait, std::chrono::steady_clock::time_point& since,
+                     const Counters& counters, const Caller& caller) {
+  wait.back_off();
+  const auto now = std::chrono::steady_clock::now();
+  const std::chrono::nanoseconds waited = now - std::exchange(since, now);
+  counters.count(Event::kWait, {0, static_cast<std::uint64_t>(waited.count())}, caller);
+}
+
+}  // namespace
+
+void Stripes::report_stale(const Control& control) const {
+  fail(MVD_STALE, "table '{}' is stale: {}", *table,
+       control.is_current()
+           ? "it was removed or replaced, its job has ended, or its daemon is stopping"
+           : "its daemon is gone, and no other has taken it over");
+}
+
+// Any client can write to a slot, so nothing in it is trusted to stay inside the segment.
+void Stripes::finish_copy(Slot& slot) const {
+  const std::uint64_t first = slot.mark.load();
+  std::size_t used = 0;
+  for (std::size_t extent = 0; extent <= first % Slot::kMostExtents; ++extent) {
+    const std::uint64_t mark = extent == 0 ? first : slot.further[extent - 1].load();
+    const std::uint64_t offset = mark >> Slot::kLengthBits;
+    const std::uint64_t bytes = (mark - (offset << Slot::kLengthBits)) / 4 * 4;
+    if (used + bytes > slot_bytes - sizeof(Slot) || offset + bytes > body_bytes || offset % 4 != 0)
+      return;
+    const bool wide = (offset | bytes) % 8 == 0;
+    (wide ? copy_words<std::uint64_t> : copy_words<std::uint32_t>)(slot.redo() + used,
+                                                                   data + offset, bytes);
+    used += redo_bytes(bytes);
+  }
+}
+
+// Owning the slot keeps other repairers out. If this one dies too, the slot is again a dead
+// client's, in a state that a writer could have left, and the next repairer starts over.
+bool Stripes::take_over(std::size_t number, ClientId dead, ClientId repairer) const {
+  Slot& left = slot(number);
+  if (!left.owner.compare_exchange_strong(dead, repairer)) return false;
+  finish_copy(left);
+  left.mark.store(0);
+
+  // The slot may have died waiting for a lock, or after releasing it.
+  const auto release = [&](Stripe& stripe) {
+    const std::uint64_t word = stripe.load();
+    if ((word & kHolderMask) != number + 1) return false;
+    stripe.store((word & ~kHolderMask) + kVersionStep);
+    return true;
+  };
+  if (inner != nullptr) release(*inner);
+  if (release(words[left.stripe.load() & mask])) repairs->fetch_add(1);
+  left.owner.store(kNobody);
+  return true;
+}
+
+bool Stripes::take_over_if_dead(std::size_t number, const Caller& caller) const {
+  const ClientId owner = slot(number).owner.load();
+  return caller.id != kNobody && owner != kNobody && owner != caller.id &&
+         !caller.control->lives(owner) && take_over(number, owner, caller.id);
+}
+
+void Stripes::repair_all(const Caller& caller) const {
+  for (std::size_t number = 0; number < slot_count; ++number) {
+    if (slot(number).owner.load() != kNobody) take_over_if_dead(number, caller);
+  }
+}
+
+std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller) const {
+  std::uint64_t word = 0;
+  const auto unlocked = [&] {
+    word = stripe.load(std::memory_order_acquire);
+    return (word & kHolderMask) == 0;
+  };
+  if (unlocked()) return word;
+  counters->count(Event::kWait, {1, 0}, caller);
+  if (spin_until(unlocked)) return word;
+  // Only now is a wait long enough to be worth reading the clock.
+  auto since = std::chrono::steady_clock::now();
+  for (Wait wait(caller.limit); !spin_until(unlocked);) {
+    const std::size_t holder = ((word & kHolderMask) - 1) % slot_count;
+    if (take_over_if_dead(holder, caller)) continue;
+    check_current(*caller.control);
+    if (wait.expired()) {
+      fail(MVD_TIMEOUT,
+           "waited {} s for {} of table '{}' that process {} has locked; it may be stopped, "
+           "so continue or kill it",
+           wait.seconds(), &stripe == inner ? "the index" : "a row", *table,
+           pid_of(slot(holder).owner.load()));
+    }
+    sleep_and_count(wait, since, *counters, caller);
+  }
+  return word;
+}
+
+void Stripes::read_contended(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
+                             std::byte* out, const Caller& caller) const {
+  const auto copy = [&] { std::memcpy(out, data + offset, bytes); };
+  read_stably(stripe, caller, std::cref(copy));
+}
+
+void Stripes::read_stably(std::uint64_t stripe, const Caller& caller,
+                          const std::function<void()>& read) const {
+  if (words == nullptr) return read();
+  const auto try_reading = [&](int tries) {
+    for (; tries > 0; --tries) {
+      const std::uint64_t word = await_unlocked(words[stripe], caller);
+      read();
+      if (was_stable(words[stripe], word)) return true;
+    }
+    return false;
+  };
+  if (try_reading(kOptimisticTries)) return;
+  if (caller.id != kNobody) {
+    // A wide row that is written back to back is never still for as long as a copy takes.
+    Writer writer(*this, caller);
+    writer.lock(stripe);
+    const ScopeExit unlock([&] { writer.unlock(); });
+    return read();
+  }
+  for (Wait wait(caller.limit); !try_reading(kOptimisticTries); wait.back_off()) {
+    if (wait.expired()) {
+      fail(MVD_TIMEOUT, "waited {} s for a row of table '{}' that is written without pause",
+           wait.seconds(), *table);
+    }
+  }
+}
+
+std::size_t Stripes::await_slot(std::size_t first_choice, const Caller& caller) const {
+  auto since = std::chrono::steady_clock::now();
+  for (Wait wait(caller.limit);; sleep_and_count(wait, since, *counters, caller)) {
+    // From the top down, since the low slots are the first choices of other CPUs.
+    for (std::size_t number = slot_count; number-- > 0;) {
+      std::atomic<ClientId>& owner = slot(number).owner;
+      ClientId nobody = kNobody;
+      if (owner.load() == kNobody && owner.compare_exchange_strong(nobody, caller.id))
+        return number;
+    }
+    bool freed = false;
+    for (std::size_t number = 0; number < slot_count && !freed; ++number) {
+      freed = take_over_if_dead(number, caller);
+    }
+    if (freed) continue;
+    check_current(*caller.control);
+    if (wait.expired()) {
+      fail(MVD_TIMEOUT,
+           "waited {} s to write to table '{}', whose {} writer slots are all in use, one by "
+           "process {}; it may be stopped, so continue or kill it",
+           wait.seconds(), *table, slot_count, pid_of(slot(first_choice).owner.load()));
+    }
+  }
+}
+
+void Writer::apply(std::span<const Extent> extents) {
+  commit(extents);
+  stripes_.finish_copy(*slot_);
+  retire();
+}
+
+void Writer::with_inner_lock(const std::function<void()>& action) {
+  Stripe& inner = *stripes_.inner;
+  std::uint64_t word = inner.load(std::memory_order_relaxed) & ~kHolderMask;
+  while (!inner.compare_exchange_strong(word, word | holder_, std::memory_order_acq_rel)) {
+    word = stripes_.await_unlocked(inner, caller_);
+  }
+  const ScopeExit unlock([&] { inner.store(word + kVersionStep, std::memory_order_release); });
+  action();
+}
+
+}  // namespace mvd::core

@@ -1,0 +1,84 @@
+// Asking for rows before they are needed, so that their cache misses overlap.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "simd/prefetch.h"
+
+namespace mvd::core {
+
+class RowFetcher {
+ public:
+  [[gnu::always_inline]] explicit RowFetcher(std::size_t row_bytes)
+      : bytes_(std::min(row_bytes, kMostBytes)),
+        straddles_(row_bytes % kCacheLine != 0 && (row_bytes & (row_bytes - 1)) != 0) {}
+
+  template <Intent kIntent>
+  [[gnu::always_inline]] void fetch(const std::byte* row) const {
+    prefetch<kIntent>(row, bytes_);
+    if (straddles_) prefetch<kIntent>(row + bytes_ - 1);
+  }
+
+  // The same row of several tables.
+  template <Intent kIntent, std::size_t kCount>
+  [[gnu::always_inline]] void fetch(const std::array<std::byte*, kCount>& tables,
+                                    std::uint64_t offset) const {
+    const auto fetch_line = [&](std::uint64_t at) MVD_INLINE_LAMBDA {
+      for (const std::byte* table : tables) prefetch<kIntent>(table + at);
+    };
+    for (std::uint64_t at = offset; at < offset + bytes_; at += kCacheLine) fetch_line(at);
+    if (straddles_) fetch_line(offset + bytes_ - 1);
+  }
+
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
+
+ private:
+  // Of a wider row only the start is prefetched; the hardware follows from there.
+  static constexpr std::size_t kMostBytes = 2048;
+
+  std::size_t bytes_;
+  bool straddles_;
+};
+
+// Rows are asked for twice: far enough ahead to cover a miss to DRAM, and, if they are to be
+// written, again just before, because a compare-and-swap waits for the stores before it.
+struct Distances {
+  static constexpr std::size_t kMostRows = 64;
+  std::size_t far;
+  std::size_t near;
+};
+
+[[gnu::always_inline]] inline Distances distances(std::size_t bytes_per_row, std::size_t rows) {
+  constexpr std::uint32_t kFarBytes = 8192;
+  constexpr std::size_t kFarToNear = 8;
+  std::size_t far = std::min(rows, Distances::kMostRows);
+  if (far * bytes_per_row > kFarBytes)
+    far = (kFarBytes - 1) / static_cast<std::uint32_t>(bytes_per_row) + 1;
+  return {far, (far + kFarToNear - 1) / kFarToNear};
+}
+
+// An optimizer's step is too long for the misses of neighbouring rows to overlap, so rows are asked
+// into L2 in bursts, and then into L1 one at a time.
+struct Bursts {
+  RowFetcher fetcher;
+  std::size_t rows;  // in a burst
+  std::size_t lead;  // a burst starts when only this many rows are left of those asked for
+  std::size_t near;
+};
+
+[[gnu::always_inline]] inline Bursts bursts(std::size_t row_bytes, std::size_t planes,
+                                            std::size_t rows) {
+  const RowFetcher whole(row_bytes);
+  const std::size_t far = distances(whole.bytes() * planes, rows).far;
+  const std::size_t near = (far + 3) / 4;
+  if (later_reaches_further()) return {whole, far, far, near};
+  // First lines alone, to overlap the page walks. With bursts of whole rows, Zen 3 drops requests
+  // and a step takes half as long again.
+  constexpr std::size_t kMostLines = 6;
+  return {RowFetcher(1), kMostLines / planes, 2 * near, near};
+}
+
+}  // namespace mvd::core

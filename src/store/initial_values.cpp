@@ -1,0 +1,85 @@
+#include "store/initial_values.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+
+#include "base/threads.h"
+#include "store/sharding.h"
+
+namespace mvd::core {
+namespace {
+
+constexpr std::uint64_t kElementsPerPart = 1 << 18;
+
+// A hash and not a generator, so that a value does not depend on the shape or on who computes it.
+XXH128_hash_t random_bits(std::uint64_t seed, std::uint64_t row, std::uint64_t column) {
+  const std::array<std::uint64_t, 3> key = {seed, row, column};
+  return XXH3_128bits(key.data(), sizeof key);
+}
+
+// In [0, 1).
+double unit(std::uint64_t bits) { return static_cast<double>(bits >> 11) * 0x1p-53; }
+
+template <class T>
+T uniform(double low, double high, std::uint64_t bits) {
+  if constexpr (std::is_integral_v<T>) {
+    const auto first = static_cast<__int128_t>(low);
+    const auto span = static_cast<__uint128_t>(static_cast<__int128_t>(high) - first);
+    return static_cast<T>(first + static_cast<__int128_t>(span * bits >> 64));
+  } else {
+    const auto value = static_cast<T>(std::lerp(low, high, unit(bits)));
+    return value < static_cast<T>(high) ? value : static_cast<T>(low);  // rounding reached the end
+  }
+}
+
+template <class T>
+T initial_value(const Spec& spec, std::uint64_t row, std::uint64_t column) {
+  if (spec.init == MVD_INIT_CONSTANT) return static_cast<T>(spec.init_a);
+  const XXH128_hash_t bits = random_bits(spec.seed, row, column);
+  if (spec.init == MVD_INIT_UNIFORM) return uniform<T>(spec.init_a, spec.init_b, bits.low64);
+  // The Box-Muller transform.
+  const double radius = std::sqrt(-2 * std::log(1 - unit(bits.low64)));
+  const double angle = 2 * std::numbers::pi * unit(bits.high64);
+  return static_cast<T>(spec.init_a + spec.init_b * radius * std::cos(angle));
+}
+
+}  // namespace
+
+void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
+  if (spec.init == MVD_INIT_CONSTANT && spec.init_a == 0) return;
+  const std::uint64_t elements = spec.rows * spec.cols;
+  visit_type(spec.type, [&]<class T>(T) {
+    run_parts((elements - 1) / kElementsPerPart + 1, threads, [&](std::size_t part) {
+      const std::uint64_t first = part * kElementsPerPart;
+      std::uint64_t row = first / spec.cols;
+      std::uint64_t id = id_in_table(spec, row);
+      std::uint64_t column = first % spec.cols;
+      for (std::uint64_t at = first; at < std::min(elements, first + kElementsPerPart); ++at) {
+        reinterpret_cast<T*>(data)[at] = initial_value<T>(spec, id, column);
+        if (++column == spec.cols) {
+          column = 0;
+          id = id_in_table(spec, ++row);
+        }
+      }
+    });
+  });
+}
+
+void fill_initial_columns(const Spec& spec, std::uint64_t id, std::uint64_t first,
+                          std::size_t count, std::byte* out) {
+  visit_type(spec.type, [&]<class T>(T) {
+    T* const values = reinterpret_cast<T*>(out);
+    if (spec.init == MVD_INIT_CONSTANT) {
+      std::fill_n(values, count, static_cast<T>(spec.init_a));
+      return;
+    }
+    for (std::size_t i = 0; i < count; ++i) values[i] = initial_value<T>(spec, id, first + i);
+  });
+}
+
+}  // namespace mvd::core

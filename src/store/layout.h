@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "shm/mapping.h"
+#include "store/spec.h"
+
+namespace mvd::core {
+
+// Narrow rows share a lock up to this size: more would make hot neighbours wait for each other,
+// less would make ranges take a lock every few bytes.
+inline constexpr std::uint64_t kMatrixBlockBytes = 256;
+
+struct TableHeader {
+  SegmentHeader segment{SegmentKind::kTable};
+  Spec spec{};
+  std::uint64_t salt = 0;   // of the keys' hash, so that no choice of keys is slow in every table
+  NodeSet partitions = {};  // empty unless its rows are partitioned
+  std::atomic<std::uint32_t> removed = 0;
+  alignas(64) std::atomic<std::uint64_t> repairs = 0;
+};
+
+// Where everything is in a table's segment: header, stripes, slots, then the body: rows, optimizer
+// state, index. Each process works it out from the spec and trusts nothing in the header, which any
+// writer could damage.
+//
+// A block is what one lock covers: a few narrow rows, one row, or chunks of an array or of a
+// very wide row.
+struct Layout {
+  explicit Layout(const Spec& spec);
+
+  struct Position {
+    std::uint64_t block;
+    std::uint64_t skipped;  // bytes of that block that lie before the offset
+    std::uint64_t run;      // bytes from the offset on whose blocks follow each other evenly
+  };
+  [[nodiscard]] Position position_of(std::uint64_t offset) const;
+
+  // From the start of the body. A part of the state is shaped as the rows are.
+  [[nodiscard]] std::uint64_t part_offset(std::uint64_t worker, std::size_t part) const {
+    return (1 + worker * parts + part) * part_stride;
+  }
+  [[nodiscard]] std::uint64_t row_value_offset(std::uint64_t worker, std::uint64_t row) const {
+    return row_values_offset + worker * row_values_stride + row * values_per_row * sizeof(double);
+  }
+
+  std::uint64_t row_bytes;
+  std::uint64_t data_bytes;
+  unsigned block_shift = 0;          // a block has 2^block_shift rows
+  std::uint64_t blocks_per_row = 1;  // above 1 only if rows are cut into chunks
+  std::size_t block_bytes;
+  std::size_t commit_bytes;  // what a range writes at a time: a block, or a chunk of one
+
+  std::uint64_t states;  // copies of the optimizer's state
+  std::size_t parts = 0;
+  std::uint64_t part_stride;
+  std::uint64_t values_per_row = 0;  // above 1 if rows are cut into chunks, which each have one
+  std::uint64_t row_values_offset;
+  std::uint64_t row_values_stride;
+  std::uint64_t index_offset;
+  std::uint64_t body_bytes;
+  std::size_t record_bytes;  // the most that one commit needs of a redo buffer
+
+  std::size_t stripe_count = 0;  // a power of two; 0 for a hogwild table
+  std::size_t slot_count = 0;
+  std::size_t slot_bytes = 0;
+
+  std::size_t stripes_offset = sizeof(TableHeader);
+  std::size_t slots_offset;
+  std::size_t data_offset;
+  std::size_t segment_bytes;
+
+ private:
+  void cut_into_blocks(const Spec& spec);
+  void place_body(const Spec& spec);
+};
+
+}  // namespace mvd::core

@@ -1,0 +1,240 @@
+#include "store/spec.h"
+
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+
+namespace mvd::core {
+namespace {
+
+void check_choice(std::string_view table, std::string_view field, int value, int last) {
+  if (value < 0 || value > last) {
+    fail(MVD_INVALID, "table '{}': {} {} is unknown; it goes from 0 to {}", table, field, value,
+         last);
+  }
+}
+
+void check_shape(std::string_view table, const Spec& spec) {
+  if (spec.kind == MVD_KIND_ARRAY && spec.cols != 1) {
+    fail(MVD_INVALID, "table '{}': an array has its length in rows and 1 column, not {}", table,
+         spec.cols);
+  }
+  if (spec.rows == 0 || spec.cols == 0) {
+    fail(MVD_INVALID, "table '{}': it needs at least one row and one column, not {} x {}", table,
+         spec.rows, spec.cols);
+  }
+  if (spec.rows > kMaxTableBytes / element_bytes(spec.type) / spec.cols) {
+    fail(MVD_LIMIT, "table '{}': {} x {} elements of {} bytes overflow the limit of {} per table",
+         table, spec.rows, spec.cols, element_bytes(spec.type), rounded_size(kMaxTableBytes));
+  }
+}
+
+void check_placement(std::string_view table, const Spec& spec) {
+  const auto [form, node] = spec.placement;
+  check_choice(table, "placement", form, MVD_PLACEMENT_PARTITIONED);
+  if (form != MVD_PLACEMENT_NODE && node != 0) {
+    fail(MVD_INVALID, "table '{}': node {} is given, but the placement is not MVD_PLACEMENT_NODE",
+         table, node);
+  }
+  if (form == MVD_PLACEMENT_PARTITIONED && spec.kind == MVD_KIND_KEYED) {
+    fail(MVD_INVALID, "table '{}': a keyed table has no ranges of rows to partition", table);
+  }
+}
+
+void check_keyed(std::string_view table, const Spec& spec) {
+  if (spec.locking == MVD_HOGWILD) {
+    fail(MVD_INVALID, "table '{}': a keyed table cannot be hogwild, since its index needs locks",
+         table);
+  }
+  if (spec.rows > kMaxKeys) {
+    fail(MVD_LIMIT, "table '{}': room for {} keys is past the limit of {}", table, spec.rows,
+         kMaxKeys);
+  }
+}
+
+void check_optimizer(std::string_view table, const Spec& spec, const Optimizer& optimizer) {
+  if (!is_floating(spec.type)) {
+    fail(MVD_INVALID, "table '{}': the optimizer {} needs f32 or f64, not {}", table,
+         optimizer.name, type_name(spec.type));
+  }
+  if (spec.workers > kMaxRanks) {
+    fail(MVD_LIMIT, "table '{}': state for {} workers is past the limit of {}", table, spec.workers,
+         kMaxRanks);
+  }
+  const std::uint64_t copies =
+      1 + std::max<std::uint64_t>(spec.workers, 1) * optimizer.part_count();
+  const std::uint64_t row_values =
+      optimizer.row_value != nullptr ? std::max<std::uint64_t>(spec.workers, 1) : 0;
+  const std::uint64_t row_bytes = spec.cols * element_bytes(spec.type);
+  if (spec.rows > kMaxTableBytes / (row_bytes * copies + row_values * sizeof(double))) {
+    fail(MVD_LIMIT, "table '{}': with its optimizer's state it is past the limit of {} per table",
+         table, rounded_size(kMaxTableBytes));
+  }
+}
+
+void check_whole_rows(std::string_view table, const Spec& spec, std::string_view needed_by) {
+  if (spec.cols * element_bytes(spec.type) > kMaxRecordBytes) {
+    fail(MVD_LIMIT, "table '{}': {} columns are past the limit of {} for {}", table, spec.cols,
+         kMaxRecordBytes / element_bytes(spec.type), needed_by);
+  }
+}
+
+// An exclusive upper bound may be one past the largest integer.
+template <class T>
+void check_value(std::string_view table, const Spec& spec, double value, bool exclusive = false) {
+  bool fits = std::abs(value) <= static_cast<double>(std::numeric_limits<T>::max());
+  if constexpr (std::is_integral_v<T>) {
+    const double end = -static_cast<double>(std::numeric_limits<T>::min());
+    fits = value == std::trunc(value) && value >= -end && (exclusive ? value <= end : value < end);
+  }
+  if (!fits) {
+    fail(MVD_INVALID, "table '{}': the initial value {} is not a finite {}", table, value,
+         type_name(spec.type));
+  }
+}
+
+template <class T>
+void check_init(std::string_view table, const Spec& spec) {
+  if (spec.init == MVD_INIT_NORMAL && std::is_integral_v<T>) {
+    fail(MVD_INVALID, "table '{}': normal initial values need f32 or f64, not {}", table,
+         type_name(spec.type));
+  }
+  check_value<T>(table, spec, spec.init_a);
+  check_value<T>(table, spec, spec.init_b, true);
+  if (spec.init == MVD_INIT_NORMAL && spec.init_b < 0) {
+    fail(MVD_INVALID, "table '{}': the standard deviation {} is negative", table, spec.init_b);
+  }
+  using Bound = std::conditional_t<std::is_integral_v<T>, double, T>;
+  if (spec.init == MVD_INIT_UNIFORM &&
+      static_cast<Bound>(spec.init_a) >= static_cast<Bound>(spec.init_b)) {
+    fail(MVD_INVALID, "table '{}': the uniform range [{}, {}) is empty", table, spec.init_a,
+         spec.init_b);
+  }
+}
+
+}  // namespace
+
+void check_initial_values(std::string_view table, const Spec& spec) {
+  visit_type(spec.type, [&]<class T>(T) { check_init<T>(table, spec); });
+}
+
+Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
+  Spec spec = {given.kind,
+               given.rows,
+               given.cols,
+               given.type,
+               given.locking,
+               given.lifetime,
+               given.init,
+               given.init_a,
+               given.init_b,
+               given.seed,
+               Parameters(find_optimizer(table, given.optimizer != nullptr ? given.optimizer : "")),
+               given.workers,
+               {given.placement, given.node}};
+  check_choice(table, "kind", spec.kind, MVD_KIND_KEYED);
+  check_choice(table, "type", spec.type, MVD_I64);
+  check_choice(table, "locking", spec.locking, MVD_HOGWILD);
+  check_choice(table, "lifetime", spec.lifetime, MVD_LIFETIME_JOB);
+  check_choice(table, "init", spec.init, MVD_INIT_NORMAL);
+  if (spec.kind == MVD_KIND_ARRAY && spec.cols == 0) spec.cols = 1;
+  check_shape(table, spec);
+  check_placement(table, spec);
+  check_initial_values(table, spec);
+  if (spec.kind == MVD_KIND_KEYED) {
+    check_keyed(table, spec);
+    check_whole_rows(table, spec, "a keyed table");
+  }
+  if (const Optimizer* optimizer = spec.optimizer()) {
+    check_optimizer(table, spec, *optimizer);
+    if (optimizer->needs_mean_square) check_whole_rows(table, spec, optimizer->name);
+  } else if (spec.workers > 0) {
+    fail(MVD_INVALID, "table '{}': there is state for workers, but no optimizer", table);
+  }
+  spec.parameters.assign(table, spec.type, given.parameters, given.parameter_count);
+  if (spec.optimizer() != nullptr) check_clipping(table, spec.kind, spec.parameters);
+  return spec;
+}
+
+void check_clipping(std::string_view table, mvd_kind kind, const Parameters& parameters) {
+  if (kind == MVD_KIND_ARRAY && parameters["clip_norm"] > 0) {
+    fail(MVD_INVALID,
+         "table '{}': clip_norm limits each row, and an array has none; use clip_value", table);
+  }
+}
+
+mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> parameters) {
+  return {sizeof(mvd_table_spec),
+          spec.kind,
+          spec.rows,
+          spec.cols,
+          spec.type,
+          spec.locking,
+          spec.lifetime,
+          spec.init,
+          spec.init_a,
+          spec.init_b,
+          spec.seed,
+          spec.optimizer() != nullptr ? spec.optimizer()->name : nullptr,
+          parameters.data(),
+          parameters.size(),
+          spec.workers,
+          spec.placement.form,
+          spec.placement.node};
+}
+
+bool same_table(const Spec& a, const Spec& b) {
+  return a.kind == b.kind && a.rows == b.rows && a.cols == b.cols && a.type == b.type &&
+         a.locking == b.locking && a.lifetime == b.lifetime &&
+         a.parameters.optimizer() == b.parameters.optimizer() && a.workers == b.workers &&
+         a.share.shard == b.share.shard && a.share.shards == b.share.shards &&
+         a.share.table_rows == b.share.table_rows;
+}
+
+void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
+                 std::uint32_t shards) {
+  if (spec.share.shard != shard || spec.share.shards != shards) {
+    fail(MVD_MISMATCH,
+         "daemon {} of the {} in the address holds, of table '{}', shard {} of {}; use the address "
+         "list that the table was created with",
+         shard + 1, shards, table, spec.share.shard + 1, spec.share.shards);
+  }
+}
+
+std::string describe(const Spec& spec) {
+  const std::uint64_t rows = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
+  std::string text = spec.locking == MVD_HOGWILD ? "hogwild " : "";
+  text += spec.kind == MVD_KIND_ARRAY
+              ? fmt::format("{} array of {}", type_name(spec.type), rows)
+              : fmt::format("{} x {} {} {}", rows, spec.cols, type_name(spec.type),
+                            spec.kind == MVD_KIND_KEYED ? "keyed table" : "matrix");
+  if (spec.optimizer() != nullptr) text += fmt::format(" with {}", spec.optimizer()->name);
+  if (spec.workers > 0) text += fmt::format(" for {} workers", spec.workers);
+  if (spec.share.shards > 1)
+    text += fmt::format(", shard {} of {}", spec.share.shard + 1, spec.share.shards);
+  return text + (spec.lifetime == MVD_LIFETIME_JOB ? ", owned by its job" : "");
+}
+
+std::string_view kind_name(mvd_kind kind) {
+  return kind == MVD_KIND_ARRAY ? "array" : kind == MVD_KIND_KEYED ? "keyed" : "matrix";
+}
+
+std::string_view type_name(mvd_type type) {
+  switch (type) {
+    case MVD_F32: return "f32";
+    case MVD_F64: return "f64";
+    case MVD_I32: return "i32";
+    case MVD_I64: return "i64";
+    case MVD_I8: return "i8";
+    case MVD_U8: return "u8";
+    case MVD_U32: return "u32";
+    case MVD_U64: return "u64";
+    default: return "an unknown type";
+  }
+}
+
+}  // namespace mvd::core

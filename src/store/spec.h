@@ -1,0 +1,96 @@
+#pragma once
+
+#include <mvd/mvd.h>
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "shm/placement.h"
+#include "store/optimizer.h"
+
+namespace mvd::core {
+
+// A checked mvd_table_spec, with its defaults filled in and no pointers.
+struct Spec {
+  mvd_kind kind;
+  std::uint64_t rows;
+  std::uint64_t cols;
+  mvd_type type;
+  mvd_locking locking;
+  mvd_lifetime lifetime;
+  mvd_init init;
+  double init_a;
+  double init_b;
+  std::uint64_t seed;
+  Parameters parameters;
+  std::uint64_t workers;
+  Placement placement = {};  // as it was asked for
+
+  // If this is one shard of a table, whose own rows are the `rows` above.
+  struct Share {
+    std::uint32_t shard = 0;
+    std::uint32_t shards = 1;
+    std::uint64_t table_rows = 0;
+    std::uint64_t table_id = 0;
+  } share = {};
+
+  // Null if the table has none.
+  [[nodiscard]] const Optimizer* optimizer() const {
+    return parameters.optimizer() != kNoOptimizer ? &optimizer_at(parameters.optimizer()) : nullptr;
+  }
+};
+
+// Throws what is wrong with `given`.
+Spec checked_spec(std::string_view table, const mvd_table_spec& given);
+
+// The part of that check that is about init, init_a and init_b.
+void check_initial_values(std::string_view table, const Spec& spec);
+
+// Throws if the parameters clip by a row's norm where a row is one element.
+void check_clipping(std::string_view table, mvd_kind kind, const Parameters& parameters);
+
+// The way back. The result points into `parameters`.
+mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> parameters);
+
+// Whether two specs describe the same table, initial values, placement and parameters aside.
+bool same_table(const Spec& a, const Spec& b);
+
+// Throws unless it is that shard of so many.
+void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
+                 std::uint32_t shards);
+
+// "10 x 4 f32 matrix", "hogwild i64 array of 7, owned by its job".
+std::string describe(const Spec& spec);
+
+std::string_view kind_name(mvd_kind kind);
+std::string_view type_name(mvd_type type);
+
+constexpr bool is_floating(mvd_type type) { return type == MVD_F32 || type == MVD_F64; }
+
+constexpr std::size_t element_bytes(mvd_type type) {
+  return type == MVD_F64 || type == MVD_I64 ? 8 : 4;
+}
+
+// The same for any type, those that only collectives have among them.
+constexpr std::size_t number_bytes(mvd_type type) {
+  return type == MVD_I8 || type == MVD_U8 ? 1 : type == MVD_U64 ? 8 : element_bytes(type);
+}
+
+// Returns visit(T()) for the C++ type of a table's `type`.
+template <class Visit>
+auto visit_type(mvd_type type, const Visit& visit) {
+  if (type == MVD_F32) return visit(float{});
+  if (type == MVD_F64) return visit(double{});
+  if (type == MVD_I32) return visit(std::int32_t{});
+  return visit(std::int64_t{});
+}
+
+// The same where it is known to be f32 or f64.
+template <class Visit>
+auto visit_floating(mvd_type type, const Visit& visit) {
+  return type == MVD_F32 ? visit(float{}) : visit(double{});
+}
+
+}  // namespace mvd::core

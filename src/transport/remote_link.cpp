@@ -1,0 +1,206 @@
+#include "transport/remote_link.h"
+
+#include <pthread.h>
+
+#include <set>
+
+#include "base/error.h"
+#include "transport/exchange.h"
+#include "transport/frames.h"
+
+namespace mvd::core {
+namespace {
+
+constexpr double kCancelSliceSeconds = 0.02;
+constexpr double kTellSeconds = 1;
+
+// Never destroyed, since a program may close its session from a destructor of its own.
+struct ConnectionSockets {
+  static ConnectionSockets& of_process() {
+    static ConnectionSockets* const sockets = [] {
+      pthread_atfork([] { of_process().mutex.lock(); }, [] { of_process().mutex.unlock(); },
+                     [] {
+                       for (const int socket : std::exchange(of_process().open, {})) close(socket);
+                       of_process().mutex.unlock();
+                     });
+      return new ConnectionSockets;
+    }();
+    return *sockets;
+  }
+
+  std::mutex mutex;
+  std::set<int> open;
+};
+
+Json parse_answer(const Reply& reply, const std::string& peer) {
+  Json body = Json::parse(reply.text, nullptr, false);
+  if (!body.is_object()) fail(MVD_INVALID, "{} sent a message that is not JSON", peer);
+  return body;
+}
+
+}  // namespace
+
+Stream& Connection::connect(Descriptor socket, std::string peer) {
+  disconnect();
+  ConnectionSockets& sockets = ConnectionSockets::of_process();
+  const std::lock_guard lock(sockets.mutex);
+  stream_.emplace(std::move(socket), std::move(peer), kCancelSliceSeconds);
+  sockets.open.insert(stream_->fd());
+  return *stream_;
+}
+
+void Connection::disconnect() {
+  if (!stream_) return;
+  ConnectionSockets& sockets = ConnectionSockets::of_process();
+  const std::lock_guard lock(sockets.mutex);
+  sockets.open.erase(stream_->fd());
+  stream_.reset();
+}
+
+// One process's standing with the daemon, where it is a client.
+struct RemoteLink::ProcessState {
+  std::optional<Json> welcome;
+  std::mutex mutex;  // guards the rest
+  std::vector<std::unique_ptr<Connection>> idle;
+  std::unique_ptr<Connection> abandoned;
+  std::uint64_t connections = 1;
+  bool is_in_doubt = false;  // the latest call came to no answer
+};
+
+RemoteLink::RemoteLink(HostPort where, Token token, Json hello, const WaitLimit& limit)
+    : where_(std::move(where)),
+      name_("the daemon at " + where_.text()),
+      token_(std::move(token)),
+      hello_(std::move(hello)) {
+  welcome_ = *state(limit).welcome;
+  hello_["instance"] = welcome_.at("instance");
+}
+
+RemoteLink::~RemoteLink() { tell({.op = Op::kFarewell}); }
+
+void RemoteLink::prove_token(Stream& stream, const WaitLimit& limit) const {
+  const auto theirs = stream.read_value<Challenge>(limit);
+  if (theirs.magic != kRemoteMagic) fail(MVD_MISMATCH, "{} does not speak mvd's protocol", name_);
+  if (theirs.version != kRemoteVersion) {
+    fail(MVD_MISMATCH,
+         "{} speaks protocol version {}, not {}; use the same release of mvd for both", name_,
+         theirs.version, kRemoteVersion);
+  }
+  const Challenge ours = Challenge::fresh();
+  stream.write_value(std::pair(ours, token_.proof(Token::Side::kClient, theirs, ours)), limit);
+  if (!token_.is_proof(stream.read_value<Digest>(limit), Token::Side::kDaemon, theirs, ours)) {
+    fail(MVD_MISMATCH, "{} does not have {}; give both the same MVD_TOKEN_FILE", name_,
+         token_.source());
+  }
+}
+
+Json RemoteLink::connect(Connection& connection, Json hello, const WaitLimit& limit) const {
+  hello.update(hello_);
+  hello["connection"] = connection.number();
+  const std::string text = hello.dump();
+  try {
+    Stream& stream = connection.connect(connect_to_host(where_, limit), name_);
+    prove_token(stream, limit);
+    const Frame frame{0, {.op = Op::kHello, .parts = {Part::text(text)}}};
+    write_request(stream, frame, limit);
+    const Reply reply = read_reply(stream, frame, limit);
+    if (reply.status == MVD_STALE) has_ended_ = true;
+    if (reply.status != MVD_OK) fail(reply.status, "{}: {}", name_, reply.text);
+    return parse_answer(reply, name_);
+  } catch (...) {
+    connection.disconnect();
+    throw;
+  }
+}
+
+RemoteLink::ProcessState& RemoteLink::state(const WaitLimit& limit) {
+  if (ProcessState* const known = state_.find()) return *known;
+  ProcessState& installed = state_.get([&] {
+    auto made = std::make_unique<ProcessState>();
+    made->welcome = connect(*made->idle.emplace_back(std::make_unique<Connection>(0)),
+                            {{"pid", getpid()}, {"parent", ancestor_.load()}}, limit);
+    return made;
+  });
+  ancestor_ = installed.welcome->at("client").get<std::uint64_t>();
+  return installed;
+}
+
+void RemoteLink::reconnect(Connection& connection, const WaitLimit& limit) {
+  connect(connection, {{"client", state(limit).welcome->at("client")}}, limit);
+}
+
+std::unique_ptr<Connection> RemoteLink::lease(const WaitLimit& limit) {
+  ProcessState& own = state(limit);
+  const std::lock_guard lock(own.mutex);
+  if (own.idle.empty()) return std::make_unique<Connection>(own.connections++);
+  std::unique_ptr<Connection> connection = std::move(own.idle.back());
+  own.idle.pop_back();
+  return connection;
+}
+
+void RemoteLink::give_back(std::unique_ptr<Connection> connection) {
+  ProcessState& own = *state_.find();
+  const std::lock_guard lock(own.mutex);
+  own.idle.push_back(std::move(connection));
+  own.abandoned.reset();
+  own.is_in_doubt = false;
+}
+
+void RemoteLink::abandon(std::unique_ptr<Connection> connection) {
+  ProcessState& own = *state_.find();
+  const std::lock_guard lock(own.mutex);
+  if (connection->is_connected()) own.abandoned = std::move(connection);
+  own.is_in_doubt = true;
+}
+
+// The daemon drops a connection whose replies we do not take, and us with it if we have no other.
+void RemoteLink::replace(std::unique_ptr<Connection> connection) {
+  ProcessState& own = *state_.find();
+  {
+    const std::lock_guard lock(own.mutex);
+    if (connection->is_connected()) own.abandoned = std::move(connection);
+  }
+  tell({.op = Op::kRelease});
+}
+
+Reply RemoteLink::call(const Request& request, const WaitLimit& limit) {
+  Reply result;
+  Exchange exchange(limit);
+  exchange.post(*this, request, [&](Reply& reply) { result = std::move(reply); });
+  exchange.finish();
+  return result;
+}
+
+// One try on a connection that is there: the daemon drops all that it keeps for us when we are
+// gone.
+void RemoteLink::tell(const Request& request) noexcept {
+  ProcessState* const own = state_.find();
+  if (own == nullptr) return;
+  std::unique_ptr<Connection> connection;
+  try {
+    const WaitLimit limit{kTellSeconds};
+    // Other ranks wait to hear of a seat. The rest is not worth a wait for a silent daemon.
+    const bool is_urgent = request.op == Op::kLeave || request.op == Op::kInterrupt;
+    if (const std::lock_guard lock(own->mutex); !is_urgent && own->is_in_doubt && own->idle.empty())
+      return;
+    connection = lease(limit);
+    if (!connection->is_connected()) reconnect(*connection, limit);
+    const Frame frame{connection->next_sequence(), request};
+    write_request(connection->stream(), frame, limit);
+    read_reply(connection->stream(), frame, limit);
+    give_back(std::move(connection));
+  } catch (const std::exception&) {
+    if (connection) abandon(std::move(connection));
+  }
+}
+
+Message RemoteLink::ask(const Json& request, const WaitLimit& limit) {
+  const std::string text = request.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const Reply reply = call({.op = Op::kAsk, .parts = {Part::text(text)}}, limit);
+  Message answer{parse_answer(reply, name_)};
+  if (reply.number != 0)
+    answer.remote = std::make_shared<RemoteHandle>(shared_from_this(), reply.number);
+  return answer;
+}
+
+}  // namespace mvd::core
