@@ -8,29 +8,26 @@
 
 namespace mvd::client {
 
-AsyncCall::AsyncCall(std::shared_ptr<const Table> table, core::Call call,
+AsyncCall::AsyncCall(std::shared_ptr<const TableHandle> table, core::Call call,
                      const std::optional<mvd_step_options>& step)
     : table_(std::move(table)), queue_(table_->session()->async_calls().get([&] {
         return std::make_unique<CallQueue>(table_->session()->limit());
       })) {
+  const core::Table& rows = table_->table();
+  rows.check_current();
   std::optional<core::Method> method;
-  if (step) {
-    method = table_->check_step(call, *step);
-  } else {
-    table_->check(call);
-  }
+  if (step) method = table_->method_of(*step);
+  method ? table_->check(core::op::Step{call, *method}) : table_->check(core::op::Move{call});
   const core::Ids given = core::ids_of(call.rows);
   std::vector<std::uint64_t> ids(given.count);
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = given[i];
 
-  outcome_ = queue_.push(
-      [&table = *table_, call, method, ids = std::move(ids)](core::Exchange& exchange) mutable {
+  outcome_ =
+      queue_.push([&rows, call, method, ids = std::move(ids)](core::Exchange& exchange) mutable {
         if (!ids.empty()) call.rows = {MVD_ROWS_U64, ids.size(), 0, ids.data()};
-        if (const core::ShardedTable* const sharded = table.sharded())
-          return sharded->post(exchange,
-                               method ? sharded->plan_step(call, *method) : sharded->plan(call));
-        table.check_current();  // it may have gone stale in the queue
-        method ? table.step(call, *method) : table.run(call);
+        rows.post(exchange,
+                  method ? core::Operation(core::op::Step{call, *method}) : core::op::Move{call},
+                  nullptr);
       });
 }
 

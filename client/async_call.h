@@ -12,7 +12,7 @@ namespace mvd::client {
 class AsyncCall {
  public:
   // With `step`, the call's values are gradients.
-  AsyncCall(std::shared_ptr<const Table> table, core::Call call,
+  AsyncCall(std::shared_ptr<const TableHandle> table, core::Call call,
             const std::optional<mvd_step_options>& step = std::nullopt);
   AsyncCall(const AsyncCall&) = delete;
   AsyncCall& operator=(const AsyncCall&) = delete;
@@ -25,7 +25,7 @@ class AsyncCall {
   [[nodiscard]] bool made_in_this_process() const;
 
   // Held here and not by the task, so that the queue's thread never ends its own session.
-  const std::shared_ptr<const Table> table_;
+  const std::shared_ptr<const TableHandle> table_;
   CallQueue& queue_;
   std::shared_future<void> outcome_;
 };

@@ -1,6 +1,7 @@
 #include "products.h"
 
 #include <array>
+#include <bit>
 
 #include "base/error.h"
 #include "matrix/entries.h"
@@ -26,12 +27,12 @@ void check_inner(const Dense& a, const Dense& b) {
 }
 
 // A side of a sparse matrix whose indices are ids of the table.
-void check_reach(std::uint64_t side, const Table& table) {
-  const core::Schema& shard = table.schema();
-  if (!shard.is_keyed() && side > shard.spec().rows) {
+void check_reach(std::uint64_t side, const TableHandle& table) {
+  const core::Schema& schema = table.table();
+  if (!schema.is_keyed() && side > schema.spec().rows) {
     fail(MVD_INVALID,
          "table '{}' has {} rows, but the sparse matrix has {} features; slice off the rest",
-         shard.name(), shard.spec().rows, side);
+         schema.name(), schema.spec().rows, side);
   }
 }
 
@@ -45,22 +46,23 @@ void check_reach(std::uint64_t side, const Table& table) {
 
 void multiply_by_table(double alpha, const Operand& a, const Operand& b, double beta,
                        const Dense& c, unsigned threads) {
-  const Table& table = *b.table;
+  const TableHandle& table = *b.table;
   if (a.sparse != nullptr && !b.transposed) {
     check_reach(a.dense.cols, table);
-    const std::uint64_t row_cost = std::max<std::uint64_t>(table.schema().layout().row_bytes, 64);
+    const std::uint64_t row_cost = std::max<std::uint64_t>(table.table().layout().row_bytes, 64);
     const auto pool = [&](const core::Bags& bags, std::byte* out) {
-      table.pool(bags, out, bags.ids.count * row_cost >= core::kParallelBytes ? threads : 1);
+      table.run(core::op::Pool{bags, out,
+                               bags.ids.count * row_cost >= core::kParallelBytes ? threads : 1});
     };
     return core::multiply(alpha, a.sparse_view(), std::cref(pool), beta, c);
   }
   if (!a.is_dense())
     fail(MVD_INVALID,
          "a table is multiplied by a dense matrix, or its rows are chosen by a sparse one");
-  if (table.schema().is_keyed())
+  if (table.table().is_keyed())
     fail(MVD_INVALID, "table '{}' is keyed, so its rows have no order; use top_k",
-         table.schema().name());
-  core::multiply(alpha, a.dense, table.scan(), b.transposed, beta, c, threads);
+         table.table().name());
+  core::multiply(alpha, a.dense, core::Scan(table.table()), b.transposed, beta, c, threads);
 }
 
 const Session* session_of(const Operand& a, const Operand& b) {
@@ -112,11 +114,11 @@ Sparse multiply_blocks(double alpha, const Operand& a, const Operand& b, unsigne
   return Sparse(std::move(blocks));
 }
 
-void apply_product(const Table& table, double alpha, const Operand& a, const Operand& b,
+void apply_product(const TableHandle& table, double alpha, const Operand& a, const Operand& b,
                    const mvd_step_options* options) {
   if (a.sparse == nullptr || !b.is_dense())
     fail(MVD_INVALID, "the first operand must be sparse and the second dense");
-  const core::Spec& spec = table.schema().spec();
+  const core::Spec& spec = table.table().spec();
   check_types(spec.type, a.dense.type);
   check_reach(a.dense.rows, table);
   check_fit(b.dense, "the dense operand", spec.type, a.dense.cols, spec.cols);
@@ -125,15 +127,14 @@ void apply_product(const Table& table, double alpha, const Operand& a, const Ope
   const core::Call call{core::Verb::kAdd,
                         mvd_unsigned_ids32(blocks.indices.data(), blocks.indices.size()), spec.type,
                         blocks.values.data(), blocks.indices.size() * spec.cols};
-  if (options != nullptr) return table.step(call, table.check_step(call, *options));
-  table.check(call);
-  table.run(call);
+  options != nullptr ? table.run(core::op::Step{call, table.method_of(*options)})
+                     : table.run(core::op::Move{call});
 }
 
-void top_k(const Table& table, const Dense& queries, const Dense& scores,
+void top_k(const TableHandle& table, const Dense& queries, const Dense& scores,
            std::span<std::uint64_t> ids) {
-  table.check_current();
-  const core::Spec& spec = table.schema().spec();
+  table.table().check_current();
+  const core::Spec& spec = table.table().spec();
   check_fit(queries, "the matrix of queries", spec.type, queries.rows, spec.cols);
   check_fit(scores, "the matrix of scores", spec.type, queries.rows, scores.cols);
   check_apart({queries}, scores);
@@ -142,9 +143,9 @@ void top_k(const Table& table, const Dense& queries, const Dense& scores,
          ids.size());
   if (!ids.empty() && core::is_null_or_misaligned(ids.data(), sizeof ids[0]))
     fail(MVD_INVALID, "the pointer to the ids is null or misaligned");
-  const core::Scan rows = table.scan();
+  const core::Scan rows(table.table());
   if (scores.cols > rows.rows())
-    fail(MVD_INVALID, "table '{}' has {} rows, fewer than the {} asked for", table.schema().name(),
+    fail(MVD_INVALID, "table '{}' has {} rows, fewer than the {} asked for", table.table().name(),
          rows.rows(), scores.cols);
   core::top_k(rows, queries, scores, ids.data(), table.session()->thread_budget());
 }
@@ -161,8 +162,9 @@ void scale_add(double alpha, const Operand& a, double beta, const Dense& c) {
 double total(const Operand& matrix, mvd_total kind) {
   if (matrix.sparse != nullptr) return core::total(matrix.sparse->view(), kind);
   core::Total sum(kind);  // which checks the kind
-  if (const Table* const table = matrix.table) {
-    return table->reduce_rows(std::array{"sum", "asum", "nrm2"}[kind], mvd_all_rows(), nullptr);
+  if (const TableHandle* const table = matrix.table) {
+    return std::bit_cast<double>(
+        table->run(core::op::Reduce{std::array{"sum", "asum", "nrm2"}[kind], mvd_all_rows()}));
   }
   sum.add(matrix.dense);
   return sum.result();

@@ -24,7 +24,7 @@ struct Operand {
 
   core::Dense dense;  // of the other kinds, the type and the shape
   const Sparse* sparse = nullptr;
-  const Table* table = nullptr;
+  const TableHandle* table = nullptr;
   bool transposed = false;
 };
 
@@ -33,10 +33,10 @@ void multiply(double alpha, const Operand& a, const Operand& b, double beta, con
 Sparse multiply_blocks(double alpha, const Operand& a, const Operand& b, unsigned threads);
 
 // Adds alpha a b to the table or, if there are options, steps it with that gradient.
-void apply_product(const Table& table, double alpha, const Operand& a, const Operand& b,
+void apply_product(const TableHandle& table, double alpha, const Operand& a, const Operand& b,
                    const mvd_step_options* options);
 
-void top_k(const Table& table, const core::Dense& queries, const core::Dense& scores,
+void top_k(const TableHandle& table, const core::Dense& queries, const core::Dense& scores,
            std::span<std::uint64_t> ids);
 void scale_add(double alpha, const Operand& a, double beta, const core::Dense& c);
 double total(const Operand& matrix, mvd_total kind);

@@ -113,22 +113,20 @@ core::Address Session::address_from(const mvd_connect_options& options) const {
 }
 
 ClusterPtr Session::connect(const core::Address& address) const {
-  core::Json hello = {{"job", launch_.job},
-                      {"worker", true},
-                      {"cpus", cpus_},
-                      {"named", launch_.job == core::environment(core::kNamedRunVariable)}};
   // mvd run is a client itself, but after a clean restart not until its ranks have ended.
-  for (const auto& [field, process] :
-       {std::pair("launcher", launch_.launcher), {"mvd_run", launch_.mvd_run}}) {
-    if (process) hello[field] = {{"pid", process->pid}, {"started", process->started}};
-  }
+  core::control::Hello hello{.job = launch_.job,
+                             .worker = true,
+                             .named = launch_.job == core::environment(core::kNamedRunVariable),
+                             .cpus = cpus_,
+                             .launcher = launch_.launcher,
+                             .mvd_run = launch_.mvd_run};
   // Each machine's torchrun has a count of its own.
   if (launch_.launcher && !launch_.has_mpi)
-    hello["attempt"] = launch_.spans_machines ? 0 : launch_.attempt;
+    hello.attempt = launch_.spans_machines ? 0 : launch_.attempt;
   return std::make_shared<core::Cluster>(
       address, core::Cluster::Options{.hello = std::move(hello),
                                       .limit = limit(),
-                                      .threads = threads_beside(1),
+                                      .threads = {[this] { return thread_budget(); }},
                                       .maps_nothing = core::is_tcp_forced()});
 }
 
@@ -158,13 +156,14 @@ ClusterPtr Session::reconnect(const ClusterPtr& ended) const {
   return latest_cluster();
 }
 
-core::Message Session::ask(const core::Json& request, const core::WaitLimit& limit) const {
+core::Message Session::ask(const core::control::Request& request,
+                           const core::WaitLimit& limit) const {
   core::Message reply =
       with_cluster([&](const ClusterPtr& cluster) { return cluster->ask(request, limit); });
-  if (request.at("op") == "open") note_use(request.at("name"));
-  if (request.at("op") == "remove") {
+  if (const auto* open = request.as<core::control::Open>()) note_use(open->name);
+  if (const auto* remove = request.as<core::control::Remove>()) {
     const std::lock_guard lock(sessions_mutex);
-    used_.erase(request.at("name"));
+    used_.erase(remove->name);
   }
   return reply;
 }
@@ -181,11 +180,12 @@ std::set<std::string> Session::used_names() const {
 
 core::DaemonLink Session::link() const {
   return with_cluster([&](const ClusterPtr& cluster) {
-    cluster->ask({{"op", "ping"}}, limit());  // what follows cannot be begun again
-    core::DaemonLink link = core::link_to(*cluster);
-    // This also keeps the cluster for as long as the link.
-    link.note_use = [this, cluster](const std::string& name) { note_use(name); };
-    return link;
+    cluster->ask(core::control::Ping(), limit());  // what follows cannot be begun again
+    // So that a forked child can lock a row that it must read, and repair one.
+    if (core::LocalLink* const plain = cluster->plain()) plain->client();
+    // The function also keeps the cluster for as long as the link.
+    return core::DaemonLink{*cluster, "",
+                            [this, cluster](const std::string& name) { note_use(name); }};
   });
 }
 

@@ -37,8 +37,8 @@ class Session {
     }
   }
 
-  core::Message ask(const core::Json& request) const { return ask(request, limit()); }
-  core::Message ask(const core::Json& request, const core::WaitLimit& limit) const;
+  core::Message ask(const core::control::Request& request) const { return ask(request, limit()); }
+  core::Message ask(const core::control::Request& request, const core::WaitLimit& limit) const;
 
   // The objects that it has created or opened, which a daemon forgets when it is stopped.
   void note_use(const std::string& name) const;

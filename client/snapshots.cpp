@@ -47,7 +47,7 @@ void Snapshots::save(const mvd_snapshot& parts, const core::WaitLimit& limit) {
     if (!leads) return;
     const core::Json facts =
         core::snapshot_facts(parts.version, member_.place().ordinal, member_.ranks());
-    lent = session_.ask({{"op", "draft_snapshot"}, {"bytes", layout.bytes()}, {"facts", facts}},
+    lent = session_.ask(core::control::DraftSnapshot{layout.bytes(), facts},
                         core::stretched(session_.limit(), layout.bytes()));
     draft.emplace(lent.descriptors.at(0).get(), layout.bytes(), true);
     draft_id = lent.body.at("draft");
@@ -59,15 +59,13 @@ void Snapshots::save(const mvd_snapshot& parts, const core::WaitLimit& limit) {
       core::upload(lent, *draft, 0, layout.start_of(0), session_.limit());
       write(parts.global, parts.global_bytes, layout.start_of(0));
     } else if (parts.local_bytes > 0) {
-      lent = session_.ask({{"op", "open_draft"}, {"draft", draft_id}});
+      lent = session_.ask(core::control::OpenDraft{draft_id});
       draft.emplace(lent.descriptors.at(0).get(), layout.bytes(), true);
     }
     if (draft) write(parts.local, parts.local_bytes, layout.start_of(1 + member_.rank()));
   });
   together([&] {
-    if (leads)
-      session_.ask(
-          {{"op", "keep_snapshot"}, {"draft", draft_id}, {"group", member_.place().group}});
+    if (leads) session_.ask(core::control::KeepSnapshot{draft_id, member_.place().group});
   });
   loaded_.reset();
 }
@@ -75,7 +73,7 @@ void Snapshots::save(const mvd_snapshot& parts, const core::WaitLimit& limit) {
 // No rank can be a snapshot ahead, since saving one takes them all.
 mvd_snapshot Snapshots::load() {
   loaded_.reset();
-  const core::Message lent = session_.ask({{"op", "open_snapshot"}});
+  const core::Message lent = session_.ask(core::control::OpenSnapshot());
   if (!lent.body.contains("facts") || lent.body.at("facts").at("group") != member_.place().ordinal)
     return {};
   const core::Json& facts = lent.body.at("facts");

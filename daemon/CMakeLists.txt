@@ -27,6 +27,7 @@ add_library(mvd_service STATIC
   service/object.cpp
   service/placer.cpp
   service/presence.cpp
+  service/publishing.cpp
   service/report.cpp
   service/server.cpp
   service/service.cpp

@@ -13,138 +13,117 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(BLIS_INCLUDE_DIR blis.h PATH_SUFFIXES blis-serial blis REQUIRED)
 find_library(BLIS_LIBRARY libblis.a PATH_SUFFIXES blis-serial REQUIRED)
 
-add_library(mvd_core STATIC
-  base/buffer.cpp
-  base/columns.cpp
-  base/error.cpp
-  base/openmp_threads.cpp
-  base/per_process.cpp
-  base/processes.cpp
-  base/resources.cpp
-  base/running_clock.cpp
-  base/scratch.cpp
-  base/text.cpp
-  base/threads.cpp
-  base/wait.cpp
-  io/checkpoint/earlier.cpp
-  io/checkpoint/folder_lock.cpp
-  io/checkpoint/frames.cpp
-  io/checkpoint/images.cpp
-  io/checkpoint/manifest.cpp
-  io/checkpoint/restore.cpp
-  io/checkpoint/save.cpp
-  io/checkpoint/tables.cpp
-  cluster/cluster.cpp
-  cluster/join.cpp
-  cluster/lent_image.cpp
-  cluster/lifecycle.cpp
-  cluster/perform.cpp
-  cluster/split.cpp
-  cluster/publish.cpp
-  cluster/sharded_bags.cpp
-  cluster/sharded_functions.cpp
-  cluster/sharded_table.cpp
-  matrix/blis.cpp
-  matrix/blis_runtime.cpp
-  matrix/dense.cpp
-  table/products.cpp
-  io/formats/bmat.cpp
-  io/formats/elements.cpp
-  io/file.cpp
-  io/formats/format.cpp
-  io/formats/libsvm.cpp
-  io/formats/lines.cpp
-  io/formats/matrix_market.cpp
-  io/formats/npy.cpp
-  io/formats/safetensors.cpp
-  io/formats/transfer.cpp
-  ops/functions/reduce.cpp
-  ops/functions/rewrite.cpp
-  ops/functions/selection.cpp
-  ops/functions/update.cpp
-  group/arguments.cpp
-  group/collectives.cpp
-  group/launch.cpp
-  group/member.cpp
-  group/participant.cpp
-  group/roster.cpp
-  group/snapshot_image.cpp
-  shm/control.cpp
-  shm/mapping.cpp
-  shm/counters.cpp
-  shm/segment.cpp
-  shm/stripes.cpp
-  transport/frames.cpp
-  protocol/request.cpp
-  transport/exchange.cpp
-  transport/host_port.cpp
-  transport/remote_link.cpp
-  transport/stream.cpp
-  transport/token.cpp
-  shm/pages.cpp
-  shm/placement.cpp
-  matrix/batch.cpp
-  matrix/block_products.cpp
-  matrix/build.cpp
-  matrix/convert.cpp
-  matrix/editable.cpp
-  matrix/entries.cpp
-  matrix/product.cpp
-  matrix/scatter.cpp
-  matrix/sparse.cpp
-  matrix/table_product.cpp
-  matrix/triplets.cpp
-  ops/bags.cpp
-  ops/chains.cpp
-  store/initial_values.cpp
-  store/key_index.cpp
-  ops/keyed.cpp
-  store/layout.cpp
-  store/lists.cpp
-  store/optimizer.cpp
-  store/record_format.cpp
-  ops/repeats.cpp
-  table/scan.cpp
-  store/schema.cpp
-  ops/shard.cpp
-  store/sharding.cpp
-  store/spec.cpp
-  ops/state.cpp
-  ops/step.cpp
-  transport/address.cpp
-  transport/autostart.cpp
-  transport/channel.cpp
-  transport/discovery.cpp
-  transport/local_link.cpp
-  transport/ask.cpp
-  protocol/spec_json.cpp)
-# Highway includes these files again for each target.
-set(loops ops/functions/kernels.cpp group/combine.cpp ops/row_loops.cpp store/key_map.cpp
-  ops/keyed_loops.cpp ops/merged_add.cpp ops/pool_loops.cpp ops/step_loops.cpp
-  matrix/product_loops.cpp)
-target_sources(mvd_core PRIVATE ${loops})
-set_source_files_properties(${loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# blis.h defines thousands of macros.
-set_source_files_properties(matrix/blis.cpp matrix/blis_runtime.cpp
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# GCC would build a record's description with vector loads of what it has just stored, which stall.
-set_property(SOURCE ops/step_loops.cpp PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
-mvd_compile_together(mvd_core io/checkpoint cluster transport|protocol)
-# Lets square roots and choices be vectorised; no result changes.
-target_compile_options(mvd_core PRIVATE -fno-math-errno -fno-trapping-math)
-target_include_directories(mvd_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(mvd_core SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR} PRIVATE ${BLIS_INCLUDE_DIR})
-target_compile_definitions(mvd_core PUBLIC
-  MVD_VERSION="${PROJECT_VERSION}"
+# Each folder is a library that links the one before it. Its headers are on the path, through a link
+# in the build folder, only of those that link it; so a cycle does not build.
+#
+# LOOPS are compiled alone: Highway includes them again for each target, and in a large unit GCC
+# inlines differently. TOGETHER are patterns for mvd_compile_together.
+function(mvd_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "SOURCES;LOOPS;TOGETHER")
+  list(TRANSFORM layer_SOURCES PREPEND ${name}/)
+  list(TRANSFORM layer_LOOPS PREPEND ${name}/)
+  list(TRANSFORM layer_TOGETHER PREPEND ${name}/)
+  add_library(mvd_${name} STATIC ${layer_SOURCES} ${layer_LOOPS})
+  set_source_files_properties(${layer_LOOPS} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  mvd_compile_together(mvd_${name} ${layer_TOGETHER})
+  # Lets square roots and choices be vectorised; no result changes.
+  target_compile_options(mvd_${name} PRIVATE -fno-math-errno -fno-trapping-math)
+
+  set(headers ${CMAKE_CURRENT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${headers})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${name} ${headers}/${name} SYMBOLIC)
+  target_include_directories(mvd_${name} PUBLIC ${headers})
+  target_link_libraries(mvd_${name} PUBLIC ${layer_below})
+  set(layer_below mvd_${name} PARENT_SCOPE)
+endfunction()
+
+set(layer_below "")
+
+mvd_layer(base
+  SOURCES buffer.cpp columns.cpp error.cpp openmp_threads.cpp per_process.cpp processes.cpp
+    resources.cpp running_clock.cpp scratch.cpp text.cpp threads.cpp wait.cpp
+  TOGETHER .)
+target_include_directories(mvd_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(mvd_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
+target_compile_definitions(mvd_base PUBLIC MVD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(mvd_base PUBLIC Boost::headers fmt::fmt OpenMP::OpenMP_CXX Threads::Threads)
+
+mvd_layer(simd LOOPS largest.cpp)
+target_compile_definitions(mvd_simd PUBLIC
   # Rows are held in arrays of vectors, which SVE cannot have; SSE would add size and little speed.
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"
   HWY_COMPILE_ALL_ATTAINABLE)
-target_link_libraries(mvd_core PUBLIC
-  Boost::headers fmt::fmt hwy::hwy nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX Threads::Threads
-  PRIVATE ${BLIS_LIBRARY} FastFloat::fast_float OpenSSL::Crypto ZLIB::ZLIB)
+target_link_libraries(mvd_simd PUBLIC hwy::hwy)
 
-# Apart from the rest, so that workers do not load hwloc.
+mvd_layer(shm
+  SOURCES control.cpp counters.cpp mapping.cpp pages.cpp placement.cpp segment.cpp stripes.cpp
+  TOGETHER .)
+
+mvd_layer(store
+  SOURCES cold.cpp element.cpp initial_values.cpp key_index.cpp layout.cpp lists.cpp optimizer.cpp
+    record_format.cpp schema.cpp sharding.cpp spec.cpp store.cpp
+  LOOPS key_map.cpp
+  TOGETHER "(cold|element|layout|lists|record_format|sharding|spec)")
+
+mvd_layer(ops
+  SOURCES bags.cpp chains.cpp keyed.cpp records.cpp repeats.cpp shard.cpp state.cpp step.cpp
+    functions/reduce.cpp functions/rewrite.cpp functions/selection.cpp functions/update.cpp
+    optimizers/registry.cpp
+  LOOPS keyed_loops.cpp merged_add.cpp pool_loops.cpp row_loops.cpp step_loops.cpp
+    functions/kernels.cpp
+  TOGETHER "(keyed\\.|records|state|optimizers)" "functions/(re|se|up)")
+# GCC would build a record's description with vector loads of what it has just stored, which stall.
+set_property(SOURCE ops/step_loops.cpp PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
+
+mvd_layer(matrix
+  SOURCES batch.cpp blis.cpp blis_runtime.cpp block_products.cpp build.cpp convert.cpp dense.cpp
+    editable.cpp entries.cpp product.cpp scatter.cpp sparse.cpp table_product.cpp triplets.cpp
+  LOOPS product_loops.cpp
+  TOGETHER "(batch|editable|sparse|table_product)")
+# blis.h defines thousands of macros.
+set_source_files_properties(matrix/blis.cpp matrix/blis_runtime.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(mvd_matrix SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
+target_link_libraries(mvd_matrix PRIVATE ${BLIS_LIBRARY})
+
+mvd_layer(table
+  SOURCES local_table.cpp operations.cpp products.cpp scan.cpp table.cpp
+  TOGETHER "(local_table|operations|scan|table)")
+
+mvd_layer(group
+  SOURCES arguments.cpp collectives.cpp launch.cpp member.cpp participant.cpp roster.cpp
+    snapshot_image.cpp
+  LOOPS combine.cpp
+  TOGETHER "(arguments|launch|participant|roster|snapshot_image)")
+
+mvd_layer(protocol SOURCES control.cpp operations.cpp request.cpp spec_json.cpp
+  TOGETHER "(control|spec_json)")
+target_link_libraries(mvd_protocol PUBLIC nlohmann_json::nlohmann_json)
+
+mvd_layer(transport
+  SOURCES address.cpp ask.cpp autostart.cpp channel.cpp discovery.cpp exchange.cpp frames.cpp
+    host_port.cpp local_link.cpp remote_link.cpp stream.cpp token.cpp
+  TOGETHER .)
+target_link_libraries(mvd_transport PRIVATE OpenSSL::Crypto)
+
+mvd_layer(cluster
+  SOURCES cluster.cpp fan_out.cpp join.cpp lent_image.cpp lifecycle.cpp publish.cpp remote_table.cpp
+    sharded_bags.cpp sharded_functions.cpp sharded_table.cpp split.cpp
+  TOGETHER "(cluster|join|lent|lifecycle|publish)" "(fan_out|remote|sharded|split)")
+
+mvd_layer(io
+  SOURCES file.cpp
+    checkpoint/earlier.cpp checkpoint/folder_lock.cpp checkpoint/frames.cpp checkpoint/images.cpp
+    checkpoint/manifest.cpp checkpoint/restore.cpp checkpoint/save.cpp checkpoint/tables.cpp
+    formats/bmat.cpp formats/elements.cpp formats/format.cpp formats/libsvm.cpp formats/lines.cpp
+    formats/matrix_market.cpp formats/npy.cpp formats/safetensors.cpp formats/transfer.cpp
+  TOGETHER checkpoint "formats/(format|npy|safetensors|transfer)")
+target_link_libraries(mvd_io PRIVATE FastFloat::fast_float ZLIB::ZLIB)
+
+add_library(mvd_core ALIAS ${layer_below})
+
+# Apart from the rest of shm, so that workers do not load hwloc.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.5)
 add_library(mvd_topology STATIC shm/topology.cpp)
-target_link_libraries(mvd_topology PUBLIC mvd_core PRIVATE PkgConfig::hwloc)
+target_link_libraries(mvd_topology PUBLIC mvd_shm PRIVATE PkgConfig::hwloc)

@@ -5,6 +5,7 @@
 #include <array>
 #include <random>
 
+#include "ops/optimizers/registry.h"
 #include "ops/shard.h"
 #include "shm/segment.h"
 #include "support/timing.h"
@@ -24,10 +25,8 @@ core::Mapping allocated(const core::Segment& segment) {
 
 void compare(const core::Shard& shard, std::size_t batch) {
   const core::Caller caller{1, nullptr, {}};
-  const core::RowPath path{
-      shard.stripes(), nullptr, shard.layout().row_bytes, shard.layout().block_shift,
-      nullptr,         nullptr};
-  const core::RowPath::Loop get_row = shard.row_loops()[static_cast<int>(core::Verb::kGet)];
+  const core::RowPath path{&shard, nullptr, nullptr, nullptr};
+  const core::RowPath::Loop get_row = shard.single_row_loops()[static_cast<int>(core::Verb::kGet)];
   std::vector<std::byte> out(batch * kCols * sizeof(float));
   std::vector<std::uint64_t> ids(kRowsInTurn);
   std::mt19937_64 random(batch);
@@ -39,7 +38,7 @@ void compare(const core::Shard& shard, std::size_t batch) {
         if (batch == 1) {
           get_row(path, ids[first], out.data(), caller.id);
         } else {
-          shard.get({&ids[first], batch}, out.data(), caller);
+          shard.get(core::Ids{&ids[first], batch}, out.data(), caller);
         }
       }
     });

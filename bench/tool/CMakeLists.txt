@@ -14,4 +14,4 @@ add_executable(mvd-bench
 set_source_files_properties(bare_loops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 mvd_compile_together(mvd-bench advice|charts|page|plan|results|stage)
 target_include_directories(mvd-bench PRIVATE .)
-target_link_libraries(mvd-bench PRIVATE mvd::mvd mvd_topology CLI11::CLI11)
+target_link_libraries(mvd-bench PRIVATE mvd::mvd mvd_core mvd_topology CLI11::CLI11)

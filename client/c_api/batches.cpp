@@ -65,7 +65,7 @@ std::shared_ptr<const core::Image> open_image(mvd_session* session, const char* 
                                               const char* kind, core::Image::Entries entries) {
   Session& own = *required(session, "session").session;
   return std::make_shared<core::Image>(
-      own.ask({{"op", "open"}, {"name", object_name(name)}, {"object", kind}}), own.limit(),
+      own.ask(core::control::Open{.name = object_name(name), .object = kind}), own.limit(),
       entries);
 }
 

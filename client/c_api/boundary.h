@@ -22,7 +22,7 @@ struct mvd_group : mvd::client::Group {
   using Group::Group;
 };
 struct mvd_table {
-  std::shared_ptr<const mvd::client::Table> table;
+  std::shared_ptr<const mvd::client::TableHandle> table;
   mvd::client::SingleRows single_rows{*table};
 };
 struct mvd_sparse {
@@ -104,7 +104,9 @@ inline double checked_timeout(double seconds) {
   return std::max(seconds, 0.0);
 }
 
-inline const Table& table_of(const mvd_table* handle) { return *required(handle, "table").table; }
+inline const TableHandle& table_of(const mvd_table* handle) {
+  return *required(handle, "table").table;
+}
 
 inline const Sparse& sparse_of(const mvd_sparse* handle) {
   return required(handle, "sparse matrix").sparse;

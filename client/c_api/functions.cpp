@@ -1,10 +1,11 @@
 // The exported row functions.
-#include "ops/functions/functions.h"
+#include <bit>
 
 #include "c_api/boundary.h"
 
 using namespace mvd::client;
 namespace core = mvd::core;
+namespace op = core::op;
 
 namespace {
 
@@ -13,6 +14,11 @@ std::span<T> checked_span(T* data, std::size_t count, const char* what) {
   if (count > 0 && core::is_null_or_misaligned(data, alignof(T)))
     fail(MVD_INVALID, "the pointer to the {} is null or misaligned", what);
   return {data, count};
+}
+
+op::Reduce reduction(const char* function, const mvd_rows& rows, const mvd_rows* others) {
+  return {&required(function, "name of the function"), rows,
+          others != nullptr ? std::optional(*others) : std::nullopt};
 }
 
 void go_on_if_zero(int answer) {
@@ -25,23 +31,24 @@ mvd_status mvd_reduce_rows(mvd_table* handle, const char* function, mvd_rows row
                            const mvd_rows* others, double* result) {
   return guarded([&] {
     double& place = required(result, "place for the result");
-    place = table_of(handle).reduce_rows(&required(function, "name of the function"), rows, others);
+    place = std::bit_cast<double>(table_of(handle).run(reduction(function, rows, others)));
   });
 }
 
 mvd_status mvd_reduce_each_row(mvd_table* handle, const char* function, mvd_rows rows,
                                const mvd_rows* others, double* results, size_t count) {
   return guarded([&] {
-    table_of(handle).reduce_each_row(&required(function, "name of the function"), rows, others,
-                                     checked_span(results, count, "results"));
+    op::Reduce reduce = reduction(function, rows, others);
+    reduce.each = checked_span(results, count, "results");
+    table_of(handle).run(reduce);
   });
 }
 
 mvd_status mvd_get_columns(mvd_table* handle, mvd_rows rows, mvd_rows columns, mvd_type type,
                            void* values, size_t count) {
   return guarded([&] {
-    table_of(handle).get_columns(
-        {core::Verb::kGet, rows, type, static_cast<std::byte*>(values), count}, columns);
+    table_of(handle).run(op::GetColumns{
+        {core::Verb::kGet, rows, type, static_cast<std::byte*>(values), count}, columns});
   });
 }
 
@@ -49,9 +56,9 @@ mvd_status mvd_update_rows(mvd_table* handle, const char* function, mvd_rows row
                            const mvd_argument* arguments, size_t argument_count,
                            const mvd_update_options* options) {
   return guarded([&] {
-    table_of(handle).update_rows(&required(function, "name of the function"), rows,
-                                 checked_span(arguments, argument_count, "arguments"),
-                                 read_struct(options, "mvd_update_options"));
+    table_of(handle).run(op::Update{&required(function, "name of the function"), rows,
+                                    checked_span(arguments, argument_count, "arguments"),
+                                    read_struct(options, "mvd_update_options")});
   });
 }
 
@@ -62,7 +69,7 @@ mvd_status mvd_visit_rows(mvd_table* handle, mvd_rows rows, mvd_type type, mvd_r
     const auto read = [&](std::span<const std::uint64_t> ids, const std::byte* values) {
       go_on_if_zero(reader(context, ids.data(), values, ids.size()));
     };
-    table_of(handle).visit_rows(rows, type, read);
+    table_of(handle).table().visit(rows, type, read);
   });
 }
 
@@ -74,6 +81,6 @@ mvd_status mvd_transform_rows(mvd_table* handle, mvd_rows rows, mvd_type type,
                            std::size_t count) {
       go_on_if_zero(writer(context, id, first_column, values, count));
     };
-    table_of(handle).transform_rows(rows, type, write);
+    table_of(handle).transform(rows, type, write);
   });
 }

@@ -15,8 +15,8 @@ namespace mvd::client {
     operand.dense = core::Dense::row_major(view.type, nullptr, view.rows, view.cols);
   } else if ((given.form | 1) == MVD_MATRIX_TABLE_TRANSPOSED) {
     operand.table = &table_of(static_cast<const mvd_table*>(given.data));
-    operand.table->check_current();
-    const core::Spec& spec = operand.table->schema().spec();
+    operand.table->table().check_current();
+    const core::Spec& spec = operand.table->table().spec();
     operand.dense = core::Dense::row_major(spec.type, nullptr, spec.rows, spec.cols);
   } else {
     fail(MVD_INVALID, "{} is no matrix: its form is {}", what, given.form);

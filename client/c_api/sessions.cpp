@@ -48,6 +48,6 @@ void mvd_check_waits(int (*check)(void* context), void* context) {
 
 mvd_status mvd_remove(mvd_session* session, const char* name) {
   return guarded([&] {
-    required(session, "session").session->ask({{"op", "remove"}, {"name", object_name(name)}});
+    required(session, "session").session->ask(mvd::core::control::Remove{object_name(name)});
   });
 }

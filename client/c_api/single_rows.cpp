@@ -1,48 +1,57 @@
 #include "c_api/single_rows.h"
 
 #include "c_api/boundary.h"
+#include "ops/state.h"
 
 namespace mvd::client {
 
-SingleRows::SingleRows(const Table& table)
-    : RowPath{.stripes = {},
-              .control = table.control_,
-              .row_bytes = table.schema().layout().row_bytes,
-              .block_shift = table.schema().layout().block_shift,
+SingleRows::SingleRows(const TableHandle& handle)
+    : RowPath{.store = nullptr,
+              .control = nullptr,
               .wait_and_move = move_waiting,
               .report_stale = check_table},
-      table_(table),
-      daemon_(table.daemon_),
-      cols_(table.schema().spec().cols),
-      type_(table.schema().spec().type),
+      daemon_(handle.cluster().plain()),
+      limit_(handle.table().limit()),
+      is_writable_(handle.is_writable()),
+      cols_(handle.table().spec().cols),
+      type_(handle.table().spec().type),
       element_bytes_(core::element_bytes(type_)) {
-  const core::Shard* const shard = table.body_.whole.get();
-  if (shard == nullptr || !shard->has_plain_rows()) return;
-  stripes = shard->stripes();
-  loops_ = shard->row_loops();
-  readable_ = shard->spec().rows;
-  writable_ = table.writable_ ? readable_ : 0;
+  const core::Shard* const mapped = handle.table().mapped().get();
+  if (mapped == nullptr || mapped->single_row_loops()[0] == nullptr) return;
+  store = mapped;
+  control = &daemon_->control();
+  loops_ = mapped->single_row_loops();
+  const std::uint64_t rows = mapped->spec().rows;
+  // The short way moves weights alone, and a set must also clear their backups.
+  rows_ = {rows, is_writable_ && !core::has_backups(*mapped) ? rows : 0, is_writable_ ? rows : 0};
+}
+
+core::Caller SingleRows::caller_as(core::ClientId process) const {
+  return {is_writable_ ? process : core::kNobody, control, limit_, process};
 }
 
 mvd_status SingleRows::count_and_move(std::uint64_t id, std::byte* values,
                                       core::Verb verb) const noexcept {
-  const core::Caller caller = table_.reader();
-  table_.body_.whole->count(verb, 1, caller);
+  const core::Caller caller = caller_as(daemon_->client_if_enrolled());
+  shard().count(verb, 1, caller);
   if (caller.process == core::kNobody) return move_waiting(*this, id, values, verb);
   return loops_[static_cast<int>(verb)](*this, id, values, caller.process);
 }
 
 mvd_status SingleRows::move_waiting(const RowPath& path, std::uint64_t id, std::byte* values,
                                     core::Verb verb) noexcept {
-  const Table& table = static_cast<const SingleRows&>(path).table_;
-  const auto move = [&](const core::Caller& caller) {
-    table.body_.whole->run_row(verb, id, values, caller);
-  };
-  return guarded([&] { verb == core::Verb::kGet ? move(table.reader()) : table.write(move); });
+  const auto& rows = static_cast<const SingleRows&>(path);
+  return guarded([&] {
+    const bool writes = verb != core::Verb::kGet;
+    rows.shard().run_row(
+        verb, id, values,
+        rows.caller_as(writes ? rows.daemon_->client() : rows.daemon_->client_if_enrolled()));
+    if (writes) path.store->check_current(*path.control);
+  });
 }
 
 mvd_status SingleRows::check_table(const RowPath& path) noexcept {
-  return guarded([&] { static_cast<const SingleRows&>(path).table_.check_current(); });
+  return guarded([&] { path.store->check_current(*path.control); });
 }
 
 }  // namespace mvd::client

@@ -4,12 +4,14 @@
 
 struct mvd_view {
   std::shared_ptr<const mvd::core::Shard> shard;
+  std::byte* values = shard->unlocked_memory(mvd::core::RecordFormat::kValues, {0, 0}).data();
 };
 struct mvd_request : mvd::client::AsyncCall {
   using AsyncCall::AsyncCall;
 };
 
 using namespace mvd::client;
+namespace op = mvd::core::op;
 using mvd::core::Call;
 using mvd::core::Verb;
 
@@ -28,10 +30,7 @@ template <Verb kVerb>
 mvd_status run(mvd_table* handle, const mvd_rows& rows, mvd_type type, const void* values,
                size_t count) {
   return guarded([&] {
-    const Table& table = table_of(handle);
-    const Call call{kVerb, rows, type, bytes(values), count};
-    table.check(call);
-    table.run(call);
+    table_of(handle).run(op::Move{{kVerb, rows, type, bytes(values), count}});
   });
 }
 
@@ -43,15 +42,21 @@ template <Verb kVerb>
 
 template <Verb kVerb>
 mvd_status run_row(mvd_table* handle, int64_t id, mvd_type type, const void* values, size_t count) {
-  // The short way moves weights alone, and a set must also clear their backups.
-  if (handle != nullptr && (kVerb != Verb::kSet || !handle->table->has_backups()) &&
-      handle->single_rows.takes(kVerb, id, type, bytes(values), count)) [[likely]]
+  if (handle != nullptr && handle->single_rows.takes(kVerb, id, type, bytes(values), count))
+      [[likely]]
     return handle->single_rows.move(kVerb, id, bytes(values));
   return run_as_batch<kVerb>(handle, id, type, values, count);
 }
 
 mvd_bags bags_of(const mvd_bags* bags) {
   return read_struct(&required(bags, "pointer to the bags"), "mvd_bags");
+}
+
+mvd_status move_state(mvd_table* table, const char* part, const int32_t* worker, const Call& call) {
+  return guarded([&] {
+    const TableHandle& handle = table_of(table);
+    handle.run(op::MoveState{call, &required(part, "name of the state"), handle.worker_of(worker)});
+  });
 }
 
 mvd_status start(mvd_table* handle, const Call& call, mvd_request** request) {
@@ -63,20 +68,21 @@ mvd_status start(mvd_table* handle, const Call& call, mvd_request** request) {
 mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_table_spec* spec,
                       mvd_table** table) {
   return create(table, [&] {
-    return new mvd_table{Table::ensure(required(session, "session").session, object_name(name),
-                                       read_struct(&required(spec, "spec"), "mvd_table_spec"))};
+    return new mvd_table{
+        TableHandle::ensure(required(session, "session").session, object_name(name),
+                            read_struct(&required(spec, "spec"), "mvd_table_spec"))};
   });
 }
 
 mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access, mvd_table** table) {
   return create(table, [&] {
     return new mvd_table{
-        Table::open(required(session, "session").session, object_name(name), access)};
+        TableHandle::open(required(session, "session").session, object_name(name), access)};
   });
 }
 
 int mvd_table_outdated(const mvd_table* table) {
-  return table != nullptr && table->table->is_outdated() ? 1 : 0;
+  return table != nullptr && table->table->table().is_outdated() ? 1 : 0;
 }
 
 mvd_status mvd_table_reopen(const mvd_table* table, mvd_table** latest) {
@@ -131,68 +137,77 @@ mvd_status mvd_near_rows(const mvd_table* table, uint64_t* first, uint64_t* coun
 mvd_status mvd_find(mvd_table* table, mvd_rows keys, mvd_type type, void* values, size_t count,
                     uint8_t* found, size_t found_count) {
   return guarded([&] {
-    table_of(table).find({Verb::kGet, keys, type, bytes(values), count, found}, found_count);
+    const TableHandle& handle = table_of(table);
+    const op::Move get{{Verb::kGet, keys, type, bytes(values), count, found}};
+    handle.table().check_keyed("find keys in");
+    handle.check(get);
+    if (found_count != keys.count || (found_count > 0 && found == nullptr)) {
+      fail(MVD_INVALID, "table '{}': {} keys need as many places in `found`, but it has {}",
+           handle.table().name(), keys.count, found != nullptr ? found_count : 0);
+    }
+    handle.table().run(get);
   });
 }
 
 mvd_status mvd_erase(mvd_table* table, mvd_rows keys, uint64_t* erased) {
   return guarded([&] {
-    const std::uint64_t count = table_of(table).erase(keys);
+    const std::uint64_t count = table_of(table).run(op::Erase{keys});
     if (erased != nullptr) *erased = count;
   });
 }
 
 mvd_status mvd_count_keys(mvd_table* table, uint64_t* count) {
-  return guarded([&] { required(count, "place for the count") = table_of(table).count_keys(); });
+  return guarded(
+      [&] { required(count, "place for the count") = table_of(table).run(op::CountKeys()); });
 }
 
 mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t* count) {
   return guarded([&] {
     if (room > 0) required(keys, "place for the keys");
-    required(count, "place for the count") = table_of(table).list_keys({keys, room});
+    required(count, "place for the count") = table_of(table).run(op::ListKeys{{keys, room}});
   });
 }
 
 mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
                     size_t count, const mvd_step_options* options) {
   return guarded([&] {
-    const Call call{Verb::kAdd, rows, type, bytes(gradients), count};
-    table_of(table).step(call, table_of(table).check_step(call, step_options(options)));
+    const TableHandle& handle = table_of(table);
+    handle.run(op::Step{{Verb::kAdd, rows, type, bytes(gradients), count},
+                        handle.method_of(step_options(options))});
   });
 }
 
 mvd_status mvd_get_state(mvd_table* table, const char* part, const int32_t* worker, mvd_rows rows,
                          mvd_type type, void* values, size_t count) {
-  return guarded([&] {
-    table_of(table).get_state(&required(part, "name of the state"), worker,
-                              {Verb::kGet, rows, type, bytes(values), count});
-  });
+  return move_state(table, part, worker, {Verb::kGet, rows, type, bytes(values), count});
 }
 
 mvd_status mvd_set_state(mvd_table* table, const char* part, const int32_t* worker, mvd_rows rows,
                          mvd_type type, const void* values, size_t count) {
-  return guarded([&] {
-    table_of(table).set_state(&required(part, "name of the state"), worker,
-                              {Verb::kSet, rows, type, bytes(values), count});
-  });
+  return move_state(table, part, worker, {Verb::kSet, rows, type, bytes(values), count});
 }
 
 mvd_status mvd_reset_state(mvd_table* table, mvd_rows rows) {
-  return guarded([&] { table_of(table).reset_state(rows); });
+  return guarded([&] { table_of(table).run(op::ResetState{rows}); });
 }
 
 mvd_status mvd_pool(mvd_table* table, const mvd_bags* bags, mvd_type type, void* pooled,
                     size_t count) {
   return guarded([&] {
-    table_of(table).pool(bags_of(bags), {Verb::kGet, {}, type, bytes(pooled), count});
+    const TableHandle& handle = table_of(table);
+    const Call buffer{Verb::kGet, {}, type, bytes(pooled), count};
+    handle.run(op::Pool{checked_bags(handle.table(), bags_of(bags), buffer), buffer.values});
   });
 }
 
 mvd_status mvd_pool_step(mvd_table* table, const mvd_bags* bags, mvd_type type,
                          const void* gradients, size_t count, const mvd_step_options* options) {
   return guarded([&] {
-    table_of(table).pool_step(bags_of(bags), {Verb::kAdd, {}, type, bytes(gradients), count},
-                              step_options(options));
+    const TableHandle& handle = table_of(table);
+    const mvd::core::Method method = handle.method_of(step_options(options));
+    const Call buffer{Verb::kAdd, {}, type, bytes(gradients), count};
+    handle.run(
+        op::PoolStep{checked_bags(handle.table(), bags_of(bags), buffer), buffer.values, method});
   });
 }
 
@@ -238,9 +253,7 @@ mvd_status mvd_view_open(mvd_table* table, mvd_access access, mvd_view** view) {
 
 void mvd_view_close(mvd_view* view) { delete view; }
 
-void* mvd_view_data(const mvd_view* view) {
-  return view != nullptr ? view->shard->stripes().data : nullptr;
-}
+void* mvd_view_data(const mvd_view* view) { return view != nullptr ? view->values : nullptr; }
 
 size_t mvd_view_stride(const mvd_view* view) {
   return view != nullptr ? view->shard->spec().cols : 0;

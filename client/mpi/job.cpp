@@ -176,16 +176,14 @@ MpiJob::MpiJob(const core::Launch& launch, const core::Address& own, const core:
   address_.token = gather(
       [&] {
         machine_.local = std::make_shared<core::LocalLink>(
-            own, core::Json{{"job", job_ + "/machine"}, {"worker", false}},
-            core::WaitLimit{limit.seconds});
+            own, core::control::Hello{job_ + "/machine"}, core::WaitLimit{limit.seconds});
         return core::Token::fresh().secret();
       },
       limit)[0];
   find_sites(limit);
   const auto listen = [&]() -> std::string {
     if (place_.local_rank != 0) return "";
-    return machine_
-        .ask({{"op", "listen"}, {"host", address_for_others()}, {"token", address_.token}}, limit)
+    return machine_.ask(core::control::Listen{address_for_others(), address_.token}, limit)
         .body.at("address");
   };
   for (const std::string& host : gather(listen, limit)) {

@@ -38,7 +38,7 @@ int run_and_list(decltype(core::checkpoint)* action, const char* label,
 int checkpoint(const CheckpointCommandOptions& given) {
   const CheckpointCommandOptions options = aimed(given, Purpose::kLook);
   if (!options.job.empty()) {
-    const core::Json report = ask_daemon(options, {{"op", "report"}}).body;
+    const core::Json report = ask_daemon(options, core::control::Report()).body;
     const auto is_of_job = [&](const core::Json& entry) { return entry.at("job") == options.job; };
     if (!is_of_job(report) && std::ranges::none_of(report.at("objects"), is_of_job))
       core::fail(MVD_NOT_FOUND, "no object belongs to a job {}",

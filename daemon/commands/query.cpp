@@ -27,7 +27,7 @@ std::vector<RunningJob> running_jobs() {
   std::vector<RunningJob> jobs;
   for (const std::string& socket : core::job_sockets()) {
     try {
-      const core::Json report = core::ask(socket, {{"op", "report"}}, {kJobPatience}).body;
+      const core::Json report = core::ask(socket, core::control::Report(), {kJobPatience}).body;
       jobs.push_back({socket, report.at("job"), report.at("jobs")});
     } catch (const core::Error& error) {
       if (error.status() != MVD_UNAVAILABLE && error.status() != MVD_TIMEOUT) throw;
@@ -70,13 +70,12 @@ core::Address choose_daemon(const QueryOptions& options, Purpose purpose) {
              fmt::join(ids, ", "));
 }
 
-core::Message ask_daemon(const QueryOptions& options, core::Json request) {
+core::Message ask_daemon(const QueryOptions& options, const core::control::Request& request) {
   const core::WaitLimit limit{.seconds = core::default_timeout()};
   const core::Address address = core::resolve_address(options.socket);
-  if (!address.hosts.empty())
-    return CommandClient(options, "").cluster().ask(std::move(request), limit);
+  if (!address.hosts.empty()) return CommandClient(options, "").cluster().ask(request, limit);
   try {
-    return core::ask(address.path, std::move(request), limit);
+    return core::ask(address.path, request, limit);
   } catch (const core::Error& error) {
     if (error.status() != MVD_UNAVAILABLE) throw;
     core::report_absence(error, address.path);
@@ -85,7 +84,7 @@ core::Message ask_daemon(const QueryOptions& options, core::Json request) {
 
 core::Json ask_for_report(const QueryOptions& options, bool with_activity) {
   core::Json report =
-      ask_daemon(options, {{"op", "report"}, {"activity", with_activity}, {"lost", true}}).body;
+      ask_daemon(options, core::control::Report{.activity = with_activity, .lost = true}).body;
   if (options.job.empty() || report.at("job") == options.job) return report;
   const auto ids = report.at("jobs").get<std::set<std::string>>();
   if (!ids.contains(options.job))
@@ -102,18 +101,18 @@ core::Json ask_for_report(const QueryOptions& options, bool with_activity) {
 
 CommandClient::CommandClient(const QueryOptions& options, const std::string& job)
     : cluster_(core::resolve_address(options.socket),
-               {.hello = {{"job", "mvd-command"}, {"worker", false}},
+               {.hello = {"mvd-command"},
                 .limit = {.seconds = core::default_timeout()},
-                .threads = core::unshared_threads(),
+                .threads = {core::unshared_threads},
                 .maps_nothing =
                     core::is_tcp_forced() && !core::resolve_address(options.socket).hosts.empty(),
                 .program = "/proc/self/exe"}),
-      link_(core::link_to(cluster_, job)) {}
+      link_{cluster_, job} {}
 
 core::Json find_object(const QueryOptions& options) {
   const std::string name = options.name.value_or("");
   core::check_name("name", name);
-  const core::Json report = ask_daemon(options, {{"op", "report"}, {"lost", true}}).body;
+  const core::Json report = ask_daemon(options, core::control::Report{.lost = true}).body;
   core::Json last;
   std::vector<std::string> jobs;
   for (const core::Json& entry : report.at("objects")) {

@@ -28,7 +28,7 @@ Options aimed(Options options, Purpose purpose) {
 }
 
 // These take options that have been aimed.
-core::Message ask_daemon(const QueryOptions& options, core::Json request);
+core::Message ask_daemon(const QueryOptions& options, const core::control::Request& request);
 // With a job, it has only what that job sees.
 core::Json ask_for_report(const QueryOptions& options, bool with_activity = false);
 

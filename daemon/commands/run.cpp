@@ -39,16 +39,16 @@ int run(const RunOptions& options) {
 
   // Being a client ourselves keeps the daemon and the job's tables between the ranks' connections.
   const core::Cluster::Options as_launcher{
-      .hello = {{"job", job}, {"worker", false}, {"named", is_named}},
+      .hello = {.job = job, .named = is_named},
       .limit = {.seconds = core::default_timeout()},
       .program = std::filesystem::read_symlink("/proc/self/exe")};
   std::optional<core::Cluster> cluster(std::in_place, address, as_launcher);
   const bool owns_daemon = !std::exchange(address.owner, "").empty();
 
-  const auto tell_daemon = [&](const char* operation) {
+  const auto tell_daemon = [&](const core::control::Request& request) {
     try {
       if (cluster->has_ended()) cluster.emplace(address, as_launcher);
-      cluster->ask({{"op", operation}}, cluster->limit());
+      cluster->ask(request, cluster->limit());
       return true;
     } catch (const core::Error& error) {
       Ranks::say(error.what());
@@ -66,7 +66,7 @@ int run(const RunOptions& options) {
                            {core::kOuterLaunchVariable, core::describe_other_launchers()},
                            {"MVD_ATTEMPT", std::to_string(attempt)}});
     if (attempt == options.restarts || !ranks.may_restart()) break;
-    if (!tell_daemon("restart")) {
+    if (!tell_daemon(core::control::Restart())) {
       Ranks::say("the daemon is gone, so there is no restart");
       break;
     }
@@ -75,7 +75,7 @@ int run(const RunOptions& options) {
 
   // Only a named job can be lasting. Its objects stay if the daemon is away.
   address.is_awaited = false;
-  if (exit_code == 0 && is_named && !ranks.was_interrupted()) tell_daemon("finish");
+  if (exit_code == 0 && is_named && !ranks.was_interrupted()) tell_daemon(core::control::Finish());
   const auto control = owns_daemon && cluster ? cluster->plain()->share_control() : nullptr;
   cluster.reset();
   if (control) let_daemon_leave(*control);

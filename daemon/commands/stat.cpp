@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
+#include <bit>
 #include <map>
 
 #include "base/text.h"
 #include "cluster/lifecycle.h"
-#include "cluster/sharded_functions.h"
 #include "commands/query.h"
 #include "matrix/entries.h"
 #include "service/service.h"
@@ -12,13 +12,17 @@
 namespace mvd::daemon {
 namespace {
 
-void add_table_facts(const core::ShardedTable& table, Report& facts) {
-  const std::uint64_t rows = table.is_keyed() ? table.count_keys() : table.spec().rows;
+void add_table_facts(const core::Table& table, Report& facts) {
+  const auto total = [&](const char* function) {
+    return std::bit_cast<double>(table.run(core::op::Reduce{function, mvd_all_rows()}));
+  };
+  const std::uint64_t rows =
+      table.is_keyed() ? table.run(core::op::CountKeys()) : table.spec().rows;
   if (table.is_keyed()) facts["keys"] = rows;
   facts["nnz"] = rows * table.spec().cols;
-  facts["sum"] = core::reduce_rows(table, "sum", mvd_all_rows(), nullptr);
-  facts["norm"] = core::reduce_rows(table, "nrm2", mvd_all_rows(), nullptr);
-  facts["repairs"] = table.repairs();
+  facts["sum"] = total("sum");
+  facts["norm"] = total("nrm2");
+  facts["repairs"] = table.run(core::op::CountRepairs());
 }
 
 void add_sparse_facts(const core::Sparse& matrix, Report& facts) {
@@ -29,7 +33,7 @@ void add_sparse_facts(const core::Sparse& matrix, Report& facts) {
 }
 
 // Shards on several machines add up by the numbers of their nodes.
-void add_pages(std::span<const core::Peer> holders, const core::Json& request,
+void add_pages(std::span<const core::Peer> holders, const control::Pages& request,
                const core::WaitLimit& limit, Report& facts) {
   std::map<unsigned, std::uint64_t> bytes_by_node;
   std::uint64_t huge_bytes = 0;
@@ -51,21 +55,17 @@ Report object_facts(const QueryOptions& options) {
   const std::string job = entry.at("job");
   const CommandClient client(options, job);
   const core::DaemonLink& link = client.link();
-  core::Message reply = link.ask({{"op", "open"}, {"name", *options.name}}, link.caller.limit);
+  core::Message reply = link.ask(control::Open{*options.name});
   reply.body["job"] = job;
-  if (link.cluster != nullptr) reply.body["bytes"] = entry.at("bytes");  // of all shards
+  reply.body["bytes"] = entry.at("bytes");  // of all shards
   Report facts = object_report(reply.body);
   const bool is_table = reply.body.at("object") == core::kTableObject;
-  if (is_table)
-    add_table_facts(
-        *core::open_sharded(client.cluster(), *options.name, MVD_ACCESS_READ, {{"owner", job}}),
-        facts);
+  if (is_table) add_table_facts(*core::open_table(client.cluster(), {*options.name, job}), facts);
   if (reply.body.at("object") == core::kSparseObject)
-    add_sparse_facts(core::Image(reply, link.caller.limit).matrix(), facts);
+    add_sparse_facts(core::Image(reply, link.limit()).matrix(), facts);
   const std::span peers(client.cluster().peers());
-  add_pages(is_table ? peers : peers.first(1),
-            {{"op", "pages"}, {"name", *options.name}, {"owner", job}},
-            core::stretched(link.caller.limit, entry.at("bytes")), facts);
+  add_pages(is_table ? peers : peers.first(1), {*options.name, job},
+            core::stretched(link.limit(), entry.at("bytes")), facts);
   return facts;
 }
 

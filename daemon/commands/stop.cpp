@@ -14,8 +14,8 @@ namespace {
 // Only its own user, on its own machine, can stop a daemon.
 std::vector<std::string> sockets_of(const core::Address& address) {
   if (address.hosts.empty()) return {address.path};
-  const core::Cluster cluster(address, {.hello = {{"job", "mvd-command"}, {"worker", false}},
-                                        .limit = {.seconds = core::default_timeout()}});
+  const core::Cluster cluster(
+      address, {.hello = {"mvd-command"}, .limit = {.seconds = core::default_timeout()}});
   std::vector<std::string> sockets;
   for (const core::Peer& peer : cluster.peers()) {
     if (!peer.local)
@@ -27,8 +27,8 @@ std::vector<std::string> sockets_of(const core::Address& address) {
 
 void stop_daemon(const std::string& socket, const StopOptions& options) {
   core::Wait wait({.seconds = core::default_timeout()});
-  const core::Channel channel = core::send_request(
-      socket, {{"op", "stop"}, {"discard", options.discards}, {"forget", options.forgets}}, wait);
+  const core::Channel channel =
+      core::send_request(socket, core::control::Stop{options.discards, options.forgets}, wait);
   core::receive_reply(channel, wait);
   const core::Wait patient({.seconds = MVD_FOREVER});
   core::receive_reply(channel, patient);  // how it went

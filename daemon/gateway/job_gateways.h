@@ -14,12 +14,10 @@ class JobGateways {
  public:
   explicit JobGateways(Service& service) : service_(service) {}
 
-  // The request has the job, the host, and perhaps a token. The reply has the address and the
-  // token.
-  core::Json open(const core::Json& request) {
-    const std::string job = request.at("job");
-    const std::string host = request.at("host");
-    const std::string token = request.value("token", "");
+  // The reply has the address and the token.
+  core::Json open(const std::string& job, const control::Listen& listen) {
+    const std::string& host = listen.host;
+    const std::string& token = listen.token;
     const std::lock_guard lock(mutex_);
     auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
       return entry.job == job && entry.gateway.address().host == host &&

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/resources.h"
-#include "cluster/perform.h"
+#include "protocol/operations.h"
 #include "transport/attach.h"
 
 namespace mvd::daemon {
@@ -25,22 +25,20 @@ std::shared_ptr<const core::Shard> MappedTables::attach(const core::Message& len
   return table;
 }
 
-RemoteClient::RemoteClient(Service& service, MappedTables& tables, const Json& hello,
+RemoteClient::RemoteClient(Service& service, MappedTables& tables, control::Hello hello,
                            const RemoteClient* parent)
     : service_(service),
       tables_(tables),
-      job_(hello.at("job")),
-      is_worker_(hello.at("worker")),
-      daemon_(service.own_link().caller) {
+      job_(hello.job),
+      is_worker_(hello.worker),
+      daemon_(service.own_caller()) {
   std::array<int, 2> ends{};
   core::checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "create sockets");
   enrolment_.emplace_back(ends[0]);
   const core::Channel channel(core::Descriptor(ends[1]), "the client");
-  Json request = hello;
-  request["op"] = "hello";
-  request["remote"] = true;
-  request.erase("cpus");  // which are not this machine's
-  core::Message reply = service.answer_remote(request, &channel);
+  hello.remote = true;
+  hello.cpus.clear();  // which are not this machine's
+  core::Message reply = service.answer_remote(std::move(hello), &channel);
   client_ = reply.body.at("client");
   enrolment_.insert(enrolment_.begin(), std::move(reply.descriptors.at(0)));
   if (parent == nullptr) return;
@@ -75,37 +73,36 @@ Kind RemoteClient::find(std::uint64_t handle) const {
   return std::get<Kind>(found->second);
 }
 
-RemoteClient::Held RemoteClient::take_over(const Json& request, core::Message& lent) {
-  if (request.at("op") == "join") {
-    auto seat = std::make_shared<RemoteSeat>(lent.descriptors.at(0), request.at("rank"),
-                                             request.at("ranks"), *daemon_.control,
-                                             request.value("where", "the job"));
+RemoteClient::Held RemoteClient::take_over(const control::Request& request, core::Message& lent) {
+  if (const auto* join = request.as<control::Join>()) {
+    auto seat = std::make_shared<RemoteSeat>(lent.descriptors.at(0), join->rank, join->ranks,
+                                             *daemon_.control, join->where);
     lent.body = {{"group", seat->place().group}, {"ordinal", seat->place().ordinal}};
     return seat;
   }
-  const bool is_draft = lent.body.contains("draft") || request.at("op") == "open_draft";
+  const bool is_draft = lent.body.contains("draft") || request.as<control::OpenDraft>() != nullptr;
   if (lent.body.at("object") != core::kTableObject) {
     return HeldImage{std::make_shared<core::Mapping>(lent.descriptors.at(0).get(),
                                                      lent.body.at("bytes"), is_draft),
                      is_draft};
   }
+  const auto* const open = request.as<control::Open>();
   const auto pinning =
-      request.value("pinned", false) ? core::Pinning::kPinned : core::Pinning::kNone;
-  return HeldTable{tables_.attach(lent, pinning),
-                   request.at("op") != "open" || request.at("asked_to_write"), is_draft};
+      open != nullptr && open->pinned ? core::Pinning::kPinned : core::Pinning::kNone;
+  return HeldTable{tables_.attach(lent, pinning), open == nullptr || open->writable, is_draft};
 }
 
 core::Reply RemoteClient::ask(std::string_view text) {
   if (text.size() > core::kMaxRequestBytes)
     fail(MVD_LIMIT, "a message of {} bytes is past the limit of {}", text.size(),
          core::kMaxRequestBytes);
-  Json request = Json::parse(text);
-  request.emplace("job", job_);
-  if (is_worker_) request["user"] = job_;
-  request.update({{"client", client_},
-                  {"asked_to_write", request.value("writable", false)},
-                  {"writable", true}});
-  core::Message answer = service_.answer_remote(request, nullptr);
+  const control::Request request = control::decode(Json::parse(text));
+  control::Request own = request;
+  if (!own.job) own.job = job_;
+  if (is_worker_) own.user = job_;
+  if (auto* join = own.as<control::Join>()) join->client = client_;
+  if (auto* open = own.as<control::Open>()) open->writable = true;  // all share our mapping
+  core::Message answer = service_.answer_remote(own, nullptr);
   core::Reply reply;
   if (!answer.descriptors.empty()) {
     Held thing = take_over(request, answer);
@@ -134,15 +131,24 @@ void RemoteClient::move_image_bytes(const core::Request& request) const {
          : std::copy_n(image->data() + offset, bytes.size(), bytes.data());
 }
 
+std::uint64_t RemoteClient::run_on_table(const core::Request& request) const {
+  static const core::ThreadBudget threads{[most = core::unshared_threads()] { return most; }};
+  const auto table = find<HeldTable>(request.handle);
+  const core::Operation operation = core::decode(*table.shard, request);
+  const bool is_for_drafts = std::holds_alternative<core::op::MoveRecords>(operation);
+  if (core::writes(operation) && !(is_for_drafts ? table.is_draft : table.is_writable))
+    fail(MVD_READ_ONLY, "table '{}' was opened for reading only", table.shard->name());
+  const core::Caller caller{daemon_.id, daemon_.control, {request.seconds, &ended_}};
+  return std::visit(
+      [&](const auto& asked) {
+        return core::execute(asked, {*table.shard, caller, threads});
+      },
+      operation);
+}
+
 std::uint64_t RemoteClient::perform(const core::Request& request) {
   if (core::reads_table(request.op) || core::writes_table(request.op)) {
-    static const unsigned threads = core::unshared_threads();
-    const auto table = find<HeldTable>(request.handle);
-    if (request.op == Op::kWriteRecords ? !table.is_draft
-                                        : core::writes_table(request.op) && !table.is_writable)
-      fail(MVD_READ_ONLY, "table '{}' was opened for reading only", table.shard->name());
-    return core::perform(*table.shard, request,
-                         {daemon_.id, daemon_.control, {request.seconds, &ended_}}, threads);
+    return run_on_table(request);
   }
   if (request.op == Op::kReadImage || request.op == Op::kWriteImage) {
     move_image_bytes(request);

@@ -27,7 +27,7 @@ class MappedTables {
 class RemoteClient {
  public:
   // A forked child starts with the tables and images of its `parent`, which may be null.
-  RemoteClient(Service& service, MappedTables& tables, const core::Json& hello,
+  RemoteClient(Service& service, MappedTables& tables, control::Hello hello,
                const RemoteClient* parent);
 
   // Errors come back as the reply.
@@ -51,9 +51,10 @@ class RemoteClient {
   using Held = std::variant<HeldTable, HeldImage, std::shared_ptr<RemoteSeat>>;
 
   std::uint64_t perform(const core::Request& request);
+  [[nodiscard]] std::uint64_t run_on_table(const core::Request& request) const;
   void move_image_bytes(const core::Request& request) const;
   core::Reply ask(std::string_view text);
-  Held take_over(const core::Json& request, core::Message& lent);
+  Held take_over(const control::Request& request, core::Message& lent);
   template <class Kind>
   Kind find(std::uint64_t handle) const;
 

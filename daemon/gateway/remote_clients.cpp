@@ -47,16 +47,17 @@ bool RemoteClients::empty() {
   return entries_.empty();
 }
 
-std::uint64_t RemoteClients::admit(const core::Json& hello) {
-  if (hello.value("instance", service_.instance()) != service_.instance())
+std::uint64_t RemoteClients::admit(const control::Connect& connect) {
+  const control::Hello& hello = connect.hello;
+  if (!hello.instance.empty() && hello.instance != service_.instance())
     core::fail(MVD_STALE, "the session is stale: the daemon has been restarted");
-  if (hello.contains("client")) return hello.at("client");
+  if (connect.client) return *connect.client;
   // Else a job that is started again at once would meet the seats and the tables of its last run.
   for (core::Wait wait({2 * core::kGraceSeconds, &closed_});
-       hello.at("parent") == 0 && has_absentee(hello.at("job")) && !wait.expired();)
+       connect.parent == 0 && has_absentee(hello.job) && !wait.expired();)
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   auto client =
-      std::make_shared<RemoteClient>(service_, tables_, hello, find(hello.at("parent")).get());
+      std::make_shared<RemoteClient>(service_, tables_, hello, find(connect.parent).get());
   const std::lock_guard lock(mutex_);
   if (closed_) core::fail(MVD_STALE, "the daemon is stopping");
   entries_.emplace(++serial_, Entry{std::move(client)});
@@ -92,9 +93,10 @@ void RemoteClients::serve(core::Stream& stream, core::Frame& frame) {
   if (frame.request.op != core::Op::kHello || frame.request.parts.size() != 1 ||
       frame.request.text(0).size() > core::kMaxRequestBytes)
     core::fail(MVD_INVALID, "a connection begins with a hello");
-  const core::Json hello = core::Json::parse(frame.request.text(0));
-  const std::uint64_t connection = hello.at("connection");
-  const std::uint64_t id = admit(hello);
+  const control::Connect connect =
+      control::decode_connect(core::Json::parse(frame.request.text(0)));
+  const std::uint64_t connection = connect.connection;
+  const std::uint64_t id = admit(connect);
   const std::shared_ptr<RemoteClient> client = find(id);
   const std::shared_ptr<ReplyCache> replies = attach(id, connection, stream.fd());
   const core::ScopeExit leave([&] { detach(id, connection, stream.fd()); });

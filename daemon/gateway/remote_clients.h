@@ -43,7 +43,7 @@ class RemoteClients {
   void serve(core::Stream& stream, core::Frame& frame);
   // Whether a client of the job has lost all its connections, and has yet to come back or be ended.
   [[nodiscard]] bool has_absentee(const std::string& job);
-  std::uint64_t admit(const core::Json& hello);
+  std::uint64_t admit(const control::Connect& connect);
   [[nodiscard]] std::shared_ptr<RemoteClient> find(std::uint64_t id);
   std::shared_ptr<ReplyCache> attach(std::uint64_t id, std::uint64_t connection, int socket);
   void detach(std::uint64_t id, std::uint64_t connection, int socket);

@@ -111,6 +111,11 @@ void Service::tend_keeper(bool stays) {
 }
 
 void Service::set_stale(bool stale) {
+  mark_stale(stale);
+  if (stale) core::fence_all_processes();  // so that what we read next has each write that succeeds
+}
+
+void Service::mark_stale(bool stale) {
   const std::lock_guard lock(staleness_);
   is_stale_ = stale;
   constexpr std::chrono::days kLongerThanAnySave{365};
@@ -122,7 +127,7 @@ void Service::set_stale(bool stale) {
 }
 
 void Service::discard() {
-  set_stale(true);  // or a remote client might yet create something
+  mark_stale(true);  // or a remote client might yet create something
   presence_.page().instance = core::ControlPage::kEnded;
   for (const auto& [object, job] : objects()) object->mark_removed();
   segments_.drop_all();

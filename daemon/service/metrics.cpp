@@ -59,7 +59,7 @@ class Figures : public prometheus::Collectable {
   // An exception would pass through the web server's C.
   [[nodiscard]] std::vector<MetricFamily> Collect() const override {
     try {
-      return families_of(service_.answer({{"op", "report"}, {"activity", true}}, nullptr).body);
+      return families_of(service_.answer(control::Report{.activity = true}, nullptr).body);
     } catch (const std::exception& error) {
       spdlog::error("cannot collect metrics: {}", error.what());
       return {};

@@ -1,8 +1,6 @@
 #include "service/object.h"
 
 #include <spdlog/spdlog.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 #include "base/error.h"
 #include "base/resources.h"
@@ -131,16 +129,16 @@ void Object::check_whole() const {
              name_, loss_);
 }
 
-// A stripe's word grows with every write under it.
-std::uint64_t Object::fingerprint() const {
-  if (!shard_) return 0;
-  const core::Stripes& stripes = shard_->stripes();
-  if (stripes.words == nullptr) return XXH3_64bits(stripes.data, stripes.body_bytes);
-  std::uint64_t sum = 0;
-  for (const core::Stripe& stripe : std::span(stripes.words, stripes.mask + 1))
-    sum += stripe.load();
-  return sum;
+void Object::check_kind(const std::string& wanted) const {
+  check_whole();
+  if (kind_ != wanted) core::fail(MVD_MISMATCH, "'{}' is a {}, not a {}", name_, kind_, wanted);
 }
+
+void Object::check_place(std::uint32_t shard, std::uint32_t shards) const {
+  if (shard_) core::check_share(name_, shard_->spec(), shard, shards);
+}
+
+std::uint64_t Object::fingerprint() const { return shard_ ? shard_->fingerprint() : 0; }
 
 bool Object::is_saved() const {
   if (is_lost()) return true;
@@ -214,7 +212,7 @@ core::Json Object::activity() const {
           {"rows_written", writes + more_written},
           {"lock_waits", waits},
           {"lock_wait_nanoseconds", nanoseconds},
-          {"repairs", shard_->stripes().repairs->load()}};
+          {"repairs", shard_->repairs()}};
 }
 
 void Object::mark_removed() const {

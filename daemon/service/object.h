@@ -46,6 +46,11 @@ class Object {
   [[nodiscard]] bool is_lost() const { return !loss_.empty(); }
   // Throws if it is lost.
   void check_whole() const;
+  // The same, or if it is of another kind.
+  void check_kind(const std::string& wanted) const;
+  // Throws if it is a table, and not that shard of so many: a client with another list of daemons
+  // must not destroy one shard.
+  void check_place(std::uint32_t shard, std::uint32_t shards) const;
 
   // Changes with every write. For a hogwild table, it reads all the rows.
   [[nodiscard]] std::uint64_t fingerprint() const;

@@ -33,16 +33,16 @@ void Service::set_save_status(SaveStatus status) {
   save_status_ = std::move(status);
 }
 
-core::Message Service::report(const core::Json& request) {
-  const JobPtr user = jobs_.find(request.value("used_by", ""));
+core::Message Service::handle(const control::Report& report, const Request& /*request*/) {
+  const JobPtr user = jobs_.find(report.used_by);
   core::Json entries = core::Json::array();
   for (const auto& [object, job] : objects()) {
-    if (object->is_lost() && !request.value("lost", false)) continue;
+    if (object->is_lost() && !report.lost) continue;
     core::Json& entry = entries.emplace_back(object->description());
     entry["job"] = job ? job->id : "";
     if (job && jobs_.is_lasting(job->id)) entry["lasting"] = true;
     if (user && (!job || job == user) && user->has_used(object->name())) entry["used"] = true;
-    if (request.value("activity", false) && object->shard() != nullptr)
+    if (report.activity && object->shard() != nullptr)
       entry.update({{"activity", object->activity()},
                     {"serial", instance_ + "." + std::to_string(object->serial())}});
   }

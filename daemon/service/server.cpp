@@ -89,24 +89,27 @@ Server::~Server() { stopping_ = true; }
 
 void Server::wake() const { eventfd_write(wakeups_.get(), 1); }
 
-void Server::take_stop_request(core::Channel& channel, const core::Json& request,
+void Server::take_stop_request(core::Channel& channel, const control::Stop& wish,
                                const core::WaitLimit& limit) {
-  const Stoppers::Wish wish{request.value("discard", false), request.value("forget", false)};
   // Saving, and reading a hogwild table for changes, take as long as they take.
   channel.send({}, core::Wait(limit));
   // Here first, where a refusal costs the workers nothing.
-  if (!wish.discards && !settings_.has_state_folder) check_saved(service_);
-  stoppers_.add(channel.release(), wish);
+  if (!wish.discard && !settings_.has_state_folder) check_saved(service_);
+  stoppers_.add(channel.release(), {wish.discard, wish.forget});
   stopping_ = true;
 }
 
 void Server::handle(core::Channel& channel) {
   const core::WaitLimit limit{kPatienceSeconds, &stopping_};
   try {
-    const core::Message request = channel.receive(core::kMaxRequestBytes, core::Wait(limit));
-    if (request.body.at("op") == "stop") return take_stop_request(channel, request.body, limit);
-    channel.send(request.body.at("op") == "listen" ? core::Message{gateways_.open(request.body)}
-                                                   : service_.answer(request.body, &channel),
+    const control::Request request =
+        control::decode(channel.receive(core::kMaxRequestBytes, core::Wait(limit)).body);
+    if (const auto* stop = request.as<control::Stop>())
+      return take_stop_request(channel, *stop, limit);
+    const auto* const listen = request.as<control::Listen>();
+    channel.send(listen != nullptr
+                     ? core::Message{gateways_.open(request.job.value_or(""), *listen)}
+                     : service_.answer(request, &channel),
                  core::Wait(limit));
     shutdown(channel.fd(), SHUT_WR);  // our copies of the reply's descriptors are closed
   } catch (const core::Json::exception& error) {

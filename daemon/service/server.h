@@ -58,7 +58,7 @@ class Server {
 
   void accept_all();
   void handle(core::Channel& channel);
-  void take_stop_request(core::Channel& channel, const core::Json& request,
+  void take_stop_request(core::Channel& channel, const control::Stop& wish,
                          const core::WaitLimit& limit);
   void wake() const;
   [[nodiscard]] bool await_signal_or_event(int signals) const;

@@ -14,6 +14,8 @@
 
 namespace mvd::daemon {
 
+namespace control = core::control;
+
 struct Settings {
   std::string socket_path;
   core::Backing backing;
@@ -43,13 +45,14 @@ class Service {
   explicit Service(const Settings& settings, Remains* remains = nullptr);
 
   // Throws what should go back as an error. The daemon's own requests have no channel.
-  core::Message answer(const core::Json& request, const core::Channel* channel);
+  core::Message answer(const control::Request& request, const core::Channel* channel);
 
   // The same for a remote client, whose requests nothing else holds back during the last save.
-  core::Message answer_remote(const core::Json& request, const core::Channel* channel);
+  core::Message answer_remote(const control::Request& request, const core::Channel* channel);
 
   // For the daemon to be a client of its own.
-  [[nodiscard]] core::DaemonLink own_link();
+  [[nodiscard]] core::Caller own_caller() const;
+  [[nodiscard]] core::DaemonLink own_link() const { return {own_cluster_}; }
 
   // While every table is stale, no write succeeds. The jobs may end of that, so they are held.
   void set_stale(bool stale);
@@ -91,37 +94,51 @@ class Service {
   bool adopt_groups(Remains& remains);
   void adopt_drafts(Remains& remains);
   void adopt(Remains& remains);
+  void mark_stale(bool stale);
 
-  core::Message dispatch(const std::string& operation, const core::Json& request);
-  core::Message hello(const core::Json& request, const core::Channel& channel);
-  core::Message ensure(const core::Json& request);
-  [[nodiscard]] Listed find_object(const core::Json& request) const;
-  core::Message open(const core::Json& request);
-  core::Message remove(const core::Json& request);
-  core::Message settle_table(const core::Json& request, Object::Making wish);
-  core::Message vacancy(const core::Json& request);
-  core::Message draft(const core::Json& request);
-  core::Message publish(const core::Json& request);
-  core::Message publish_set(const core::Json& request);
-  core::Message end_save(const core::Json& request);
-  core::Message join(const core::Json& request);
-  core::Message draft_snapshot(const core::Json& request);
-  core::Message keep_snapshot(const core::Json& request);
-  core::Message open_snapshot(const core::Json& request);
+  // Each gets the body of the request, and all of it.
+  using Request = control::Request;
+  core::Message handle(const control::Ensure& ensure, const Request& request);
+  core::Message handle(const control::FinishTable& finish, const Request& request);
+  core::Message handle(const control::WithdrawTable& withdraw, const Request& request);
+  core::Message handle(const control::Open& open, const Request& request);
+  core::Message handle(const control::Saved& saved, const Request& request);
+  core::Message handle(const control::Remove& remove, const Request& request);
+  core::Message handle(const control::Pages& pages, const Request& request);
+  core::Message handle(const control::Join& join, const Request& request);
+  core::Message handle(const control::Restart& restart, const Request& request);
+  core::Message handle(const control::Finish& finish, const Request& request);
+  core::Message handle(const control::Agree& agree, const Request& request);
+  // In publishing.cpp.
+  core::Message handle(const control::Vacancy& vacancy, const Request& request);
+  core::Message handle(const control::Room& room, const Request& request);
+  core::Message handle(const control::Draft& draft, const Request& request);
+  core::Message handle(const control::OpenDraft& open, const Request& request);
+  core::Message handle(const control::Publish& publish, const Request& request);
+  core::Message handle(const control::PublishSet& publish, const Request& request);
+  core::Message handle(const control::DraftSnapshot& draft, const Request& request);
+  core::Message handle(const control::KeepSnapshot& keep, const Request& request);
+  core::Message handle(const control::OpenSnapshot& open, const Request& request);
   // In report.cpp.
-  core::Message report(const core::Json& request);
+  core::Message handle(const control::Report& report, const Request& request);
 
+  core::Message admit(const control::Hello& hello, const core::Channel& channel);
+  [[nodiscard]] Listed find_object(const Request& request, const std::string& name,
+                                   const control::Owner& owner = {},
+                                   const std::string& kind = "object") const;
+  void settle_table(const Request& request, const std::string& name, std::uint64_t table_id,
+                    Object::Making wish);
   core::Message lend_draft(const Drafts::Draft& draft);
   void repair(const Catalog& catalog);
-  void note_use(const core::Json& request, const std::string& name) const;
+  void note_use(const Request& request, const std::string& name) const;
   // For the journal, beside what the request does: if the daemon dies before it has answered, the
   // client asks its successor, which must not do it again.
-  core::Json receipt_for(const core::Json& request, core::Json change = core::Json::object());
+  core::Json receipt_for(const Request& request, core::Json change = core::Json::object());
 
   [[nodiscard]] Catalog& catalog_of(const JobPtr& job) { return job ? job->catalog : catalog_; }
-  [[nodiscard]] JobPtr running_job(const core::Json& request) const;
+  [[nodiscard]] JobPtr running_job(const Request& request) const;
   // Throws unless an object may be published under the name, with that lifetime.
-  void check_vacant(const core::Json& request) const;
+  void check_vacant(const control::Destination& to, const Request& request) const;
 
   const std::string socket_path_;
   const std::string instance_;
@@ -135,6 +152,8 @@ class Service {
   Drafts drafts_{journal_};
   Jobs jobs_;
   Clients clients_;
+  const core::Cluster own_cluster_{
+      [this](const Request& request) { return answer(request, nullptr); }, own_caller()};
   std::atomic<bool> has_had_client_;
   std::atomic<bool> has_nameless_segments_ = false;
 

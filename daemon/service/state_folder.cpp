@@ -38,19 +38,12 @@ struct HeldTables {
 
 HeldTables find_held_tables(Service& service) {
   constexpr double kLongestHold = 5;
-  core::Caller caller = service.own_link().caller;
+  core::Caller caller = service.own_caller();
   caller.limit.seconds = std::min(caller.limit.seconds, kLongestHold);
   HeldTables held;
   for (const auto& [object, job] : service.objects()) {
-    if (object->shard() == nullptr || object->shard()->stripes().words == nullptr) continue;
-    core::Stripes stripes = object->shard()->stripes();
-    stripes.is_pinned = true;  // all are stale in the last save
     try {
-      for (std::size_t slot = 0; slot < stripes.slot_count; ++slot) {
-        const core::Slot& writer = stripes.slot(slot);
-        if (writer.owner != core::kNobody)
-          std::ignore = stripes.await_unlocked(stripes.words[writer.stripe & stripes.mask], caller);
-      }
+      if (object->shard() != nullptr) object->shard()->await_writers(caller);
     } catch (const core::Error& error) {
       held.tables.push_back({object->name(), job ? job->id : ""});
       held.cause = error.what();

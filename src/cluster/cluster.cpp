@@ -3,6 +3,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <cmath>
 #include <map>
 
 #include "base/error.h"
@@ -13,11 +14,18 @@
 namespace mvd::core {
 namespace {
 
+template <class... Asked>
+bool is(const control::Request& request) {
+  return (std::holds_alternative<Asked>(request.body) || ...);
+}
+
 // Returns how many had it.
-std::size_t remove_from(std::span<const Peer> peers, Json request, const WaitLimit& limit) {
+std::size_t remove_from(std::span<const Peer> peers, control::Request request,
+                        const WaitLimit& limit) {
   std::size_t removed = 0;
   for (const Peer& peer : peers) {
-    request.update({{"shard", &peer - peers.data()}, {"shards", peers.size()}});
+    request.as<control::Remove>()->shard = static_cast<std::uint32_t>(&peer - peers.data());
+    request.as<control::Remove>()->shards = static_cast<std::uint32_t>(peers.size());
     try {
       static_cast<void>(peer.ask(request, limit));
       ++removed;
@@ -29,6 +37,12 @@ std::size_t remove_from(std::span<const Peer> peers, Json request, const WaitLim
 }
 
 }  // namespace
+
+WaitLimit stretched(WaitLimit limit, std::uint64_t bytes) {
+  constexpr double kSlowestBytesPerSecond = 20e6;  // slower than any machine fills memory
+  limit.seconds += std::floor(static_cast<double>(bytes) / kSlowestBytesPerSecond);
+  return limit;
+}
 
 bool is_tcp_forced() { return environment_integer("MVD_FORCE_TCP", 0, 1).value_or(0) == 1; }
 
@@ -43,8 +57,21 @@ Cluster::Cluster(const Address& address, Options options) : options_(std::move(o
     peers_.push_back({"the daemon at " + address.path, local, nullptr});
     return;
   }
-  const Json door = local->ask({{"op", "listen"}, {"host", "127.0.0.1"}}, limit()).body;
+  const Json door = local->ask(control::Listen{"127.0.0.1"}, limit()).body;
   reach_hosts({HostPort::parse(door.at("address").get<std::string>())}, Token(door.at("token")));
+}
+
+Cluster::Cluster(std::function<Message(const control::Request&)> answer, const Caller& self)
+    : options_{.hello = {}, .limit = self.limit},
+      self_(self),
+      peers_{{"the daemon", nullptr, nullptr, std::move(answer)}} {}
+
+Host Cluster::host_for(const Peer& peer) const {
+  if (self_) return {self_->control, limit(), [id = self_->id](bool /*writes*/) { return id; }, {}};
+  const auto client = [link = peer.local](bool writes) {
+    return writes ? link->client() : link->client_if_enrolled();
+  };
+  return {&peer.local->control(), limit(), client, options_.threads};
 }
 
 void Cluster::reach_hosts(const std::vector<HostPort>& hosts, const Token& token) {
@@ -58,7 +85,7 @@ void Cluster::reach_hosts(const std::vector<HostPort>& hosts, const Token& token
            host.text());
     peers_.push_back({remote->name(), nullptr, remote});
   }
-  if (options_.hello.at("worker")) check_agreement();
+  if (options_.hello.worker) check_agreement();
   if (options_.maps_nothing) return;
   for (Peer& peer : peers_) map_if_local(peer);
 }
@@ -68,17 +95,16 @@ void Cluster::check_agreement() const {
   std::string identities;
   for (const Peer& peer : peers_)
     identities += peer.remote->welcome().at("identity").get<std::string>() + '\n';
-  ask_all({{"op", "agree"},
-           {"daemons", fmt::format("{} {:016x}", peers_.size(),
-                                   XXH3_64bits(identities.data(), identities.size()))}},
+  ask_all(control::Agree{fmt::format("{} {:016x}", peers_.size(),
+                                     XXH3_64bits(identities.data(), identities.size()))},
           limit());
 }
 
 void Cluster::map_if_local(Peer& peer) const {
   const Json& welcome = peer.remote->welcome();
   if (welcome.at("boot") != boot_id()) return;
-  Json hello = options_.hello;
-  hello["instance"] = welcome.at("instance");
+  control::Hello hello = options_.hello;
+  hello.instance = welcome.at("instance");
   try {
     peer.local = std::make_shared<LocalLink>(Address{welcome.at("socket"), true}, hello, limit());
     peer.remote.reset();
@@ -88,18 +114,16 @@ void Cluster::map_if_local(Peer& peer) const {
   }
 }
 
-Message Cluster::ask_all(const Json& request, const WaitLimit& limit) const {
+Message Cluster::ask_all(const control::Request& request, const WaitLimit& limit) const {
   for (const Peer& peer : peers_) static_cast<void>(peer.ask(request, limit));
   return {};
 }
 
-void Cluster::drop_shards(const std::string& name, const std::optional<std::string>& owner) const {
-  Json request = {{"op", "remove"}, {"name", name}, {"any_shard", true}};
-  if (owner) request["owner"] = *owner;
-  remove_from(std::span(peers_).subspan(1), request, limit());
+void Cluster::drop_shards(const std::string& name, const control::Owner& owner) const {
+  remove_from(std::span(peers_).subspan(1), control::Remove{name, owner, true}, limit());
 }
 
-bool Cluster::has_later_shards(const Json& request, const WaitLimit& limit) const {
+bool Cluster::has_later_shards(const control::Request& request, const WaitLimit& limit) const {
   return std::ranges::any_of(std::span(peers_).subspan(1), [&](const Peer& peer) {
     try {
       return peer.ask(request, limit).body.contains(Json::json_pointer("/spec/share"));
@@ -110,19 +134,20 @@ bool Cluster::has_later_shards(const Json& request, const WaitLimit& limit) cons
   });
 }
 
-Message Cluster::open_on(std::size_t shard, const Json& request, const WaitLimit& limit) const {
+Message Cluster::open_on(std::size_t shard, const control::Request& open,
+                         const WaitLimit& limit) const {
   try {
-    return peers_[shard].ask(request, limit);
+    return peers_[shard].ask(open, limit);
   } catch (const Error& error) {
-    if (error.status() != MVD_NOT_FOUND || (shard == 0 && !has_later_shards(request, limit))) throw;
+    if (error.status() != MVD_NOT_FOUND || (shard == 0 && !has_later_shards(open, limit))) throw;
     fail(MVD_STALE,
          "table '{}' lacks its shard on {}; check the address list, and if that daemon has been "
          "restarted, restore the table, or remove it",
-         request.at("name").get<std::string>(), peers_[shard].name);
+         open.as<control::Open>()->name, peers_[shard].name);
   }
 }
 
-Message Cluster::add_up_reports(const Json& request, const WaitLimit& limit) const {
+Message Cluster::add_up_reports(const control::Request& request, const WaitLimit& limit) const {
   Message total = home().ask(request, limit);
   const auto add = [](Json& sum, const Json& more) {
     sum = sum.is_null() || more.is_null()
@@ -155,28 +180,29 @@ Message Cluster::add_up_reports(const Json& request, const WaitLimit& limit) con
   return total;
 }
 
-Message Cluster::ask(Json request, const WaitLimit& limit) const {
-  const std::string operation = request.at("op");
-  if (operation == "report") return add_up_reports(request, limit);
-  for (const char* for_all : {"restart", "finish", "ping", "saved"}) {
-    if (operation == for_all) return ask_all(request, limit);
-  }
-  if (operation == "remove") {
+Message Cluster::ask(control::Request request, const WaitLimit& limit) const {
+  if (is<control::Report>(request)) return add_up_reports(request, limit);
+  if (is<control::Open>(request)) return open_on(0, request, limit);
+  if (is<control::Restart, control::Finish, control::Ping, control::Saved>(request))
+    return ask_all(request, limit);
+  // Each has only its share of that, and refuses its drafts as they come.
+  if (is<control::Room>(request) && peers_.size() > 1) return {};
+  if (const auto* const remove = request.as<control::Remove>()) {
     // Any one shard will do, so that what is left of a lost daemon's table can be removed.
     if (remove_from(peers_, request, limit) == 0)
-      fail(MVD_NOT_FOUND, "there is no object '{}'", request.at("name").get<std::string>());
+      fail(MVD_NOT_FOUND, "there is no object '{}'", remove->name);
     return {};
   }
-  if (operation == "publish_set") {
-    Json of_tables = request;
-    of_tables["count"] = request.at("tables");
+  if (const auto* const set = request.as<control::PublishSet>()) {
+    control::Request of_tables = request;
+    of_tables.as<control::PublishSet>()->count = set->tables;
     for (const Peer& peer : std::span(peers_).subspan(1))
       static_cast<void>(peer.ask(of_tables, limit));
   }
-  if (operation == "open") return open_on(0, request, limit);
-  if (operation == "vacancy") request["shards"] = peers_.size();
-  Message reply = home().ask(std::move(request), limit);
-  if (reply.remote && reply.body.contains("facts") && operation.find("draft") != std::string::npos)
+  if (auto* const vacancy = request.as<control::Vacancy>())
+    vacancy->shards = static_cast<std::uint32_t>(peers_.size());
+  Message reply = home().ask(request, limit);
+  if (reply.remote && is<control::Draft, control::OpenDraft, control::DraftSnapshot>(request))
     stand_in_for_draft(reply);
   return reply;
 }

@@ -1,29 +1,38 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "shm/stripes.h"
+#include "table/local_table.h"
 #include "transport/local_link.h"
 #include "transport/remote_link.h"
 
 namespace mvd::core {
 
-// One daemon of an address: mapped if it is on this machine, and else reached over TCP.
+// The deadline of a request that makes the daemon go through so much memory.
+WaitLimit stretched(WaitLimit limit, std::uint64_t bytes);
+
+// One daemon of an address: mapped if it is on this machine, and else reached over TCP. A daemon
+// that is its own client has neither link.
 struct Peer {
-  [[nodiscard]] Message ask(Json request, const WaitLimit& limit) const {
-    return local ? local->ask(std::move(request), limit) : remote->ask(request, limit);
+  [[nodiscard]] Message ask(const control::Request& request, const WaitLimit& limit) const {
+    return local    ? local->ask(request, limit)
+           : remote ? remote->ask(request, limit)
+                    : answer(request);
   }
 
   [[nodiscard]] bool has_ended() const {
-    return local ? !local->control().is_current() : remote->has_ended();
+    return local ? !local->control().is_current() : remote && remote->has_ended();
   }
 
   std::string name;
   std::shared_ptr<LocalLink> local;
   std::shared_ptr<RemoteLink> remote;
+  std::function<Message(const control::Request&)> answer = {};
 };
 
 // The daemons that an address names. Each has a shard of every table, and the first has everything
@@ -31,14 +40,16 @@ struct Peer {
 class Cluster {
  public:
   struct Options {
-    Json hello;  // the job, and whether this is a worker
+    control::Hello hello;
     WaitLimit limit;
-    unsigned threads = 1;  // for a call on a mapped shard
+    ThreadBudget threads = {};  // for a call on mapped rows
     bool maps_nothing = false;
     std::string program = {};  // as for enrol_or_start
   };
 
   Cluster(const Address& address, Options options);
+  // The daemon itself, as `self` in its own process.
+  Cluster(std::function<Message(const control::Request&)> answer, const Caller& self);
 
   // The only daemon, if there is one and it is mapped; else null.
   [[nodiscard]] LocalLink* plain() const {
@@ -50,31 +61,37 @@ class Cluster {
   // Whether a daemon has stopped or forgotten us, so that only a new cluster can reach it.
   [[nodiscard]] bool has_ended() const { return std::ranges::any_of(peers_, &Peer::has_ended); }
 
-  // A control request, answered as one daemon would. An image is read through a LentImage, and its
-  // draft on another machine is private memory to upload(). A table's rows are reached through a
-  // ShardedTable, unless this is plain().
-  Message ask(Json request, const WaitLimit& limit) const;
+  // Answered as one daemon would. An image is read through a LentImage, and its draft on another
+  // machine is private memory to upload(). Tables are opened through lifecycle.h.
+  Message ask(control::Request request, const WaitLimit& limit) const;
 
   // Asks one daemon to open an object. A shard that is missing among others is MVD_STALE.
-  [[nodiscard]] Message open_on(std::size_t shard, const Json& request,
+  [[nodiscard]] Message open_on(std::size_t shard, const control::Request& open,
                                 const WaitLimit& limit) const;
+
+  // For a table that a mapped peer has lent.
+  [[nodiscard]] Host host_for(const Peer& peer) const;
+  // Then it takes a table as it has it, though that be one shard of a larger one.
+  [[nodiscard]] bool is_the_daemon() const { return self_.has_value(); }
 
   // For an image that may have replaced a table: removes that table's other shards. The owner is a
   // job, or empty for the daemon; by default, whichever this job sees.
-  void drop_shards(const std::string& name, const std::optional<std::string>& owner) const;
+  void drop_shards(const std::string& name, const control::Owner& owner) const;
 
   [[nodiscard]] const WaitLimit& limit() const { return options_.limit; }
-  [[nodiscard]] unsigned threads() const { return options_.threads; }
 
  private:
   void reach_hosts(const std::vector<HostPort>& hosts, const Token& token);
   void check_agreement() const;
   void map_if_local(Peer& peer) const;
-  Message ask_all(const Json& request, const WaitLimit& limit) const;
-  [[nodiscard]] bool has_later_shards(const Json& request, const WaitLimit& limit) const;
-  [[nodiscard]] Message add_up_reports(const Json& request, const WaitLimit& limit) const;
+  Message ask_all(const control::Request& request, const WaitLimit& limit) const;
+  [[nodiscard]] bool has_later_shards(const control::Request& request,
+                                      const WaitLimit& limit) const;
+  [[nodiscard]] Message add_up_reports(const control::Request& request,
+                                       const WaitLimit& limit) const;
 
   const Options options_;
+  const std::optional<Caller> self_;
   std::vector<Peer> peers_;
 };
 

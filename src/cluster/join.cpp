@@ -139,10 +139,9 @@ class RemoteParticipant final : public Participant {
 
 std::unique_ptr<Participant> claim_seat(const Peer& host, int rank, int ranks,
                                         const std::string& where, const WaitLimit& limit) {
-  Json request = {{"op", "join"}, {"rank", rank}, {"ranks", ranks}, {"where", where}};
-  if (host.local) request["client"] = host.local->client();
+  const control::Join request{rank, ranks, where, host.local ? host.local->client() : kNobody};
   // Not cancellable: a seat granted after we stopped listening could complete the group.
-  const Message lent = host.ask(std::move(request), {.seconds = limit.seconds});
+  const Message lent = host.ask(request, {.seconds = limit.seconds});
   if (host.local)
     return std::make_unique<LocalParticipant>(lent.descriptors.at(0), rank, ranks,
                                               host.local->control(), where);

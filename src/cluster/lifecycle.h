@@ -3,24 +3,24 @@
 // whole.
 #pragma once
 
-#include <memory>
 #include <string>
+#include <vector>
 
-#include "cluster/sharded_table.h"
+#include "cluster/cluster.h"
+#include "table/table.h"
 
 namespace mvd::core {
 
-using ShardedTablePtr = std::shared_ptr<const ShardedTable>;
+TablePtr ensure_table(const Cluster& cluster, const std::string& name, const Spec& spec);
 
-ShardedTablePtr ensure_sharded(const Cluster& cluster, const std::string& name, const Spec& spec);
+TablePtr open_table(const Cluster& cluster, const control::Open& request);
 
-// `more` is added to each daemon's request: the job or the owner, if not the cluster's.
-ShardedTablePtr open_sharded(const Cluster& cluster, const std::string& name, mvd_access access,
-                             const Json& more = Json::object());
-
-// A table of zeros that nobody else sees. `request` is a draft's, but for the spec.
-ShardedTablePtr draft_sharded(const Cluster& cluster, const Spec& spec, Json request);
-// `request` is a publish's, but for the draft.
-void publish_sharded(const ShardedTable& draft, Json request);
+// A table of zeros that nobody else sees, for as long as this is kept.
+struct TableDraft {
+  TablePtr table;
+  std::vector<std::uint64_t> numbers;  // by which each daemon knows its shard
+};
+TableDraft draft_table(const Cluster& cluster, const Spec& spec, control::Draft request);
+void publish_table(const Cluster& cluster, const TableDraft& draft, control::Publish request);
 
 }  // namespace mvd::core

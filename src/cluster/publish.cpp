@@ -1,31 +1,20 @@
 #include "cluster/publish.h"
 
-#include <cmath>
-
 #include "base/error.h"
 #include "base/text.h"
-#include "cluster/lifecycle.h"
-#include "protocol/spec_json.h"
-#include "store/layout.h"
 
 namespace mvd::core {
 
-DaemonLink link_to(const Cluster& cluster, const std::string& job) {
-  LocalLink* const plain = cluster.plain();
-  return {[&cluster, job](Json request, const WaitLimit& limit) {
-            if (!job.empty()) request["job"] = job;
-            return cluster.ask(std::move(request), limit);
-          },
-          plain != nullptr ? Caller{plain->client(), &plain->control(), cluster.limit()}
-                           : Caller{kNobody, nullptr, cluster.limit()},
-          plain != nullptr ? nullptr : &cluster};
+Message DaemonLink::ask(control::Request request, std::uint64_t bytes) const {
+  if (!job.empty()) request.job = job;
+  return cluster.ask(std::move(request), stretched(limit(), bytes));
 }
 
 SaveNotice::SaveNotice() : id_(random_token()) {}
 
 void SaveNotice::confirm(const DaemonLink& link) const {
   try {
-    link.ask({{"op", "saved"}, {"save", id_}}, link.caller.limit);
+    link.ask(control::Saved{id_});
   } catch (const Error&) {
     // At worst, mvd stop asks for a save that is not needed.
   }
@@ -44,15 +33,10 @@ Json snapshot_facts(std::uint64_t version, std::uint64_t group, std::size_t rank
   return {{"kind", kSnapshotObject}, {"version", version}, {"group", group}, {"ranks", ranks}};
 }
 
-WaitLimit stretched(WaitLimit limit, std::uint64_t bytes) {
-  constexpr double kSlowestBytesPerSecond = 20e6;  // slower than any machine fills memory
-  limit.seconds += std::floor(static_cast<double>(bytes) / kSlowestBytesPerSecond);
-  return limit;
-}
-
 Publication::Publication(const DaemonLink& link, std::string name,
                          const mvd_publish_options& options)
-    : link_(link), name_(std::move(name)), options_(options) {
+    : link_(link),
+      to_{std::move(name), options.lifetime == MVD_LIFETIME_JOB, options.replace != 0} {
   if (options.lifetime != MVD_LIFETIME_DAEMON && options.lifetime != MVD_LIFETIME_JOB)
     fail(MVD_INVALID, "lifetime {} is unknown", options.lifetime);
   if (options.replace != 0 && options.replace != 1)
@@ -60,52 +44,32 @@ Publication::Publication(const DaemonLink& link, std::string name,
   check_room(0);
 }
 
-Json Publication::request_for(const char* operation, Json request) const {
-  request.update({{"op", operation},
-                  {"name", name_},
-                  {"for_job", options_.lifetime == MVD_LIFETIME_JOB},
-                  {"replace", options_.replace != 0}});
-  return request;
-}
+void Publication::check_room(std::uint64_t bytes) const { link_.ask(control::Vacancy{to_, bytes}); }
 
-Message Publication::ask(const char* operation, Json request, std::uint64_t bytes) const {
-  return link_.ask(request_for(operation, std::move(request)),
-                   stretched(link_.caller.limit, bytes));
-}
-
-void Publication::check_room(std::uint64_t bytes) const { ask("vacancy", {{"bytes", bytes}}); }
-
-Mapping Publication::draft(Json request, std::uint64_t bytes) {
-  draft_ = ask("draft", std::move(request), bytes);
-  return {std::exchange(draft_.descriptors, {}).at(0).get(), bytes, true};
-}
-
-Mapping Publication::draft_table(const Spec& spec) {
-  return draft({{"object", kTableObject}, {"spec", spec_to_json(spec)}},
-               Layout(spec).segment_bytes);
-}
-
-const ShardedTable& Publication::draft_sharded_table(const Spec& spec) {
-  return *(sharded_ = draft_sharded(*link_.cluster, spec, request_for("draft", Json::object())));
+const Table& Publication::draft_table(const Spec& spec) {
+  table_ = core::draft_table(link_.cluster, spec, {to_, kTableObject});
+  return *table_.table;
 }
 
 void Publication::draft_image(const char* kind, std::span<const BatchSlot> slots) {
   const std::vector<SlotRecord> records = records_of(slots);
   const std::uint64_t bytes = image_bytes(records);
-  image_ =
-      draft({{"object", kind}, {"bytes", bytes}, {"facts", image_facts(kind, records)}}, bytes);
+  draft_ = link_.ask(
+      control::Draft{
+          .to = to_, .object = kind, .bytes = bytes, .facts = image_facts(kind, records)},
+      bytes);
+  image_.emplace(std::exchange(draft_.descriptors, {}).at(0).get(), bytes, true);
   write_image(slots, image_->data());
-  upload(draft_, *image_, 0, bytes, link_.caller.limit);
+  upload(draft_, *image_, 0, bytes, link_.limit());
 }
 
 void Publication::commit(Source source) const {
-  link_.note_use(name_);
-  Json request = {{"from_file", source == Source::kFile}};
-  if (sharded_) return publish_sharded(*sharded_, request_for("publish", std::move(request)));
-  request["draft"] = draft_.body.at("draft");
-  ask("publish", std::move(request));
-  if (link_.cluster != nullptr && options_.replace != 0)
-    link_.cluster->drop_shards(name_, std::nullopt);
+  link_.note_use(to_.name);
+  control::Publish request{.to = to_, .from_file = source == Source::kFile};
+  if (table_.table) return publish_table(link_.cluster, table_, request);
+  request.draft = draft_.body.at("draft");
+  link_.ask(request);
+  if (to_.replace) link_.cluster.drop_shards(to_.name, std::nullopt);
 }
 
 Image::Image(std::span<const BatchSlot> slots) : own_(image_bytes(records_of(slots))) {

@@ -1,8 +1,8 @@
-#include "cluster/sharded_bags.h"
-
+// Pooled lookup on a sharded table: each shard pools its own ids of each bag.
 #include <cmath>
 
 #include "base/buffer.h"
+#include "cluster/fan_out.h"
 #include "store/sharding.h"
 
 namespace mvd::core {
@@ -11,21 +11,18 @@ namespace {
 // The bags that have ids on one shard, with those ids alone.
 template <class T>
 struct ShardBags {
-  [[nodiscard]] Request request(Op op, mvd_pooling pooling) const {
-    Request made{
-        op,
-        {0, 0, static_cast<std::uint64_t>(pooling)},
-        {Part::rows(mvd_unsigned_ids64(ids.data(), ids.size())),
-         {op == Op::kPool ? Part::kOutput : Part::kInput, 0, rows.size() * sizeof(T), rows.data()},
-         Part{},
-         Part::rows(mvd_unsigned_ids32(offsets.data(), offsets.size()))}};
-    if (!winners.empty())
-      made.parts[2] = Part::output(winners.data(), winners.size() * sizeof winners[0]);
-    if (!weights.empty())
-      made.parts.push_back(Part::input(weights.data(), weights.size() * sizeof(T)));
-    made.check_size();
-    return made;
+  [[nodiscard]] Bags bags(mvd_pooling pooling) const {
+    const mvd_rows given = mvd_unsigned_ids64(ids.data(), ids.size());
+    return {.pooling = pooling,
+            .given_ids = given,
+            .ids = ids_of(given),
+            .offsets = offsets,
+            .positions = nullptr,
+            .weights = weights.empty() ? nullptr : weights.data(),
+            .winners = winners.empty() ? nullptr : winners.data()};
   }
+
+  [[nodiscard]] std::byte* row_bytes() const { return reinterpret_cast<std::byte*>(rows.data()); }
 
   std::vector<std::uint64_t> ids;
   std::vector<std::int64_t> positions;  // of each among the caller's ids
@@ -39,8 +36,8 @@ struct ShardBags {
 // With `averages`, an id's weight is one over the size of its whole bag.
 template <class T>
 std::vector<ShardBags<T>> split_bags(const ShardedTable& table, const Bags& bags, bool averages) {
-  const Sharding sharding(table.spec(), table.shards());
-  std::vector<ShardBags<T>> all(table.shards());
+  const Sharding sharding(table.spec(), table.shards().size());
+  std::vector<ShardBags<T>> all(table.shards().size());
   for (std::uint32_t bag = 0; bag < bags.count(); ++bag) {
     const std::uint32_t size = bags.offsets[bag + 1] - bags.offsets[bag];
     for (std::size_t entry = bags.offsets[bag]; entry < bags.offsets[bag + 1]; ++entry) {
@@ -62,18 +59,18 @@ std::vector<ShardBags<T>> split_bags(const ShardedTable& table, const Bags& bags
   return all;
 }
 
-// `adapt` may add to each request.
-template <class T, class Adapt>
-void run_bags(const ShardedTable& table, const std::vector<ShardBags<T>>& all, Op op,
-              mvd_pooling pooling, const Adapt& adapt) {
-  std::vector<Request> requests;
-  requests.reserve(all.size());
-  for (const ShardBags<T>& own : all) adapt(requests.emplace_back(own.request(op, pooling)));
-  Exchange exchange(table.cluster().limit());
-  for (const std::size_t shard : table.order()) {
-    if (!all[shard].ids.empty()) table.post(exchange, shard, requests[shard], nullptr);
+// Posts make(a shard's bags) to each shard that has any, unless one would be too large.
+template <class T>
+void post_bags(FanOut& shards, const std::vector<ShardBags<T>>& all, const auto& make) {
+  for (const ShardBags<T>& own : all) {
+    check_frame_bytes(own.ids.size() * sizeof own.ids[0] +
+                      own.offsets.size() * sizeof own.offsets[0] +
+                      (own.weights.size() + own.rows.size()) * sizeof(T) +
+                      own.winners.size() * sizeof(std::int64_t));
   }
-  exchange.finish();
+  for (const std::size_t shard : shards.table().order()) {
+    if (!all[shard].ids.empty()) shards.post(shard, make(all[shard]));
+  }
 }
 
 // As on one shard, the first of equals wins, and so does the first NaN.
@@ -92,83 +89,104 @@ void merge_maxima(const ShardBags<T>& own, std::size_t cols, T* out, std::int64_
   }
 }
 
+// What the shards' results are merged into. It outlasts the caller's Bags.
 template <class T>
-void pool_sharded(const ShardedTable& table, const Bags& bags, T* out) {
-  const std::size_t cols = table.spec().cols;
-  const bool is_max = bags.pooling == MVD_POOL_MAX;
-  std::vector all = split_bags<T>(table, bags, false);
-  // A mapped shard checks bags of its own, after which ours are gone.
-  const std::vector<std::uint32_t> offsets(bags.offsets.begin(), bags.offsets.end());
-  for (ShardBags<T>& own : all) own.winners.resize(is_max ? own.rows.size() : 0);
-  run_bags(table, all, Op::kPool, is_max ? MVD_POOL_MAX : MVD_POOL_SUM, [](Request&) {});
-
-  std::fill_n(out, bags.count() * cols, 0);
-  if (is_max) {
-    std::vector<std::int64_t> winners(bags.count() * cols, -1);
-    for (const ShardBags<T>& own : all) merge_maxima(own, cols, out, winners.data());
-    if (bags.winners != nullptr) std::ranges::copy(winners, bags.winners);
-    return;
-  }
-  for (const ShardBags<T>& own : all) {
-    for (std::size_t i = 0; i < own.numbers.size(); ++i) {
-      T* const sum = out + own.numbers[i] * cols;
-      std::transform(sum, sum + cols, &own.rows[i * cols], sum, std::plus());
+struct Pooling {
+  void merge() const {
+    const std::size_t count = offsets.size() - 1;
+    std::fill_n(out, count * cols, 0);
+    if (pooling == MVD_POOL_MAX) {
+      std::vector<std::int64_t> best(count * cols, -1);
+      for (const ShardBags<T>& own : shards) merge_maxima(own, cols, out, best.data());
+      if (winners != nullptr) std::ranges::copy(best, winners);
+      return;
+    }
+    for (const ShardBags<T>& own : shards) {
+      for (std::size_t i = 0; i < own.numbers.size(); ++i) {
+        T* const sum = out + own.numbers[i] * cols;
+        std::transform(sum, sum + cols, &own.rows[i * cols], sum, std::plus());
+      }
+    }
+    for (std::size_t bag = 0; pooling == MVD_POOL_MEAN && bag < count; ++bag) {
+      const auto size = static_cast<T>(std::max(offsets[bag + 1] - offsets[bag], 1U));
+      for (T& value : std::span(out + bag * cols, cols)) value /= size;
     }
   }
-  for (std::size_t bag = 0; bags.pooling == MVD_POOL_MEAN && bag < bags.count(); ++bag) {
-    const auto size = static_cast<T>(std::max(offsets[bag + 1] - offsets[bag], 1U));
-    for (T& value : std::span(out + bag * cols, cols)) value /= size;
-  }
+
+  std::vector<ShardBags<T>> shards;
+  mvd_pooling pooling;
+  std::vector<std::uint32_t> offsets;
+  std::size_t cols;
+  T* out;
+  std::int64_t* winners;
+};
+
+template <class T>
+void pool_sharded(FanOut& shards, const Bags& bags, T* out) {
+  const bool is_max = bags.pooling == MVD_POOL_MAX;
+  const auto pooling =
+      std::make_shared<Pooling<T>>(Pooling<T>{split_bags<T>(shards.table(), bags, false),
+                                              bags.pooling,
+                                              {bags.offsets.begin(), bags.offsets.end()},
+                                              shards.table().spec().cols,
+                                              out,
+                                              bags.winners});
+  for (ShardBags<T>& own : pooling->shards) own.winners.resize(is_max ? own.rows.size() : 0);
+  shards.then([pooling] { pooling->merge(); });
+  post_bags(shards, pooling->shards, [&](const ShardBags<T>& own) {
+    return op::Pool{own.bags(is_max ? MVD_POOL_MAX : MVD_POOL_SUM), own.row_bytes()};
+  });
 }
 
 // A column's winner may be on another shard, so each id gets a gradient of its own.
 template <class T>
-void step_winners(const ShardedTable& table, const Bags& bags, const T* gradients,
-                  const Method& method) {
-  const std::size_t cols = table.spec().cols;
-  std::vector<std::uint64_t> ids(bags.ids.count);
-  const Buffer<T> each(ids.size() * cols);
+void step_winners(FanOut& shards, const Bags& bags, const T* gradients, const Method& method) {
+  const Spec& spec = shards.table().spec();
+  const std::size_t cols = spec.cols;
+  const auto ids = std::make_shared<std::vector<std::uint64_t>>(bags.ids.count);
+  const auto each = std::make_shared<Buffer<T>>(ids->size() * cols);
   for (std::size_t bag = 0; bag < bags.count(); ++bag) {
     for (std::size_t entry = bags.offsets[bag]; entry < bags.offsets[bag + 1]; ++entry) {
-      ids[entry] = bags.ids[entry];
+      (*ids)[entry] = bags.ids[entry];
       const auto position = static_cast<std::int64_t>(bags.position(entry));
       for (std::size_t c = 0; c < cols; ++c)
-        each[entry * cols + c] =
+        (*each)[entry * cols + c] =
             bags.winners[bag * cols + c] == position ? gradients[bag * cols + c] : 0;
     }
   }
-  table.run(
-      table.plan_step({Verb::kAdd, mvd_unsigned_ids64(ids.data(), ids.size()), table.spec().type,
-                       reinterpret_cast<std::byte*>(each.data()), each.size()},
-                      method));
+  shards.then([ids, each] {});
+  split(shards, op::Step{{Verb::kAdd, mvd_unsigned_ids64(ids->data(), ids->size()), spec.type,
+                          reinterpret_cast<std::byte*>(each->data()), each->size()},
+                         method});
 }
 
 template <class T>
-void step_sharded(const ShardedTable& table, const Bags& bags, const T* gradients,
-                  const Method& method) {
-  if (bags.pooling == MVD_POOL_MAX) return step_winners(table, bags, gradients, method);
-  const std::size_t cols = table.spec().cols;
-  const std::vector all = split_bags<T>(table, bags, bags.pooling == MVD_POOL_MEAN);
-  for (const ShardBags<T>& own : all) {
+void step_sharded(FanOut& shards, const Bags& bags, const T* gradients, const Method& method) {
+  if (bags.pooling == MVD_POOL_MAX) return step_winners(shards, bags, gradients, method);
+  const std::size_t cols = shards.table().spec().cols;
+  const auto all = std::make_shared<std::vector<ShardBags<T>>>(
+      split_bags<T>(shards.table(), bags, bags.pooling == MVD_POOL_MEAN));
+  for (const ShardBags<T>& own : *all) {
     for (std::size_t i = 0; i < own.numbers.size(); ++i)
       std::copy_n(gradients + own.numbers[i] * cols, cols, &own.rows[i * cols]);
   }
-  std::vector<std::shared_ptr<const void>> memory;
-  run_bags(table, all, Op::kPoolStep, MVD_POOL_SUM,
-           [&](Request& request) { memory.push_back(describe_method(method, request)); });
+  shards.then([all] {});
+  post_bags(shards, *all, [&](const ShardBags<T>& own) {
+    return op::PoolStep{own.bags(MVD_POOL_SUM), own.row_bytes(), method};
+  });
 }
 
 }  // namespace
 
-void pool(const ShardedTable& table, const Bags& bags, std::byte* out) {
-  visit_floating(table.spec().type,
-                 [&]<class T>(T) { pool_sharded(table, bags, reinterpret_cast<T*>(out)); });
+void split(FanOut& shards, const op::Pool& pool) {
+  visit_floating(shards.table().spec().type, [&]<class T>(T) {
+    pool_sharded(shards, pool.bags, reinterpret_cast<T*>(pool.out));
+  });
 }
 
-void step(const ShardedTable& table, const Bags& bags, const std::byte* gradients,
-          const Method& method) {
-  visit_floating(table.spec().type, [&]<class T>(T) {
-    step_sharded(table, bags, reinterpret_cast<const T*>(gradients), method);
+void split(FanOut& shards, const op::PoolStep& step) {
+  visit_floating(shards.table().spec().type, [&]<class T>(T) {
+    step_sharded(shards, step.bags, reinterpret_cast<const T*>(step.gradients), step.method);
   });
 }
 

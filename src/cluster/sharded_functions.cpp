@@ -1,56 +1,50 @@
-#include "cluster/sharded_functions.h"
-
+// The row functions on a sharded table. Built-in ones run where the rows are; a row that goes with
+// one on another shard passes through the caller.
 #include <unordered_set>
 
 #include "base/buffer.h"
 #include "base/text.h"
-#include "ops/functions/kernels.h"
-#include "ops/functions/selection.h"
+#include "cluster/fan_out.h"
 #include "store/sharding.h"
+#include "table/copies.h"
 
 namespace mvd::core {
 namespace {
 
-constexpr std::uint64_t kFetchedBytes = 4 << 20;
-constexpr Part kSameRows{Part::kSameRows};
-
-Selection select_rows(const ShardedTable& table, const mvd_rows& rows) {
-  return {table, rows, [&] { return table.sorted_keys(); }};
+void run_by_rows(const ShardedTable& table, const ByRows& operation,
+                 const FanOut::Take& take = nullptr) {
+  FanOut::run(table, [&](FanOut& shards) { shards.post(operation, take); });
 }
 
-bool is_same_selection(const mvd_rows& a, const mvd_rows& b) {
-  return a.form == b.form && a.count == b.count && a.first == b.first && a.ids == b.ids;
-}
-
-std::uint64_t rows_fetched_at_once(const ShardedTable& table) {
-  return kFetchedBytes / table.layout().row_bytes + 1;
-}
-
-RowCopies fetch_rows(const ShardedTable& table, const mvd_rows& rows) {
-  return {table, rows, [&](const Call& call) { table.run(table.plan(call)); }};
+void get_columns(const ShardedTable& table, const Call& call, const mvd_rows& columns) {
+  const Selection rows = select_rows(table, call.rows);
+  const mvd_rows chosen = checked_columns(table, columns);
+  table.check_buffer(call, table.spec().type, rows.count(), chosen.count);
+  if (call.count == 0) return;
+  run_by_rows(table, {rows.all(),
+                      {{true, {RowArray{call.values, chosen.count * element_bytes(call.type)}}}},
+                      [&](const mvd_rows& own, std::span<std::byte* const> places) {
+                        return op::GetColumns{
+                            {Verb::kGet, own, call.type, places[0], own.count * chosen.count},
+                            chosen};
+                      }});
 }
 
 class ShardedReduction {
  public:
-  ShardedReduction(const ShardedTable& table, std::string_view function, const mvd_rows& rows,
-                   const mvd_rows* others)
+  ShardedReduction(const ShardedTable& table, const op::Reduce& asked)
       : table_(table),
-        reducer_(checked_reducer(function, others)),
-        rows_(rows),
-        others_(others != nullptr && !is_same_selection(rows, *others) ? others : nullptr),
-        model_{Op::kReduce,
-               {},
-               {Part::rows(rows), Part{}, Part::text(function),
-                reducer_.is_paired ? kSameRows : Part{}}},
-        partials_(table.shards(), reducer_.of_nothing) {}
+        asked_(asked),
+        reducer_(checked_reducer(asked.function, asked.others ? &*asked.others : nullptr)),
+        has_other_rows_(asked.others && !is_same_selection(asked.rows, *asked.others)),
+        partials_(table.shards().size(), reducer_.of_nothing) {}
 
   // Stores each pair's result if there is a place for them, and else returns the total.
-  double run(const std::span<double>* results) {
-    if (table_.is_keyed() && rows_.form == MVD_ROWS_ALL && others_ == nullptr &&
-        results == nullptr) {
-      for (const std::uint64_t number : table_.run_on_all(model_)) take(0, number);
+  double run() {
+    if (table_.is_keyed() && asked_.rows.form == MVD_ROWS_ALL && !has_other_rows_ && !asked_.each) {
+      FanOut::run(table_, [&](FanOut& shards) { shards.post_to_all(asked_, take_total()); });
     } else {
-      run_on_selection(results);
+      run_on_selection();
     }
     Partial total = reducer_.of_nothing;
     for (const Partial partial : partials_) total = reducer_.merged(total, partial);
@@ -58,33 +52,34 @@ class ShardedReduction {
   }
 
  private:
-  void take(std::size_t shard, std::uint64_t number) {
-    const Partial result = std::bit_cast<double>(number);
-    partials_[shard] =
-        reducer_.merged(partials_[shard], reducer_.takes_root ? result * result : result);
+  FanOut::Take take_total() {
+    return [this](std::size_t shard, std::uint64_t number) {
+      const Partial result = std::bit_cast<double>(number);
+      partials_[shard] =
+          reducer_.merged(partials_[shard], reducer_.takes_root ? result * result : result);
+    };
   }
 
-  void run_on_selection(const std::span<double>* results) {
-    const Selection xs = select_rows(table_, rows_);
-    const Selection ys = others_ != nullptr ? select_rows(table_, *others_) : xs;
+  void run_on_selection() {
+    const Selection xs = select_rows(table_, asked_.rows);
+    const Selection ys = has_other_rows_ ? select_rows(table_, *asked_.others) : xs;
     xs.check_pairs_with(ys, table_);
-    if (results != nullptr) xs.check_results(results->size(), table_);
-    if (others_ != nullptr && table_.shards() > 1)
-      return fold_fetched(xs, ys, results != nullptr ? results->data() : nullptr);
-    ShardedTable::Dealing dealing{model_, xs.all()};
-    if (others_ != nullptr) {
-      dealing.model.parts[3] = Part::rows(ys.all());
-      dealing.piece_bytes = ShardedTable::kUncut;
-    }
-    if (results != nullptr) {
-      dealing.flows.push_back(
-          {1,
-           Part::kOutput,
-           {RowArray{reinterpret_cast<std::byte*>(results->data()), sizeof(double)}}});
-    } else {
-      dealing.take = [&](std::size_t shard, std::uint64_t number) { take(shard, number); };
-    }
-    table_.run(dealing);
+    if (asked_.each) xs.check_results(asked_.each->size(), table_);
+    double* const results = asked_.each ? asked_.each->data() : nullptr;
+    if (has_other_rows_ && table_.shards().size() > 1) return fold_fetched(xs, ys, results);
+
+    ByRows by_rows{xs.all(), {}, [&](const mvd_rows& own, std::span<std::byte* const> places) {
+                     op::Reduce share{asked_.function, own};
+                     if (asked_.others) share.others = has_other_rows_ ? ys.all() : own;
+                     if (asked_.each)
+                       share.each.emplace(reinterpret_cast<double*>(places[0]), own.count);
+                     return share;
+                   }};
+    if (has_other_rows_) by_rows.piece_bytes = ByRows::kUncut;
+    if (asked_.each)
+      by_rows.arrays.push_back(
+          {true, {RowArray{reinterpret_cast<std::byte*>(results), sizeof(double)}}});
+    run_by_rows(table_, by_rows, asked_.each ? nullptr : take_total());
   }
 
   void fold_fetched(const Selection& xs, const Selection& ys, double* results) {
@@ -92,9 +87,9 @@ class ShardedReduction {
     const std::uint64_t cols = table_.spec().cols;
     const Reducer::Fold fold = reducer_.folds[table_.spec().type];
     for (std::uint64_t first = 0, some = 0; first < xs.count(); first += some) {
-      some = std::min(rows_fetched_at_once(table_), xs.count() - first);
-      const RowCopies x = fetch_rows(table_, xs.slice(first, some));
-      const RowCopies y = fetch_rows(table_, ys.slice(first, some));
+      some = std::min(batch_rows(table_), xs.count() - first);
+      const RowCopies x = copy_rows(table_, xs.slice(first, some));
+      const RowCopies y = copy_rows(table_, ys.slice(first, some));
       for (std::uint64_t i = 0; i < some; ++i) {
         const RowCopies& other = xs[first + i] == ys[first + i] ? x : y;
         Partial pair = reducer_.of_nothing;
@@ -109,33 +104,27 @@ class ShardedReduction {
   }
 
   const ShardedTable& table_;
+  const op::Reduce& asked_;
   const Reducer& reducer_;
-  const mvd_rows rows_;
-  const mvd_rows* const others_;  // null if each row is paired with itself
-  const Request model_;
+  const bool has_other_rows_;      // else each row is paired with itself, if at all
   std::vector<Partial> partials_;  // by shard, so that the order of replies does not matter
 };
 
 class ShardedUpdate {
  public:
-  ShardedUpdate(const ShardedTable& table, std::string_view function, const mvd_rows& rows,
-                std::span<const mvd_argument> arguments, const mvd_update_options& options)
+  ShardedUpdate(const ShardedTable& table, const op::Update& asked)
       : table_(table),
-        given_(rows),
-        arguments_(arguments),
-        is_diagonal_(function == kDiagonalFunction),
-        columns_(checked_columns(table, options.columns)),
-        model_{Op::kUpdate,
-               {options.seed},
-               {Part::rows(rows), Part::rows(options.columns), Part::text(function)}} {
-    check_name("name of the function", function);
-    if (arguments.size() > Mapper::kMostInputs)
-      fail(MVD_INVALID, "no function takes {} arguments", arguments.size());
-    for (const mvd_argument& argument : arguments) {
+        asked_(asked),
+        given_(asked.rows),
+        arguments_(asked.arguments),
+        is_diagonal_(asked.function == kDiagonalFunction),
+        columns_(checked_columns(table, asked.options.columns)) {
+    check_name("name of the function", asked.function);
+    if (arguments_.size() > Mapper::kMostInputs)
+      fail(MVD_INVALID, "no function takes {} arguments", arguments_.size());
+    for (const mvd_argument& argument : arguments_) {
       if (argument.form < MVD_ARGUMENT_NUMBER || argument.form > MVD_ARGUMENT_VALUES)
         fail(MVD_INVALID, "an argument has the unknown form {}", argument.form);
-      model_.parts.push_back(argument.form == MVD_ARGUMENT_NUMBER ? Part::number(argument.number)
-                                                                  : kSameRows);
     }
   }
 
@@ -146,8 +135,7 @@ class ShardedUpdate {
     };
     if (table_.is_keyed() && given_.form == MVD_ROWS_ALL && !is_diagonal_ &&
         std::ranges::all_of(arguments_, needs_no_order)) {
-      table_.run_on_all(model_);
-      return;
+      return FanOut::run(table_, [&](FanOut& shards) { shards.post_to_all(asked_); });
     }
     check_range_fits();
     const bool is_whole_diagonal =
@@ -167,7 +155,8 @@ class ShardedUpdate {
       }
     }
     for (std::uint64_t first = 0, count = 0; first < rows.count(); first += count) {
-      count = sources_.empty() || table_.shards() == 1 ? rows.count() : wave_from(rows, first);
+      count =
+          sources_.empty() || table_.shards().size() == 1 ? rows.count() : wave_from(rows, first);
       run_wave(rows, first, count);
     }
   }
@@ -179,7 +168,7 @@ class ShardedUpdate {
   // Before its keys are spelled out.
   void check_range_fits() const {
     if (!table_.is_keyed() || given_.form != MVD_ROWS_RANGE) return;
-    const auto shards = static_cast<std::uint32_t>(table_.shards());
+    const auto shards = static_cast<std::uint32_t>(table_.shards().size());
     if (given_.count > shards * shard_spec(table_.spec(), 0, shards, 0).rows)
       fail(MVD_FULL, "table '{}' has no room for {} keys", table_.name(), given_.count);
   }
@@ -189,7 +178,7 @@ class ShardedUpdate {
   // of them, and each argument is the row itself for all or for none.
   [[nodiscard]] std::uint64_t wave_from(const Selection& rows, std::uint64_t first) const {
     const std::uint64_t most =
-        is_diagonal_ ? 1 : std::min(rows_fetched_at_once(table_), rows.count() - first);
+        is_diagonal_ ? 1 : std::min(batch_rows(table_), rows.count() - first);
     std::unordered_set<std::uint64_t> changed;
     for (std::uint64_t at = first; at < first + most; changed.insert(rows[at++])) {
       for (const auto& [k, source] : sources_) {
@@ -204,103 +193,74 @@ class ShardedUpdate {
   void run_wave(const Selection& rows, std::uint64_t first, std::uint64_t count) const {
     const mvd_type type = table_.spec().type;
     const std::uint64_t row_bytes = width() * element_bytes(type);
-    ShardedTable::Dealing dealing{model_, rows.slice(first, count), {}, kMaxFrameBytes / 4};
+    // Each argument is as it was given, one of the arrays, other rows, or else the rows themselves.
+    std::vector<mvd_argument> arguments(arguments_.begin(), arguments_.end());
+    std::vector<std::size_t> in_arrays;
+    std::optional<std::uint64_t> piece_bytes;
+    std::vector<ByRows::Array> arrays;
     const auto pass = [&](std::size_t k, std::byte* values) {
-      dealing.flows.push_back({3 + k, Part::kInput, {RowArray{values, row_bytes}}});
+      in_arrays.push_back(k);
+      arrays.push_back({false, {RowArray{values, row_bytes}}});
     };
-    for (std::size_t k = 0; k < arguments_.size(); ++k) {
-      if (arguments_[k].form == MVD_ARGUMENT_VALUES)
-        pass(k, values_of(arguments_[k]) + first * row_bytes);
+    std::vector<bool> is_own(arguments.size());
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      is_own[k] = arguments[k].form == MVD_ARGUMENT_ROWS;
+      if (arguments[k].form == MVD_ARGUMENT_VALUES)
+        pass(k, values_of(arguments[k]) + first * row_bytes);
     }
     std::vector<Buffer<std::byte>> fetched;
     for (const auto& [k, source] : sources_) {
-      if (table_.shards() == 1) {
-        dealing.model.parts[3 + k] = Part::rows(source.all());
-        dealing.piece_bytes = ShardedTable::kUncut;
-      } else if (source[first] != rows[first]) {
+      is_own[k] = table_.shards().size() > 1 && source[first] == rows[first];
+      if (table_.shards().size() == 1) {
+        arguments[k] = mvd_of_rows(source.all());
+        piece_bytes = ByRows::kUncut;
+      } else if (!is_own[k]) {
         std::byte* const values = fetched.emplace_back(count * row_bytes).data();
         get_columns(table_, {Verb::kGet, source.slice(first, count), type, values, count * width()},
                     is_diagonal_ ? mvd_range(rows[first], 1) : columns_);
         pass(k, values);
       }
     }
-    table_.run(dealing);
+    const auto make = [&](const mvd_rows& own, std::span<std::byte* const> places) {
+      for (std::size_t k = 0; k < arguments.size(); ++k) {
+        if (is_own[k]) arguments[k] = mvd_of_rows(own);
+      }
+      for (std::size_t i = 0; i < places.size(); ++i)
+        arguments[in_arrays[i]] = mvd_of_values(type, places[i], own.count * width());
+      return op::Update{asked_.function, own, arguments, asked_.options};
+    };
+    run_by_rows(table_, {rows.slice(first, count), std::move(arrays), make,
+                         piece_bytes.value_or(kMaxFrameBytes / 4)});
   }
 
   const ShardedTable& table_;
+  const op::Update& asked_;
   const mvd_rows given_;
   const std::span<const mvd_argument> arguments_;
   const bool is_diagonal_;
   const mvd_rows columns_;
-  Request model_;
   std::vector<std::pair<std::size_t, Selection>> sources_;  // the arguments that are other rows
 };
 
-void transform_one_row(const ShardedTable& table, std::uint64_t id, bool skips_if_absent,
-                       const RowWriter& writer) {
-  const Sharding sharding(table.spec(), table.shards());
-  const std::uint64_t cols = table.spec().cols;
-  const std::size_t size = element_bytes(table.spec().type);
-  const Buffer<std::byte> wanted(cols * size);
-  Wait wait(table.cluster().limit());
-  for (std::uint64_t done = 0; done < cols;) {
-    const RowCopies seen = fetch_rows(table, mvd_range(id, 1));
-    if (skips_if_absent && seen.is_absent(0)) return;
-    std::copy_n(seen[0], wanted.size(), wanted.data());
-    for (std::uint64_t first = done; first < cols; first += kMaxRecordBytes / size)
-      writer(id, first, &wanted[first * size], std::min(kMaxRecordBytes / size, cols - first));
-    done = table.run_on(sharding.shard_of(id), {Op::kSwap,
-                                                {sharding.in_shard(id), done},
-                                                {Part{}, Part::input(seen[0], wanted.size()),
-                                                 Part::input(wanted.data(), wanted.size())}});
-    if (done < cols && wait.expired())
-      fail(MVD_TIMEOUT, "waited {} s for a row of table '{}' that is written without pause",
-           wait.seconds(), table.name());
-  }
-}
-
 }  // namespace
 
-double reduce_rows(const ShardedTable& table, std::string_view function, const mvd_rows& rows,
-                   const mvd_rows* others) {
-  return ShardedReduction(table, function, rows, others).run(nullptr);
+void split(FanOut& shards, const op::GetColumns& get) {
+  shards.run_alone([&] {
+    get_columns(shards.table(), get.call, get.columns);
+    return 0;
+  });
 }
 
-void reduce_each_row(const ShardedTable& table, std::string_view function, const mvd_rows& rows,
-                     const mvd_rows* others, std::span<double> results) {
-  ShardedReduction(table, function, rows, others).run(&results);
+void split(FanOut& shards, const op::Reduce& reduce) {
+  shards.run_alone(
+      [&] { return std::bit_cast<std::uint64_t>(ShardedReduction(shards.table(), reduce).run()); });
 }
 
-void get_columns(const ShardedTable& table, const Call& call, const mvd_rows& columns) {
-  const Selection rows = select_rows(table, call.rows);
-  const mvd_rows chosen = checked_columns(table, columns);
-  table.check_buffer(call, table.spec().type, rows.count(), chosen.count);
-  if (call.count == 0) return;
-  table.run(
-      {{Op::kGetColumns, {}, {Part{}, Part{}, Part::rows(chosen)}},
-       rows.all(),
-       {ShardedTable::Flow{
-           1, Part::kOutput, {RowArray{call.values, chosen.count * element_bytes(call.type)}}}}});
-}
-
-void visit_rows(const ShardedTable& table, const mvd_rows& rows, mvd_type type,
-                const RowReader& reader) {
-  table.check_type(type);
-  visit_selection(table, select_rows(table, rows), rows_fetched_at_once(table), reader,
-                  [&](const mvd_rows& some) { return fetch_rows(table, some); });
-}
-
-void update_rows(const ShardedTable& table, std::string_view function, const mvd_rows& rows,
-                 std::span<const mvd_argument> arguments, const mvd_update_options& options) {
-  ShardedUpdate(table, function, rows, arguments, options).run();
-}
-
-void transform_rows(const ShardedTable& table, const mvd_rows& rows, mvd_type type,
-                    const RowWriter& writer) {
-  table.check_type(type);
-  const Selection chosen = select_rows(table, rows);
-  for (std::uint64_t i = 0; i < chosen.count(); ++i)
-    transform_one_row(table, chosen[i], chosen.is_listing(), writer);
+void split(FanOut& shards, const op::Update& update) {
+  shards.run_alone([&] {
+    ShardedUpdate(shards.table(), update).run();
+    return 0;
+  });
 }
 
 }  // namespace mvd::core

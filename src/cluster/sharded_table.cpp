@@ -1,283 +1,149 @@
+// How each operation is split among a table's shards.
 #include "cluster/sharded_table.h"
 
+#include <algorithm>
 #include <numeric>
 
-#include "base/buffer.h"
-#include "cluster/perform.h"
-#include "cluster/publish.h"
-#include "ops/keyed.h"
+#include "cluster/fan_out.h"
 #include "store/sharding.h"
 
 namespace mvd::core {
 namespace {
 
-using Flow = ShardedTable::Flow;
+using Places = std::span<std::byte* const>;
 
-std::uint64_t row_bytes_in(const Flow& flow) {
-  std::uint64_t bytes = 0;
-  for (const RowArray& plane : flow.planes) bytes += plane.row_bytes;
-  return bytes;
+ByRows::Array array_of(const Call& call, std::uint64_t row_bytes) {
+  return {call.verb == Verb::kGet, {RowArray{call.values, row_bytes}}};
 }
 
-// A portion's request, with packed copies of the arrays that it cannot use in place.
-class Parcel {
- public:
-  Parcel(const ShardedTable::Dealing& dealing, Portion portion)
-      : request(dealing.model),
-        portion_(std::move(portion)),
-        flows_(dealing.flows),
-        memory_(dealing.memory) {
-    request.parts[0] = Part::rows(portion_.rows);
-    for (const Flow& flow : flows_)
-      request.parts[flow.part] = {flow.form, 0, portion_.rows.count * row_bytes_in(flow)};
-    request.check_size();
-  }
-
-  void pack() {
-    for (const Flow& flow : flows_) {
-      Part& part = request.parts[flow.part];
-      if (is_in_place(flow)) {
-        part.data = flow.planes[0].data + portion_.stretches[0].position * flow.planes[0].row_bytes;
-        continue;
-      }
-      std::byte* next = copies_.emplace_back(part.count).data();
-      part.data = next;
-      for (const RowArray& plane : flow.planes) {
-        if (flow.form == Part::kInput) next = portion_.gather(plane, next);
-      }
-    }
-  }
-
-  void unpack() const {
-    for (const Flow& flow : flows_) {
-      if (flow.form != Part::kOutput || is_in_place(flow)) continue;
-      const std::byte* next = request.parts[flow.part].memory().data();
-      for (const RowArray& plane : flow.planes) next = portion_.scatter(next, plane);
-    }
-  }
-
-  Request request;
-
- private:
-  [[nodiscard]] bool is_in_place(const Flow& flow) const {
-    return flow.planes.size() == 1 && portion_.stretches.size() == 1;
-  }
-
-  const Portion portion_;
-  const std::vector<Flow> flows_;
-  const std::shared_ptr<const void> memory_;
-  std::vector<Buffer<std::byte>> copies_;
-};
-
-std::uint64_t sum_of(const std::vector<std::uint64_t>& numbers) {
-  return std::accumulate(numbers.begin(), numbers.end(), std::uint64_t{0});
+ByRows::Array array_of(std::uint8_t* found) {
+  return {true, {RowArray{reinterpret_cast<std::byte*>(found), 1}}};
 }
+
+// The same call, for a shard's rows of so many elements each.
+Call share_of(Call call, const mvd_rows& rows, std::uint64_t width, Places places) {
+  call.rows = rows;
+  call.values = places[0];
+  call.count = rows.count * width;
+  if (call.found != nullptr) call.found = reinterpret_cast<std::uint8_t*>(places[1]);
+  return call;
+}
+
+// A write of keys goes whole, so that a shard with no room for all the new ones takes none.
+std::uint64_t piece_bytes_for(const Table& table, const Call& call) {
+  return table.is_keyed() && call.verb != Verb::kGet ? kMaxFrameBytes / 4 : ByRows::kPieceBytes;
+}
+
+// A range of keys may be far longer than the table is large, so each shard looks through its own.
+template <class Asked>
+void post_for_keys_or_rows(FanOut& shards, const mvd_rows& rows) {
+  if (shards.table().is_keyed() && !has_ids(rows)) return shards.post_to_all(Asked{rows});
+  shards.post({rows, {}, [](const mvd_rows& own, Places /*none*/) { return Asked{own}; }});
+}
+
+void split(FanOut& shards, const op::Move& move) {
+  const Table& table = shards.table();
+  ByRows by_rows{move.call.rows,
+                 {array_of(move.call, table.layout().row_bytes)},
+                 [&](const mvd_rows& own, Places places) {
+                   return op::Move{share_of(move.call, own, table.spec().cols, places)};
+                 },
+                 piece_bytes_for(table, move.call)};
+  if (move.call.found != nullptr) by_rows.arrays.push_back(array_of(move.call.found));
+  shards.post(by_rows);
+}
+
+void split(FanOut& shards, const op::MoveState& move) {
+  if (move.call.count == 0) return;
+  const std::uint64_t width = move.call.count / shards.table().check_rows(move.call.rows);
+  shards.post(
+      {move.call.rows,
+       {array_of(move.call, width * element_bytes(move.call.type))},
+       [&](const mvd_rows& own, Places places) {
+         return op::MoveState{share_of(move.call, own, width, places), move.part, move.worker};
+       },
+       piece_bytes_for(shards.table(), move.call)});
+}
+
+void split(FanOut& shards, const op::ResetState& reset) {
+  post_for_keys_or_rows<op::ResetState>(shards, reset.rows);
+}
+
+void split(FanOut& shards, const op::Erase& erase) {
+  post_for_keys_or_rows<op::Erase>(shards, erase.keys);
+}
+
+void split(FanOut& shards, op::Swap swap) {
+  const Sharding sharding(shards.table().spec(), shards.table().shards().size());
+  const std::uint64_t id = std::exchange(swap.id, sharding.in_shard(swap.id));
+  shards.post(sharding.shard_of(id), swap);
+}
+
+void split(FanOut& shards, const op::MoveRecords& move) {
+  const Records& records = move.records;
+  const RecordFormat format(shards.table().layout());
+  ByRows::Array planes{!move.writes(), {}};
+  std::byte* next = records.bytes.data();
+  for (std::size_t plane = 0; plane < format.count(); ++plane) {
+    planes.planes.push_back({next, format.bytes_of(plane, records.within)});
+    next += records.rows.count * planes.planes.back().row_bytes;
+  }
+  ByRows by_rows{records.rows, {std::move(planes)}, [&](const mvd_rows& own, Places places) {
+                   return op::MoveRecords{
+                       move.verb,
+                       {own,
+                        records.within,
+                        {places[0], own.count * format.bytes_of(records.within)},
+                        places.size() > 1 ? reinterpret_cast<std::uint8_t*>(places[1]) : nullptr}};
+                 }};
+  if (records.found != nullptr) by_rows.arrays.push_back(array_of(records.found));
+  shards.post(by_rows);
+}
+
+void split(FanOut& shards, const op::ListKeys& list) {
+  shards.run_alone([&] {
+    std::uint64_t count = 0;
+    for (const TablePtr& shard : shards.table().shards()) {
+      const std::vector<std::uint64_t> keys = shard->keys();
+      const std::span room = list.keys.subspan(std::min(count, list.keys.size()));
+      std::copy_n(keys.begin(), std::min(keys.size(), room.size()), room.begin());
+      count += keys.size();
+    }
+    return count;
+  });
+}
+
+void split(FanOut& shards, const op::CountKeys& count) { shards.post_to_all(count); }
+void split(FanOut& shards, const op::IsOutdated& ask) { shards.post_to_all(ask); }
+void split(FanOut& shards, const op::CountRepairs& count) { shards.post_to_all(count); }
 
 }  // namespace
 
-ShardedTable::ShardedTable(const Cluster& cluster, std::string name, const Spec& spec,
-                           std::vector<Holding> holdings)
-    : Schema(std::move(name), spec),
-      cluster_(cluster),
-      holdings_(std::move(holdings)),
-      order_(holdings_.size()) {
+void split(FanOut& shards, const op::Step& step) {
+  const Table& table = shards.table();
+  const bool must_repeats_meet = has_ids(step.call.rows) && step.method.merge;
+  shards.post({step.call.rows,
+               {array_of(step.call, table.layout().row_bytes)},
+               [&](const mvd_rows& own, Places places) {
+                 return op::Step{share_of(step.call, own, table.spec().cols, places), step.method};
+               },
+               must_repeats_meet ? ByRows::kUncut : piece_bytes_for(table, step.call)});
+}
+
+ShardedTable::ShardedTable(std::string name, const Spec& spec, const WaitLimit& limit,
+                           std::vector<TablePtr> shards)
+    : NetworkTable(std::move(name), spec, limit),
+      shards_(std::move(shards)),
+      order_(shards_.size()) {
   std::iota(order_.begin(), order_.end(), 0);
-  std::stable_partition(order_.begin(), order_.end(),
-                        [&](std::size_t shard) { return !holdings_[shard].mapped; });
+  std::ranges::stable_partition(order_,
+                                [&](std::size_t shard) { return !shards_[shard]->mapped(); });
 }
 
-void ShardedTable::post(Exchange& exchange, std::size_t shard, Request request,
-                        Exchange::Done done) const {
-  const Holding& holding = holdings_[shard];
-  if (holding.remote) {
-    request.handle = holding.remote->number();
-    request.seconds = cluster_.limit().seconds;
-    // These may go through the whole shard without a word.
-    const double slack = request.op == Op::kGet || request.op == Op::kSet || request.op == Op::kAdd
-                             ? 0
-                             : stretched({0}, layout().body_bytes / shards()).seconds;
-    return exchange.post(holding.remote->link(), request, std::move(done), slack);
-  }
-  try {
-    LocalLink& link = *cluster_.peers()[shard].local;
-    const Caller caller{writes_table(request.op) ? link.client() : link.client_if_enrolled(),
-                        &link.control(), cluster_.limit()};
-    Reply reply{.number = perform(*holding.mapped, request,
-                                  holding.is_writable ? caller : caller.only_reading(),
-                                  cluster_.threads())};
-    if (done) done(reply);
-  } catch (const Error&) {
-    exchange.note_failure();
-  }
+void ShardedTable::post(Exchange& exchange, const Operation& operation, Done done) const {
+  FanOut shards(*this, exchange, std::move(done));
+  std::visit([&](const auto& asked) { split(shards, asked); }, operation);
+  shards.close();
 }
-
-void ShardedTable::post_window(Exchange& exchange, const Dealing& dealing, const mvd_rows& rows,
-                               std::uint64_t position) const {
-  std::vector<Portion> portions =
-      split_rows(spec(), shards(), rows, position, !dealing.flows.empty());
-  // All are checked before any is sent.
-  std::vector<std::shared_ptr<Parcel>> parcels(shards());
-  for (std::size_t shard = 0; shard < shards(); ++shard) {
-    if (portions[shard].rows.count > 0)
-      parcels[shard] = std::make_shared<Parcel>(dealing, std::move(portions[shard]));
-  }
-  for (const std::size_t shard : order_) {
-    if (!parcels[shard]) continue;
-    parcels[shard]->pack();
-    post(exchange, shard, parcels[shard]->request,
-         [parcel = parcels[shard], shard, take = dealing.take](const Reply& reply) {
-           parcel->unpack();
-           if (take) take(shard, reply.number);
-         });
-  }
-}
-
-void ShardedTable::post(Exchange& exchange, const Dealing& dealing) const {
-  const mvd_rows rows =
-      dealing.rows.form == MVD_ROWS_ALL ? mvd_range(0, spec().rows) : dealing.rows;
-  const bool is_run = !has_ids(rows) && !is_keyed();
-  std::uint64_t row_bytes = is_run ? 0 : sizeof(std::uint64_t);
-  for (const Flow& flow : dealing.flows) row_bytes += row_bytes_in(flow);
-  // Of equal size, so that the daemon works on one for as long as the next is on its way.
-  const std::uint64_t windows =
-      row_bytes == 0 ? 1 : rows.count / (dealing.piece_bytes * shards() / row_bytes + 1) + 1;
-  const std::uint64_t most = (rows.count - 1) / windows + 1;
-  // A run is cut between blocks, so that the chunks of an array stay whole.
-  const std::uint64_t unit = is_run ? Sharding(spec(), shards()).block_rows() : 1;
-  for (std::uint64_t at = 0, count = 0; at < rows.count && !exchange.has_failed(); at += count) {
-    count = std::min(rows.count - at, most + (0 - (rows.first + at + most)) % unit);
-    post_window(exchange, dealing, slice_of(rows, at, count), at);
-  }
-}
-
-void ShardedTable::run(const Dealing& dealing) const {
-  Exchange exchange(cluster_.limit());
-  post(exchange, dealing);
-  exchange.finish();
-}
-
-std::vector<std::uint64_t> ShardedTable::run_on_all(const Request& request) const {
-  std::vector<std::uint64_t> numbers(shards());
-  Exchange exchange(cluster_.limit());
-  for (const std::size_t shard : order_)
-    post(exchange, shard, request,
-         [&, shard](const Reply& reply) { numbers[shard] = reply.number; });
-  exchange.finish();
-  return numbers;
-}
-
-std::uint64_t ShardedTable::run_on(std::size_t shard, const Request& request) const {
-  std::uint64_t number = 0;
-  Exchange exchange(cluster_.limit());
-  post(exchange, shard, request, [&](const Reply& reply) { number = reply.number; });
-  exchange.finish();
-  return number;
-}
-
-ShardedTable::Dealing ShardedTable::plan(const Call& call) const {
-  const bool gets = call.verb == Verb::kGet;
-  Dealing dealing{
-      {gets                      ? Op::kGet
-       : call.verb == Verb::kSet ? Op::kSet
-                                 : Op::kAdd,
-       {},
-       {Part{}, Part{}}},
-      call.rows,
-      {Flow{1, gets ? Part::kOutput : Part::kInput, {RowArray{call.values, layout().row_bytes}}}}};
-  if (call.found != nullptr) {
-    dealing.model.parts.emplace_back();
-    dealing.flows.push_back(
-        {2, Part::kOutput, {RowArray{reinterpret_cast<std::byte*>(call.found), 1}}});
-  }
-  // So that a shard with no room for all the new keys takes none.
-  if (is_keyed() && !gets) dealing.piece_bytes = kMaxFrameBytes / 4;
-  return dealing;
-}
-
-std::shared_ptr<const void> describe_method(const Method& method, Request& request) {
-  const auto values = std::make_shared<std::vector<double>>();
-  for (const mvd_parameter& parameter : method.parameters.list())
-    values->push_back(parameter.value);
-  request.words[0] = method.merge ? 0 : MVD_STEP_EACH_REPEAT;
-  request.words[1] = method.worker;
-  request.parts.resize(std::max<std::size_t>(request.parts.size(), 3));
-  request.parts[2] = Part::input(values->data(), values->size() * sizeof(double));
-  return values;
-}
-
-ShardedTable::Dealing ShardedTable::plan_step(const Call& call, const Method& method) const {
-  Dealing dealing = plan(call);
-  dealing.model.op = Op::kStep;
-  dealing.memory = describe_method(method, dealing.model);
-  if (has_ids(call.rows) && method.merge)
-    dealing.piece_bytes = kUncut;  // or repeats would not meet
-  return dealing;
-}
-
-void ShardedTable::move_state(std::string_view part, std::uint64_t worker, const Call& call) const {
-  const Extent piece = checked_state(*this, part, worker, call).piece;
-  Dealing dealing = plan(call);
-  dealing.model = {call.verb == Verb::kGet ? Op::kGetState : Op::kSetState,
-                   {static_cast<std::uint64_t>(call.type), worker},
-                   {Part{}, Part{}, Part::text(part)}};
-  dealing.flows[0].planes[0].row_bytes = piece.bytes;
-  run(dealing);
-}
-
-void ShardedTable::reset_state(const mvd_rows& rows) const {
-  check_reset(*this, rows);
-  if (is_keyed() && !has_ids(rows)) {
-    run_on_all({Op::kResetState, {}, {Part::rows(rows)}});
-  } else {
-    run({.model = {Op::kResetState, {}, {Part{}}}, .rows = rows});
-  }
-}
-
-std::uint64_t ShardedTable::erase(const mvd_rows& keys) const {
-  check_keyed("erase keys from");
-  check_rows(keys);
-  if (!has_ids(keys)) return sum_of(run_on_all({Op::kErase, {}, {Part::rows(keys)}}));
-  std::uint64_t erased = 0;
-  run({.model = {Op::kErase, {}, {Part{}}},
-       .rows = keys,
-       .take = [&](std::size_t /*shard*/, std::uint64_t count) { erased += count; }});
-  return erased;
-}
-
-std::uint64_t ShardedTable::count_keys() const { return sum_of(run_on_all({Op::kCountKeys})); }
-
-std::vector<std::uint64_t> ShardedTable::sorted_keys() const {
-  const std::vector<std::uint64_t> counts = run_on_all({Op::kCountKeys});
-  std::vector<std::uint64_t> keys;
-  for (std::size_t shard = 0; shard < shards(); ++shard) {
-    const std::size_t first = keys.size();
-    std::uint64_t count = counts[shard];
-    // Again if many were inserted meanwhile.
-    for (std::uint64_t room = 0; room == 0 || count > room;) {
-      room = count + count / 16 + 64;
-      keys.resize(first + room);
-      count =
-          run_on(shard, {Op::kListKeys, {}, {Part::output(&keys[first], room * sizeof keys[0])}});
-    }
-    keys.resize(first + count);
-  }
-  std::ranges::sort(keys);
-  return keys;
-}
-
-Scan ShardedTable::scan() const {
-  return {*this, is_keyed() ? sorted_keys() : std::vector<std::uint64_t>(),
-          [this](const Call& call) { run(plan(call)); }};
-}
-
-bool ShardedTable::is_removed() const {
-  try {
-    return sum_of(run_on_all({Op::kIsRemoved})) > 0;
-  } catch (const Error&) {
-    return true;
-  }
-}
-
-std::uint64_t ShardedTable::repairs() const { return sum_of(run_on_all({Op::kCountRepairs})); }
 
 }  // namespace mvd::core

@@ -18,14 +18,14 @@ struct RowArray {
 };
 
 // One shard's rows among those of a call, in the call's order.
-struct Portion {
+struct ShardRows {
   // Rows that follow each other in the call.
   struct Stretch {
     std::uint64_t position;
     std::uint64_t count;
   };
 
-  // Between an array and a packed copy of this portion's part of it. Both return the copy's end.
+  // Between an array and a packed copy of this shard's part of it. Both return the copy's end.
   std::byte* gather(const RowArray& from, std::byte* packed) const;
   const std::byte* scatter(const std::byte* packed, const RowArray& to) const;
 
@@ -36,7 +36,7 @@ struct Portion {
 
 // One for each shard. `rows` are checked, a range or ids, and start at `position` in their call.
 // Without `with_stretches`, a range of a matrix takes no time.
-std::vector<Portion> split_rows(const Spec& table, std::size_t shards, const mvd_rows& rows,
-                                std::uint64_t position, bool with_stretches);
+std::vector<ShardRows> split_rows(const Spec& table, std::size_t shards, const mvd_rows& rows,
+                                  std::uint64_t position, bool with_stretches);
 
 }  // namespace mvd::core

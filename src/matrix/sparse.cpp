@@ -9,12 +9,12 @@
 namespace mvd::core {
 namespace {
 
-struct Interval {
+struct Bounds {
   std::uint64_t first;
   std::uint64_t count;
 };
 
-Interval checked_extent(const mvd_rows& given, std::uint64_t size, const char* what) {
+Bounds checked_bounds(const mvd_rows& given, std::uint64_t size, const char* what) {
   if (given.form == MVD_ROWS_ALL) return {0, size};
   if (given.form != MVD_ROWS_RANGE) fail(MVD_INVALID, "a slice takes a range of {}, or all", what);
   if (given.first > size || given.count > size - given.first) {
@@ -24,14 +24,14 @@ Interval checked_extent(const mvd_rows& given, std::uint64_t size, const char* w
   return {given.first, given.count};
 }
 
-// The part of rising indices that lies in the extent.
+// The part of rising indices that lies in the bounds.
 std::span<const std::uint32_t> indices_within(const std::uint32_t* begin, const std::uint32_t* end,
-                                              std::uint64_t base, Interval extent) {
-  begin = std::lower_bound(begin, end, base + extent.first);
-  return {begin, std::lower_bound(begin, end, base + extent.first + extent.count)};
+                                              std::uint64_t base, Bounds bounds) {
+  begin = std::lower_bound(begin, end, base + bounds.first);
+  return {begin, std::lower_bound(begin, end, base + bounds.first + bounds.count)};
 }
 
-void slice_blocks(Sparse& view, Interval outer, Interval inner) {
+void slice_blocks(Sparse& view, Bounds outer, Bounds inner) {
   const auto ids = indices_within(view.indices, view.indices + view.lines, view.base, outer);
   if (!ids.empty() && inner.count > 0) {
     view.values +=
@@ -43,7 +43,7 @@ void slice_blocks(Sparse& view, Interval outer, Interval inner) {
   view.entries = view.lines * inner.count;
 }
 
-void cut_lines(Slice& part, Interval inner) {
+void cut_lines(Slice& part, Bounds inner) {
   Sparse& view = part.view;
   // One apart, so that a single line's end is not taken for the next line's start.
   part.bounds.resize(2 * view.lines + 2);
@@ -103,10 +103,10 @@ SparseData SparseData::empty(const SparseShape& shape) {
 }
 
 Slice slice(const Sparse& whole, const mvd_rows& rows, const mvd_rows& cols) {
-  const Interval down = checked_extent(rows, whole.rows, "rows");
-  const Interval across = checked_extent(cols, whole.cols, "columns");
-  const Interval outer = whole.by_rows() ? down : across;
-  const Interval inner = whole.by_rows() ? across : down;
+  const Bounds down = checked_bounds(rows, whole.rows, "rows");
+  const Bounds across = checked_bounds(cols, whole.cols, "columns");
+  const Bounds outer = whole.by_rows() ? down : across;
+  const Bounds inner = whole.by_rows() ? across : down;
   Slice part{whole};
   Sparse& view = part.view;
   view.rows = down.count;

@@ -1,16 +1,16 @@
 // Get, set and add by key, for each SIMD target.
 #include "ops/keyed.h"
 
-#include "simd/look_ahead.h"
 #include "store/initial_values.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/keyed_loops.cpp"
 #include <hwy/foreach_target.h>
-
 #include <hwy/highway.h>
 
-#include "simd/spans-inl.h"
+#include "ops/row_kernels-inl.h"
+#include "store/read-inl.h"
+#include "store/update-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mvd::core::HWY_NAMESPACE {
@@ -18,150 +18,112 @@ namespace {
 
 // A batch whose keys have been located.
 struct Chunk {
-  const Shard& shard;
+  const Store& store;
   const Caller& caller;
   const Locations& locations;
   Batch batch;
 };
 
-HWY_NOINLINE void get_unlocated(const Chunk& chunk, std::size_t i, std::byte* out) {
-  const Extent row{0, chunk.shard.layout().row_bytes};
-  if (read_record(chunk.shard, chunk.batch.ids[i], row, out, chunk.caller)) return;
-  fill_initial_row(chunk.shard.spec(), chunk.batch.ids[i], out);
-  if (chunk.batch.found != nullptr) chunk.batch.found[i] = 0;
-}
-
-template <class Span>
+template <class Span, Access kAccess>
 void get_keys(const Chunk& chunk) {
-  using T = typename Span::Lane;
   // Copies, because every store to a row could alias the originals.
-  const std::size_t row_bytes =
-      Span::kFixedBytes != 0 ? Span::kFixedBytes : chunk.shard.layout().row_bytes;
-  const std::byte* const data = chunk.shard.stripes().data;
-  const Stripe* const words = chunk.shard.stripes().words;
-  const std::size_t count = chunk.batch.ids.count;
+  const Reader<kAccess, Span::kFixedBytes> rows(RowMap<Span::kFixedBytes>(chunk.store));
+  const std::size_t row_bytes = rows.row_bytes();
+  const Ids keys = chunk.batch.ids;
   const Locations& locations = chunk.locations;
   std::byte* out = chunk.batch.values;
-  if (chunk.batch.found != nullptr) std::fill_n(chunk.batch.found, count, 1);
+  if (chunk.batch.found != nullptr) std::fill_n(chunk.batch.found, keys.count, 1);
 
   const RowFetcher fetcher(row_bytes);
-  const std::size_t ahead = distances(fetcher.bytes(), count).far;
+  const std::size_t ahead = distances(fetcher.bytes(), keys.count).far;
   for (std::size_t i = 0; i < ahead; ++i)
-    fetcher.fetch<Intent::kLater>(data + locations.rows[i] * row_bytes);
-  for (std::size_t i = 0; i < count; ++i, out += row_bytes) {
-    if (i + ahead < count)
-      fetcher.fetch<Intent::kLater>(data + locations.rows[i + ahead] * row_bytes);
-    Span(row_bytes / sizeof(T))
-        .copy(reinterpret_cast<const T*>(data + locations.rows[i] * row_bytes),
-              reinterpret_cast<T*>(out));
-    std::atomic_thread_fence(std::memory_order_acquire);
-    if (words[locations.stripes[i]].load(std::memory_order_relaxed) != locations.words[i])
-        [[unlikely]]
-      get_unlocated(chunk, i, out);
+    rows.template fetch<Intent::kLater>({locations.rows[i]}, fetcher);
+  for (std::size_t i = 0; i < keys.count; ++i, out += row_bytes) {
+    if (i + ahead < keys.count)
+      rows.template fetch<Intent::kLater>({locations.rows[i + ahead]}, fetcher);
+    if (rows.read(locations.at(i, keys), chunk.caller, GetKernel<Span>(row_bytes, out))) [[likely]]
+      continue;
+    fill_initial_row(chunk.store.spec(), keys[i], out);
+    if (chunk.batch.found != nullptr) chunk.batch.found[i] = 0;
   }
 }
 
-template <Verb kVerb, class T>
-HWY_NOINLINE void insert_key(const Shard& shard, Writer& writer, std::uint64_t key,
-                             const T* given) {
-  const LongSpan<T> span(shard.spec().cols);
-  T* const redo = reinterpret_cast<T*>(writer.redo());
-  if constexpr (kVerb == Verb::kAdd) {
-    fill_initial_row(shard.spec(), key, writer.redo());
-    span.sum(redo, given, redo);
-  } else {
-    span.copy(given, redo);
-  }
-  insert_record(shard, writer, key, std::array{Extent{0, shard.layout().row_bytes}});
-}
-
-template <Verb kVerb, class Span>
+template <Verb kVerb, class Span, Access kAccess>
 void write_keys(const Chunk& chunk) {
-  using T = typename Span::Lane;
   // Copies, because every store to a row could alias the originals.
-  const std::size_t row_bytes =
-      Span::kFixedBytes != 0 ? Span::kFixedBytes : chunk.shard.layout().row_bytes;
-  std::byte* const data = chunk.shard.stripes().data;
-  const Stripe* const words = chunk.shard.stripes().words;
-  const std::size_t count = chunk.batch.ids.count;
+  const RowMap<Span::kFixedBytes> rows(chunk.store);
+  const std::size_t row_bytes = rows.row_bytes();
   const Locations& locations = chunk.locations;
   const Batch batch = chunk.batch;
+  const std::size_t count = batch.ids.count;
 
   const RowFetcher fetcher(row_bytes);
   const auto [far, near] = distances(fetcher.bytes(), count);
   for (std::size_t i = 0; i < far; ++i)
-    fetcher.fetch<Intent::kLater>(data + locations.rows[i] * row_bytes);
-  Writer writer(chunk.shard.stripes(), chunk.caller);
+    rows.template fetch<Intent::kLater>({locations.rows[i]}, fetcher);
+  Updater<kAccess, Span::kFixedBytes> updater(rows, chunk.caller);
   for (std::size_t i = 0; i < count; ++i) {
-    if (i + far < count) fetcher.fetch<Intent::kLater>(data + locations.rows[i + far] * row_bytes);
+    if (i + far < count) rows.template fetch<Intent::kLater>({locations.rows[i + far]}, fetcher);
     if (i + near < count) {
-      fetcher.fetch<Intent::kWrite>(data + locations.rows[i + near] * row_bytes);
-      prefetch<Intent::kWrite>(words + locations.stripes[i + near]);
+      rows.template fetch<Intent::kWrite>({locations.rows[i + near]}, fetcher);
+      rows.template fetch_lock<Intent::kWrite>(locations.stripes[i + near]);
     }
-    const T* const given = reinterpret_cast<const T*>(
-        batch.values + (batch.positions != nullptr ? batch.positions[i] : i) * row_bytes);
-    writer.lock(locations.stripes[i]);
-    std::uint64_t row = locations.rows[i];
-    if (writer.word() != locations.words[i]) [[unlikely]]
-      row = chunk.shard.index()->find(chunk.batch.ids[i]);
-    if (row != kAbsent) [[likely]] {
-      T* const stored = reinterpret_cast<T*>(data + row * row_bytes);
-      T* const redo = reinterpret_cast<T*>(writer.redo());
-      Span span(row_bytes / sizeof(T));
-      kVerb == Verb::kAdd ? span.sum(stored, given, redo) : span.copy(given, redo);
-      writer.commit(row * row_bytes, row_bytes);
-      span.repeat(redo, stored);
-      writer.retire();
-    } else {
-      insert_key<kVerb>(chunk.shard, writer, chunk.batch.ids[i], given);
-    }
-    writer.unlock();
+    const std::size_t position = batch.positions != nullptr ? batch.positions[i] : i;
+    updater.update(locations.at(i, batch.ids),
+                   kVerb == Verb::kAdd ? IfAbsent::kInsert : IfAbsent::kOverwrite, OnlyValues(),
+                   WriteKernel<kVerb, Span>(row_bytes, batch.values + position * row_bytes));
   }
 }
 
 using ChunkLoop = void (*)(const Chunk&);
 
-template <Verb kVerb>
+template <Verb kVerb, Access kAccess>
 struct KeyedLoop {
   template <class Span>
   struct For {
     static constexpr ChunkLoop kValue = [] {
       if constexpr (kVerb == Verb::kGet) {
-        return &get_keys<Span>;
+        return &get_keys<Span, kAccess>;
       } else {
-        return &write_keys<kVerb, Span>;
+        return &write_keys<kVerb, Span, kAccess>;
       }
     }();
   };
 };
 
-// Copies go by the size of an element alone, and integers add as unsigned so that they wrap.
-template <class Bits, class Float>
-ChunkLoop loop_for_size(const Spec& spec, Verb verb) {
-  if (verb == Verb::kGet) return for_usual_length<Bits, KeyedLoop<Verb::kGet>::For>(spec.cols);
-  if (verb == Verb::kSet) return write_keys<Verb::kSet, LongSpan<Bits>>;
-  if (!is_floating(spec.type)) return write_keys<Verb::kAdd, LongSpan<Bits>>;
-  return for_usual_length<Float, KeyedLoop<Verb::kAdd>::For>(spec.cols);
+// Only what training does is compiled for each width.
+template <Verb kVerb, class T>
+ChunkLoop loop_for(const Store& store) {
+  using Lane = LaneOf<kVerb, T>;
+  if constexpr (kVerb == Verb::kGet || std::is_floating_point_v<Lane>) {
+    if (!store.layout().codec.converts()) {
+      return for_usual_length<Lane, KeyedLoop<kVerb, Access::kLocked>::template For>(
+          store.spec().cols);
+    }
+  }
+  return KeyedLoop<kVerb, Access::kAny>::template For<LongSpan<Lane>>::kValue;
 }
 
 }  // namespace
 
-void run_keyed_on_target(const Shard& shard, Verb verb, const Batch& batch, const Caller& caller) {
-  const ChunkLoop loop = element_bytes(shard.spec().type) == 4
-                             ? loop_for_size<std::uint32_t, float>(shard.spec(), verb)
-                             : loop_for_size<std::uint64_t, double>(shard.spec(), verb);
-  for_each_chunk(*shard.index(), batch.ids,
-                 [&](std::size_t first, const Ids& keys, const Locations& locations) {
-                   Batch rest = batch;
-                   rest.ids = keys;
-                   if (rest.found != nullptr) rest.found += first;
-                   if (rest.positions != nullptr) {
-                     rest.positions += first;
-                   } else {
-                     rest.values += first * shard.layout().row_bytes;
-                   }
-                   loop({shard, caller, locations, rest});
-                 });
+void run_keyed_on_target(const Store& store, Verb verb, const Batch& batch, const Caller& caller) {
+  const ChunkLoop loop = visit_type(store.spec().type, [&]<class T>(T) {
+    return verb == Verb::kGet   ? loop_for<Verb::kGet, T>(store)
+           : verb == Verb::kSet ? loop_for<Verb::kSet, T>(store)
+                                : loop_for<Verb::kAdd, T>(store);
+  });
+  const auto run_chunk = [&](std::size_t first, const Ids& keys, const Locations& locations) {
+    Batch rest = batch;
+    rest.ids = keys;
+    if (rest.found != nullptr) rest.found += first;
+    if (rest.positions != nullptr) {
+      rest.positions += first;
+    } else {
+      rest.values += first * store.layout().row_bytes;
+    }
+    loop({store, caller, locations, rest});
+  };
+  store.index()->locate(batch.ids, run_chunk);
 }
 
 }  // namespace mvd::core::HWY_NAMESPACE
@@ -172,8 +134,8 @@ namespace mvd::core {
 
 HWY_EXPORT(run_keyed_on_target);
 
-void run_keyed(const Shard& shard, Verb verb, const Batch& batch, const Caller& caller) {
-  HWY_DYNAMIC_DISPATCH(run_keyed_on_target)(shard, verb, batch, caller);
+void run_keyed(const Store& store, Verb verb, const Batch& batch, const Caller& caller) {
+  HWY_DYNAMIC_DISPATCH(run_keyed_on_target)(store, verb, batch, caller);
 }
 
 }  // namespace mvd::core

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ops/chains.h"
-#include "simd/look_ahead.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/merged_add.cpp"
@@ -11,68 +10,84 @@
 
 #include <hwy/highway.h>
 
-#include "simd/spans-inl.h"
+#include "ops/row_kernels-inl.h"
+#include "store/update-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mvd::core::HWY_NAMESPACE {
 namespace {
 
+// Which row of a batch's values goes with each of its ids.
+struct BatchValues {
+  [[nodiscard]] HWY_INLINE const std::byte* at(std::size_t i) const {
+    return values + (positions != nullptr ? positions[i] : i) * row_bytes;
+  }
+
+  const std::byte* values;
+  const std::size_t* positions;
+  std::size_t row_bytes;
+};
+
 // An id's values are added one by one in the redo buffer, so the sum rounds as it would unmerged.
 template <class Span>
-void add_chains(const Layout& layout, const Stripes& stripes, const Chains& chains,
-                const Batch& batch, const Caller& caller) {
+class ChainKernel : public WriteKernel<Verb::kAdd, Span> {
+ public:
   using Lane = typename Span::Lane;
-  // Copies, because every store to a row could alias the originals.
-  const std::size_t row_bytes = Span::kFixedBytes != 0 ? Span::kFixedBytes : layout.row_bytes;
-  const unsigned shift = Span::kFixedBytes >= kMatrixBlockBytes ? 0 : layout.block_shift;
-  const std::uint64_t mask = stripes.mask;
-  const Stripe* const words = stripes.words;
-  std::byte* const data = stripes.data;
-  const std::size_t count = chains.count;
-  const auto values_at = [&, values = batch.values,
-                          positions = batch.positions](std::size_t at) MVD_INLINE_LAMBDA {
-    return reinterpret_cast<const Lane*>(values +
-                                         (positions != nullptr ? positions[at] : at) * row_bytes);
-  };
+  static constexpr bool kIsOneStore = false;
 
-  const RowFetcher fetcher(row_bytes);
+  HWY_INLINE ChainKernel(const BatchValues& given, const Chains& chains, std::size_t first)
+      : WriteKernel<Verb::kAdd, Span>(given.row_bytes, given.at(first)),
+        values_(given),
+        chains_(chains),
+        first_(first) {}
+
+  HWY_INLINE void operator()(const Change& change) {
+    WriteKernel<Verb::kAdd, Span>::operator()(change);
+    Lane* const sum = reinterpret_cast<Lane*>(change.to[0]);
+    for (std::size_t at = chains_.next[first_]; at != Chains::kEnd; at = chains_.next[at])
+      this->span_.sum(sum, reinterpret_cast<const Lane*>(values_.at(at)), sum);
+  }
+
+ private:
+  const BatchValues values_;
+  const Chains& chains_;
+  const std::size_t first_;
+};
+
+template <class Span>
+void add_chains(const Store& store, const Chains& chains, const Batch& batch,
+                const Caller& caller) {
+  // Copies, because every store to a row could alias the originals.
+  const RowMap<Span::kFixedBytes> rows(store);
+  const BatchValues values{batch.values, batch.positions, rows.row_bytes()};
+  const std::size_t count = chains.count;
+
+  const RowFetcher fetcher(rows.row_bytes());
   const auto [ahead, near] = distances(fetcher.bytes(), count);
   for (std::size_t i = 0; i < ahead; ++i)
-    fetcher.fetch<Intent::kLater>(data + chains.ids[i] * row_bytes);
-  Writer writer(stripes, caller);
-  Lane* const sum = reinterpret_cast<Lane*>(writer.redo());
+    rows.template fetch<Intent::kLater>({chains.ids[i]}, fetcher);
+  Updater<Access::kLocked, Span::kFixedBytes> updater(rows, caller);
   for (std::size_t i = 0; i < count; ++i) {
-    fetcher.fetch<Intent::kLater>(data + chains.ids[std::min(i + ahead, count - 1)] * row_bytes);
-    const std::uint64_t soon = chains.ids[std::min(i + near, count - 1)];
-    fetcher.fetch<Intent::kWrite>(data + soon * row_bytes);
-    prefetch<Intent::kWrite>(words + stripe_of(soon >> shift, mask));
-
-    const std::uint64_t id = chains.ids[i];
-    Lane* const row = reinterpret_cast<Lane*>(data + id * row_bytes);
-    Span span(row_bytes / sizeof(Lane));
-    writer.lock(stripe_of(id >> shift, mask));
-    span.sum(row, values_at(chains.first[i]), sum);
-    for (std::size_t at = chains.next[chains.first[i]]; at != Chains::kEnd; at = chains.next[at])
-      span.sum(sum, values_at(at), sum);
-    writer.commit(id * row_bytes, row_bytes);
-    span.repeat(sum, row);
-    writer.retire();
-    writer.unlock();
+    rows.template fetch<Intent::kLater>({chains.ids[std::min(i + ahead, count - 1)]}, fetcher);
+    const Row soon{chains.ids[std::min(i + near, count - 1)]};
+    rows.template fetch<Intent::kWrite>(soon, fetcher);
+    rows.template fetch_lock<Intent::kWrite>(rows.stripe_of(soon));
+    updater.update(Row{chains.ids[i]}, OnlyValues(),
+                   ChainKernel<Span>(values, chains, chains.first[i]));
   }
 }
 
 template <class Span>
 struct MergedAdd {
-  static void run(const Layout& layout, const Stripes& stripes, const Batch& batch,
-                  const Caller& caller) {
+  static void run(const Store& store, const Batch& batch, const Caller& caller) {
     Chains& chains = Chains::of_thread();
     for (std::size_t first = 0; first < batch.ids.count; first += Chains::kMostIds) {
       const Ids ids = batch.ids.slice(first, std::min(Chains::kMostIds, batch.ids.count - first));
       chains.link(ids);
-      add_chains<Span>(layout, stripes, chains,
+      add_chains<Span>(store, chains,
                        batch.positions != nullptr
                            ? Batch{ids, batch.positions + first, batch.values}
-                           : Batch{ids, nullptr, batch.values + first * layout.row_bytes},
+                           : Batch{ids, nullptr, batch.values + first * store.layout().row_bytes},
                        caller);
     }
   }
@@ -81,14 +96,14 @@ struct MergedAdd {
 
 }  // namespace
 
-// Integers add as unsigned, so that they wrap.
 MoveBatch merged_add_for_target(const Spec& spec) {
-  switch (spec.type) {
-    case MVD_F32: return for_length<float, MergedAdd>(spec.cols);
-    case MVD_F64: return for_usual_length<double, MergedAdd>(spec.cols);
-    case MVD_I32: return for_usual_length<std::uint32_t, MergedAdd>(spec.cols);
-    default: return for_usual_length<std::uint64_t, MergedAdd>(spec.cols);
-  }
+  return visit_type(spec.type, [&]<class T>(T) -> MoveBatch {
+    if constexpr (std::is_same_v<T, float>) {
+      return for_length<float, MergedAdd>(spec.cols);
+    } else {
+      return for_usual_length<LaneOf<Verb::kAdd, T>, MergedAdd>(spec.cols);
+    }
+  });
 }
 
 }  // namespace mvd::core::HWY_NAMESPACE

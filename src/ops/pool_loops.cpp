@@ -6,7 +6,6 @@
 
 #include "base/scratch.h"
 #include "base/threads.h"
-#include "simd/look_ahead.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/pool_loops.cpp"
@@ -15,6 +14,7 @@
 #include <hwy/highway.h>
 
 #include "simd/spans-inl.h"
+#include "store/read-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mvd::core::HWY_NAMESPACE {
@@ -88,17 +88,10 @@ HWY_NOINLINE void pool_copies(const Share& share) {
 template <class Span>
 void sum_in_place(const Share& share) {
   using T = typename Span::Lane;
-  static constexpr Stripe kNeverLocked = 0;
   // Copies, because every store to the result could alias the originals.
   const Bags bags = share.bags;
-  const Stripes& stripes = share.shard.stripes();
-  const std::size_t row_bytes =
-      Span::kFixedBytes != 0 ? Span::kFixedBytes : share.shard.layout().row_bytes;
-  const unsigned shift =
-      Span::kFixedBytes >= kMatrixBlockBytes ? 0 : share.shard.layout().block_shift;
-  const Stripe* const words = stripes.words != nullptr ? stripes.words : &kNeverLocked;
-  const std::uint64_t mask = stripes.words != nullptr ? stripes.mask : 0;
-  const std::byte* const data = stripes.data;
+  const Reader<Access::kLocked, Span::kFixedBytes> rows(RowMap<Span::kFixedBytes>(share.shard));
+  const std::size_t row_bytes = rows.row_bytes();
   const RowFetcher fetcher(row_bytes);
   static constexpr T kOne = 1;
   const std::size_t weight_step = bags.weights != nullptr ? 1 : 0;
@@ -115,8 +108,9 @@ void sum_in_place(const Share& share) {
       std::min(last - entry, distances(fetcher.bytes(), last - entry).far * (once ? 1 : 2));
   const std::byte* const last_to_fetch = id + (last - entry - ahead) * step;
   const auto fetch = [&](const std::byte* later) MVD_INLINE_LAMBDA {
-    const std::byte* const row = data + Ids::low_half(later) * row_bytes;
-    once ? fetcher.fetch<Intent::kOnce>(row) : fetcher.fetch<Intent::kLater>(row);
+    const Row row{Ids::low_half(later)};
+    once ? rows.template fetch<Intent::kOnce>(row, fetcher)
+         : rows.template fetch<Intent::kLater>(row, fetcher);
   };
   for (std::size_t i = 0; i < ahead; ++i) fetch(id + i * step);
   for (std::size_t bag = share.first; bag < share.end; ++bag) {
@@ -125,11 +119,9 @@ void sum_in_place(const Share& share) {
     span.start(out);
     std::uint64_t changed = 0;
     const auto add_row = [&]() MVD_INLINE_LAMBDA {
-      const std::uint64_t row = Ids::low_half(id);
-      const Stripe& stripe = words[stripe_of(row >> shift, mask)];
-      const std::uint64_t word = stripe.load(std::memory_order_acquire);
-      span.accumulate(*weight, reinterpret_cast<const T*>(data + row * row_bytes), out);
-      changed |= change_since(stripe, word);
+      changed |= rows.try_read({Ids::low_half(id)}, [&](const std::byte* row) MVD_INLINE_LAMBDA {
+        span.accumulate(*weight, reinterpret_cast<const T*>(row), out);
+      });
       id += step;
       weight += weight_step;
     };
@@ -155,7 +147,8 @@ struct SumInPlace {
 template <class T>
 void pool_share(const Share& share) {
   const std::size_t cols = share.shard.spec().cols;
-  const bool in_place = share.bags.pooling != MVD_POOL_MAX && share.shard.index() == nullptr &&
+  const bool in_place = share.bags.pooling != MVD_POOL_MAX && !share.shard.is_keyed() &&
+                        !share.shard.layout().codec.converts() &&
                         share.shard.layout().blocks_per_row == 1 &&
                         share.shard.spec().rows >> 32 == 0;
   (in_place ? for_length<T, SumInPlace>(cols) : pool_copies<T>)(share);
@@ -173,8 +166,9 @@ void pool_share(const Share& share) {
 
 void pool_on_target(const Shard& shard, const Bags& bags, std::size_t first, std::size_t end,
                     std::byte* out, const Caller& caller) {
-  (shard.spec().type == MVD_F32 ? pool_share<float>
-                                : pool_share<double>)({shard, bags, first, end, out, caller});
+  visit_floating(shard.spec().type, [&]<class T>(T) {
+    pool_share<T>({shard, bags, first, end, out, caller});
+  });
 }
 
 }  // namespace mvd::core::HWY_NAMESPACE

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 
-#include "base/error.h"
 #include "base/golden_ratio.h"
 #include "base/threads.h"
 #include "ops/keyed.h"
 #include "ops/merged_add.h"
-#include "ops/step.h"
-#include "store/initial_values.h"
+#include "ops/state.h"
 
 namespace mvd::core {
 namespace {
@@ -20,61 +17,15 @@ constexpr std::size_t kStreamingBytes = 16 << 20;
 
 }  // namespace
 
-void Shard::format(const Mapping& mapping, const Spec& spec, unsigned threads,
-                   const NodeSet& partitions) {
-  if (spec.kind != MVD_KIND_KEYED)
-    fill_initial_values(spec, mapping.data() + Layout(spec).data_offset, threads);
-  new (mapping.data())
-      TableHeader{.spec = spec, .salt = std::random_device()(), .partitions = partitions};
-}
-
-Shard::Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning,
-             std::optional<Mapping> counters)
-    : Schema(std::move(name), spec),
-      mapping_(std::move(mapping)),
-      header_(mapping_.at<TableHeader>(0)),
-      stripes_{
-          .words = layout_.stripe_count > 0 ? mapping_.at<Stripe>(layout_.stripes_offset) : nullptr,
-          .mask = layout_.stripe_count - 1,
-          .inner = spec.kind == MVD_KIND_KEYED
-                       ? KeyIndex::inner_lock_at(mapping_.data() + layout_.data_offset +
-                                                 layout_.index_offset)
-                       : nullptr,
-          .slots = mapping_.data() + layout_.slots_offset,
-          .slot_bytes = layout_.slot_bytes,
-          .slot_count = layout_.slot_count,
-          .data = mapping_.data() + layout_.data_offset,
-          .body_bytes = layout_.body_bytes,
-          .repairs = &header_->repairs,
-          .removed = &header_->removed,
-          .is_pinned = pinning == Pinning::kPinned,
-          .table = &name_,
-          .counters = &counters_},
-      counters_(std::move(counters)) {
-  header_->segment.check(SegmentKind::kTable);
-  if (!same_table(header_->spec, spec_)) {
-    fail(MVD_MISMATCH, "the header of table '{}' is damaged", name_);
-  }
-  if (spec.kind == MVD_KIND_KEYED)
-    index_.emplace(stripes_, layout_.index_offset, spec.rows, header_->salt);
-}
-
-RowRange Shard::near_rows() const {
-  const NodeSet partitions = header_->partitions;
-  unsigned node = 0;
-  if (partitions.none() || getcpu(nullptr, &node) != 0) return {0, spec_.rows};
-  return partition_of(spec_.rows, partitions, node);
-}
-
 void Shard::run(const Call& call, const Caller& caller, unsigned threads) const {
   if (call.count == 0) return;
   count(call.verb, call.rows.form == MVD_ROWS_ALL ? spec_.rows : call.rows.count, caller);
-  const Ids ids = index_ ? as_ids(call.rows) : ids_of(call.rows);
-  if (index_ && call.verb != Verb::kGet) check_room(*this, ids, caller);
+  const Ids ids = is_keyed() ? as_ids(call.rows) : ids_of(call.rows);
+  if (is_keyed() && call.verb != Verb::kGet) check_room(*this, ids, caller);
   // First, so that a kill in between cannot leave new weights with the backups of old ones.
   if (call.verb == Verb::kSet && has_backups(*this)) [[unlikely]]
     clear_backups(*this, call.rows, caller);
-  if (!index_ && !has_ids(call.rows)) return run_range(call, caller, threads);
+  if (!is_keyed() && !has_ids(call.rows)) return run_range(call, caller, threads);
   run_ids(call, ids, caller, threads);
 }
 
@@ -123,16 +74,16 @@ void Shard::run_share(const Call& call, const Ids& ids, const Caller& caller, un
 }
 
 void Shard::run_batch(const Call& call, const Caller& caller, const Batch& batch) const {
-  if (index_) return run_keyed(*this, call.verb, batch, caller);
+  if (is_keyed()) return run_keyed(*this, call.verb, batch, caller);
   if (layout_.blocks_per_row == 1) {
     if (call.verb == Verb::kAdd && loops_.add_merged != nullptr && is_worth_merging(batch.ids))
-      return loops_.add_merged(layout_, stripes_, batch, caller);
-    return loops_.batch[static_cast<int>(call.verb)](layout_, stripes_, batch, caller);
+      return loops_.add_merged(*this, batch, caller);
+    return loops_.batch[static_cast<int>(call.verb)](*this, batch, caller);
   }
   for (std::size_t i = 0; i < batch.ids.count; ++i) {
     const std::uint64_t begin = batch.ids[i] * layout_.row_bytes;
     const std::size_t position = batch.positions != nullptr ? batch.positions[i] : i;
-    run_bytes(call, caller, begin, begin + layout_.row_bytes,
+    run_bytes(call, caller, {begin, begin + layout_.row_bytes},
               batch.values + position * layout_.row_bytes);
   }
 }
@@ -141,7 +92,7 @@ void Shard::run_range(const Call& call, const Caller& caller, unsigned threads) 
   const std::uint64_t begin =
       call.rows.form == MVD_ROWS_RANGE ? call.rows.first * layout_.row_bytes : 0;
   const std::uint64_t end = begin + call.count * element_bytes(spec_.type);
-  if (threads < 2) return run_bytes(call, caller, begin, end, call.values);
+  if (threads < 2) return run_bytes(call, caller, {begin, end}, call.values);
 
   // Parts meet only at the edges of blocks, which must stay atomic.
   const auto edge = [&](std::size_t part) {
@@ -150,26 +101,14 @@ void Shard::run_range(const Call& call, const Caller& caller, unsigned threads) 
     return at - layout_.position_of(at).skipped;
   };
   const auto run_part = [&](std::size_t part) {
-    run_bytes(call, caller, edge(part), edge(part + 1), call.values + (edge(part) - begin));
+    run_bytes(call, caller, {edge(part), edge(part + 1)}, call.values + (edge(part) - begin));
   };
   run_parts((end - begin - 1) / kPartBytes + 1, threads, std::cref(run_part));
 }
 
-void Shard::run_bytes(const Call& call, const Caller& caller, std::uint64_t begin,
-                      std::uint64_t end, std::byte* values) const {
-  const bool streaming = call.count * element_bytes(spec_.type) >= kStreamingBytes;
-  while (begin < end) {
-    const Layout::Position position = layout_.position_of(begin);
-    const Run run{.block = position.block,
-                  .skipped = position.skipped,
-                  .offset = begin,
-                  .bytes = std::min(end - begin, position.run),
-                  .values = values,
-                  .streaming = streaming};
-    loops_.run[static_cast<int>(call.verb)](layout_, stripes_, run, caller);
-    begin += run.bytes;
-    values += run.bytes;
-  }
+void Shard::run_bytes(const Call& call, const Caller& caller, Run run, std::byte* values) const {
+  const bool streams = call.count * element_bytes(spec_.type) >= kStreamingBytes;
+  loops_.run[static_cast<int>(call.verb)](*this, run, values, streams, caller);
 }
 
 }  // namespace mvd::core

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cfloat>
 #include <cmath>
+#include <limits>
 
 #include "base/error.h"
 #include "base/scratch.h"
 #include "base/threads.h"
 #include "ops/keyed.h"
+#include "ops/state.h"
 #include "ops/step_loops.h"
 
 namespace mvd::core {
@@ -32,7 +33,8 @@ bool is_surely_finite(mvd_type type, const std::byte* gradients, std::size_t cou
   const double gain = std::max(1.0, std::abs(method.parameters["grad_scale"])) *
                       static_cast<double>(method.merge ? terms : 1);
   const double most =
-      (type == MVD_F32 ? FLT_MAX : DBL_MAX) / kRoomForRounding / (gain * gain * weight_square);
+      visit_floating(type, []<class T>(T) -> double { return std::numeric_limits<T>::max(); }) /
+      kRoomForRounding / (gain * gain * weight_square);
   if (threads < 2 || count == 0) return bound_of_squares(type, gradients, count) < most;
   const std::size_t at_once = kPartBytes / element_bytes(type);
   std::atomic<bool> is_sure = true;
@@ -69,8 +71,7 @@ std::size_t rows_in_part(const Shard& shard) {
 
 void step_ids(const StepJob& job, unsigned threads) {
   const std::size_t count = job.repeats.distinct.size();
-  if (job.shard.index() != nullptr)
-    check_room(job.shard, {job.repeats.distinct.data(), count}, job.caller);
+  if (job.shard.is_keyed()) check_room(job.shard, {job.repeats.distinct.data(), count}, job.caller);
   if (threads < 2) return run_step(job, 0, count);
   const std::size_t at_once = rows_in_part(job.shard);
   const auto step_part = [&](std::size_t part) {
@@ -106,7 +107,7 @@ void step_elements(const StepJob& job, std::uint64_t count, unsigned threads) {
 }  // namespace
 
 Method checked_method(const Schema& shard, const mvd_step_options& options,
-                      const Parameters& parameters, const Launch& launch) {
+                      const Parameters& parameters, std::int64_t worker) {
   const Spec& spec = shard.spec();
   if (spec.optimizer() == nullptr) {
     fail(MVD_INVALID, "table '{}' has no optimizer to step with; name one when creating it",
@@ -120,29 +121,12 @@ Method checked_method(const Schema& shard, const mvd_step_options& options,
          options.flags);
   }
   Method method{.parameters = parameters,
-                .worker = checked_worker(shard, options.worker, launch),
+                .worker = checked_worker(shard, worker),
                 .merge = (options.flags & MVD_STEP_EACH_REPEAT) == 0,
                 .check_finite = (options.flags & MVD_STEP_UNCHECKED) == 0};
   method.parameters.assign(shard.name(), spec.type, options.parameters, options.parameter_count);
   check_clipping(shard.name(), spec.kind, method.parameters);
   return method;
-}
-
-std::uint64_t checked_worker(const Schema& shard, const std::int32_t* given, const Launch& launch) {
-  const std::uint64_t workers = shard.spec().workers;
-  if (given == nullptr && workers > 1 && launch.ranks == 1) {
-    fail(MVD_INVALID,
-         "table '{}' has state for each of {} workers, and no launcher has given this process "
-         "a rank; say which worker it is",
-         shard.name(), workers);
-  }
-  const std::int64_t worker = given != nullptr ? *given : launch.rank;
-  if (workers == 0 && worker >= 0) return 0;
-  if (worker < 0 || static_cast<std::uint64_t>(worker) >= workers) {
-    fail(MVD_INVALID, "table '{}' has no state for worker {}; its workers go from 0 to {}",
-         shard.name(), worker, shard.layout().states - 1);
-  }
-  return static_cast<std::uint64_t>(worker);
 }
 
 void check_step(const Schema& shard, const Call& call, const Method& method, unsigned threads) {
@@ -193,8 +177,8 @@ void check_step(const Schema& shard, const Bags& bags, const std::byte* gradient
     }
   }
   for (std::size_t entry = 0; bags.weights != nullptr && entry < bags.ids.count; ++entry) {
-    if (!std::isfinite(spec.type == MVD_F32 ? bags.weight<float>(entry)
-                                            : bags.weight<double>(entry))) {
+    if (!visit_floating(spec.type,
+                        [&]<class T>(T) { return std::isfinite(bags.weight<T>(entry)); })) {
       fail(MVD_INVALID, "table '{}': the weight of row {} (position {}) is not finite",
            shard.name(), shown_id(bags.given_ids, bags.ids[entry]), bags.position(entry));
     }

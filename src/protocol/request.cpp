@@ -51,9 +51,13 @@ void Request::check_size() const {
   std::uint64_t sent = 0;
   std::uint64_t returned = 0;
   for (const Part& part : parts) (part.form == Part::kOutput ? returned : sent) += part.bytes();
-  if (std::max(sent, returned) > kMaxFrameBytes) {
+  check_frame_bytes(std::max(sent, returned));
+}
+
+void check_frame_bytes(std::uint64_t bytes) {
+  if (bytes > kMaxFrameBytes) {
     fail(MVD_LIMIT, "the call moves {} to or from one daemon, and the limit over TCP is {}",
-         exact_size(std::max(sent, returned)), rounded_size(kMaxFrameBytes));
+         exact_size(bytes), rounded_size(kMaxFrameBytes));
   }
 }
 

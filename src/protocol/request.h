@@ -23,27 +23,9 @@ enum class Op : std::uint16_t {
   kWriteImage,
   kReadImage,
 
-  kGet = 16,
-  kGetState,
-  kGetColumns,
-  kPool,
-  kReduce,
-  kCountKeys,
-  kListKeys,
-  kReadRecords,
-  kIsRemoved,
-  kCountRepairs,
-
-  kSet = 32,
-  kAdd,
-  kStep,
-  kPoolStep,
-  kErase,
-  kUpdate,
-  kSwap,
-  kWriteRecords,
-  kSetState,
-  kResetState,
+  // Those of tables are numbered in operations.cpp.
+  kFirstRead = 16,
+  kFirstWrite = 32,
 
   kAwaitGroup = 48,
   kBarrier,
@@ -60,8 +42,8 @@ enum class Op : std::uint16_t {
   kLeave,
 };
 
-constexpr bool reads_table(Op op) { return op >= Op::kGet && op < Op::kSet; }
-constexpr bool writes_table(Op op) { return op >= Op::kSet && op < Op::kAwaitGroup; }
+constexpr bool reads_table(Op op) { return op >= Op::kFirstRead && op < Op::kFirstWrite; }
+constexpr bool writes_table(Op op) { return op >= Op::kFirstWrite && op < Op::kAwaitGroup; }
 constexpr bool only_reads(Op op) { return op == Op::kReadImage || reads_table(op); }
 
 // An argument: a selection of rows in any form of mvd_rows, or one of these.
@@ -107,6 +89,9 @@ struct Request {
   std::uint64_t handle = 0;
   double seconds = 0;  // how long the daemon may wait, for a locked row or for other ranks
 };
+
+// Throws if a request or a reply of that size would be past the limit.
+void check_frame_bytes(std::uint64_t bytes);
 
 // What came of a request, besides its outputs.
 struct Reply {

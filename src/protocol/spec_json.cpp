@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "ops/optimizers/registry.h"
 #include "store/sharding.h"
 
 // In the global namespace, where argument-dependent lookup finds it for the C struct.

@@ -2,8 +2,8 @@
 
 #include <string_view>
 
+#include "protocol/control.h"
 #include "store/spec.h"
-#include "transport/channel.h"
 
 namespace mvd::core {
 

@@ -1,7 +1,10 @@
 #include "shm/stripes.h"
 
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <chrono>
-#include <cstring>
 #include <utility>
 
 #include "base/error.h"
@@ -13,7 +16,6 @@ namespace {
 
 constexpr int kOptimisticTries = 16;
 
-// Whole elements at a time, because one-element rows are read without looking at their stripe.
 template <class Word>
 void copy_words(const std::byte* from, std::byte* to, std::size_t bytes) {
   for (std::size_t i = 0; i < bytes / sizeof(Word); ++i) {
@@ -32,6 +34,20 @@ void sleep_and_count(Wait& wait, std::chrono::steady_clock::time_point& since,
 
 }  // namespace
 
+void copy_extents(const std::byte* redo, std::byte* data, std::span<const Extent> extents) {
+  for (const auto [offset, bytes] : extents) {
+    const std::uint64_t both = offset | bytes;
+    const auto copy = both % 8 == 0   ? copy_words<std::uint64_t>
+                      : both % 4 == 0 ? copy_words<std::uint32_t>
+                      : both % 2 == 0 ? copy_words<std::uint16_t>
+                                      : copy_words<std::uint8_t>;
+    copy(redo, data + offset, bytes);
+    redo += redo_bytes(bytes);
+  }
+}
+
+void fence_all_processes() { syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL, 0); }
+
 void Stripes::report_stale(const Control& control) const {
   fail(MVD_STALE, "table '{}' is stale: {}", *table,
        control.is_current()
@@ -39,21 +55,25 @@ void Stripes::report_stale(const Control& control) const {
            : "its daemon is gone, and no other has taken it over");
 }
 
-// Any client can write to a slot, so nothing in it is trusted to stay inside the segment.
-void Stripes::finish_copy(Slot& slot) const {
-  const std::uint64_t first = slot.mark.load();
+bool Stripes::can_redo(std::span<const Extent> extents) const {
   std::size_t used = 0;
-  for (std::size_t extent = 0; extent <= first % Slot::kMostExtents; ++extent) {
-    const std::uint64_t mark = extent == 0 ? first : slot.further[extent - 1].load();
-    const std::uint64_t offset = mark >> Slot::kLengthBits;
-    const std::uint64_t bytes = (mark - (offset << Slot::kLengthBits)) / 4 * 4;
-    if (used + bytes > slot_bytes - sizeof(Slot) || offset + bytes > body_bytes || offset % 4 != 0)
-      return;
-    const bool wide = (offset | bytes) % 8 == 0;
-    (wide ? copy_words<std::uint64_t> : copy_words<std::uint32_t>)(slot.redo() + used,
-                                                                   data + offset, bytes);
+  for (const auto [offset, bytes] : extents) {
+    if (used + bytes > slot_bytes - sizeof(Slot) || offset + bytes > body_bytes) return false;
     used += redo_bytes(bytes);
   }
+  return true;
+}
+
+// Any client can write to a slot, so nothing in it is trusted to stay inside the segment.
+void Stripes::finish_copy(Slot& slot) const {
+  std::array<Extent, Slot::kMostExtents> extents{};
+  std::size_t count = 0;
+  for (; count < extents.size(); ++count) {
+    const std::uint64_t mark = count == 0 ? slot.mark.load() : slot.further[count - 1].load();
+    if (mark == 0) break;
+    extents[count] = {mark >> Slot::kLengthBits, mark % (1U << Slot::kLengthBits)};
+  }
+  if (can_redo({extents.data(), count})) copy_extents(slot.redo(), data, {extents.data(), count});
 }
 
 // Owning the slot keeps other repairers out. If this one dies too, the slot is again a dead
@@ -63,6 +83,7 @@ bool Stripes::take_over(std::size_t number, ClientId dead, ClientId repairer) co
   if (!left.owner.compare_exchange_strong(dead, repairer)) return false;
   finish_copy(left);
   left.mark.store(0);
+  left.further[0].store(0);
 
   // The slot may have died waiting for a lock, or after releasing it.
   const auto release = [&](Stripe& stripe) {
@@ -116,15 +137,9 @@ std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller
   return word;
 }
 
-void Stripes::read_contended(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes,
-                             std::byte* out, const Caller& caller) const {
-  const auto copy = [&] { std::memcpy(out, data + offset, bytes); };
-  read_stably(stripe, caller, std::cref(copy));
-}
-
 void Stripes::read_stably(std::uint64_t stripe, const Caller& caller,
                           const std::function<void()>& read) const {
-  if (words == nullptr) return read();
+  if (!has_locks) return read();
   const auto try_reading = [&](int tries) {
     for (; tries > 0; --tries) {
       const std::uint64_t word = await_unlocked(words[stripe], caller);
@@ -174,19 +189,20 @@ std::size_t Stripes::await_slot(std::size_t first_choice, const Caller& caller) 
   }
 }
 
-void Writer::apply(std::span<const Extent> extents) {
-  commit(extents);
-  stripes_.finish_copy(*slot_);
-  retire();
-}
-
 void Writer::with_inner_lock(const std::function<void()>& action) {
+  assert(holds_stripe());
   Stripe& inner = *stripes_.inner;
   std::uint64_t word = inner.load(std::memory_order_relaxed) & ~kHolderMask;
   while (!inner.compare_exchange_strong(word, word | holder_, std::memory_order_acq_rel)) {
     word = stripes_.await_unlocked(inner, caller_);
   }
-  const ScopeExit unlock([&] { inner.store(word + kVersionStep, std::memory_order_release); });
+  // The action may fill a row whose last key a late reader is still copying, under another stripe.
+  // If it sees a new byte, it must also see that the erasure, which came before, changed that one.
+  std::atomic_thread_fence(std::memory_order_release);
+  const ScopeExit unlock([&] {
+    assert(inner.load() == (word | holder_));
+    inner.store(word + kVersionStep, std::memory_order_release);
+  });
   action();
 }
 

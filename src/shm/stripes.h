@@ -1,11 +1,20 @@
 // The locks of one table, and the protocol that lets a writer die at any instruction.
-// docs/architecture.md explains it.
+// docs/architecture.md explains it. These always hold, and builds with assertions check them:
+//
+// 1. A stripe, or the inner lock, names a slot only while that slot has an owner; and a slot holds
+//    no stripe but the one that it records. So a repairer finds all that the owner left locked.
+// 2. Only the holder changes a lock's word, and it releases it with a later version.
+// 3. A slot's mark is set only under a stripe, and from when the redo buffer is whole until the
+//    table has all of it. So the table's bytes are torn only while a mark says how to mend them.
+// 4. Between commits a slot's mark is zero, and so is the first of its further marks.
+// 5. The inner lock is taken only under a stripe, and its holder waits for nothing.
 #pragma once
 
 #include <sched.h>
 
 #include <array>
 #include <atomic>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -54,12 +63,15 @@ struct Extent {
 // In a redo buffer, each extent starts a cache line.
 constexpr std::size_t redo_bytes(std::size_t extent_bytes) { return (extent_bytes + 63) / 64 * 64; }
 
+// From a redo buffer to their places. Any extent will do; no element of one is ever half stored,
+// since rows of one element are read without a look at their stripe.
+void copy_extents(const std::byte* redo, std::byte* data, std::span<const Extent> extents);
+
 // What a writer leaves for whoever must finish its work. Its redo buffer follows it.
 struct alignas(64) Slot {
   static constexpr unsigned kLengthBits = 17;
   static_assert(kMaxRecordBytes < 1U << kLengthBits);
   static_assert(kMaxTableBytes < std::uint64_t{1} << (64 - kLengthBits));
-  // Lengths are multiples of four, so the mark's two low bits can count the further extents.
   static constexpr std::size_t kMostExtents = 4;
 
   static constexpr std::uint64_t mark_of(Extent extent) {
@@ -69,7 +81,7 @@ struct alignas(64) Slot {
   std::atomic<ClientId> owner;
   std::atomic<std::uint64_t> stripe;  // the one it holds, or last went after
   std::atomic<std::uint64_t> mark;    // zero, or the offset and length the redo buffer belongs at
-  std::array<std::atomic<std::uint64_t>, kMostExtents - 1> further;
+  std::array<std::atomic<std::uint64_t>, kMostExtents - 1> further;  // up to the first zero
 
   [[nodiscard]] std::byte* redo() { return reinterpret_cast<std::byte*>(this + 1); }
 };
@@ -91,11 +103,12 @@ class Counters;
 struct Stripes {
   Stripe* words;
   std::uint64_t mask;
-  Stripe* inner;  // null, or a lock taken while holding a stripe; its holder waits for nothing
+  std::byte* data;
+  bool has_locks;  // else there is one stripe, which nobody takes, and no slot
+  Stripe* inner;   // null, or a lock that is taken while holding a stripe
   std::byte* slots;
   std::size_t slot_bytes;
   std::size_t slot_count;
-  std::byte* data;
   std::uint64_t body_bytes;  // from `data` on: rows, optimizer state and index
   std::atomic<std::uint64_t>* repairs;
   const std::atomic<std::uint32_t>* removed;
@@ -108,8 +121,13 @@ struct Stripes {
   }
 
   // Plain loads. Once they fail, nobody may be left to repair, and there is no point in waiting.
+  //
+  // A daemon marks its tables and then saves them, and a writer writes and then looks at the mark:
+  // one of the two must see the other. The writer's side of that is only to keep the compiler from
+  // looking early. The daemon pays for both, with fence_all_processes().
   [[nodiscard]] bool is_current(const Control& control) const {
-    return (control.is_current() && removed->load(std::memory_order_relaxed) == 0) || is_pinned;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return (control.is_current() && removed->load() == 0) || is_pinned;
   }
   void check_current(const Control& control) const {
     if (!is_current(control)) report_stale(control);
@@ -123,10 +141,6 @@ struct Stripes {
   void read_stably(std::uint64_t stripe, const Caller& caller,
                    const std::function<void()>& read) const;
 
-  // Copies a record whose first reading met a writer.
-  void read_contended(std::uint64_t stripe, std::uint64_t offset, std::size_t bytes, std::byte* out,
-                      const Caller& caller) const;
-
   // Takes a slot for the caller when its first choice is in use, and returns its number.
   [[nodiscard]] std::size_t await_slot(std::size_t first_choice, const Caller& caller) const;
 
@@ -136,10 +150,15 @@ struct Stripes {
  private:
   friend class Writer;
   [[noreturn]] void report_stale(const Control& control) const;
+  [[nodiscard]] bool can_redo(std::span<const Extent> extents) const;
   void finish_copy(Slot& slot) const;
   bool take_over(std::size_t number, ClientId dead, ClientId repairer) const;
   bool take_over_if_dead(std::size_t number, const Caller& caller) const;
 };
+
+// Returns once every running thread of the machine has passed a full memory barrier. Where the
+// kernel cannot do that, taking a lock still is one.
+void fence_all_processes();
 
 // A slot, held for one call. Between lock and unlock, for each record: fill redo(), commit, copy it
 // in place, retire.
@@ -171,9 +190,13 @@ class Writer {
   }
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;
-  [[gnu::always_inline]] ~Writer() { slot_->owner.store(kNobody, std::memory_order_release); }
+  [[gnu::always_inline]] ~Writer() {
+    assert(!holds_stripe());
+    slot_->owner.store(kNobody, std::memory_order_release);
+  }
 
   [[gnu::always_inline]] bool try_lock(std::uint64_t stripe) {
+    assert(!holds_stripe());
     slot_->stripe.store(stripe, std::memory_order_relaxed);
     held_ = words_ + stripe;
     return take(held_->load(std::memory_order_relaxed) & ~kHolderMask);
@@ -190,35 +213,39 @@ class Writer {
   [[nodiscard]] std::byte* redo() const { return slot_->redo(); }
 
   // From here on the update happens, even if this process dies.
-  [[gnu::always_inline]] void commit(std::uint64_t offset, std::size_t bytes) {
-    set_mark(Slot::mark_of({offset, bytes}));
-  }
-
   [[gnu::always_inline]] void commit(std::span<const Extent> extents) {
-    for (std::size_t i = 1; i < extents.size(); ++i) {
-      slot_->further[i - 1].store(Slot::mark_of(extents[i]), std::memory_order_relaxed);
+    assert(holds_stripe() && slot_->mark == 0 && slot_->further[0] == 0);
+    assert(stripes_.can_redo(extents));
+    for (std::size_t i = 1; extents.size() > 1 && i <= extents.size() && i < Slot::kMostExtents;
+         ++i) {
+      slot_->further[i - 1].store(i < extents.size() ? Slot::mark_of(extents[i]) : 0,
+                                  std::memory_order_relaxed);
     }
-    set_mark(Slot::mark_of(extents[0]) | (extents.size() - 1));
+    set_mark(Slot::mark_of(extents[0]));
   }
-
-  // Commits, copies a word at a time, and retires.
-  void apply(std::span<const Extent> extents);
 
   // Runs `action` with the inner lock as well. The caller holds a stripe.
   void with_inner_lock(const std::function<void()>& action);
 
   // The copy is whole, and the redo buffer free for the next record.
-  [[gnu::always_inline]] void retire() { set_mark(0); }
+  [[gnu::always_inline]] void retire(std::size_t extents) {
+    set_mark(0);
+    if (extents > 1) slot_->further[0].store(0, std::memory_order_relaxed);
+  }
 
   [[gnu::always_inline]] void unlock() {
+    assert(held_->load() == (word_ | holder_) && slot_->mark == 0);
     held_->store(word_ + kVersionStep, std::memory_order_release);
   }
 
  private:
+  [[nodiscard]] bool holds_stripe() const {
+    return held_ != nullptr && (held_->load() & kHolderMask) == holder_;
+  }
+
   [[gnu::always_inline]] bool take(std::uint64_t unlocked) {
     word_ = unlocked;
-    const bool is_taken =
-        held_->compare_exchange_strong(unlocked, unlocked | holder_, std::memory_order_acq_rel);
+    const bool is_taken = held_->compare_exchange_strong(unlocked, unlocked | holder_);
     // A reader that sees any new byte must then see that the stripe changed.
     std::atomic_thread_fence(std::memory_order_release);
     return is_taken;

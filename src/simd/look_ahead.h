@@ -22,15 +22,15 @@ class RowFetcher {
     if (straddles_) prefetch<kIntent>(row + bytes_ - 1);
   }
 
-  // The same row of several tables.
+  // The same in several planes, each so far from the first.
   template <Intent kIntent, std::size_t kCount>
-  [[gnu::always_inline]] void fetch(const std::array<std::byte*, kCount>& tables,
-                                    std::uint64_t offset) const {
+  [[gnu::always_inline]] void fetch(const std::byte* row,
+                                    const std::array<std::uint64_t, kCount>& planes) const {
     const auto fetch_line = [&](std::uint64_t at) MVD_INLINE_LAMBDA {
-      for (const std::byte* table : tables) prefetch<kIntent>(table + at);
+      for (const std::uint64_t plane : planes) prefetch<kIntent>(row + plane + at);
     };
-    for (std::uint64_t at = offset; at < offset + bytes_; at += kCacheLine) fetch_line(at);
-    if (straddles_) fetch_line(offset + bytes_ - 1);
+    for (std::uint64_t at = 0; at < bytes_; at += kCacheLine) fetch_line(at);
+    if (straddles_) fetch_line(bytes_ - 1);
   }
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }

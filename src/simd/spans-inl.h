@@ -278,14 +278,6 @@ HWY_INLINE void copy_streaming(const std::uint32_t* from, std::uint32_t* to, std
   LongSpan<std::uint32_t>(length - at).copy(from + at, to + at);
 }
 
-// The largest of unsigned values, or 0. The compiler vectorises it for the target.
-template <class T>
-HWY_INLINE T largest(const T* values, std::size_t count) {
-  T most = 0;
-  for (std::size_t i = 0; i < count; ++i) most = std::max(most, values[i]);
-  return most;
-}
-
 }  // namespace mvd::core::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -41,6 +41,10 @@ struct Ids {
 
 constexpr bool has_ids(const mvd_rows& rows) { return rows.form >= MVD_ROWS_I32; }
 
+constexpr bool is_same_selection(const mvd_rows& a, const mvd_rows& b) {
+  return a.form == b.form && a.count == b.count && a.first == b.first && a.ids == b.ids;
+}
+
 // The ids of a selection that has some; for a range, none.
 constexpr Ids ids_of(const mvd_rows& rows) {
   return {rows.ids, has_ids(rows) ? rows.count : 0,

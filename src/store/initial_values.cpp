@@ -52,6 +52,7 @@ T initial_value(const Spec& spec, std::uint64_t row, std::uint64_t column) {
 
 void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
   if (spec.init == MVD_INIT_CONSTANT && spec.init_a == 0) return;
+  const Codec codec(element_of(spec.type), spec.stored);
   const std::uint64_t elements = spec.rows * spec.cols;
   visit_type(spec.type, [&]<class T>(T) {
     run_parts((elements - 1) / kElementsPerPart + 1, threads, [&](std::size_t part) {
@@ -60,7 +61,13 @@ void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
       std::uint64_t id = id_in_table(spec, row);
       std::uint64_t column = first % spec.cols;
       for (std::uint64_t at = first; at < std::min(elements, first + kElementsPerPart); ++at) {
-        reinterpret_cast<T*>(data)[at] = initial_value<T>(spec, id, column);
+        const T value = initial_value<T>(spec, id, column);
+        if (codec.converts()) {
+          codec.encode(reinterpret_cast<const std::byte*>(&value),
+                       data + codec.stored_bytes(at * sizeof value), sizeof value);
+        } else {
+          reinterpret_cast<T*>(data)[at] = value;
+        }
         if (++column == spec.cols) {
           column = 0;
           id = id_in_table(spec, ++row);

@@ -11,9 +11,9 @@
 namespace mvd::core {
 
 // Stores to the index that all happen or none, even if the writer dies.
-class KeyIndex::Change {
+class KeyIndex::Edit {
  public:
-  Change(Writer& writer, const Stripes& stripes) : writer_(writer), data_(stripes.data) {}
+  Edit(Writer& writer, const Stripes& stripes) : writer_(writer), data_(stripes.data) {}
 
   template <class T>
   void store(T* place, const T& value) {
@@ -22,7 +22,11 @@ class KeyIndex::Change {
     extents_[count_++] = {static_cast<std::uint64_t>(reinterpret_cast<std::byte*>(place) - data_),
                           sizeof value};
   }
-  void apply() { writer_.apply({extents_.data(), count_}); }
+  void apply() {
+    writer_.commit({extents_.data(), count_});
+    copy_extents(writer_.redo(), data_, {extents_.data(), count_});
+    writer_.retire(count_);
+  }
 
  private:
   Writer& writer_;
@@ -43,7 +47,7 @@ std::uint64_t KeyIndex::bytes_for(std::uint64_t capacity) {
 KeyIndex::KeyIndex(const Stripes& stripes, std::uint64_t offset, std::uint64_t capacity,
                    std::uint64_t salt)
     : stripes_(&stripes),
-      supply_(reinterpret_cast<Supply*>(stripes.data + offset + sizeof(Stripe))),
+      free_rows_(reinterpret_cast<FreeRows*>(stripes.data + offset + sizeof(Stripe))),
       map_{.buckets = reinterpret_cast<Bucket*>(stripes.data + offset + kCacheLine),
            .nodes = reinterpret_cast<Node*>(stripes.data + offset + kCacheLine +
                                             buckets_for(capacity) * sizeof(Bucket)),
@@ -74,6 +78,21 @@ std::uint64_t KeyIndex::find(std::uint64_t key) const {
   return walk(entries, [&](std::uint64_t row) { return map_.nodes[row].key == key; });
 }
 
+// The invariants, as far as the key's bucket shows them. Both of its locks are held.
+bool KeyIndex::is_in_order(std::uint64_t key) const {
+  const Bucket& bucket = map_.buckets[map_.bucket_of(key)];
+  std::size_t copies = 0;
+  for (std::size_t way = 0; way < Bucket::kWays; ++way)
+    copies += bucket.links[way] != 0 && bucket.keys[way] == key ? 1 : 0;
+  walk(bucket,
+       [&](std::uint64_t row) { return (copies += map_.nodes[row].key == key ? 1 : 0) > 1; });
+  const FreeRows& rows = *free_rows_;
+  return copies <= 1 &&
+         std::ranges::is_partitioned(bucket.links, [](Link link) { return link != 0; }) &&
+         rows.keys <= rows.used && rows.used <= map_.capacity &&
+         (rows.free == 0) == (rows.keys == rows.used);
+}
+
 void KeyIndex::insert(Writer& writer, std::uint64_t key,
                       const std::function<void(std::uint64_t)>& fill) const {
   const std::uint64_t bucket = map_.bucket_of(key);
@@ -81,9 +100,9 @@ void KeyIndex::insert(Writer& writer, std::uint64_t key,
   const auto way =
       static_cast<std::size_t>(std::ranges::find(entries.links, 0) - entries.links.begin());
   const auto take_row = [&] {
-    Supply supply = *supply_;
-    const bool reused = supply.free != 0;
-    const Link link = reused ? supply.free : ++supply.used;
+    FreeRows free_rows = *free_rows_;
+    const bool reused = free_rows.free != 0;
+    const Link link = reused ? free_rows.free : ++free_rows.used;
     const std::uint64_t row = map_.row_of(link);
     if (row == kAbsent) {
       fail(MVD_FULL,
@@ -91,20 +110,21 @@ void KeyIndex::insert(Writer& writer, std::uint64_t key,
            "which is partly done",
            *stripes_->table, map_.capacity);
     }
-    if (reused) supply.free = static_cast<Link>(map_.nodes[row].key);
-    ++supply.keys;
+    if (reused) free_rows.free = static_cast<Link>(map_.nodes[row].key);
+    ++free_rows.keys;
     fill(row);
 
-    Change change(writer, *stripes_);
-    change.store(supply_, supply);
+    Edit edit(writer, *stripes_);
+    edit.store(free_rows_, free_rows);
     if (way < Bucket::kWays) {
       entries.keys[way] = key;
       entries.links[way] = link;
     } else {
-      change.store(map_.nodes + row, {key, std::exchange(entries.links[Bucket::kChain], link)});
+      edit.store(map_.nodes + row, {key, std::exchange(entries.links[Bucket::kChain], link)});
     }
-    change.store(map_.buckets + bucket, entries);
-    change.apply();
+    edit.store(map_.buckets + bucket, entries);
+    edit.apply();
+    assert(is_in_order(key));
   };
   writer.with_inner_lock(std::cref(take_row));
 }
@@ -118,7 +138,7 @@ bool KeyIndex::erase(Writer& writer, std::uint64_t key) const {
   const std::uint32_t way = way_of(entries, key);
   const std::uint64_t head = map_.row_of(entries.links[Bucket::kChain]);
 
-  Change change(writer, *stripes_);
+  Edit edit(writer, *stripes_);
   if (way < Bucket::kWays || head == row) {
     if (head == kAbsent) {
       std::uint32_t last = way;
@@ -132,25 +152,26 @@ bool KeyIndex::erase(Writer& writer, std::uint64_t key) const {
       entries.links[way] = entries.links[Bucket::kChain];
       entries.links[Bucket::kChain] = map_.nodes[head].next;
     }
-    change.store(map_.buckets + bucket, entries);
+    edit.store(map_.buckets + bucket, entries);
   } else {
     const std::uint64_t before =
         walk(entries, [&](std::uint64_t at) { return map_.nodes[at].next == link; });
     if (before == kAbsent)
       fail(MVD_MISMATCH, "the index of table '{}' is damaged", *stripes_->table);
-    change.store(map_.nodes + before, {map_.nodes[before].key, map_.nodes[row].next});
+    edit.store(map_.nodes + before, {map_.nodes[before].key, map_.nodes[row].next});
   }
   const auto free_row = [&] {
-    change.store(map_.nodes + row, {supply_->free, map_.nodes[row].next});
-    change.store(supply_, {link, supply_->used, supply_->keys - 1});
-    change.apply();
+    edit.store(map_.nodes + row, {free_rows_->free, map_.nodes[row].next});
+    edit.store(free_rows_, {link, free_rows_->used, free_rows_->keys - 1});
+    edit.apply();
+    assert(is_in_order(key));
   };
   writer.with_inner_lock(std::cref(free_row));
   return true;
 }
 
 std::uint64_t KeyIndex::recent_count() const {
-  return std::min<std::uint64_t>(std::atomic_ref(supply_->keys).load(std::memory_order_relaxed),
+  return std::min<std::uint64_t>(std::atomic_ref(free_rows_->keys).load(std::memory_order_relaxed),
                                  map_.capacity);
 }
 
@@ -168,20 +189,27 @@ std::vector<std::uint64_t> KeyIndex::sorted_keys(const Caller& caller) const {
 
 void KeyIndex::for_each(const Caller& caller,
                         const std::function<void(std::uint64_t)>& visit) const {
-  boost::container::small_vector<std::uint64_t, 32> keys;
-  for (std::uint64_t bucket = 0; bucket < map_.bucket_count; ++bucket) {
+  boost::container::small_vector<std::pair<std::uint64_t, std::uint64_t>, 32> found;
+  std::vector<bool> is_visited(map_.capacity);
+  for (std::uint64_t number = 0; number < map_.bucket_count; ++number) {
     const auto collect = [&] {
-      keys.clear();
+      const Bucket& bucket = map_.buckets[number];
+      found.clear();
       for (std::size_t way = 0; way < Bucket::kWays; ++way) {
-        if (map_.buckets[bucket].links[way] != 0) keys.push_back(map_.buckets[bucket].keys[way]);
+        if (const std::uint64_t row = map_.row_of(bucket.links[way]); row != kAbsent)
+          found.emplace_back(bucket.keys[way], row);
       }
-      walk(map_.buckets[bucket], [&](std::uint64_t row) {
-        keys.push_back(std::uint64_t{map_.nodes[row].key});
+      walk(bucket, [&](std::uint64_t row) {
+        found.emplace_back(std::uint64_t{map_.nodes[row].key}, row);
         return false;
       });
     };
-    stripes_->read_stably(bucket & stripes_->mask, caller, std::cref(collect));
-    for (const std::uint64_t key : keys) visit(key);
+    stripes_->read_stably(number & stripes_->mask, caller, std::cref(collect));
+    for (const auto& [key, row] : found) {
+      if (is_visited[row]) continue;
+      is_visited[row] = true;
+      visit(key);
+    }
   }
 }
 

@@ -12,7 +12,13 @@
 namespace mvd::core {
 
 // A key's stripe covers its bucket, the bucket's chain, and the key's row and state. The inner lock
-// covers the rows that no key has.
+// covers the rows that no key has. These hold between commits, and builds with assertions check
+// them:
+//
+// 1. A key is at most once in its bucket and that bucket's chain.
+// 2. A bucket's ways in use come first, and only a full bucket has a chain.
+// 3. Each of the first `used` rows belongs to one key or is on the free list, and `keys` counts the
+//    former.
 class KeyIndex {
  public:
   static constexpr std::size_t kRedoBytes = 3 * kCacheLine;
@@ -30,9 +36,16 @@ class KeyIndex {
   // The key's row, or kAbsent. With no lock the answer may be wrong, but is still one of these.
   [[nodiscard]] std::uint64_t find(std::uint64_t key) const;
 
-  // Much faster than find() for each.
-  void locate(const Ids& keys, Locations& locations) const {
-    core::locate(map_, *stripes_, keys, locations);
+  // Much faster than find() for each. Calls work(position of the first, keys, locations) for as
+  // many keys at a time as Locations holds.
+  template <class Work>
+  void locate(const Ids& keys, const Work& work) const {
+    Locations locations;
+    for (std::size_t first = 0; first < keys.count; first += Locations::kMost) {
+      const Ids some = keys.slice(first, std::min(Locations::kMost, keys.count - first));
+      core::locate(map_, *stripes_, some, locations);
+      work(first, some, locations);
+    }
   }
 
   // For both, the writer holds the key's stripe. `fill` is the last that may use its redo buffer.
@@ -47,28 +60,31 @@ class KeyIndex {
   [[nodiscard]] std::uint64_t recent_count() const;
   // Rows that have ever had a key, which are the first. It takes no lock either.
   [[nodiscard]] std::uint64_t used_rows() const {
-    return std::min<std::uint64_t>(supply_->used, capacity());
+    return std::min<std::uint64_t>(free_rows_->used, capacity());
   }
   [[nodiscard]] std::uint64_t count(const Caller& caller) const;
+  // In no order. A key that has taken the row of one already visited is left out, so there are
+  // never more than the table holds.
   void for_each(const Caller& caller, const std::function<void(std::uint64_t key)>& visit) const;
   [[nodiscard]] std::vector<std::uint64_t> sorted_keys(const Caller& caller) const;
 
  private:
-  struct Supply {
+  struct FreeRows {
     Link free;
     std::uint32_t used;  // rows that have ever had a key
     std::uint32_t keys;
   };
-  class Change;
+  class Edit;
 
   static std::uint64_t buckets_for(std::uint64_t capacity);
 
+  [[nodiscard]] bool is_in_order(std::uint64_t key) const;
   static std::uint32_t way_of(const Bucket& bucket, std::uint64_t key);
   template <class Stop>
   std::uint64_t walk(const Bucket& bucket, const Stop& stop) const;
 
   const Stripes* stripes_;
-  Supply* supply_;
+  FreeRows* free_rows_;
   KeyMap map_;
 };
 

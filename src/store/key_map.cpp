@@ -44,7 +44,7 @@ HWY_INLINE void follow_chains(const KeyMap& map, const std::uint64_t* keys,
       if (goes_on) {
         looking[left++] = i;
       } else {
-        locations.words[i] = Locations::kUnknown;
+        locations.words[i] = Located::kUnknown;
       }
     }
     looking = looking.first(left);
@@ -86,8 +86,8 @@ HWY_INLINE void follow_chains(const KeyMap& map, const std::uint64_t* keys,
   for (std::size_t i = 0; i < ids.count; ++i) {
     const Link link = locations.rows[i];
     const std::uint64_t word =
-        (locations.words[i] & kHolderMask) == 0 ? locations.words[i] : Locations::kUnknown;
-    locations.words[i] = map.is_row(link) ? word : Locations::kUnknown;
+        (locations.words[i] & kHolderMask) == 0 ? locations.words[i] : Located::kUnknown;
+    locations.words[i] = map.is_row(link) ? word : Located::kUnknown;
     locations.rows[i] = map.is_row(link) ? link - 1 : 0;
     ways[i] = map.is_row(link) ? ways[i] : 0;
   }

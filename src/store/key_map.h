@@ -10,6 +10,7 @@
 #include "shm/stripes.h"
 #include "simd/prefetch.h"
 #include "store/ids.h"
+#include "store/record.h"
 
 namespace mvd::core {
 
@@ -52,11 +53,14 @@ struct KeyMap {
 // Where some keys were. A key is still in its row for as long as its stripe has the same word.
 struct Locations {
   static constexpr std::size_t kMost = 512;
-  static constexpr std::uint64_t kUnknown = kHolderMask;  // a word that no stripe ever has
+
+  [[gnu::always_inline]] Located at(std::size_t i, const Ids& keys) const {
+    return {keys, i, stripes[i], rows[i], words[i]};
+  }
 
   std::array<std::uint32_t, kMost> rows;  // 0 if not found
   std::array<std::uint32_t, kMost> stripes;
-  std::array<std::uint64_t, kMost> words;  // kUnknown if not found, or if a writer was there
+  std::array<std::uint64_t, kMost> words;  // unknown if not found, or if a writer was there
 };
 
 // Looks up at most Locations::kMost keys, with no lock.

@@ -28,7 +28,8 @@ static_assert(kMostSlots < kHolderMask);
 }  // namespace
 
 Layout::Layout(const Spec& spec)
-    : row_bytes(spec.cols * element_bytes(spec.type)),
+    : codec(element_of(spec.type), spec.stored),
+      row_bytes(spec.cols * element_bytes(spec.type)),
       data_bytes(spec.rows * row_bytes),
       states(std::max<std::uint64_t>(spec.workers, 1)) {
   cut_into_blocks(spec);
@@ -60,7 +61,9 @@ void Layout::cut_into_blocks(const Spec& spec) {
     while (spec.kind != MVD_KIND_KEYED && row_bytes << (block_shift + 1) <= target) ++block_shift;
     block_bytes = row_bytes << block_shift;
   }
-  commit_bytes = spec.kind == MVD_KIND_ARRAY || blocks_per_row > 1 ? kChunkBytes : block_bytes;
+  const bool has_chunks = spec.kind == MVD_KIND_ARRAY || blocks_per_row > 1;
+  commit_bytes = has_chunks ? kChunkBytes : block_bytes;
+  row_value_commit_bytes = has_chunks ? kChunkBytes : row_bytes;
 }
 
 void Layout::place_body(const Spec& spec) {
@@ -75,7 +78,9 @@ void Layout::place_body(const Spec& spec) {
           redo_bytes((spec.kind == MVD_KIND_ARRAY ? commit / row_bytes : 1) * sizeof(double));
     }
   }
-  part_stride = align_up(data_bytes, kCacheLine) + (parts > 0 ? kPartStagger : 0);
+  const std::uint64_t stagger = parts > 0 ? kPartStagger : 0;
+  state_offset = align_up(codec.stored_bytes(data_bytes), kCacheLine) + stagger;
+  part_stride = align_up(data_bytes, kCacheLine) + stagger;
   row_values_offset = part_offset(states, 0);
   row_values_stride = align_up(spec.rows * values_per_row * sizeof(double), kCacheLine);
   index_offset = row_value_offset(states, 0);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/limits.h"
 #include "shm/mapping.h"
 #include "store/spec.h"
 
@@ -15,7 +16,7 @@ inline constexpr std::uint64_t kMatrixBlockBytes = 256;
 
 struct TableHeader {
   SegmentHeader segment{SegmentKind::kTable};
-  Spec spec{};
+  std::uint64_t shape = 0;  // a hash of what the layout follows from
   std::uint64_t salt = 0;   // of the keys' hash, so that no choice of keys is slow in every table
   NodeSet partitions = {};  // empty unless its rows are partitioned
   std::atomic<std::uint32_t> removed = 0;
@@ -27,7 +28,7 @@ struct TableHeader {
 // writer could damage.
 //
 // A block is what one lock covers: a few narrow rows, one row, or chunks of an array or of a
-// very wide row.
+// very wide row. Rows and blocks are measured in the type that the table computes in.
 struct Layout {
   explicit Layout(const Spec& spec);
 
@@ -40,21 +41,29 @@ struct Layout {
 
   // From the start of the body. A part of the state is shaped as the rows are.
   [[nodiscard]] std::uint64_t part_offset(std::uint64_t worker, std::size_t part) const {
-    return (1 + worker * parts + part) * part_stride;
+    return state_offset + (worker * parts + part) * part_stride;
   }
   [[nodiscard]] std::uint64_t row_value_offset(std::uint64_t worker, std::uint64_t row) const {
     return row_values_offset + worker * row_values_stride + row * values_per_row * sizeof(double);
   }
 
+  // How many of one worker's belong to the values before that offset.
+  [[nodiscard]] std::uint64_t row_values_before(std::uint64_t offset) const {
+    return offset / row_bytes * values_per_row + offset % row_bytes / kChunkBytes;
+  }
+
+  Codec codec;
   std::uint64_t row_bytes;
   std::uint64_t data_bytes;
   unsigned block_shift = 0;          // a block has 2^block_shift rows
   std::uint64_t blocks_per_row = 1;  // above 1 only if rows are cut into chunks
   std::size_t block_bytes;
-  std::size_t commit_bytes;  // what a range writes at a time: a block, or a chunk of one
+  std::size_t commit_bytes;            // what a range writes at a time: a block, or a chunk of one
+  std::size_t row_value_commit_bytes;  // the same with row values, of which a matrix commits one
 
   std::uint64_t states;  // copies of the optimizer's state
   std::size_t parts = 0;
+  std::uint64_t state_offset;
   std::uint64_t part_stride;
   std::uint64_t values_per_row = 0;  // above 1 if rows are cut into chunks, which each have one
   std::uint64_t row_values_offset;
@@ -63,7 +72,7 @@ struct Layout {
   std::uint64_t body_bytes;
   std::size_t record_bytes;  // the most that one commit needs of a redo buffer
 
-  std::size_t stripe_count = 0;  // a power of two; 0 for a hogwild table
+  std::size_t stripe_count = 1;  // a power of two
   std::size_t slot_count = 0;
   std::size_t slot_bytes = 0;
 

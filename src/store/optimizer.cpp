@@ -8,8 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "ops/optimizers/rules.h"
-#include "store/spec.h"
+#include "store/element.h"
 
 namespace mvd::core {
 namespace {
@@ -22,9 +21,6 @@ constexpr std::array<Setting, 6> kCommonSettings = {{
     {"decoupled_decay"},
     {"l1"},
 }};
-
-constexpr auto kOptimizers = std::apply(
-    []<class... Rule>(Rule...) { return std::array{&Rule::type::kAbout...}; }, Rules<float>());
 
 // What the value must be, or null if it is that.
 const char* demand_of(Range range, double value) {
@@ -39,12 +35,12 @@ const char* demand_of(Range range, double value) {
 }
 
 void check_setting(std::string_view table, mvd_type type, const Setting& setting, double value) {
-  const auto holds = [&]<class T>(std::numeric_limits<T> limits) {
-    return std::abs(value) <= limits.max() &&
-           (setting.range != Range::kPositive || value <= 0 || value >= limits.min());
+  const auto holds = [&]<class T>(T) {
+    using Limits = std::numeric_limits<T>;
+    return std::abs(value) <= Limits::max() &&
+           (setting.range != Range::kPositive || value <= 0 || value >= Limits::min());
   };
-  if (!(type == MVD_F32 ? holds(std::numeric_limits<float>())
-                        : holds(std::numeric_limits<double>()))) {
+  if (!visit_floating(type, holds)) {
     fail(MVD_INVALID, "table '{}': {} is {}, which is outside the range of finite {}", table,
          setting.name, value, type_name(type));
   }
@@ -55,34 +51,20 @@ void check_setting(std::string_view table, mvd_type type, const Setting& setting
 
 }  // namespace
 
-const Optimizer& optimizer_at(std::uint32_t number) { return *kOptimizers.at(number - 1); }
-
-std::uint32_t find_optimizer(std::string_view table, std::string_view name) {
-  if (name.empty()) return kNoOptimizer;
-  std::vector<const char*> known;
-  for (const Optimizer* optimizer : kOptimizers) {
-    known.push_back(optimizer->name);
-    if (name == optimizer->name) return static_cast<std::uint32_t>(known.size());
-  }
-  check_name("optimizer name", name);
-  fail(MVD_INVALID, "table '{}': there is no optimizer '{}'; there are {}", table, name,
-       fmt::join(known, ", "));
-}
-
-Parameters::Parameters(std::uint32_t optimizer) : optimizer_(optimizer) {
+Parameters::Parameters(const Optimizer* optimizer) : optimizer_(optimizer) {
   static_assert(kMostValues == Optimizer::kMostSettings + kCommonSettings.size());
-  if (optimizer == kNoOptimizer) return;
+  if (optimizer == nullptr) return;
   for (std::size_t at = 0; at < kMostValues; ++at) values_[at] = setting(at).preset;
 }
 
 const Setting& Parameters::setting(std::size_t at) const {
-  return at < Optimizer::kMostSettings ? optimizer_at(optimizer_).settings[at]
+  return at < Optimizer::kMostSettings ? optimizer_->settings[at]
                                        : kCommonSettings[at - Optimizer::kMostSettings];
 }
 
 // A step asks for a dozen by name, so the first letter settles most comparisons.
 [[gnu::flatten]] std::size_t Parameters::find(std::string_view name) const {
-  const auto& own = optimizer_at(optimizer_).settings;
+  const auto& own = optimizer_->settings;
   for (std::size_t at = 0; at < own.size() && own[at].name != nullptr; ++at) {
     if (name.starts_with(own[at].name[0]) && name == own[at].name) return at;
   }
@@ -96,7 +78,7 @@ double Parameters::operator[](std::string_view name) const { return values_.at(f
 
 std::vector<mvd_parameter> Parameters::list() const {
   std::vector<mvd_parameter> all;
-  for (std::size_t at = 0; optimizer_ != kNoOptimizer && at < kMostValues; ++at) {
+  for (std::size_t at = 0; optimizer_ != nullptr && at < kMostValues; ++at) {
     if (setting(at).name != nullptr) all.push_back({setting(at).name, values_[at]});
   }
   return all;
@@ -104,7 +86,7 @@ std::vector<mvd_parameter> Parameters::list() const {
 
 void Parameters::assign(std::string_view table, mvd_type type, const mvd_parameter* given,
                         std::size_t count) {
-  if (count > 0 && optimizer_ == kNoOptimizer) {
+  if (count > 0 && optimizer_ == nullptr) {
     fail(MVD_INVALID, "table '{}': there are parameters, but no optimizer", table);
   }
   std::bitset<kMostValues> seen;
@@ -117,8 +99,8 @@ void Parameters::assign(std::string_view table, mvd_type type, const mvd_paramet
       check_name("parameter name", given[i].name);
       std::vector<const char*> known;
       for (const mvd_parameter& parameter : list()) known.push_back(parameter.name);
-      fail(MVD_INVALID, "table '{}': {} has no parameter '{}'; it has {}", table,
-           optimizer_at(optimizer_).name, given[i].name, fmt::join(known, ", "));
+      fail(MVD_INVALID, "table '{}': {} has no parameter '{}'; it has {}", table, optimizer_->name,
+           given[i].name, fmt::join(known, ", "));
     }
     if (seen[at]) fail(MVD_INVALID, "table '{}': {} is given twice", table, given[i].name);
     seen[at] = true;

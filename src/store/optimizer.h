@@ -1,11 +1,5 @@
-// What an optimizer is. To add one, write a file like its neighbours and name it in rules.h.
-//
-// It is a class template over the element type, with
-//   kAbout                       its name, parameters and state;
-//   a constructor                from the Parameters of one call;
-//   step(weight, gradient, ...)  the formula for one element, with a reference for each part of the
-//                                state, which starts at zero. It is compiled into a vector loop;
-//   begin_row(value, mean_square), if it has a row value: called before the row's elements.
+// What a table knows of its optimizer: the state that it keeps, and its parameters. The formulas
+// are in ops/optimizers.
 #pragma once
 
 #include <mvd/mvd.h>
@@ -46,23 +40,18 @@ struct Optimizer {
   }
 };
 
-// Optimizers are numbered from 1.
-inline constexpr std::uint32_t kNoOptimizer = 0;
-const Optimizer& optimizer_at(std::uint32_t number);
-std::uint32_t find_optimizer(std::string_view table, std::string_view name);
-
 // An optimizer and a value for each of its settings, and for those that all optimizers have.
 class Parameters {
  public:
   Parameters() = default;
-  explicit Parameters(std::uint32_t optimizer);
+  explicit Parameters(const Optimizer* optimizer);  // which may be null
 
   // Throws if a name is unknown or repeated, or a value is out of range for `type`.
   void assign(std::string_view table, mvd_type type, const mvd_parameter* given, std::size_t count);
 
   [[nodiscard]] double operator[](std::string_view name) const;
   [[nodiscard]] std::vector<mvd_parameter> list() const;
-  [[nodiscard]] std::uint32_t optimizer() const { return optimizer_; }
+  [[nodiscard]] const Optimizer* optimizer() const { return optimizer_; }
 
  private:
   static constexpr std::size_t kMostValues = Optimizer::kMostSettings + 6;
@@ -70,7 +59,7 @@ class Parameters {
   [[nodiscard]] const Setting& setting(std::size_t at) const;
   [[nodiscard]] std::size_t find(std::string_view name) const;
 
-  std::uint32_t optimizer_ = kNoOptimizer;
+  const Optimizer* optimizer_ = nullptr;
   std::array<double, kMostValues> values_{};
 };
 

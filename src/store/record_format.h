@@ -1,36 +1,53 @@
-// Rows together with their optimizer's state, for checkpoints.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
-#include <vector>
 
-#include "ops/shard.h"
+#include "base/limits.h"
+#include "store/layout.h"
+#include "store/record.h"
 
 namespace mvd::core {
 
-// A table's arrays, in the order that a checkpoint has them: the values, each part of each worker's
-// state, and each worker's row values. Locations in them go by the offset of a record's values.
+// The planes of a table's records, in the order that a checkpoint has them: the values, each part
+// of each worker's state, and each worker's row values. Each plane is an array of its own.
 class RecordFormat {
  public:
+  static constexpr std::size_t kValues = 0;
+
   explicit RecordFormat(const Layout& layout) : layout_(layout) {}
 
   [[nodiscard]] std::size_t count() const {
     return shaped() + (layout_.values_per_row > 0 ? layout_.states : 0);
   }
-  // The plane of a part of a worker's state. Its row values count as the part after the last.
+  // Of one worker's state, whose row values count as the part after the last.
+  [[nodiscard]] std::size_t state_parts() const {
+    return layout_.parts + (layout_.values_per_row > 0 ? 1 : 0);
+  }
   [[nodiscard]] std::size_t of_state(std::uint64_t worker, std::size_t part) const {
     return part < layout_.parts ? 1 + worker * layout_.parts + part : shaped() + worker;
   }
-  // In the table's body.
-  [[nodiscard]] Extent between(std::size_t plane, std::uint64_t begin, std::uint64_t end) const;
+
+  // So many parts of a worker's state from one on, perhaps after the values.
+  enum class Values : bool { kWithout, kWith };
+  [[nodiscard]] PlaneSet planes(Values values, std::uint64_t worker = 0, std::size_t first_part = 0,
+                                std::size_t parts = 0) const;
+
+  // What a plane has for a run, as callers see it. The run is of whole records, or of values alone.
+  [[nodiscard]] std::uint64_t bytes_of(std::size_t plane, Run run) const {
+    return plane < shaped() ? run.bytes() : extent_of(plane, run).bytes;
+  }
   [[nodiscard]] std::uint64_t row_bytes(std::size_t plane) const {
-    return plane < shaped() ? layout_.row_bytes : layout_.values_per_row * sizeof(double);
+    return bytes_of(plane, {0, layout_.row_bytes});
   }
   // In all planes together.
-  [[nodiscard]] std::uint64_t bytes_between(std::uint64_t begin, std::uint64_t end) const;
-  [[nodiscard]] std::uint64_t row_bytes() const { return bytes_between(0, layout_.row_bytes); }
+  [[nodiscard]] std::uint64_t bytes_of(Run run) const {
+    return shaped() * run.bytes() + (count() - shaped()) * bytes_of(shaped(), run);
+  }
+  [[nodiscard]] std::uint64_t row_bytes() const { return bytes_of({0, layout_.row_bytes}); }
+
+  // Where that is stored, in the table's body.
+  [[nodiscard]] Extent extent_of(std::size_t plane, Run run) const;
 
   [[nodiscard]] bool starts_a_record(std::uint64_t offset) const {
     const std::uint64_t within = offset % layout_.row_bytes;
@@ -42,19 +59,5 @@ class RecordFormat {
 
   const Layout& layout_;
 };
-
-// In all of these, the records lie plane after plane.
-
-// Those of the values from `begin` to `end`, with none torn.
-void copy_records(const Shard& table, std::uint64_t begin, std::uint64_t end, std::byte* out,
-                  const Caller& caller);
-
-// Stores the key's as the `at`-th of `room`, and returns its row, or kAbsent.
-std::uint64_t copy_keyed_record(const Shard& table, std::uint64_t key, std::size_t at,
-                                std::size_t room, std::byte* out, const Caller& caller);
-
-// Into a table that nobody else sees. `rows` is checked: a range, or keys.
-void store_records(const Shard& table, const mvd_rows& rows, const std::byte* records,
-                   const Caller& caller);
 
 }  // namespace mvd::core

@@ -55,7 +55,7 @@ void Schema::check_ids(const mvd_rows& rows) const {
   // A negative id reads as a large one, which a table of over 2^31 rows might really have.
   const std::uint64_t end =
       ids.sign != 0 ? std::min<std::uint64_t>(spec_.rows, ids.sign) : spec_.rows;
-  if ((ids.count == 1 ? ids[0] : loops_.largest_id(ids)) < end) return;
+  if ((ids.count == 1 ? ids[0] : largest_(ids.data, ids.count, ids.wide)) < end) return;
   std::size_t at = 0;
   while (at + 1 < ids.count && ids[at] < end) ++at;
   reject_id(rows, at);

@@ -4,11 +4,14 @@
 
 #include <string>
 
-#include "ops/row_loops.h"
+#include "simd/largest.h"
+#include "store/ids.h"
 #include "store/layout.h"
 #include "store/lists.h"
 
 namespace mvd::core {
+
+enum class Verb : std::uint8_t { kGet, kSet, kAdd };
 
 // The arguments of a get, set or add. Set and add only read `values`.
 struct Call {
@@ -23,8 +26,7 @@ struct Call {
 // A table's name and shape, which is all that checking a call takes.
 class Schema {
  public:
-  Schema(std::string name, const Spec& spec)
-      : name_(std::move(name)), spec_(spec), layout_(spec), loops_(row_loops_for(spec)) {}
+  Schema(std::string name, const Spec& spec) : name_(std::move(name)), spec_(spec), layout_(spec) {}
 
   // Throws if any argument is wrong; touches no row.
   void check(const Call& call) const;
@@ -54,7 +56,9 @@ class Schema {
   const std::string name_;
   const Spec spec_;
   const Layout layout_;
-  const RowLoops loops_;
+
+ private:
+  const Largest largest_ = largest_loop();
 };
 
 }  // namespace mvd::core

@@ -122,7 +122,7 @@ void check_initial_values(std::string_view table, const Spec& spec) {
   visit_type(spec.type, [&]<class T>(T) { check_init<T>(table, spec); });
 }
 
-Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
+Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Optimizer* optimizer) {
   Spec spec = {given.kind,
                given.rows,
                given.cols,
@@ -133,7 +133,7 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
                given.init_a,
                given.init_b,
                given.seed,
-               Parameters(find_optimizer(table, given.optimizer != nullptr ? given.optimizer : "")),
+               Parameters(optimizer),
                given.workers,
                {given.placement, given.node}};
   check_choice(table, "kind", spec.kind, MVD_KIND_KEYED);
@@ -141,6 +141,7 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
   check_choice(table, "locking", spec.locking, MVD_HOGWILD);
   check_choice(table, "lifetime", spec.lifetime, MVD_LIFETIME_JOB);
   check_choice(table, "init", spec.init, MVD_INIT_NORMAL);
+  spec.stored = element_of(spec.type);
   if (spec.kind == MVD_KIND_ARRAY && spec.cols == 0) spec.cols = 1;
   check_shape(table, spec);
   check_placement(table, spec);
@@ -149,7 +150,7 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given) {
     check_keyed(table, spec);
     check_whole_rows(table, spec, "a keyed table");
   }
-  if (const Optimizer* optimizer = spec.optimizer()) {
+  if (optimizer != nullptr) {
     check_optimizer(table, spec, *optimizer);
     if (optimizer->needs_mean_square) check_whole_rows(table, spec, optimizer->name);
   } else if (spec.workers > 0) {
@@ -189,7 +190,7 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
 
 bool same_table(const Spec& a, const Spec& b) {
   return a.kind == b.kind && a.rows == b.rows && a.cols == b.cols && a.type == b.type &&
-         a.locking == b.locking && a.lifetime == b.lifetime &&
+         a.stored == b.stored && a.locking == b.locking && a.lifetime == b.lifetime &&
          a.parameters.optimizer() == b.parameters.optimizer() && a.workers == b.workers &&
          a.share.shard == b.share.shard && a.share.shards == b.share.shards &&
          a.share.table_rows == b.share.table_rows;
@@ -221,20 +222,6 @@ std::string describe(const Spec& spec) {
 
 std::string_view kind_name(mvd_kind kind) {
   return kind == MVD_KIND_ARRAY ? "array" : kind == MVD_KIND_KEYED ? "keyed" : "matrix";
-}
-
-std::string_view type_name(mvd_type type) {
-  switch (type) {
-    case MVD_F32: return "f32";
-    case MVD_F64: return "f64";
-    case MVD_I32: return "i32";
-    case MVD_I64: return "i64";
-    case MVD_I8: return "i8";
-    case MVD_U8: return "u8";
-    case MVD_U32: return "u32";
-    case MVD_U64: return "u64";
-    default: return "an unknown type";
-  }
 }
 
 }  // namespace mvd::core

@@ -8,16 +8,17 @@
 #include <string_view>
 
 #include "shm/placement.h"
+#include "store/element.h"
 #include "store/optimizer.h"
 
 namespace mvd::core {
 
-// A checked mvd_table_spec, with its defaults filled in and no pointers.
+// A checked mvd_table_spec, with its defaults filled in.
 struct Spec {
   mvd_kind kind;
   std::uint64_t rows;
   std::uint64_t cols;
-  mvd_type type;
+  mvd_type type;  // of what callers pass, and of the optimizer's state
   mvd_locking locking;
   mvd_lifetime lifetime;
   mvd_init init;
@@ -27,6 +28,7 @@ struct Spec {
   Parameters parameters;
   std::uint64_t workers;
   Placement placement = {};  // as it was asked for
+  Element stored = {};       // the values
 
   // If this is one shard of a table, whose own rows are the `rows` above.
   struct Share {
@@ -37,13 +39,11 @@ struct Spec {
   } share = {};
 
   // Null if the table has none.
-  [[nodiscard]] const Optimizer* optimizer() const {
-    return parameters.optimizer() != kNoOptimizer ? &optimizer_at(parameters.optimizer()) : nullptr;
-  }
+  [[nodiscard]] const Optimizer* optimizer() const { return parameters.optimizer(); }
 };
 
-// Throws what is wrong with `given`.
-Spec checked_spec(std::string_view table, const mvd_table_spec& given);
+// Throws what is wrong with `given`, whose optimizer has been looked up.
+Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Optimizer* optimizer);
 
 // The part of that check that is about init, init_a and init_b.
 void check_initial_values(std::string_view table, const Spec& spec);
@@ -65,32 +65,5 @@ void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
 std::string describe(const Spec& spec);
 
 std::string_view kind_name(mvd_kind kind);
-std::string_view type_name(mvd_type type);
-
-constexpr bool is_floating(mvd_type type) { return type == MVD_F32 || type == MVD_F64; }
-
-constexpr std::size_t element_bytes(mvd_type type) {
-  return type == MVD_F64 || type == MVD_I64 ? 8 : 4;
-}
-
-// The same for any type, those that only collectives have among them.
-constexpr std::size_t number_bytes(mvd_type type) {
-  return type == MVD_I8 || type == MVD_U8 ? 1 : type == MVD_U64 ? 8 : element_bytes(type);
-}
-
-// Returns visit(T()) for the C++ type of a table's `type`.
-template <class Visit>
-auto visit_type(mvd_type type, const Visit& visit) {
-  if (type == MVD_F32) return visit(float{});
-  if (type == MVD_F64) return visit(double{});
-  if (type == MVD_I32) return visit(std::int32_t{});
-  return visit(std::int64_t{});
-}
-
-// The same where it is known to be f32 or f64.
-template <class Visit>
-auto visit_floating(mvd_type type, const Visit& visit) {
-  return type == MVD_F32 ? visit(float{}) : visit(double{});
-}
 
 }  // namespace mvd::core

@@ -4,22 +4,16 @@
 
 namespace mvd::core {
 
-Scan::Scan(const Shard& shard, const Caller& caller)
-    : Scan(shard,
-           shard.is_keyed() ? shard.index()->sorted_keys(caller) : std::vector<std::uint64_t>(),
-           [&shard, caller](const Call& call) { shard.run(call, caller); }) {}
-
-Scan::Scan(const Schema& table, std::vector<std::uint64_t> keys,
-           std::function<void(const Call&)> get)
+Scan::Scan(const Table& table)
     : table_(table),
-      get_(std::move(get)),
-      keys_(std::move(keys)),
+      keys_(table.is_keyed() ? table.sorted_keys() : std::vector<std::uint64_t>()),
       rows_(table.is_keyed() ? keys_.size() : table.spec().rows) {}
 
 void Scan::read(std::uint64_t first, const Dense& out) const {
-  get_({Verb::kGet,
-        keys_.empty() ? mvd_range(first, out.rows) : mvd_unsigned_ids64(&keys_[first], out.rows),
-        out.type, out.data, out.rows * out.cols});
+  table_.run(op::Move{
+      {Verb::kGet,
+       keys_.empty() ? mvd_range(first, out.rows) : mvd_unsigned_ids64(&keys_[first], out.rows),
+       out.type, out.data, out.rows * out.cols}});
 }
 
 void Scan::for_each_block(const std::function<void(std::uint64_t, const Dense&)>& take,

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "matrix/dense.h"
-#include "ops/shard.h"
+#include "table/table.h"
 
 namespace mvd::core {
 
@@ -14,9 +14,7 @@ namespace mvd::core {
 // start.
 class Scan {
  public:
-  Scan(const Shard& shard, const Caller& caller);
-  // `keys` are sorted, and `get` carries out a Get.
-  Scan(const Schema& table, std::vector<std::uint64_t> keys, std::function<void(const Call&)> get);
+  explicit Scan(const Table& table);
 
   [[nodiscard]] const Spec& spec() const { return table_.spec(); }
   [[nodiscard]] std::uint64_t rows() const { return rows_; }
@@ -33,8 +31,7 @@ class Scan {
                       std::size_t part = 0, std::size_t parts = 1) const;
 
  private:
-  const Schema& table_;
-  std::function<void(const Call&)> get_;
+  const Table& table_;
   std::vector<std::uint64_t> keys_;
   std::uint64_t rows_;
 };

@@ -33,13 +33,13 @@ Descriptor connect_to_daemon(const std::string& path, Wait& wait) {
 
 }  // namespace
 
-Channel send_request(const std::string& path, Json request, Wait& wait) {
+Channel send_request(const std::string& path, const control::Request& request, Wait& wait) {
   Channel channel(connect_to_daemon(path, wait), "the daemon at " + path);
   if (const uid_t owner = channel.peer_credentials().uid; owner != geteuid()) {
     fail(MVD_SYSTEM, "the daemon at {} belongs to user {}, not to user {}", path, owner, geteuid());
   }
   try {
-    channel.send({.body = std::move(request)}, wait);
+    channel.send({.body = control::encode(request)}, wait);
   } catch (const Error& error) {
     // A daemon that refuses a connection says why before it hangs up.
     if (error.status() != MVD_UNAVAILABLE) throw;
@@ -57,9 +57,9 @@ Message receive_reply(const Channel& channel, const Wait& wait) {
   return reply;
 }
 
-Message ask(const std::string& path, Json request, const WaitLimit& limit) {
+Message ask(const std::string& path, const control::Request& request, const WaitLimit& limit) {
   Wait wait(limit);
-  return receive_reply(send_request(path, std::move(request), wait), wait);
+  return receive_reply(send_request(path, request, wait), wait);
 }
 
 void report_absence(const Error& error, const std::string& path, const Wait* wait) {
@@ -70,11 +70,10 @@ void report_absence(const Error& error, const std::string& path, const Wait* wai
        advice ? "; " + *advice : "");
 }
 
-Enrolment enrol(const std::string& path, Json hello, const WaitLimit& limit) {
+Enrolment enrol(const std::string& path, const control::Hello& hello, const WaitLimit& limit) {
   if (kForkGateInstalled != 0) fail_system(kForkGateInstalled, "register a fork handler");
-  hello["op"] = "hello";
   Wait wait(limit);
-  Channel channel = send_request(path, std::move(hello), wait);
+  Channel channel = send_request(path, hello, wait);
   channel.await_input(wait);
   const std::lock_guard no_forks(fork_gate);
   Message reply = receive_reply(channel, wait);

@@ -13,12 +13,12 @@
 namespace mvd::core {
 
 // Connects and sends. Throws MVD_UNAVAILABLE if no daemon listens.
-Channel send_request(const std::string& path, Json request, Wait& wait);
+Channel send_request(const std::string& path, const control::Request& request, Wait& wait);
 
 // Throws the daemon's error, if that is what it sent.
 Message receive_reply(const Channel& channel, const Wait& wait);
 
-Message ask(const std::string& path, Json request, const WaitLimit& limit);
+Message ask(const std::string& path, const control::Request& request, const WaitLimit& limit);
 
 // Throws `error`, which was the last word on the daemon at `path`, with what can be done about it.
 [[noreturn]] void report_absence(const Error& error, const std::string& path,
@@ -34,7 +34,6 @@ struct Enrolment {
   Descriptor control;
 };
 
-// `hello` has the job, whether this is a worker, and the instance if one is expected.
-Enrolment enrol(const std::string& path, Json hello, const WaitLimit& limit);
+Enrolment enrol(const std::string& path, const control::Hello& hello, const WaitLimit& limit);
 
 }  // namespace mvd::core

@@ -116,8 +116,8 @@ void start_job_daemon(const std::string& program, const std::string& path, const
     start_daemon(program.empty() ? find_daemon_program() : program, path, job, wait);
 }
 
-Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit,
-                         const std::string& program) {
+Enrolment enrol_or_start(const Address& address, const control::Hello& hello,
+                         const WaitLimit& limit, const std::string& program) {
   const bool is_of_job = is_job_socket(address.path);
   bool is_expected = false;
   // A loop, because the daemon that we find or start may be just about to leave.

@@ -15,7 +15,7 @@ void start_job_daemon(const std::string& program, const std::string& path, const
                       const Wait& wait);
 
 // Like enrol(), but it starts the daemon of the address's owner, and waits for one that is awaited.
-Enrolment enrol_or_start(const Address& address, const Json& hello, const WaitLimit& limit,
-                         const std::string& program = "");
+Enrolment enrol_or_start(const Address& address, const control::Hello& hello,
+                         const WaitLimit& limit, const std::string& program = "");
 
 }  // namespace mvd::core

@@ -4,8 +4,6 @@
 
 #include <sys/socket.h>
 
-#include <nlohmann/json.hpp>
-
 #include <memory>
 #include <span>
 #include <string>
@@ -13,10 +11,9 @@
 
 #include "base/descriptor.h"
 #include "base/wait.h"
+#include "protocol/control.h"
 
 namespace mvd::core {
-
-using Json = nlohmann::json;
 
 inline constexpr std::uint32_t kProtocolMagic = 0x6364766d;  // "mvdc"
 inline constexpr std::uint32_t kProtocolVersion = 2;

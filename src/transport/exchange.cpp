@@ -194,9 +194,13 @@ void Exchange::await_reply(const std::exception_ptr* fault, int news) {
   }))->await_reply(news);
 }
 
-void Exchange::finish() {
+void Exchange::await_all() {
   for (const std::unique_ptr<Pipeline>& pipeline : pipelines_) pipeline->finish();
   pipelines_.clear();
+}
+
+void Exchange::finish() {
+  await_all();
   if (first_fault_) std::rethrow_exception(std::exchange(first_fault_, nullptr));
 }
 

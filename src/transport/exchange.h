@@ -39,7 +39,9 @@ class Exchange {
   // Takes one reply of such a request, unless the descriptor `news` becomes readable first.
   void await_reply(const std::exception_ptr* fault, int news);
 
-  // Waits for every reply, and then throws the first error.
+  // Waits for every reply.
+  void await_all();
+  // The same, and then throws the first error.
   void finish();
 
  private:

@@ -9,13 +9,13 @@
 
 namespace mvd::core {
 
-LocalLink::LocalLink(const Address& address, Json hello, const WaitLimit& limit,
+LocalLink::LocalLink(const Address& address, control::Hello hello, const WaitLimit& limit,
                      std::string program)
     : path_(address.path), limit_(limit), program_(std::move(program)), hello_(std::move(hello)) {
   Enrolment& enrolment = enrolment_.get([&] {
     return std::make_unique<Enrolment>(enrol_or_start(address, hello_, limit, program_));
   });
-  hello_["instance"] = std::to_string(enrolment.instance);
+  hello_.instance = std::to_string(enrolment.instance);
   // It passes through exec, and allows nothing but reading its name.
   if (is_job_socket(path_))
     trace_ =
@@ -46,10 +46,11 @@ void LocalLink::until_answered(const WaitLimit& limit, const std::function<void(
   fail(MVD_STALE, "the session is stale: the daemon at {} has ended", path_);
 }
 
-Message LocalLink::ask(Json request, const WaitLimit& limit) const {
-  request.update({{"instance", hello_.at("instance")}, {"request", random_token()}});
-  request.emplace("job", hello_.at("job"));
-  if (hello_.at("worker")) request["user"] = hello_.at("job");
+Message LocalLink::ask(control::Request request, const WaitLimit& limit) const {
+  request.instance = hello_.instance;
+  request.id = random_token();
+  if (!request.job) request.job = hello_.job;
+  if (hello_.worker) request.user = hello_.job;
   Message reply;
   until_answered(limit, [&] { reply = core::ask(path_, request, limit); });
   return reply;

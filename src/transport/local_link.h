@@ -14,11 +14,12 @@ namespace mvd::core {
 class LocalLink {
  public:
   // `hello` and `program` are as for enrol_or_start.
-  LocalLink(const Address& address, Json hello, const WaitLimit& limit, std::string program = "");
+  LocalLink(const Address& address, control::Hello hello, const WaitLimit& limit,
+            std::string program = "");
 
   // For the job of the hello, unless the request names another. If the daemon dies, this waits for
   // the next one and asks that; it takes effect once.
-  Message ask(Json request, const WaitLimit& limit) const;
+  Message ask(control::Request request, const WaitLimit& limit) const;
 
   // This process's identity. A forked child gets its own the first time that it needs one.
   ClientId client() {
@@ -32,7 +33,7 @@ class LocalLink {
   [[nodiscard]] const Control& control() const { return *control_; }
   // For watching the daemon after this is gone.
   [[nodiscard]] std::shared_ptr<const Control> share_control() const { return control_; }
-  [[nodiscard]] std::string instance() const { return hello_.at("instance"); }
+  [[nodiscard]] std::string instance() const { return hello_.instance; }
   [[nodiscard]] const std::string& path() const { return path_; }
 
  private:
@@ -42,7 +43,7 @@ class LocalLink {
   const std::string path_;
   const WaitLimit limit_;
   const std::string program_;
-  Json hello_;
+  control::Hello hello_;
   PerProcess<Enrolment> enrolment_;
   std::shared_ptr<const Control> control_;
   Descriptor trace_;  // by which a child finds a job's daemon though its parent has ended

@@ -67,13 +67,13 @@ struct RemoteLink::ProcessState {
   bool is_in_doubt = false;  // the latest call came to no answer
 };
 
-RemoteLink::RemoteLink(HostPort where, Token token, Json hello, const WaitLimit& limit)
+RemoteLink::RemoteLink(HostPort where, Token token, control::Hello hello, const WaitLimit& limit)
     : where_(std::move(where)),
       name_("the daemon at " + where_.text()),
       token_(std::move(token)),
       hello_(std::move(hello)) {
   welcome_ = *state(limit).welcome;
-  hello_["instance"] = welcome_.at("instance");
+  hello_.instance = welcome_.at("instance");
 }
 
 RemoteLink::~RemoteLink() { tell({.op = Op::kFarewell}); }
@@ -94,10 +94,10 @@ void RemoteLink::prove_token(Stream& stream, const WaitLimit& limit) const {
   }
 }
 
-Json RemoteLink::connect(Connection& connection, Json hello, const WaitLimit& limit) const {
-  hello.update(hello_);
-  hello["connection"] = connection.number();
-  const std::string text = hello.dump();
+Json RemoteLink::connect(Connection& connection, control::Connect greeting,
+                         const WaitLimit& limit) const {
+  greeting.connection = connection.number();
+  const std::string text = control::encode(greeting).dump();
   try {
     Stream& stream = connection.connect(connect_to_host(where_, limit), name_);
     prove_token(stream, limit);
@@ -117,8 +117,10 @@ RemoteLink::ProcessState& RemoteLink::state(const WaitLimit& limit) {
   if (ProcessState* const known = state_.find()) return *known;
   ProcessState& installed = state_.get([&] {
     auto made = std::make_unique<ProcessState>();
+    control::Connect greeting{.hello = hello_, .parent = ancestor_};
+    greeting.hello.pid = getpid();
     made->welcome = connect(*made->idle.emplace_back(std::make_unique<Connection>(0)),
-                            {{"pid", getpid()}, {"parent", ancestor_.load()}}, limit);
+                            std::move(greeting), limit);
     return made;
   });
   ancestor_ = installed.welcome->at("client").get<std::uint64_t>();
@@ -126,7 +128,9 @@ RemoteLink::ProcessState& RemoteLink::state(const WaitLimit& limit) {
 }
 
 void RemoteLink::reconnect(Connection& connection, const WaitLimit& limit) {
-  connect(connection, {{"client", state(limit).welcome->at("client")}}, limit);
+  connect(connection,
+          {.hello = hello_, .client = state(limit).welcome->at("client").get<std::uint64_t>()},
+          limit);
 }
 
 std::unique_ptr<Connection> RemoteLink::lease(const WaitLimit& limit) {
@@ -194,8 +198,9 @@ void RemoteLink::tell(const Request& request) noexcept {
   }
 }
 
-Message RemoteLink::ask(const Json& request, const WaitLimit& limit) {
-  const std::string text = request.dump(-1, ' ', false, Json::error_handler_t::replace);
+Message RemoteLink::ask(const control::Request& request, const WaitLimit& limit) {
+  const std::string text =
+      control::encode(request).dump(-1, ' ', false, Json::error_handler_t::replace);
   const Reply reply = call({.op = Op::kAsk, .parts = {Part::text(text)}}, limit);
   Message answer{parse_answer(reply, name_)};
   if (reply.number != 0)

@@ -43,12 +43,11 @@ class Connection {
 // client of its own with its parent's handles.
 class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
  public:
-  // `hello` has the job, and whether this is a worker.
-  RemoteLink(HostPort where, Token token, Json hello, const WaitLimit& limit);
+  RemoteLink(HostPort where, Token token, control::Hello hello, const WaitLimit& limit);
   ~RemoteLink();
 
   // These throw the daemon's error. What it lends comes as the message's `remote`.
-  Message ask(const Json& request, const WaitLimit& limit);
+  Message ask(const control::Request& request, const WaitLimit& limit);
   Reply call(const Request& request, const WaitLimit& limit);
 
   // For what needs no answer. A child that has not spoken yet has nothing to tell.
@@ -75,13 +74,13 @@ class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
   struct ProcessState;
 
   ProcessState& state(const WaitLimit& limit);
-  Json connect(Connection& connection, Json hello, const WaitLimit& limit) const;
+  Json connect(Connection& connection, control::Connect greeting, const WaitLimit& limit) const;
   void prove_token(Stream& stream, const WaitLimit& limit) const;
 
   const HostPort where_;
   const std::string name_;
   const Token token_;
-  Json hello_;
+  control::Hello hello_;
   Json welcome_;
   std::atomic<std::uint64_t> ancestor_ = 0;  // the client whose handles a forked child gets
   mutable std::atomic<bool> has_ended_ = false;

@@ -67,11 +67,11 @@ TEST_F(Shards, KeysSpreadEvenlyAndComeBackInOrder) {
   for (ListeningDaemon& daemon : daemons) {
     const auto link = std::make_shared<core::RemoteLink>(
         core::HostPort::parse(daemon.host_port()), core::Token::for_client(),
-        Json{{"job", "j"}, {"worker", false}}, core::WaitLimit{});
-    const core::Message shard = link->ask({{"op", "open"}, {"name", "k"}}, {});
-    EXPECT_THAT(
-        link->call({.op = core::Op::kCountKeys, .handle = shard.remote->number()}, {}).number,
-        AllOf(testing::Ge(9'500U), testing::Le(10'500U)));
+        core::control::Hello{"j"}, core::WaitLimit{});
+    constexpr core::Op kCountKeys{21};
+    const core::Message shard = link->ask(core::control::Open{"k"}, {});
+    EXPECT_THAT(link->call({.op = kCountKeys, .handle = shard.remote->number()}, {}).number,
+                AllOf(testing::Ge(9'500U), testing::Le(10'500U)));
   }
 }
 
@@ -167,13 +167,9 @@ TEST_F(Shards, ACreatorThatGivesUpCannotRemoveAFinishedTable) {
   const Table table = connect({.address = start(2)}).ensure("w", {.rows = 1000, .cols = 1});
   const auto first = std::make_shared<core::RemoteLink>(
       core::HostPort::parse(daemons[0].host_port()), core::Token::for_client(),
-      Json{{"job", "j"}, {"worker", false}}, core::WaitLimit{});
-  const Json id = first->ask({{"op", "open"}, {"name", "w"}}, {}).body["spec"]["share"]["table"];
-  EXPECT_TRUE(fails(
-      [&] {
-        first->ask({{"op", "withdraw_table"}, {"name", "w"}, {"table", id}}, {});
-      },
-      MVD_EXISTS));
+      core::control::Hello{"j"}, core::WaitLimit{});
+  const Json id = first->ask(core::control::Open{"w"}, {}).body["spec"]["share"]["table"];
+  EXPECT_TRUE(fails([&] { first->ask(core::control::WithdrawTable{"w", id}, {}); }, MVD_EXISTS));
   EXPECT_FALSE(table.outdated());
 }
 

@@ -67,7 +67,7 @@ TEST_F(Adoption, WritesGoOnMeanwhileAndRequestsWait) {
   EXPECT_EQ(late.wait(), 0);
   EXPECT_EQ(stat("t")["sum"], 4);
   EXPECT_EQ(stat()["workers"].size(), 2);
-  const Json report = core::ask(socket(), {{"op", "report"}, {"activity", true}}, {}).body;
+  const Json report = core::ask(socket(), core::control::Report{.activity = true}, {}).body;
   EXPECT_EQ(report["objects"][0]["activity"]["writes"], 4);
   session.remove("t");
   EXPECT_TRUE(fails([&] { table.add(Floats{1}); }, MVD_STALE));
@@ -151,7 +151,8 @@ TEST_F(Adoption, ARemoteWorkerFindsItsJobsTableAgain) {
 
 TEST_F(Adoption, ARequestThatIsSentAgainTakesEffectOnce) {
   counted("t");
-  const Json removal = {{"op", "remove"}, {"name", "t"}, {"job", ""}, {"request", "same"}};
+  core::control::Request removal = core::control::Remove{"t"};
+  removal.id = "same";
   core::ask(socket(), removal, {});
   counted("t");
   restart();

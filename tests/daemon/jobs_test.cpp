@@ -242,12 +242,12 @@ TEST_F(Jobs, OneOnAnotherMachineWaitsForItsLaunchersRestartButNotForAnotherLaunc
   const ListeningDaemon server(path("far"), false);
   const auto objects_found_under = [&](pid_t launcher, int attempt) {
     const core::Cluster cluster(core::resolve_address(server.address()),
-                                {.hello = {{"job", "job"},
-                                           {"worker", true},
-                                           {"attempt", attempt},
-                                           {"launcher", {{"pid", launcher}, {"started", 0}}}},
+                                {.hello = {.job = "job",
+                                           .worker = true,
+                                           .launcher = core::ProcessId{launcher, 0},
+                                           .attempt = attempt},
                                  .limit = {}});
-    const std::size_t found = cluster.ask({{"op", "report"}}, {}).body["objects"].size();
+    const std::size_t found = cluster.ask(core::control::Report(), {}).body["objects"].size();
     connect({.address = server.address(), .job = "job"})
         .ensure("t", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
     return found;

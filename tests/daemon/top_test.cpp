@@ -20,9 +20,8 @@ class Activity : public WithDaemon {
  protected:
   // Of all shards of the one table there is.
   static Json activity() {
-    const core::Cluster cluster(core::resolve_address(""),
-                                {.hello = {{"job", "watcher"}, {"worker", false}}, .limit = {}});
-    return cluster.ask({{"op", "report"}, {"activity", true}}, cluster.limit())
+    const core::Cluster cluster(core::resolve_address(""), {.hello = {"watcher"}, .limit = {}});
+    return cluster.ask(core::control::Report{.activity = true}, cluster.limit())
         .body.at("objects")
         .at(0)
         .at("activity");

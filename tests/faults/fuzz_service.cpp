@@ -40,7 +40,9 @@ std::string take_until(std::string_view& input, char separator) {
     if (write(ours.get(), bytes.data(), bytes.size()) < 0) std::abort();
     try {
       replies.push_back(service.answer(
-          channel.receive(core::kMaxRequestBytes, core::Wait({.seconds = 0})).body, &channel));
+          core::control::decode(
+              channel.receive(core::kMaxRequestBytes, core::Wait({.seconds = 0})).body),
+          &channel));
       static_cast<void>(replies.back().body.dump());
     } catch (const core::Error&) {
     } catch (const core::Json::exception&) {

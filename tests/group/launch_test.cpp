@@ -95,7 +95,7 @@ TEST_F(Launch, RanksShareOnlyTheCpusThatTheyHaveInCommon) {
 
     start_daemon();
     const Session session = connect();
-    const core::LocalLink link({socket(), true}, {{"job", "j"}, {"worker", false}}, {});
+    const core::LocalLink link({socket(), true}, {"j"}, {});
     for (int cpu = 0; cpu < 64; ++cpu)
       EXPECT_EQ(link.control().workers_on(cpu), cpu == sched_getcpu() ? 1 : 0);
     daemon().kill();

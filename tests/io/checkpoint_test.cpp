@@ -225,7 +225,7 @@ TEST_F(Checkpoints, ProcessesAndThreadsThatSaveIntoOneFolderLoseNothing) {
 TEST(CheckpointFormat, OptimizersKeepTheOrderOfTheirParts) {
   for (const auto& [name, first, second] :
        {std::array{"adam", "m", "v"}, {"ftrl", "z", "n"}, {"dcasgda", "backup", "mean_square"}}) {
-    EXPECT_THAT(core::optimizer_at(core::find_optimizer("", name)).parts,
+    EXPECT_THAT(core::find_optimizer("", name)->parts,
                 ElementsAre(testing::StrEq(first), testing::StrEq(second)));
   }
 }

@@ -1,4 +1,5 @@
 // The engine beside a plain loop, on every SIMD target of this CPU.
+#include "ops/optimizers/registry.h"
 #include "ops/shard.h"
 
 #include <gtest/gtest.h>

@@ -93,7 +93,7 @@ class RecordKillAtEachStore : public RecordKill {
       // The control: a repair that knows only a change's first piece.
       std::ranges::copy(image, shard_->mapping().data());
       for (std::size_t slot = 0; slot < shard_->layout().slot_count; ++slot)
-        shard_->stripes().slot(slot).mark &= ~std::uint64_t{3};
+        shard_->stripes().slot(slot).further[0] = 0;
       const Numbers half = everything();
       torn_by_control = torn_by_control || (half != before && half != after);
     }

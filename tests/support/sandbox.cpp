@@ -160,7 +160,7 @@ void Sandbox::start_daemon(Words flags, const std::function<void()>& prepare) {
 }
 
 std::shared_ptr<const core::Shard> Sandbox::shard_of(const std::string& name) const {
-  const Json request = {{"op", "open"}, {"name", name}, {"job", ""}, {"writable", true}};
+  const core::control::Open request{.name = name, .writable = true};
   return core::attach_table(name, core::ask(socket(), request, {}), true);
 }
 

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "ops/optimizers/registry.h"
 #include "ops/shard.h"
 #include "support/listening.h"
 #include "support/process.h"

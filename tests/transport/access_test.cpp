@@ -14,6 +14,10 @@ namespace fs = std::filesystem;
 using core::Op;
 using core::Part;
 
+// As docs/protocol.md numbers them.
+constexpr Op kGet{16};
+constexpr Op kAdd{33};
+
 class Listening : public Sandbox {
  protected:
   [[nodiscard]] core::Stream dial() const {
@@ -142,13 +146,13 @@ TEST_F(Listening, BadFramesHarmNoOneElse) {
 
   core::Stream oversized = admitted();
   const core::Reply refusal =
-      call(oversized, {1, {Op::kGet, {}, {Part::output(nullptr, std::uint64_t{1} << 62)}}});
+      call(oversized, {1, {kGet, {}, {Part::output(nullptr, std::uint64_t{1} << 62)}}});
   EXPECT_EQ(refusal.status, MVD_LIMIT);
   EXPECT_THAT(refusal.text, HasSubstr("1.0 GiB"));
 
   core::Stream deaf = admitted();
   const core::Request get{
-      Op::kGet, {}, {Part::rows(mvd_all_rows()), Part::output(nullptr, 1 << 20)}, open_table(deaf)};
+      kGet, {}, {Part::rows(mvd_all_rows()), Part::output(nullptr, 1 << 20)}, open_table(deaf)};
   for (std::uint64_t sequence = 2; sequence < 200; ++sequence)
     core::write_request(deaf, {sequence, get}, {});
 
@@ -157,18 +161,18 @@ TEST_F(Listening, BadFramesHarmNoOneElse) {
   const Floats row(256);
   const std::array<std::uint64_t, 1> outside = {1024};
   const Part values = Part::input(row.data(), 1024);
-  EXPECT_EQ(call(wrong, {2, {Op::kAdd, {}, {Part::rows(mvd_range(0, 1)), values}, table}}).status,
+  EXPECT_EQ(call(wrong, {2, {kAdd, {}, {Part::rows(mvd_range(0, 1)), values}, table}}).status,
             MVD_READ_ONLY);
   EXPECT_EQ(call(wrong,
                  {3,
-                  {Op::kGet,
+                  {kGet,
                    {},
                    {Part::rows(mvd_unsigned_ids64(outside.data(), 1)), Part::output(nullptr, 1024)},
                    table}})
                 .status,
             MVD_INVALID);
-  EXPECT_EQ(call(wrong, {4, {Op::kGet, {}, {}, table}}).status, MVD_INVALID);
-  EXPECT_EQ(call(wrong, {5, {Op::kGet, {}, {}, table + 1}}).status, MVD_STALE);
+  EXPECT_EQ(call(wrong, {4, {kGet, {}, {}, table}}).status, MVD_INVALID);
+  EXPECT_EQ(call(wrong, {5, {kGet, {}, {}, table + 1}}).status, MVD_STALE);
   expect_others_unharmed();
 }
 
@@ -189,7 +193,7 @@ TEST_F(Listening, ManyConnectionsStayWithinTheStatedMemory) {
   Floats all(1 << 20);
   while (streams.size() < 256) {
     core::Stream& stream = streams.emplace_back(admitted());
-    const core::Request get{Op::kGet,
+    const core::Request get{kGet,
                             {},
                             {Part::rows(mvd_range(0, 256)), Part::output(all.data(), 256 << 10)},
                             open_table(stream)};

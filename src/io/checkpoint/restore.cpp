@@ -7,7 +7,6 @@
 #include "io/checkpoint/checkpoint.h"
 #include "io/checkpoint/manifest.h"
 #include "io/checkpoint/tables.h"
-#include "protocol/spec_json.h"
 
 namespace mvd::core {
 namespace {
@@ -74,53 +73,35 @@ class DraftSet {
 
   void read(FrameReader& file, const ManifestEntry& target) {
     if (target.description.contains("lasting")) lasting_.insert(target.id.job);
-    Json request = {{"op", "draft"},
-                    {"set", set_},
-                    {"owner", target.id.job},
-                    {"name", target.id.name},
-                    {"object", target.kind}};
-    if (!target.image && link_.cluster != nullptr) {
-      if (target.spec.share.shards > 1) {
-        fail(MVD_MISMATCH,
-             "the checkpoint has only one shard of '{}'; restore it through the socket of that "
-             "shard's daemon",
-             target.id.name);
-      }
+    control::Draft request{
+        .to = {target.id.name}, .object = target.kind, .set = set_, .owner = target.id.job};
+    if (!target.image) {
       return read_table_frames(
-          file, *sharded_.emplace_back(draft_sharded(*link_.cluster, target.spec, request)));
+          file, *tables_.emplace_back(draft_table(link_.cluster, target.spec, request)).table);
     }
-    request.update(target.image ? Json{{"bytes", target.bytes}, {"facts", target.image->facts()}}
-                                : Json{{"spec", spec_to_json(target.spec)}});
-    const Message lent = link_.ask(request, stretched(link_.caller.limit, target.bytes));
+    request.bytes = target.bytes;
+    request.facts = target.image->facts();
+    const Message lent = link_.ask(request, target.bytes);
     Mapping draft(lent.descriptors.at(0).get(), target.bytes, true);
-    if (!target.image)
-      return read_table_frames(
-          file, tables_.emplace_back(target.id.name, target.spec, std::move(draft)), link_.caller);
     target.image->read(file, {draft.data(), target.bytes});
-    upload(lent, draft, 0, target.bytes, link_.caller.limit);
+    upload(lent, draft, 0, target.bytes, link_.limit());
     lent.remote ? uploaded_.push_back(lent.remote) : images_.push_back(std::move(draft));
     image_names_.push_back(target.id);
   }
 
   void publish(std::uint64_t bytes) const {
-    link_.ask({{"op", "publish_set"},
-               {"set", set_},
-               {"count", tables_.size() + sharded_.size() + image_names_.size()},
-               {"tables", sharded_.size()},
-               {"lasting", lasting_}},
-              stretched(link_.caller.limit, bytes));
-    for (const auto& [name, job] : image_names_) {
-      if (link_.cluster != nullptr) link_.cluster->drop_shards(name, job);
-    }
+    link_.ask(
+        control::PublishSet{set_, tables_.size() + image_names_.size(), tables_.size(), lasting_},
+        bytes);
+    for (const auto& [name, job] : image_names_) link_.cluster.drop_shards(name, job);
   }
 
  private:
   const DaemonLink& link_;
   const std::string set_ = random_token();
   std::set<std::string> lasting_;  // jobs
-  std::list<Shard> tables_;
+  std::vector<TableDraft> tables_;
   std::list<Mapping> images_;
-  std::vector<ShardedTablePtr> sharded_;
   std::vector<std::shared_ptr<const RemoteHandle>> uploaded_;
   std::vector<Checkpointed> image_names_;
 };
@@ -143,7 +124,7 @@ std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem:
     if (wanted[place])
       all_bytes = std::min(all_bytes + manifest.entries[place].bytes, 2 * kMaxTableBytes);
   }
-  if (link.cluster == nullptr) link.ask({{"op", "room"}, {"bytes", all_bytes}}, link.caller.limit);
+  link.ask(control::Room{all_bytes});
 
   DraftSet drafts(link);
   std::vector<Checkpointed> restored;

@@ -10,43 +10,36 @@
 #include "io/checkpoint/images.h"
 #include "io/checkpoint/manifest.h"
 #include "io/checkpoint/tables.h"
-#include "transport/attach.h"
+#include "protocol/spec_json.h"
 
 namespace mvd::core {
 namespace {
 
-// An object, mapped. It stays so even if it is removed meanwhile.
+// An object, opened. It stays so even if it is removed meanwhile.
 struct Source {
-  Source(const DaemonLink& link, const Checkpointed& id, const std::string& kind, const Json& note)
+  Source(const DaemonLink& link, const Checkpointed& id, const std::string& kind,
+         const std::optional<std::string>& save)
       : description{{"name", id.name}, {"job", id.job}, {"object", kind}} {
-    Json request = note;
-    request["owner"] = id.job;
-    if (kind == kTableObject && link.cluster != nullptr) {
-      sharded = open_sharded(*link.cluster, id.name, MVD_ACCESS_PINNED, request);
-      Spec spec = sharded->spec();
-      if (sharded->is_keyed()) keys = sharded->sorted_keys();
-      spec.rows = std::max(spec.rows, keys.size());  // each shard has some room to spare
+    // Writable, so that a row that is never still can be read under its lock.
+    const control::Open request{id.name, id.job, kind, true, true, save};
+    if (kind == kTableObject) {
+      table = open_table(link.cluster, request);
+      Spec spec = table->spec();
+      if (table->is_keyed()) keys = table->keys();
+      spec.rows = std::max(spec.rows, keys.size());  // shards have some room to spare
       description["spec"] = spec_to_json(spec);
-      bytes = sharded->layout().segment_bytes;
+      bytes = table->layout().segment_bytes;
       return;
     }
-    // Writable, so that a row that is never still can be read under its lock.
-    request.update({{"op", "open"}, {"name", id.name}, {"object", kind}, {"writable", true}});
-    const Message lent = link.ask(std::move(request), link.caller.limit);
+    const Message lent = link.ask(request);
     bytes = lent.body.at("bytes");
-    if (kind == kTableObject) {
-      table = attach_table(id.name, lent, true, Pinning::kPinned);
-      description["spec"] = spec_to_json(table->spec());
-    } else {
-      image.emplace(lent, link.caller.limit);
-      arrays = describe_image(description, lent.body.at("facts"), image->fetch(image->bytes()));
-    }
+    image.emplace(lent, link.limit());
+    arrays = describe_image(description, lent.body.at("facts"), image->fetch(image->bytes()));
   }
 
   Json description;
   std::uint64_t bytes = 0;
-  std::shared_ptr<const Shard> table;
-  ShardedTablePtr sharded;
+  TablePtr table;
   std::vector<std::uint64_t> keys;
   std::optional<LentImage> image;
   Payload arrays;
@@ -60,7 +53,8 @@ bool is_used_by_job(const Json& entry, const CheckpointOptions& options) {
 
 // Returns those of the objects in the daemon's report that were opened.
 std::vector<Checkpointed> open_sources(const DaemonLink& link, const Json& report,
-                                       const CheckpointOptions& options, const Json& note,
+                                       const CheckpointOptions& options,
+                                       const std::optional<std::string>& save,
                                        std::deque<Source>& sources) {
   const Json& objects = report.at("objects");
   const std::set<std::string> names(options.names.begin(), options.names.end());
@@ -77,9 +71,8 @@ std::vector<Checkpointed> open_sources(const DaemonLink& link, const Json& repor
     if (takes_only_used && !is_used(entry)) continue;
     if (std::ranges::count(options.unreadable, id) > 0) continue;
     try {
-      Source& source = sources.emplace_back(link, id, entry.at("object"), note);
+      Source& source = sources.emplace_back(link, id, entry.at("object"), save);
       if (entry.contains("lasting")) source.description["lasting"] = true;
-      if (source.table && !options.is_daemons_own) check_share(id.name, source.table->spec(), 0, 1);
       opened.push_back(id);
       missing.erase(id.name);
     } catch (const Error& error) {
@@ -98,7 +91,7 @@ std::set<std::string> running_jobs(const Json& report) {
 
 // The kept objects come first, so that damage to them shows before the rest of the work.
 void write_objects(FrameWriter& file, EarlierCheckpoint& earlier, const std::deque<Source>& sources,
-                   const Caller& caller, const Progress& report) {
+                   const Progress& report) {
   Json descriptions = earlier.descriptions();
   auto all_bytes = static_cast<double>(earlier.bytes());
   for (const Source& source : sources) {
@@ -115,9 +108,8 @@ void write_objects(FrameWriter& file, EarlierCheckpoint& earlier, const std::deq
   earlier.copy_to(file, wrote);
   for (const Source& source : sources) {
     bytes_before += std::exchange(bytes, static_cast<double>(source.bytes));
-    source.sharded ? write_table_frames(file, *source.sharded, source.keys, wrote)
-    : source.table ? write_table_frames(file, *source.table, caller, wrote)
-                   : write_array_frames(file, source.arrays, wrote);
+    source.table ? write_table_frames(file, *source.table, source.keys, wrote)
+                 : write_array_frames(file, source.arrays, wrote);
   }
 }
 
@@ -138,20 +130,19 @@ void check_not_state_folder(const std::filesystem::path& folder) {
 std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
                                      const CheckpointOptions& options) {
   for (const std::string& name : options.names) check_name("name", name);
-  Json request = {{"op", "report"}};
-  if (options.only_used && options.job) request["used_by"] = *options.job;
-  const Json state = link.ask(std::move(request), link.caller.limit).body;
+  const Json state =
+      link.ask(control::Report{.used_by = options.only_used ? options.job.value_or("") : ""}).body;
   std::deque<Source> sources;
   const SaveNotice notice;
   std::vector<Checkpointed> opened =
       open_sources(link, state, options,
-                   options.is_daemons_own ? Json::object() : notice.for_opening(), sources);
+                   options.is_daemons_own ? std::nullopt : std::optional(notice.id()), sources);
   if (opened.empty() && !options.is_daemons_own) fail(MVD_NOT_FOUND, "there is no object to save");
   check_not_state_folder(folder);
   make_folders(folder);
   // A save of everything takes its turn too, or a partial one could bring back what it replaced.
   std::optional<FolderLock> turn;
-  if (!options.is_daemons_own) turn.emplace(folder, link.caller.limit);
+  if (!options.is_daemons_own) turn.emplace(folder, link.limit());
   const auto report = [&](double done) {
     if (turn) turn->show_progress();
     if (options.progress) options.progress(done);
@@ -163,7 +154,7 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
           : EarlierCheckpoint(path,
                               {opened, options.job, running_jobs(state), !options.names.empty()});
   FrameWriter file(path, options.threads);
-  write_objects(file, earlier, sources, link.caller, report);
+  write_objects(file, earlier, sources, report);
   file.finish();
   report(1);
   file.commit();

@@ -6,7 +6,7 @@
 #include "base/resources.h"
 #include "base/text.h"
 #include "cluster/lifecycle.h"
-#include "transport/attach.h"
+#include "ops/optimizers/registry.h"
 
 namespace mvd::core {
 namespace {
@@ -65,7 +65,7 @@ class Loader {
   }
 
  private:
-  // A plain table is read straight into shared memory.
+  // If it can be, it is read straight into shared memory.
   Dense place(const TableShape& shape, const Reading& reading) {
     const bool is_keyed = reading.keys.has_value();
     if (!is_keyed && options_.capacity > 0)
@@ -86,21 +86,17 @@ class Loader {
     if (given.rows == 0 || given.cols == 0)
       fail(MVD_BAD_FILE, "its array is {} x {}, and a table cannot be empty", shape.rows,
            shape.cols);
-    const Spec spec = checked_spec(name_, given);
-    if (link_.cluster != nullptr) {
-      sharded_ = &publication_.draft_sharded_table(spec);
-    } else {
-      table_.emplace(name_, spec, publication_.draft_table(spec));
-    }
-    if (is_keyed || !table_) return *rows_.emplace(shape.type, shape.rows, shape.cols);
-    return Dense::row_major(shape.type, table_->stripes().data, shape.rows, shape.cols);
+    table_ = &publication_.draft_table(checked_spec(name_, given));
+    const std::span memory =
+        is_keyed ? std::span<std::byte>()
+                 : table_->memory_to_fill(RecordFormat::kValues, {0, table_->layout().data_bytes});
+    if (memory.empty()) return *rows_.emplace(shape.type, shape.rows, shape.cols);
+    return Dense::row_major(shape.type, memory.data(), shape.rows, shape.cols);
   }
 
   void set_rows(const mvd_rows& which) {
     const Dense& rows = **rows_;
-    const Call call{Verb::kSet, which, rows.type, rows.data, rows.rows * rows.cols};
-    table_ ? table_->run(call, link_.caller, options_.threads)
-           : sharded_->run(sharded_->plan(call));
+    table_->run(op::Move{{Verb::kSet, which, rows.type, rows.data, rows.rows * rows.cols}});
   }
 
   void insert_rows(std::vector<std::uint64_t>& keys, const Input& input) {
@@ -108,8 +104,7 @@ class Loader {
     if (keys.size() != rows.rows)
       input.reject("it has {} rows, but there are {} keys", rows.rows, keys.size());
     set_rows(mvd_unsigned_ids64(keys.data(), keys.size()));
-    if ((table_ ? table_->index()->count(link_.caller) : sharded_->count_keys()) == keys.size())
-      return;
+    if (table_->run(op::CountKeys()) == keys.size()) return;
     std::ranges::sort(keys);
     input.reject("two of its rows have the key {}", *std::ranges::adjacent_find(keys));
   }
@@ -119,41 +114,39 @@ class Loader {
   const FileOptions& options_;
   const mvd_lifetime lifetime_;
   Publication publication_;
-  std::optional<Shard> table_;
-  const ShardedTable* sharded_ = nullptr;
-  std::optional<OwnedDense> rows_;  // of a table that is keyed or sharded
+  const Table* table_ = nullptr;
+  std::optional<OwnedDense> rows_;  // unless they go straight into it
 };
 
-void write_table(const Schema& shard, const std::function<Scan()>& scan, const std::string& path,
-                 FileOptions options) {
+void write_table(const Table& table, const std::string& path, FileOptions options) {
   const Format& format = format_for(path, options);
   refuse_load_options(options);
   if (format.write_table == nullptr) {
     fail(MVD_INVALID,
          "'{}' is a table, which the {} format does not hold; use npy, safetensors or mtx",
-         shard.name(), format.name);
+         table.name(), format.name);
   }
-  const bool is_keyed = shard.is_keyed();
+  const bool is_keyed = table.is_keyed();
   if (!is_keyed && !options.keys.empty())
-    fail(MVD_INVALID, "table '{}' has no keys for --keys to take", shard.name());
+    fail(MVD_INVALID, "table '{}' has no keys for --keys to take", table.name());
   if (is_keyed && options.keys.empty() && format.write_table != write_safetensors)
     fail(MVD_INVALID, "table '{}' is keyed; name a .npy file for its keys with --keys",
-         shard.name());
+         table.name());
   if (options.has_key_file() &&
       std::filesystem::weakly_canonical(std::filesystem::absolute(options.keys)) ==
           std::filesystem::weakly_canonical(std::filesystem::absolute(path))) {
     fail(MVD_INVALID, "the keys and the rows need a file each");
   }
-  if (options.tensor.empty()) options.tensor = shard.name();
+  if (options.tensor.empty()) options.tensor = table.name();
   check_name("tensor name", options.tensor);
   if (is_keyed && !options.keys.empty() && !options.has_key_file())
     check_name("tensor name", options.keys);
 
-  const Scan table = scan();
+  const Scan scan(table);
   Output output(path);
   std::optional<Output> keys;
-  if (options.has_key_file()) write_npy_keys(keys.emplace(options.keys), table.keys());
-  format.write_table(output, table, options);
+  if (options.has_key_file()) write_npy_keys(keys.emplace(options.keys), scan.keys());
+  format.write_table(output, scan, options);
   output.finish();  // so that neither file is replaced unless both are whole
   if (keys) keys->commit();
   output.commit();
@@ -194,30 +187,20 @@ void load(const DaemonLink& link, const std::string& name, const std::string& pa
 void save(const DaemonLink& link, const std::string& name, const std::string& path,
           const FileOptions& options) {
   const SaveNotice notice;
-  Json request = notice.for_opening();
-  request.update({{"op", "open"}, {"name", name}});
-  const Message lent = link.ask(request, link.caller.limit);
+  control::Open request{.name = name, .pinned = true, .save = notice.id()};
+  const Message lent = link.ask(request);
   const std::string kind = lent.body.at("object");
   if (kind == kSparseObject) {
-    write_sparse(Image(lent, link.caller.limit).matrix(), path, options);
+    write_sparse(Image(lent, link.limit()).matrix(), path, options);
     return notice.confirm(link);
   }
   if (kind != kTableObject)
     fail(MVD_INVALID, "'{}' is a {}, which no file format holds", name, kind);
-  if (link.cluster != nullptr) {
-    request["owner"] = lent.body.at("owner");
-    const ShardedTablePtr table = open_sharded(*link.cluster, name, MVD_ACCESS_READ, request);
-    write_table(
-        *table, [&] { return table->scan(); }, path, options);
-  } else {
-    const auto table = attach_table(name, lent, false);
-    check_share(name, table->spec(), 0, 1);
-    write_table(
-        *table, [&] { return Scan(*table, link.caller.only_reading()); }, path, options);
-  }
+  request.owner = lent.body.at("owner").get<std::string>();
+  const TablePtr table = open_table(link.cluster, request);
+  write_table(*table, path, options);
   // No file has an optimizer's state.
-  const Layout layout(spec_from_json(name, lent.body.at("spec")));
-  if (layout.parts == 0 && layout.values_per_row == 0) notice.confirm(link);
+  if (RecordFormat(table->layout()).count() == 1) notice.confirm(link);
 }
 
 }  // namespace mvd::core

@@ -30,8 +30,6 @@ void get_columns(const Shard& shard, const Call& call, const mvd_rows& columns,
                  const Caller& caller);
 
 using RowReader = std::function<void(std::span<const std::uint64_t> ids, const std::byte* values)>;
-void visit_rows(const Shard& shard, const mvd_rows& rows, mvd_type type, const RowReader& reader,
-                const Caller& caller);
 
 void update_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
                  std::span<const mvd_argument> arguments, const mvd_update_options& options,

@@ -88,7 +88,7 @@ Partial squares_of_doubles(const std::byte* x, const std::byte* y, std::size_t c
 constexpr Reducer norm_reducer() {
   Reducer norm = reducer<Merge::kSum>("nrm2", 0, ScaledSquare<0>());
   norm.takes_root = true;
-  norm.folds[1] = squares_of_doubles;
+  norm.folds.f64 = squares_of_doubles;
   return norm;
 }
 
@@ -139,14 +139,16 @@ void map(const Mapper::Inputs& in, std::byte* out_bytes, std::size_t count) {
 
 template <class Function>
 constexpr Mapper on_floats(std::string_view name, Function /*function*/) {
-  return {name, kInputsOf<Function, float>, {map<float, Function>, map<double, Function>}};
+  return {name,
+          kInputsOf<Function, float>,
+          {map<float, Function>, map<double, Function>, nullptr, nullptr}};
 }
 
 template <class Function, class Narrow = std::int32_t, class Wide = std::int64_t>
 constexpr Mapper on_numbers(std::string_view name, Function function) {
   Mapper mapper = on_floats(name, function);
-  mapper.maps[2] = map<Narrow, Function>;
-  mapper.maps[3] = map<Wide, Function>;
+  mapper.maps.i32 = map<Narrow, Function>;
+  mapper.maps.i64 = map<Wide, Function>;
   return mapper;
 }
 
@@ -197,7 +199,7 @@ MVD_CURVE(Log1p, log1p, -0.5, 1e37);
 
 template <class Curve>
 constexpr Mapper curve() {
-  return {Curve::kName, 1, {map_curve<float, Curve>, map_curve<double, Curve>}};
+  return {Curve::kName, 1, {map_curve<float, Curve>, map_curve<double, Curve>, nullptr, nullptr}};
 }
 
 template <class T>

@@ -1,4 +1,4 @@
-// The built-in row functions, as kernels on spans. To add one, add a line to operations.cpp.
+// The built-in row functions, as kernels on spans. To add one, add a line to kernels.cpp.
 #pragma once
 
 #include <array>
@@ -8,7 +8,24 @@
 #include <span>
 #include <string_view>
 
+#include "store/element.h"
+
 namespace mvd::core {
+
+template <class Kernel>
+struct ByType {
+  constexpr Kernel operator[](mvd_type type) const {
+    switch (element_of(type)) {
+      case Element::kF32: return f32;
+      case Element::kF64: return f64;
+      case Element::kI32: return i32;
+      case Element::kI64: return i64;
+    }
+    __builtin_unreachable();
+  }
+
+  Kernel f32, f64, i32, i64;
+};
 
 enum class Merge : std::uint8_t { kSum, kMax, kMin };
 
@@ -39,7 +56,7 @@ struct Reducer {
   Merge merge;
   double of_nothing;
   bool takes_root;
-  std::array<Fold, 4> folds;  // by type
+  ByType<Fold> folds;
 };
 
 struct Mapper {
@@ -50,7 +67,7 @@ struct Mapper {
 
   std::string_view name;
   std::size_t inputs;
-  std::array<Map, 4> maps;  // by type; null for integers if it needs floats
+  ByType<Map> maps;  // null for integers if it needs floats
 };
 
 // With the kernels for this CPU.

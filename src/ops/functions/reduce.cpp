@@ -15,48 +15,6 @@
 namespace mvd::core {
 namespace {
 
-// Versions only grow, so the words of these bytes' stripes sum to the same after a reading as they
-// did, without their holders, before it, only if no writer met it.
-class Watch {
- public:
-  Watch(const Shard& shard, std::uint64_t offset, std::uint64_t bytes) : stripes_(shard.stripes()) {
-    if (stripes_.words == nullptr || bytes == 0) return;
-    first_ = shard.layout().position_of(offset).block;
-    end_ = shard.layout().position_of(offset + bytes - 1).block + 1;
-    before_ = sum(~kHolderMask);
-  }
-
-  // Over the whole table.
-  explicit Watch(const Shard& shard)
-      : stripes_(shard.stripes()), end_(UINT64_MAX), before_(sum(~kHolderMask)) {}
-
-  [[nodiscard]] bool was_stable() const {
-    std::atomic_thread_fence(std::memory_order_acquire);
-    return sum(~std::uint64_t{0}) == before_;
-  }
-
- private:
-  [[nodiscard]] std::uint64_t sum(std::uint64_t mask) const {
-    const Stripe* const words = stripes_.words;
-    const std::uint64_t stripe_mask = stripes_.mask;
-    std::uint64_t total = 0;
-    if (end_ - first_ > stripe_mask / 4) {  // then all of them, in order, take less time
-#pragma GCC unroll 8
-      for (std::uint64_t stripe = 0; stripe <= stripe_mask; ++stripe)
-        total += words[stripe].load(std::memory_order_acquire) & mask;
-      return total;
-    }
-    for (std::uint64_t block = first_, end = end_; block < end; ++block)
-      total += words[stripe_of(block, stripe_mask)].load(std::memory_order_acquire) & mask;
-    return total;
-  }
-
-  const Stripes& stripes_;
-  std::uint64_t first_ = 0;
-  std::uint64_t end_ = 0;
-  std::uint64_t before_ = 0;
-};
-
 class Reduction {
  public:
   Reduction(const Shard& shard, const Reducer& reducer, const Caller& caller)
@@ -79,21 +37,12 @@ class Reduction {
   // under one watch, which costs a third less, until that has met a writer.
   [[nodiscard]] Partial of_bytes(std::uint64_t x, std::uint64_t y, std::uint64_t bytes) const {
     if (!met_writer_) {
-      const auto whole = if_undisturbed(x, y, bytes, [&] { return unwatched(x, y, bytes); });
-      if (whole) return *whole;
+      if (const std::optional<Partial> whole = if_undisturbed(x, y, bytes)) return *whole;
       met_writer_ = true;
     }
-    return by_tiles(x, y, bytes, [&](std::uint64_t at_x, std::uint64_t at_y, std::uint64_t some) {
-      const auto tile =
-          if_undisturbed(at_x, at_y, some, [&] { return unwatched(at_x, at_y, some); });
-      return tile ? *tile : of_copies(at_x, at_y, some);
-    });
-  }
-
-  [[nodiscard]] Partial unwatched(std::uint64_t x, std::uint64_t y, std::uint64_t bytes) const {
-    const std::byte* const data = shard_.stripes().data;
-    return by_tiles(x, y, bytes, [&](std::uint64_t at_x, std::uint64_t at_y, std::uint64_t some) {
-      return of_tile(at_x, data + at_x, data + at_y, some);
+    return by_tiles(x, bytes, [&](std::uint64_t done, std::uint64_t some) {
+      const std::optional<Partial> tile = if_undisturbed(x + done, y + done, some);
+      return tile ? *tile : of_copies(x + done, y + done, some);
     });
   }
 
@@ -116,13 +65,13 @@ class Reduction {
 
   // Of a whole keyed table, read where it is; unless keys have left gaps, or a writer is met.
   [[nodiscard]] std::optional<Partial> of_packed_keys(unsigned threads) const {
-    const Watch watch(shard_);
-    const std::uint64_t rows = shard_.index()->used_rows();
-    if (rows != shard_.index()->recent_count()) return std::nullopt;
-    const Partial total =
-        by_parts(0, rows * shard_.layout().row_bytes, threads,
-                 [&](std::uint64_t at, std::uint64_t bytes) { return unwatched(at, at, bytes); });
-    return watch.was_stable() ? std::optional(total) : std::nullopt;
+    Partial total = 0;
+    const auto fold = [&](const std::byte* values, std::uint64_t all) {
+      total = by_parts(0, all, threads, [&](std::uint64_t at, std::uint64_t bytes) {
+        return of_values(at, values + at, values + at, bytes);
+      });
+    };
+    return shard_.try_read_keyed(fold) ? std::optional(total) : std::nullopt;
   }
 
   // Of each pair of rows. If it `skips`, a key that is not there comes to nothing.
@@ -144,23 +93,35 @@ class Reduction {
   }
 
  private:
+  // Merges read(bytes before the tile, its bytes).
   template <class Read>
-  Partial by_tiles(std::uint64_t x, std::uint64_t y, std::uint64_t bytes, const Read& read) const {
+  Partial by_tiles(std::uint64_t offset, std::uint64_t bytes, const Read& read) const {
     Partial total = reducer_.of_nothing;
-    for (std::uint64_t at = x, end = 0; at < x + bytes; at = end) {
-      end = cut_after(shard_.layout(), at, x + bytes, 4 * kTileBytes);
-      total = merge(total, read(at, y + (at - x), end - at));
+    for (std::uint64_t at = offset, end = 0; at < offset + bytes; at = end) {
+      end = cut_after(shard_.layout(), at, offset + bytes, 4 * kTileBytes);
+      total = merge(total, read(at - offset, end - at));
     }
     return total;
   }
 
-  template <class Read>
-  std::optional<Partial> if_undisturbed(std::uint64_t x, std::uint64_t y, std::uint64_t bytes,
-                                        const Read& read) const {
-    const Watch over_x(shard_, x, bytes);
-    const Watch over_y(shard_, y, x != y ? bytes : 0);
-    const Partial result = read();
-    return over_x.was_stable() && over_y.was_stable() ? std::optional(result) : std::nullopt;
+  // `x` has the table's values from that offset on.
+  [[nodiscard]] Partial of_values(std::uint64_t offset, const std::byte* x, const std::byte* y,
+                                  std::uint64_t bytes) const {
+    return by_tiles(offset, bytes, [&](std::uint64_t done, std::uint64_t some) {
+      return of_tile(offset + done, x + done, y + done, some);
+    });
+  }
+
+  [[nodiscard]] std::optional<Partial> if_undisturbed(std::uint64_t x, std::uint64_t y,
+                                                      std::uint64_t bytes) const {
+    Partial result = 0;
+    bool is_y_stable = false;
+    const bool is_x_stable = shard_.try_read({x, x + bytes}, [&](const std::byte* xs) {
+      is_y_stable = shard_.try_read({y, x != y ? y + bytes : y}, [&](const std::byte* ys) {
+        result = of_values(x, xs, ys, bytes);
+      });
+    });
+    return is_x_stable && is_y_stable ? std::optional(result) : std::nullopt;
   }
 
   [[nodiscard]] Partial of_spans(const std::byte* x, const std::byte* y, std::size_t bytes) const {
@@ -178,8 +139,8 @@ class Reduction {
 
   [[nodiscard]] Partial of_copies(std::uint64_t x, std::uint64_t y, std::uint64_t bytes) const {
     const Buffer<std::byte> copies(2 * bytes);
-    shard_.get_bytes(x, bytes, copies.data(), caller_);
-    if (x != y) shard_.get_bytes(y, bytes, &copies[bytes], caller_);
+    shard_.get(Run{x, x + bytes}, copies.data(), caller_);
+    if (x != y) shard_.get(Run{y, y + bytes}, &copies[bytes], caller_);
     return of_tile(x, copies.data(), &copies[x != y ? bytes : 0], bytes);
   }
 
@@ -241,7 +202,7 @@ const Reducer& checked_reducer(std::string_view function, const mvd_rows* others
 double reduce_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
                    const mvd_rows* others, const Caller& caller, unsigned threads) {
   const Reduction reduction(shard, checked_reducer(function, others), caller);
-  if (shard.index() != nullptr && is_all_twice(rows, others)) {
+  if (shard.is_keyed() && is_all_twice(rows, others)) {
     if (const std::optional<Partial> total = reduction.of_packed_keys(threads))
       return reduction.finish(*total);
   }
@@ -286,13 +247,6 @@ void get_columns(const Shard& shard, const Call& call, const mvd_rows& columns,
     const RowCopies copies(shard, rows.slice(first, some), caller);
     for (std::uint64_t i = 0; i < some; ++i) chosen.gather(copies[i], out(first + i));
   }
-}
-
-void visit_rows(const Shard& shard, const mvd_rows& rows, mvd_type type, const RowReader& reader,
-                const Caller& caller) {
-  shard.check_type(type);
-  visit_selection(shard, Selection(shard, rows, caller), rows_at_once(shard), reader,
-                  [&](const mvd_rows& some) { return RowCopies(shard, some, caller); });
 }
 
 }  // namespace mvd::core

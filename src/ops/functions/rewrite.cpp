@@ -2,14 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
 
 #include "base/buffer.h"
-#include "base/scope_exit.h"
 #include "base/threads.h"
 #include "ops/keyed.h"
-#include "simd/prefetch.h"
-#include "store/initial_values.h"
 #include "store/sharding.h"
 
 namespace mvd::core {
@@ -40,14 +36,14 @@ class Rewriter {
   // The bytes from `begin` to `end`, counted from the start of the row at `position`.
   void run_bytes(std::uint64_t position, std::uint64_t begin, std::uint64_t end) {
     const std::uint64_t id = rewrite_.rows[position];
-    const std::uint64_t origin = shard_.index() == nullptr ? id * layout_.row_bytes : 0;
+    const std::uint64_t origin = !shard_.is_keyed() ? id * layout_.row_bytes : 0;
     for (std::uint64_t stop = 0; begin < end; begin = stop) {
       stop = cut_after(layout_, origin + begin, origin + end, kTileBytes) - origin;
       fetch_inputs(position, position * layout_.row_bytes + begin, stop - begin,
                    [&](std::uint64_t from, std::byte* to) {
-                     shard_.index() != nullptr ? shard_.get({&from, 1}, to, caller_)
-                                               : shard_.get_bytes(from * layout_.row_bytes + begin,
-                                                                  stop - begin, to, caller_);
+                     const std::uint64_t start = from * layout_.row_bytes;
+                     shard_.is_keyed() ? shard_.get(Ids{&from, 1}, to, caller_)
+                                       : shard_.get(Run{start + begin, start + stop}, to, caller_);
                    });
       replace(id, begin, stop, [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
         rewrite_.compute(
@@ -119,54 +115,24 @@ class Rewriter {
   // the new ones in fresh_.
   template <class Fill>
   void replace(std::uint64_t id, std::uint64_t begin, std::uint64_t end, const Fill& fill) {
-    if (shard_.index() != nullptr) return replace_key(id, fill);
-    const Stripes& stripes = shard_.stripes();
-    std::optional<Writer> writer;
-    if (stripes.words != nullptr) writer.emplace(stripes, caller_);
-    for (std::size_t bytes = 0; begin < end; begin += bytes) {
-      const std::uint64_t offset = id * layout_.row_bytes + begin;
-      const Layout::Position place = layout_.position_of(offset);
-      bytes = std::min({end - begin, layout_.block_bytes - place.skipped, place.run});
-      if (writer) writer->lock(stripe_of(place.block, stripes.mask));
-      const ScopeExit unlock([&] {
-        if (writer) writer->unlock();
-      });
-      fill(begin, bytes, stripes.data + offset);
-      writer ? commit(*writer, offset, bytes, place.skipped)
-             : static_cast<void>(std::memcpy(stripes.data + offset, fresh_.data(), bytes));
+    if (shard_.is_keyed()) {
+      const auto replace_row = [&](const Change& change) {
+        fill(0, change.bytes, change.from[0]);
+        std::memcpy(change.to[0], fresh_.data(), change.bytes);
+      };
+      return shard_.update(id, values_, rewrite_.inserts ? IfAbsent::kInsert : IfAbsent::kSkip,
+                           caller_, std::cref(replace_row));
     }
-  }
-
-  void commit(Writer& writer, std::uint64_t offset, std::size_t bytes, std::size_t skipped) const {
-    for (std::size_t done = 0, some = 0; done < bytes; done += some) {
-      some = std::min(bytes - done, layout_.commit_bytes - (skipped + done) % layout_.commit_bytes);
-      std::memcpy(writer.redo(), &fresh_[done], some);
-      writer.apply(std::array{Extent{offset + done, some}});
-    }
-  }
-
-  template <class Fill>
-  void replace_key(std::uint64_t key, const Fill& fill) {
-    const KeyIndex& index = *shard_.index();
-    const std::size_t bytes = layout_.row_bytes;
-    Writer writer(shard_.stripes(), caller_);
-    writer.lock(index.stripe_of_key(key));
-    const std::uint64_t row = index.find(key);
-    if (row == kAbsent && !rewrite_.inserts) return writer.unlock();
-    try {
-      if (row == kAbsent) fill_initial_row(shard_.spec(), key, writer.redo());
-      fill(0, bytes, row == kAbsent ? writer.redo() : shard_.stripes().data + row * bytes);
-    } catch (...) {
-      writer.unlock();
-      throw;
-    }
-    if (row == kAbsent) {
-      std::memcpy(writer.redo(), fresh_.data(), bytes);
-      insert_record(shard_, writer, key, std::array{Extent{0, bytes}});
-    } else {
-      commit(writer, row * bytes, bytes, 0);
-    }
-    writer.unlock();
+    const std::uint64_t origin = id * layout_.row_bytes;
+    Run computed{0, 0};
+    const auto replace_chunk = [&](const Change& change) {
+      if (change.offset >= computed.end) {
+        computed = {change.offset, change.offset + change.held_bytes};
+        fill(change.offset - origin, change.held_bytes, change.from[0]);
+      }
+      std::memcpy(change.to[0], &fresh_[change.offset - computed.begin], change.bytes);
+    };
+    shard_.update({origin + begin, origin + end}, values_, caller_, std::cref(replace_chunk));
   }
 
   struct Source {
@@ -179,6 +145,7 @@ class Rewriter {
   const Rewrite& rewrite_;
   const Caller& caller_;
   const std::size_t size_;
+  const PlaneSet values_ = RecordFormat(layout_).planes(RecordFormat::Values::kWith);
   Buffer<std::byte> fresh_;
   std::array<Buffer<std::byte>, Mapper::kMostInputs> held_;
   std::array<Source, Mapper::kMostInputs> sources_{};
@@ -215,7 +182,7 @@ void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& calle
                            .run_bytes(0, edges[part] - edges[0], edges[part + 1] - edges[0]);
                      });
   }
-  if (shard.index() != nullptr && rewrite.inserts) {
+  if (shard.is_keyed() && rewrite.inserts) {
     // A range's keys differ, so one more than the table holds are too many already.
     const mvd_rows keys = rows.all();
     check_room(
@@ -226,9 +193,8 @@ void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& calle
   Rewriter rewriter(shard, rewrite, caller);
   for (std::uint64_t position = 0; position < rows.count(); ++position) {
     constexpr std::uint64_t kRowsAhead = 8;
-    if (shard.index() == nullptr && position + kRowsAhead < rows.count())
-      prefetch<Intent::kWrite>(shard.stripes().data + rows[position + kRowsAhead] * row_bytes,
-                               std::min<std::uint64_t>(row_bytes, 256));
+    if (!shard.is_keyed() && position + kRowsAhead < rows.count())
+      shard.expect_update({rows[position + kRowsAhead]});
     if (rewrite.shape == Rewrite::kWholeRows) {
       rewriter.run_bytes(position, 0, row_bytes);
     } else if (rewrite.shape == Rewrite::kColumns) {

@@ -39,22 +39,6 @@ void Selection::check_results(std::size_t room, const Schema& table) const {
          count(), room);
 }
 
-void visit_selection(const Schema& table, const Selection& chosen, std::uint64_t at_once,
-                     const RowReader& reader,
-                     const std::function<RowCopies(const mvd_rows&)>& copy) {
-  std::vector<std::uint64_t> ids;
-  for (std::uint64_t first = 0, some = 0; first < chosen.count(); first += some, ids.clear()) {
-    some = std::min(at_once, chosen.count() - first);
-    const RowCopies copies = copy(chosen.slice(first, some));
-    for (std::size_t i = 0; i < some; ++i) {
-      if (chosen.is_listing() && copies.is_absent(i)) continue;
-      if (ids.size() < i) std::copy_n(copies[i], table.layout().row_bytes, copies[ids.size()]);
-      ids.push_back(chosen[first + i]);
-    }
-    if (!ids.empty()) reader(ids, copies[0]);
-  }
-}
-
 mvd_rows checked_columns(const Schema& shard, const mvd_rows& columns) {
   const std::uint64_t cols = shard.spec().cols;
   if (columns.form == MVD_ROWS_ALL) return mvd_range(0, cols);
@@ -75,7 +59,7 @@ mvd_rows checked_columns(const Schema& shard, const mvd_rows& columns) {
 
 Columns::Columns(const Shard& shard, const mvd_rows& columns)
     : shard_(shard), columns_(checked_columns(shard, columns)) {
-  if (is_range() && shard.index() == nullptr) return;
+  if (is_range() && !shard.is_keyed()) return;
   const std::size_t size = element_bytes(shard.spec().type);
   const std::uint64_t record_bytes =
       shard.layout().blocks_per_row > 1 ? kChunkBytes : shard.layout().row_bytes;
@@ -96,35 +80,37 @@ Columns::Columns(const Shard& shard, const mvd_rows& columns)
   }
 }
 
-void Columns::gather(const Group& group, const std::byte* row, std::byte* out) const {
+void Columns::gather(const Group& group, const std::byte* values, std::byte* out) const {
   visit_type(shard_.spec().type, [&]<class T>(T) {
+    const std::uint64_t first = group.begin / sizeof(T);
     for (const std::size_t i : group.positions)
-      reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(row)[(*this)[i]];
+      reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(values)[(*this)[i] - first];
   });
 }
 
 void Columns::gather(const std::byte* row, std::byte* out) const {
   const std::size_t size = element_bytes(shard_.spec().type);
   if (groups_.empty()) std::copy_n(row + columns_.first * size, count() * size, out);
-  for (const Group& group : groups_) gather(group, row, out);
+  for (const Group& group : groups_) gather(group, row + group.begin, out);
 }
 
 void Columns::read(std::uint64_t id, std::byte* out, const Caller& caller) const {
   const Layout& layout = shard_.layout();
-  if (shard_.index() != nullptr) {
+  if (shard_.is_keyed()) {
     thread_local Scratch<std::byte> scratch;
     std::byte* const row = scratch.take(layout.row_bytes).data();
-    shard_.get({&id, 1}, row, caller);
+    shard_.get(Ids{&id, 1}, row, caller);
     return gather(row, out);
   }
   const std::uint64_t start = id * layout.row_bytes;
   const std::size_t size = element_bytes(shard_.spec().type);
-  if (is_range())
-    return shard_.get_bytes(start + columns_.first * size, count() * size, out, caller);
+  if (is_range()) {
+    const std::uint64_t begin = start + columns_.first * size;
+    return shard_.get(Run{begin, begin + count() * size}, out, caller);
+  }
   for (const Group& group : groups_) {
-    const auto read = [&] { gather(group, shard_.stripes().data + start, out); };
-    const std::uint64_t block = layout.position_of(start + group.begin).block;
-    shard_.stripes().read_stably(stripe_of(block, shard_.stripes().mask), caller, std::cref(read));
+    const auto read = [&](const RecordView& record) { gather(group, record.values(), out); };
+    shard_.read({start + group.begin, start + group.end}, caller, std::cref(read));
   }
 }
 

@@ -69,11 +69,6 @@ class RowCopies {
   Buffer<std::uint8_t> found_;
 };
 
-// Shows the reader copies of the rows, so many at a time.
-void visit_selection(const Schema& table, const Selection& chosen, std::uint64_t at_once,
-                     const RowReader& reader,
-                     const std::function<RowCopies(const mvd_rows&)>& copy);
-
 // Checked columns, as a range or as ids.
 class Columns {
  public:
@@ -99,7 +94,8 @@ class Columns {
   void gather(const std::byte* row, std::byte* out) const;
 
  private:
-  void gather(const Group& group, const std::byte* row, std::byte* out) const;
+  // `values` start with the group's first.
+  void gather(const Group& group, const std::byte* values, std::byte* out) const;
 
   const Shard& shard_;
   const mvd_rows columns_;

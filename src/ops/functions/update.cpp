@@ -93,7 +93,7 @@ void plan_diagonal(const Shard& shard, const mvd_rows& rows, std::size_t argumen
   if (arguments != 1 || rewrite.shape == Rewrite::kColumns)
     fail(MVD_INVALID, "'{}' takes one argument, and no columns", kDiagonalFunction);
   rewrite.shape = Rewrite::kDiagonal;
-  if (rows.form == MVD_ROWS_ALL && shard.index() == nullptr)
+  if (rows.form == MVD_ROWS_ALL && !shard.is_keyed())
     rewrite.rows = Selection(shard, mvd_range(0, std::min(shard.spec().rows, cols)), caller);
   // A shard numbers its rows afresh; run_rewrite() checks each one's column.
   if (shard.spec().share.shards == 1) checked_columns(shard, rewrite.rows.all());

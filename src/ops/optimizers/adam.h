@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/optimizers/decay.h"
 #include "store/optimizer.h"
 
 namespace mvd::core {
@@ -40,8 +41,8 @@ struct Adam {
   }
 
   void step(T& weight, T gradient, T& m, T& v) const {
-    m = (1 - gain1) * m + gain1 * gradient;
-    v = (1 - gain2) * v + gain2 * gradient * gradient;
+    m = without_denormal((1 - gain1) * m + gain1 * gradient);
+    v = without_denormal((1 - gain2) * v + gain2 * gradient * gradient);
     weight -= now.rate * m / (now.root_scale * std::sqrt(v) + eps);
   }
 

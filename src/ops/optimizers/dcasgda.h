@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/optimizers/dcasgd.h"
+#include "ops/optimizers/decay.h"
 
 namespace mvd::core {
 
@@ -27,7 +28,7 @@ struct AdaptiveDcAsgd {
 
   void step(T& weight, T gradient, T& backup, T& mean_square) const {
     const T square = gradient * gradient;
-    mean_square = momentum * mean_square + gain * square;
+    mean_square = without_denormal(momentum * mean_square + gain * square);
     const T drift = drift_since(backup, weight);
     weight -= lr * (gradient + lambda * square * drift / std::sqrt(mean_square + eps));
     backup = backup_of(weight);

@@ -77,7 +77,7 @@ class Regulariser {
   Regulariser(const Parameters& given, T* decayed)
       : weight_decay_(T(given["weight_decay"])),
         shrinkage_(T(given["lr"] * given["decoupled_decay"])),
-        threshold_(optimizer_at(given.optimizer()).applies_l1 ? 0 : T(given["lr"] * given["l1"])),
+        threshold_(given.optimizer()->applies_l1 ? 0 : T(given["lr"] * given["l1"])),
         decays_(weight_decay_ != 0),
         shrinks_(shrinkage_ != 0 || threshold_ != 0),
         decayed_(decayed) {}
@@ -185,7 +185,8 @@ class Formula final : public AnyFormula<T> {
 template <class T, std::size_t kIndex = 0, class Use>
 void with_formula(const Parameters& given, T* decayed, const Use& use) {
   if constexpr (kIndex < std::tuple_size_v<Rules<T>>) {
-    if (given.optimizer() != kIndex + 1) return with_formula<T, kIndex + 1>(given, decayed, use);
+    if (given.optimizer() != kOptimizerAt<kIndex>)
+      return with_formula<T, kIndex + 1>(given, decayed, use);
     Formula<T, typename std::tuple_element_t<kIndex, Rules<T>>::type> formula(given, decayed);
     use(formula);
   }

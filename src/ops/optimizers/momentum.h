@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/optimizers/decay.h"
 #include "store/optimizer.h"
 
 namespace mvd::core {
@@ -20,7 +21,7 @@ struct Momentum {
         nesterov(T(given["nesterov"])) {}
 
   void step(T& weight, T gradient, T& velocity) const {
-    velocity = momentum * velocity + admitted * gradient;
+    velocity = without_denormal(momentum * velocity + admitted * gradient);
     weight -= lr * (nesterov != 0 ? gradient + momentum * velocity : velocity);
   }
 

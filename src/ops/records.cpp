@@ -1,0 +1,87 @@
+#include "ops/records.h"
+
+#include "base/error.h"
+
+namespace mvd::core {
+namespace {
+
+// Of a table that has no keys.
+Run whole_run(const Records& records, std::uint64_t row_bytes) {
+  return {records.run_of(records.rows.first, row_bytes).begin,
+          records.run_of(records.rows.first + records.rows.count - 1, row_bytes).end};
+}
+
+// Calls visit(plane, place) for the records that follow `before` of the `all` that the buffer has.
+void for_each_plane(const RecordFormat& format, const Records& records, Run all, Run before,
+                    const auto& visit) {
+  std::byte* start = records.bytes.data();
+  for (std::size_t plane = 0; plane < format.count(); start += format.bytes_of(plane++, all))
+    visit(plane, start + format.bytes_of(plane, before));
+}
+
+}  // namespace
+
+void check_records(const Schema& table, const Records& records) {
+  const Layout& layout = table.layout();
+  const RecordFormat format(layout);
+  const std::uint64_t count = table.check_rows(records.rows);
+  const auto [begin, end] = records.within;
+  const bool is_within = (begin == 0 && end == layout.row_bytes) ||
+                         (count == 1 && begin < end && end <= layout.row_bytes &&
+                          format.starts_a_record(begin) && format.starts_a_record(end));
+  if (!is_within || (!table.is_keyed() && records.rows.form != MVD_ROWS_RANGE) ||
+      count > records.bytes.size() ||
+      count * format.bytes_of(records.within) != records.bytes.size()) {
+    fail(MVD_INVALID, "table '{}': the records do not go with their rows", table.name());
+  }
+}
+
+void read_records(const Shard& shard, const Records& records, const Caller& caller) {
+  const RecordFormat format(shard.layout());
+  const std::uint64_t row_bytes = shard.layout().row_bytes;
+  if (records.rows.count == 0) return;
+  const auto copy = [&](const RecordView& some, Run all, Run before) {
+    for_each_plane(format, records, all, before,
+                   [&](std::size_t plane, std::byte* to) { some.copy(plane, to); });
+  };
+  if (!shard.is_keyed()) {
+    const Run all = whole_run(records, row_bytes);
+    if (format.count() == 1) return shard.get(all, records.bytes.data(), caller);
+    return shard.read(all, caller, [&](const RecordView& some) {
+      copy(some, all, {all.begin, some.run().begin});
+    });
+  }
+  for (std::size_t i = 0; i < records.rows.count; ++i) {
+    const auto copy_key = [&](const RecordView& record) {
+      copy(record, {0, records.rows.count * row_bytes}, {0, i * row_bytes});
+    };
+    const bool is_found = shard.read(id_at(records.rows, i), caller, std::cref(copy_key));
+    if (records.found != nullptr) records.found[i] = is_found ? 1 : 0;
+  }
+}
+
+void write_records(const Shard& shard, const Records& records, const Caller& caller) {
+  const RecordFormat format(shard.layout());
+  const std::uint64_t row_bytes = shard.layout().row_bytes;
+  const mvd_rows& rows = records.rows;
+  if (rows.count == 0) return;
+  if (!shard.is_keyed()) {
+    const Run all = whole_run(records, row_bytes);
+    return for_each_plane(
+        format, records, all, {all.begin, all.begin},
+        [&](std::size_t plane, std::byte* from) { shard.load(plane, all, from); });
+  }
+  shard.run(
+      {Verb::kSet, rows, shard.spec().type, records.bytes.data(), rows.count * shard.spec().cols},
+      caller);
+  for (std::size_t i = 0; i < rows.count && format.count() > 1; ++i) {
+    const std::uint64_t row = shard.index()->find(id_at(rows, i));
+    const auto load_state = [&](std::size_t plane, std::byte* from) {
+      if (plane != RecordFormat::kValues && row != kAbsent)
+        shard.load(plane, records.run_of(row, row_bytes), from);
+    };
+    for_each_plane(format, records, {0, rows.count * row_bytes}, {0, i * row_bytes}, load_state);
+  }
+}
+
+}  // namespace mvd::core

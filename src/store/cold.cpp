@@ -1,0 +1,84 @@
+// The rare steps of an update or a read.
+#include <algorithm>
+#include <cstring>
+
+#include "base/scratch.h"
+#include "store/initial_values.h"
+#include "store/row_map.h"
+
+namespace mvd::core::cold {
+
+std::byte* spare_redo(const Store& store) {
+  thread_local Scratch<std::byte> scratch;
+  return scratch.take(store.layout().record_bytes).data();
+}
+
+std::byte* room_for_values(std::size_t bytes) {
+  thread_local Scratch<std::byte> scratch;
+  return scratch.take(bytes).data();
+}
+
+const std::byte* decoded(const Store& store, const std::byte* stored, std::size_t bytes) {
+  thread_local Scratch<std::byte> scratch;
+  std::byte* const values = scratch.take(bytes).data();
+  store.layout().codec.decode(stored, values, bytes);
+  return values;
+}
+
+const std::byte* initial_values(const Store& store, std::uint64_t key) {
+  thread_local Scratch<std::byte> scratch;
+  std::byte* const values = scratch.take(store.layout().row_bytes).data();
+  fill_initial_row(store.spec(), key, values);
+  return values;
+}
+
+const std::byte* initial_state(const Store& store) {
+  thread_local Scratch<std::byte> scratch;
+  const std::span zeros = scratch.take(std::max(store.layout().row_bytes, sizeof(double)));
+  std::ranges::fill(zeros, std::byte{0});
+  return zeros.data();
+}
+
+const std::byte* copy_of(const Store& store, Run run, const Caller& caller) {
+  thread_local Scratch<std::byte> scratch;
+  std::byte* const values = scratch.take(run.bytes()).data();
+  const auto copy = [&](const RecordView& some) {
+    some.copy(RecordFormat::kValues, values + (some.run().begin - run.begin));
+  };
+  store.read(run, caller, std::cref(copy));
+  return values;
+}
+
+const std::byte* copy_of(const Store& store, std::uint64_t key, const Caller& caller) {
+  thread_local Scratch<std::byte> scratch;
+  std::byte* const values = scratch.take(store.layout().row_bytes).data();
+  const auto copy = [&](const RecordView& record) { record.copy(RecordFormat::kValues, values); };
+  return store.read(key, caller, std::cref(copy)) ? values : nullptr;
+}
+
+std::uint64_t insert(const Store& store, Writer& writer, std::uint64_t key,
+                     std::span<const Extent> extents, bool has_values) {
+  const RecordFormat format(store.layout());
+  const std::uint64_t row_bytes = store.layout().row_bytes;
+  std::byte* const data = store.stripes().data;
+  std::uint64_t taken = kAbsent;
+  const auto fill = [&](std::uint64_t row) {
+    taken = row;
+    const Run run{row * row_bytes, (row + 1) * row_bytes};
+    // The state of an erased key, or of a writer that died inserting one.
+    for (std::size_t plane = 1; plane < format.count(); ++plane) {
+      const Extent state = format.extent_of(plane, run);
+      std::memset(data + state.offset, 0, state.bytes);
+    }
+    if (!has_values) store.load(RecordFormat::kValues, run, initial_values(store, key));
+    const std::byte* from = writer.redo();
+    for (const Extent& extent : extents) {
+      std::memcpy(data + extent.offset + row * extent.bytes, from, extent.bytes);
+      from += redo_bytes(extent.bytes);
+    }
+  };
+  store.index()->insert(writer, key, std::cref(fill));
+  return taken;
+}
+
+}  // namespace mvd::core::cold

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "shm/counters.h"
+#include "shm/mapping.h"
+#include "shm/stripes.h"
+#include "store/key_index.h"
+#include "store/record_format.h"
+#include "store/schema.h"
+
+namespace mvd::core {
+
+// A pinned table does not turn stale when it is removed.
+enum class Pinning : bool { kNone, kPinned };
+
+class Store;
+
+// Records while they are being read. They may be torn; the read then starts over.
+class RecordView {
+ public:
+  RecordView(const Store& store, Run run) : store_(store), run_(run) {}
+
+  // Within a keyed table, it is the key's row.
+  [[nodiscard]] Run run() const { return run_; }
+  // They last until this thread next asks a store for values.
+  [[nodiscard]] const std::byte* values() const;
+  void copy(std::size_t plane, std::byte* out) const;
+
+ private:
+  const Store& store_;
+  Run run_;
+};
+
+// A table's records in shared memory. Nothing outside this folder knows where they are: operations
+// change them through update() and see them through read(). Inner loops have inlined forms of both,
+// in update-inl.h and read-inl.h, of which the ones here are made.
+//
+// Any thread of any process may call it.
+class Store : public Schema {
+ public:
+  // Writes the header and the initial values into a new segment of Layout(spec).segment_bytes.
+  static void format(const Mapping& mapping, const Spec& spec, unsigned threads,
+                     const NodeSet& partitions = {});
+
+  Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinning = Pinning::kNone,
+        std::optional<Mapping> counters = {});
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+
+  // `fill` is called for each commit, in order.
+  using Fill = std::function<void(const Change&)>;
+  void update(Run run, const PlaneSet& planes, const Caller& caller, const Fill& fill) const;
+  void update(std::uint64_t key, const PlaneSet& planes, IfAbsent if_absent, const Caller& caller,
+              const Fill& fill) const;
+  // Returns how many of the keys were there.
+  [[nodiscard]] std::uint64_t erase(const Ids& keys, const Caller& caller) const;
+
+  // `use` is called for each block's share of the run, and again until it has met no writer.
+  using Use = std::function<void(const RecordView&)>;
+  void read(Run run, const Caller& caller, const Use& use) const;
+  // False if the key is absent.
+  [[nodiscard]] bool read(std::uint64_t key, const Caller& caller, const Use& use) const;
+
+  // Calls use(values) on a run of any length, where it lies. False if the result is of no worth:
+  // a writer was met, or the values are not stored as they are computed.
+  template <class UseValues>
+  [[nodiscard]] bool try_read(Run run, const UseValues& use) const {
+    if (layout_.codec.converts()) return false;
+    const Watch watch(*this, run);
+    use(stripes_.data + run.begin);
+    return watch.was_stable();
+  }
+  // The same with use(values, bytes) for all keys' values. Also false if erasures have left gaps.
+  [[nodiscard]] bool try_read_keyed(
+      const std::function<void(const std::byte*, std::uint64_t)>& use) const;
+
+  // A hint that the row will be updated soon.
+  void expect_update(Row row) const;
+
+  // For whoever takes no lock: a view, or the one that fills a table which nobody else sees yet.
+  // Empty if the plane is not stored as it is computed.
+  [[nodiscard]] std::span<std::byte> unlocked_memory(std::size_t plane, Run run) const;
+  // Fills such a table's plane from a copy.
+  void load(std::size_t plane, Run run, const std::byte* from) const;
+
+  // Plain loads. A write succeeds only if they hold after it.
+  [[nodiscard]] bool is_current(const Control& control) const {
+    return stripes_.is_current(control);
+  }
+  void check_current(const Control& control) const { stripes_.check_current(control); }
+  void mark_removed(bool removed = true) const { header_->removed = removed ? 1 : 0; }
+  [[nodiscard]] bool is_removed() const {
+    return header_->removed.load(std::memory_order_relaxed) != 0;
+  }
+
+  // Finishes what writers that have died have left.
+  void repair(const Caller& caller) const { stripes_.repair_all(caller); }
+  [[nodiscard]] std::uint64_t repairs() const { return header_->repairs; }
+  // Waits until each lock that is held has been released once, though the table be stale.
+  void await_writers(const Caller& caller) const;
+  // Changes with every write. For a hogwild table, it reads all the records.
+  [[nodiscard]] std::uint64_t fingerprint() const;
+
+  // Those on the calling thread's NUMA node if they are partitioned, and else all.
+  [[nodiscard]] RowRange near_rows() const;
+
+  [[nodiscard]] const Counters& counters() const { return counters_; }
+  // Null unless it is keyed.
+  [[nodiscard]] const KeyIndex* index() const { return index_ ? &*index_ : nullptr; }
+
+  // For this folder, and for tests of its protocol.
+  [[nodiscard]] const Stripes& stripes() const { return stripes_; }
+  [[nodiscard]] const Mapping& mapping() const { return mapping_; }
+
+ private:
+  // Versions only grow, so the words of some stripes sum to the same after a reading as they did,
+  // without their holders, before it, only if no writer met it.
+  class Watch {
+   public:
+    Watch(const Store& store, Run run);
+    [[nodiscard]] bool was_stable() const;
+
+   private:
+    [[nodiscard]] std::uint64_t sum(std::uint64_t mask) const;
+
+    const Stripes& stripes_;
+    std::uint64_t first_ = 0;
+    std::uint64_t end_ = 0;
+    std::uint64_t before_ = 0;
+  };
+
+  const Mapping mapping_;
+  TableHeader* const header_;
+  const Stripes stripes_;
+  std::optional<KeyIndex> index_;
+  const Counters counters_;
+};
+
+}  // namespace mvd::core

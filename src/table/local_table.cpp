@@ -1,0 +1,23 @@
+#include "table/local_table.h"
+
+namespace mvd::core {
+
+std::uint64_t LocalTable::run(const Operation& operation) const {
+  const auto run_here = [&](const auto& asked) {
+    return execute(asked, {*shard_, caller_that(asked.writes()), host_.threads});
+  };
+  return std::visit(run_here, operation);
+}
+
+void LocalTable::post(Exchange& /*exchange*/, const Operation& operation, Done done) const {
+  const std::uint64_t number = run(operation);
+  if (done) done(number);
+}
+
+void LocalTable::transform(const mvd_rows& rows, mvd_type type, const RowWriter& writer) const {
+  check_current();
+  transform_rows(*shard_, rows, type, writer, caller_that(true));
+  check_current();
+}
+
+}  // namespace mvd::core

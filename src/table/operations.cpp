@@ -1,0 +1,152 @@
+#include "table/operations.h"
+
+#include <bit>
+#include <cstring>
+
+#include "base/error.h"
+#include "ops/functions/functions.h"
+#include "ops/keyed.h"
+#include "ops/state.h"
+
+namespace mvd::core {
+
+void check(const Schema& table, const Operation& operation, const ThreadBudget& threads) {
+  std::visit([&](const auto& asked) { asked.check(table, threads); }, operation);
+}
+
+namespace op {
+
+std::uint64_t Move::run(const Execution& on) const {
+  on.shard.run(call, on.caller, on.threads.for_bytes(call.count * element_bytes(call.type)));
+  return 0;
+}
+
+void Step::check(const Schema& table, const ThreadBudget& threads) const {
+  check_step(table, call, method, threads.for_bytes(step_bytes(table, call.count)));
+}
+
+std::uint64_t Step::run(const Execution& on) const {
+  step(on.shard, call, method, on.caller, on.threads.for_bytes(step_bytes(on.shard, call.count)));
+  return 0;
+}
+
+void MoveState::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  checked_worker(table, worker);
+  check_state(table, part, call);
+}
+
+std::uint64_t MoveState::run(const Execution& on) const {
+  move_state(on.shard, part, checked_worker(on.shard, worker), call, on.caller);
+  return 0;
+}
+
+void ResetState::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  check_reset(table, rows);
+}
+
+std::uint64_t ResetState::run(const Execution& on) const {
+  reset_state(on.shard, rows, on.caller);
+  return 0;
+}
+
+std::uint64_t Pool::run(const Execution& on) const {
+  const std::uint64_t bytes = bags.ids.count * on.shard.layout().row_bytes;
+  pool(on.shard, bags, out, on.caller, threads > 0 ? threads : on.threads.for_bytes(bytes));
+  return 0;
+}
+
+void PoolStep::check(const Schema& table, const ThreadBudget& threads) const {
+  check_step(table, bags, gradients, method,
+             threads.for_bytes(step_bytes(table, bags.count() * table.spec().cols)));
+}
+
+std::uint64_t PoolStep::run(const Execution& on) const {
+  step(on.shard, bags, gradients, method, on.caller,
+       on.threads.for_bytes(step_bytes(on.shard, bags.ids.count * on.shard.spec().cols)));
+  return 0;
+}
+
+std::uint64_t GetColumns::run(const Execution& on) const {
+  get_columns(on.shard, call, columns, on.caller);
+  return 0;
+}
+
+std::uint64_t Reduce::run(const Execution& on) const {
+  const mvd_rows* const paired = others ? &*others : nullptr;
+  if (!each) {
+    return std::bit_cast<std::uint64_t>(
+        reduce_rows(on.shard, function, rows, paired, on.caller, on.threads.most()));
+  }
+  reduce_each_row(on.shard, function, rows, paired, *each, on.caller, on.threads.most());
+  return 0;
+}
+
+std::uint64_t Update::run(const Execution& on) const {
+  update_rows(on.shard, function, rows, arguments, options, on.caller, on.threads.most());
+  return 0;
+}
+
+void Swap::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  if (seen.size() != table.layout().row_bytes || wanted.size() != seen.size())
+    fail(MVD_INVALID, "table '{}': a swap needs the old row and the new", table.name());
+}
+
+std::uint64_t Swap::run(const Execution& on) const {
+  struct Changed : std::exception {};
+  const std::size_t size = element_bytes(on.shard.spec().type);
+  std::uint64_t done = first_column;
+  const auto swap = [&](std::uint64_t /*id*/, std::uint64_t first, std::byte* values,
+                        std::size_t count) {
+    if (first < first_column) return;
+    if (std::memcmp(values, &seen[first * size], count * size) != 0) throw Changed();
+    std::memcpy(values, &wanted[first * size], count * size);
+    done = first + count;
+  };
+  try {
+    transform_rows(on.shard, mvd_range(id, 1), on.shard.spec().type, swap, on.caller);
+  } catch (const Changed&) {
+    // The caller reads it again.
+  }
+  return done;
+}
+
+void Erase::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  table.check_keyed("erase keys from");
+  table.check_rows(keys);
+}
+
+std::uint64_t Erase::run(const Execution& on) const {
+  return erase_keys(on.shard, keys, on.caller);
+}
+
+void CountKeys::check(const Schema& table, const ThreadBudget& /*threads*/) {
+  table.check_keyed("count the keys of");
+}
+
+std::uint64_t CountKeys::run(const Execution& on) { return on.shard.index()->count(on.caller); }
+
+void ListKeys::check(const Schema& table, const ThreadBudget& /*threads*/) {
+  table.check_keyed("list the keys of");
+}
+
+std::uint64_t ListKeys::run(const Execution& on) const {
+  return list_keys(on.shard, keys, on.caller);
+}
+
+void MoveRecords::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  check_records(table, records);
+}
+
+std::uint64_t MoveRecords::run(const Execution& on) const {
+  (writes() ? write_records : read_records)(on.shard, records, on.caller);
+  return 0;
+}
+
+std::uint64_t IsOutdated::run(const Execution& on) {
+  return on.shard.is_removed() || !on.caller.control->is_current() ? 1 : 0;
+}
+
+std::uint64_t CountRepairs::run(const Execution& on) { return on.shard.repairs(); }
+
+}  // namespace op
+}  // namespace mvd::core

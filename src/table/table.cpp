@@ -1,0 +1,88 @@
+#include "table/table.h"
+
+#include <algorithm>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "table/copies.h"
+
+namespace mvd::core {
+namespace {
+
+void transform_by_swaps(const Table& table, std::uint64_t id, bool skips_if_absent,
+                        const RowWriter& writer) {
+  const std::uint64_t cols = table.spec().cols;
+  const std::size_t size = element_bytes(table.spec().type);
+  const Buffer<std::byte> wanted(cols * size);
+  Wait wait(table.limit());
+  for (std::uint64_t done = 0; done < cols;) {
+    const RowCopies seen = copy_rows(table, mvd_range(id, 1));
+    if (skips_if_absent && seen.is_absent(0)) return;
+    std::copy_n(seen[0], wanted.size(), wanted.data());
+    for (std::uint64_t first = done; first < cols; first += kMaxRecordBytes / size)
+      writer(id, first, &wanted[first * size], std::min(kMaxRecordBytes / size, cols - first));
+    done = table.run(op::Swap{id, done, {seen[0], wanted.size()}, {wanted.data(), wanted.size()}});
+    if (done < cols && wait.expired()) {
+      fail(MVD_TIMEOUT, "waited {} s for a row of table '{}' that is written without pause",
+           wait.seconds(), table.name());
+    }
+  }
+}
+
+}  // namespace
+
+void Table::transform(const mvd_rows& rows, mvd_type type, const RowWriter& writer) const {
+  check_type(type);
+  const Selection chosen = select_rows(*this, rows);
+  for (std::uint64_t i = 0; i < chosen.count(); ++i)
+    transform_by_swaps(*this, chosen[i], chosen.is_listing(), writer);
+}
+
+std::vector<std::uint64_t> Table::keys() const {
+  std::vector<std::uint64_t> all;
+  std::uint64_t count = run(op::CountKeys());
+  do {  // again if many were inserted meanwhile
+    all.resize(count + count / 16 + 64);
+    count = run(op::ListKeys{all});
+  } while (count > all.size());
+  all.resize(count);
+  return all;
+}
+
+std::vector<std::uint64_t> Table::sorted_keys() const {
+  std::vector<std::uint64_t> all = keys();
+  std::ranges::sort(all);
+  return all;
+}
+
+bool Table::is_outdated() const {
+  try {
+    return run(op::IsOutdated()) != 0;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+void Table::visit(const mvd_rows& rows, mvd_type type, const RowReader& reader) const {
+  check_current();
+  check_type(type);
+  const Selection chosen = select_rows(*this, rows);
+  std::vector<std::uint64_t> ids;
+  for (std::uint64_t first = 0, some = 0; first < chosen.count(); first += some, ids.clear()) {
+    some = std::min(batch_rows(*this), chosen.count() - first);
+    const RowCopies copies = copy_rows(*this, chosen.slice(first, some));
+    for (std::size_t i = 0; i < some; ++i) {
+      if (chosen.is_listing() && copies.is_absent(i)) continue;
+      if (ids.size() < i) std::copy_n(copies[i], layout_.row_bytes, copies[ids.size()]);
+      ids.push_back(chosen[first + i]);
+    }
+    if (!ids.empty()) reader(ids, copies[0]);
+  }
+}
+
+std::span<std::byte> Table::memory_to_fill(std::size_t plane, Run run) const {
+  const std::shared_ptr<const Shard> shard = mapped();
+  return shard ? shard->unlocked_memory(plane, run) : std::span<std::byte>();
+}
+
+}  // namespace mvd::core
