@@ -7,7 +7,7 @@ add_library(mvd_bench_support INTERFACE)
 target_include_directories(mvd_bench_support INTERFACE .)
 target_link_libraries(mvd_bench_support INTERFACE mvd::mvd benchmark::benchmark)
 # What mvd is measured against gets this very CPU, as a user's own code would.
-target_compile_options(mvd_bench_support INTERFACE -march=native)
+target_compile_options(mvd_bench_support INTERFACE -march=native -fopenmp-simd)
 
 add_executable(mvd_benchmarks ops/get_add_bench.cpp ops/keyed_bench.cpp)
 target_link_libraries(mvd_benchmarks PRIVATE mvd_bench_support benchmark::benchmark_main)

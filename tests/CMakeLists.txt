@@ -35,9 +35,6 @@ target_link_libraries(mvd_sandbox PUBLIC mvd::mvd mvd_core GTest::gmock)
 
 add_executable(mvd_tests
   base/resources_test.cpp
-  io/checkpoint_test.cpp
-  io/damage_test.cpp
-  io/state_folder_test.cpp
   client/async_test.cpp
   client/bad_input_test.cpp
   client/bench_test.cpp
@@ -64,38 +61,44 @@ add_executable(mvd_tests
   daemon/serve_test.cpp
   daemon/stop_test.cpp
   daemon/top_test.cpp
-  matrix/dense_test.cpp
-  io/load_test.cpp
-  io/sparse_files_test.cpp
-  ops/function_races_test.cpp
-  ops/functions_test.cpp
   group/clock_test.cpp
   group/collectives_test.cpp
   group/group_test.cpp
   group/launch_test.cpp
   group/snapshot_test.cpp
-  store/kill_test.cpp
-  shm/liveness_test.cpp
-  shm/counters_test.cpp
-  store/record_kill_test.cpp
-  transport/access_test.cpp
-  transport/faults_test.cpp
-  shm/placement_test.cpp
-  shm/topology_test.cpp
-  shm/two_nodes_test.cpp
+  io/checkpoint_test.cpp
+  io/damage_test.cpp
+  io/load_test.cpp
+  io/sparse_files_test.cpp
+  io/state_folder_test.cpp
+  matrix/dense_test.cpp
   matrix/product_test.cpp
   matrix/publish_test.cpp
   matrix/sparse_test.cpp
   matrix/table_product_test.cpp
+  ops/function_races_test.cpp
+  ops/functions_test.cpp
+  ops/keyed_test.cpp
+  ops/pool_test.cpp
+  ops/rows_test.cpp
+  ops/step_test.cpp
+  protocol/protocol_test.cpp
+  shm/counters_test.cpp
+  shm/liveness_test.cpp
+  shm/placement_test.cpp
+  shm/topology_test.cpp
+  shm/two_nodes_test.cpp
+  store/kill_test.cpp
+  store/record_kill_test.cpp
+  store/store_test.cpp
   support/every_object.cpp
   support/locks.cpp
   support/matrices.cpp
   support/relay.cpp
   support/textbook.cpp
-  ops/keyed_test.cpp
-  ops/pool_test.cpp
-  ops/rows_test.cpp
-  ops/step_test.cpp)
+  table/compose_test.cpp
+  transport/access_test.cpp
+  transport/faults_test.cpp)
 if(MVD_BUILD_EXAMPLES)
   target_sources(mvd_tests PRIVATE
     client/examples/kmeans_test.cpp client/examples/logreg_test.cpp client/examples/word2vec_test.cpp)

@@ -1,27 +1,30 @@
-// Get and Add beside two unlocked loops over a shared mapping of the same size: `plain`, as anyone
-// would write it, and `limit`, with software prefetch. Each iteration times all three in turn, so
-// the counters vs_plain and vs_limit (above 1: mvd is faster) hold on a noisy machine.
+// Get and Add beside two unlocked loops over a shared mapping of the same size, which has huge
+// pages as a table does: `plain`, as anyone would write it, and `tuned`, which is compiled for its
+// width and prefetches by the best of many plans. They take turns, so the counters vs_plain and
+// vs_tuned (above 1: mvd is faster) hold on a noisy machine.
 //
 // With several threads, each is a worker with a session and a mapping of its own.
 #include <benchmark/benchmark.h>
-#include <sys/mman.h>
 #include <mvd/mvd.hpp>
 
 #include <algorithm>
 #include <barrier>
 #include <cmath>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <random>
 #include <vector>
 
 #include "support/timing.h"
+#include "support/tuned_loop.h"
 
 namespace {
 
 using bench::Job;
 using bench::kIterations;
 using bench::median;
+using mvd::bench::Prefetching;
 
 constexpr std::size_t kTableMiB = 256;  // far beyond the cache
 constexpr std::size_t kDenseFloats = 16 << 20;
@@ -29,33 +32,42 @@ constexpr std::size_t kDenseFloats = 16 << 20;
 enum Verb { kGet, kAdd };
 enum Ids { kUniform, kZipf };
 
-// What the workers of one benchmark share.
-struct Arena {
-  Arena(int workers, std::size_t mib) : barrier(workers), bytes(mib << 20) {}
-  Arena(const Arena&) = delete;
-  Arena& operator=(const Arena&) = delete;
-  ~Arena() { munmap(raw, bytes); }
-
-  std::barrier<> barrier;
-  const std::size_t bytes;
-  float* const raw = static_cast<float*>(mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                                              MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0));
-};
-std::unique_ptr<Arena> arena;
-
 // The sessions of one process are one job, and this one keeps the job's daemon between benchmarks.
 const mvd::Session& keeper() {
   static const mvd::Session kSession = mvd::connect();
   return kSession;
 }
 
+// What the workers of one benchmark share. The loops get the memory of a hogwild table, so their
+// pages are just like mvd's.
+struct Arena {
+  Arena(int workers, std::size_t mib)
+      : barrier(workers),
+        bytes(mib << 20),
+        view(keeper()
+                 .ensure("loops", {.kind = mvd::Kind::array,
+                                   .rows = bytes / sizeof(float),
+                                   .locking = mvd::Locking::hogwild,
+                                   .lifetime = mvd::Lifetime::job})
+                 .view<float>()) {
+    std::fill_n(view.data(), view.rows(), 0);
+  }
+
+  std::barrier<> barrier;
+  const std::size_t bytes;
+  const mvd::View<float> view;
+};
+std::unique_ptr<Arena> arena;
+
 template <std::size_t kMiB>
 void set_up(const benchmark::State& state) {
-  keeper();
   arena = std::make_unique<Arena>(state.threads(), kMiB);
 }
 
-void tear_down(const benchmark::State& /*state*/) { keeper().remove("benchmark"); }
+void tear_down(const benchmark::State& /*state*/) {
+  arena.reset();
+  for (const char* name : {"benchmark", "loops"}) keeper().remove(name);
+}
 
 mvd::Table open_table(mvd::TableSpec spec, unsigned threads) {
   spec.lifetime = mvd::Lifetime::job;
@@ -71,23 +83,24 @@ double seconds(const Job& job) {
   });
 }
 
+// Each loop comes after mvd's turn, so that neither finds the cache warmed by the other.
 void compare(benchmark::State& state, std::size_t floats, const Job& ours, const Job& plain,
-             const Job& prefetching) {
+             const Job& tuned) {
   std::vector<double> rate;
   std::vector<double> vs_plain;
-  std::vector<double> vs_limit;
+  std::vector<double> vs_tuned;
   while (state.KeepRunning()) {
     const double our_time = seconds(ours);
-    const double plain_time = seconds(plain);
-    const double limit_time = prefetching ? std::min(plain_time, seconds(prefetching)) : plain_time;
+    vs_plain.push_back(seconds(plain) / our_time);
     state.SetIterationTime(our_time);
     rate.push_back(static_cast<double>(floats * sizeof(float)) * state.threads() / our_time / 1e9);
-    vs_plain.push_back(plain_time / our_time);
-    vs_limit.push_back(limit_time / our_time);
+    if (!tuned) continue;
+    const double again = seconds(ours);
+    vs_tuned.push_back(seconds(tuned) / again);
   }
   state.counters["GB/s"] = median(rate);
   state.counters["vs_plain"] = median(vs_plain);
-  state.counters["vs_limit"] = median(vs_limit);
+  if (tuned) state.counters["vs_tuned"] = std::min(median(vs_tuned), median(vs_plain));
 }
 
 void move_unlocked(Verb verb, float* __restrict stored, float* __restrict values,
@@ -99,14 +112,28 @@ void move_unlocked(Verb verb, float* __restrict stored, float* __restrict values
   }
 }
 
+using TunedLoop = void (*)(const mvd::bench::TunedCall<float>&);
+
+template <std::size_t kCols, bool kAdds>
+void tuned(const mvd::bench::TunedCall<float>& call) {
+  mvd::bench::tuned_loop<kCols, kAdds>(call);
+}
+
+template <std::size_t... kCols>
+TunedLoop tuned_loop_for(Verb verb, std::size_t cols) {
+  const std::map<std::size_t, TunedLoop> loops = {
+      {kCols, verb == kAdd ? tuned<kCols, true> : tuned<kCols, false>}...};
+  return loops.at(cols);
+}
+
 // Zipf's law with exponent 1. The hot rows are the same for every worker, and scattered.
-std::vector<int> draw_ids(Ids kind, std::size_t count, std::size_t rows, int worker) {
+std::vector<std::uint32_t> draw_ids(Ids kind, std::size_t count, std::size_t rows, int worker) {
   std::mt19937_64 random(worker);
   std::uniform_real_distribution<double> exponent(0, 1);
-  std::vector<int> ids(count);
-  for (int& id : ids) {
+  std::vector<std::uint32_t> ids(count);
+  for (std::uint32_t& id : ids) {
     const auto rank = static_cast<std::uint64_t>(std::pow(rows, exponent(random)));
-    id = static_cast<int>((kind == kZipf ? rank * 1'000'000'007 : random()) % rows);
+    id = static_cast<std::uint32_t>((kind == kZipf ? rank * 1'000'000'007 : random()) % rows);
   }
   return ids;
 }
@@ -116,8 +143,8 @@ void by_ids(benchmark::State& state, Verb verb, Ids kind) {
   const std::size_t batch = state.range(1);
   const std::size_t rows = arena->bytes / sizeof(float) / cols;
   const mvd::Table table = open_table({.rows = rows, .cols = cols}, 1);
-  const std::vector<int> ids = draw_ids(kind, std::min<std::size_t>(rows, 1 << 19) / batch * batch,
-                                        rows, state.thread_index());
+  const std::vector<std::uint32_t> ids = draw_ids(
+      kind, std::min<std::size_t>(rows, 1 << 20) / batch * batch, rows, state.thread_index());
   std::vector<float> values(batch * cols, 1);
 
   const auto ours = [&] {
@@ -126,22 +153,25 @@ void by_ids(benchmark::State& state, Verb verb, Ids kind) {
       verb == kGet ? table.get(some, values) : table.add(some, values);
     }
   };
-  const auto unlocked = [&](std::size_t ahead) {
-    return [&, ahead, raw = arena->raw] {
-      for (std::size_t first = 0; first < ids.size(); first += batch) {
-        for (std::size_t i = 0; i < batch; ++i) {
-          for (std::size_t at = 0; i + ahead < batch && at < std::min<std::size_t>(cols, 256);
-               at += 16) {
-            __builtin_prefetch(raw + ids[first + i + ahead] * cols + at);
-            asm volatile("");  // or GCC 12 deletes this loop
-          }
-          move_unlocked(verb, raw + ids[first + i] * cols, &values[i * cols], cols);
-        }
-      }
+  const auto plain = [&, raw = arena->view.data()] {
+    for (std::size_t first = 0; first < ids.size(); first += batch) {
+      for (std::size_t i = 0; i < batch; ++i)
+        move_unlocked(verb, raw + ids[first + i] * cols, &values[i * cols], cols);
+    }
+  };
+  const auto with_plan =
+      [&, loop = tuned_loop_for<1, 7, 16, 64, 100, 1024>(verb, cols)](Prefetching plan) -> Job {
+    return [&, plan, loop, raw = arena->view.data()] {
+      for (std::size_t first = 0; first < ids.size(); first += batch)
+        loop({raw, cols, &ids[first], batch, values.data(), plan});
     };
   };
-  compare(state, ids.size() * cols, ours, unlocked(batch),
-          unlocked(std::clamp<std::size_t>(1024 / cols, 2, 32)));
+  const Prefetching best =
+      mvd::bench::best_prefetching(cols * sizeof(float), batch, [&](Prefetching plan) {
+        ours();
+        return seconds(with_plan(plan));
+      });
+  compare(state, ids.size() * cols, ours, plain, with_plan(best));
 }
 
 // The loop has one thread, whatever mvd is given.
@@ -157,7 +187,7 @@ void dense(benchmark::State& state, Verb verb) {
   };
   const auto plain = [&] {
     for (std::size_t call = 0; call < calls; ++call) {
-      move_unlocked(verb, arena->raw, values.data(), floats);
+      move_unlocked(verb, arena->view.data(), values.data(), floats);
       benchmark::ClobberMemory();
     }
   };

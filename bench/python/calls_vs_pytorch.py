@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import peers
 import torch
 
 import mvd
@@ -29,8 +30,7 @@ def compare(options: argparse.Namespace, threads: int) -> None:
     torch.set_num_threads(threads)
     session = mvd.connect(threads=threads)
     table = session.ensure("w", options.rows, options.cols, lifetime="job")
-    shared = torch.zeros(options.rows, options.cols)
-    shared.share_memory_()  # type: ignore[no-untyped-call]
+    shared = peers.shared_like_a_table(session, options.rows, options.cols)
     ones, out = torch.ones(options.batch, options.cols), torch.empty(options.batch, options.cols)
     ones_array, out_array = ones.numpy(), out.numpy()
     # The peer, mvd with arrays, and mvd with tensors.
@@ -46,7 +46,6 @@ def compare(options: argparse.Namespace, threads: int) -> None:
             lambda ids: table.get(ids, out),
         ),
     }
-    shared.fill_(0)
     table.set(..., shared)  # so that no page is first touched while it is timed
     for verb, (peer, with_arrays, with_tensors) in verbs.items():
         turns = []

@@ -9,6 +9,7 @@ import multiprocessing
 import statistics
 import time
 
+import peers
 import torch
 
 import mvd
@@ -67,11 +68,9 @@ def main() -> None:
 
     torch.set_num_threads(1)
     torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
-    weights = torch.randn(options.rows, options.cols)
-    weights.share_memory_()  # type: ignore[no-untyped-call]
-    table = mvd.connect().ensure(
-        "bags", options.rows, options.cols, optimizer="adam", lifetime="job"
-    )
+    session = mvd.connect()
+    weights = peers.shared_like_a_table(session, options.rows, options.cols).normal_()
+    table = session.ensure("bags", options.rows, options.cols, optimizer="adam", lifetime="job")
     table.set(..., weights)
     fork = multiprocessing.get_context("fork")
     for count in options.workers:

@@ -5,6 +5,7 @@ add_executable(mvd-bench
   advice.cpp
   bare_loops.cpp
   charts.cpp
+  load.cpp
   main.cpp
   page.cpp
   plan.cpp
@@ -12,6 +13,6 @@ add_executable(mvd-bench
   stage.cpp
   worker.cpp)
 set_source_files_properties(bare_loops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-mvd_compile_together(mvd-bench advice|charts|page|plan|results|stage)
-target_include_directories(mvd-bench PRIVATE .)
+mvd_compile_together(mvd-bench advice|charts|load|page|plan|results|stage)
+target_include_directories(mvd-bench PRIVATE . ..)
 target_link_libraries(mvd-bench PRIVATE mvd::mvd mvd_core mvd_topology CLI11::CLI11)

@@ -1,23 +1,18 @@
-// What the machine can do with no library: loops that take no lock, and prefetch.
+// The tuned loop, compiled for this CPU's vectors.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "support/tuned_loop.h"
+
 namespace mvd::bench {
 
-struct BareCall {
-  std::int32_t* table;
-  std::size_t stride;
-  std::size_t cols;
-  const std::uint32_t* ids;
-  std::size_t count;
-  std::int32_t* buffer;
-};
-
+// Unsigned, so that sums may wrap.
+using BareCall = TunedCall<std::uint32_t>;
 using BareLoop = void (*)(const BareCall&);
 
-// Which cache to prefetch into is best differs from one CPU to the next.
-BareLoop bare_loop(bool adds, bool into_first_cache);
+// A width that is a power of two, up to 256, has a loop of its own.
+BareLoop bare_loop(bool adds, std::size_t cols);
 
 }  // namespace mvd::bench

@@ -11,6 +11,7 @@
 #include "base/limits.h"
 #include "base/scope_exit.h"
 #include "io/file.h"
+#include "load.h"
 #include "page.h"
 #include "stage.h"
 
@@ -78,6 +79,7 @@ void record(const Outcome& outcome, Results& results) {
 
 void measure(const Plan& plan, const core::Topology& topology, Results& results) {
   const Session session = connect_privately();
+  OthersLoad load(topology.allowed_cpus());
   for (auto next = plan.cases.begin(); next != plan.cases.end();) {
     const Subject& table = next->load.table;
     const std::span cases(next, std::find_if(next, plan.cases.end(), [&](const Case& trial) {
@@ -97,12 +99,15 @@ void measure(const Plan& plan, const core::Topology& topology, Results& results)
           fmt::format("[{}/{}] {}, workers {}{}", &trial - plan.cases.data() + 1, plan.cases.size(),
                       workload_text(trial.load), trial.workers,
                       trial.cell ? fmt::format(" on node {}", trial.cell->cpu_node) : ""));
+      load.start();
       record(stage->run(trial, topology, plan.seconds), results);
+      if (trial.load.transport == "shm") load.stop();  // else the daemon's work would count
     }
     const auto [updates, lost] = stage->audit();
     results.audits[table.locking].updates += updates;
     results.audits[table.locking].lost += lost;
   }
+  results.others_share = load.share();
   std::ranges::stable_sort(results.matrix, {}, [](const Outcome& outcome) {
     return outcome.trial.cell.value_or(Cell()).cpu_node;
   });
@@ -126,6 +131,13 @@ int bench(const Options& options, const std::string& command) {
     measure(plan, topology, results);
   }
   results.advice = advise(results);
+  constexpr double kTooBusy = 0.1;
+  if (results.others_share > kTooBusy) {
+    results.notes.push_back(
+        fmt::format("The machine was too busy to trust this run: others took {:.0f}% of its CPUs' "
+                    "time. Run it again when it is idle.",
+                    100 * results.others_share.value_or(0)));
+  }
 
   fmt::print("{}", options.json ? as_json(results) : as_text(results));
   core::checked(std::fflush(stdout), "write the output");

@@ -30,8 +30,8 @@ std::vector<std::string> traits_of(const Workload& load) {
 }
 
 core::TextLine heading(core::TextLine line) {
-  line.insert(line.end(), {"WORKERS", "CALL", "GB/S", "LIMIT", "SHARE", "ROWS/S", "LIMIT",
-                           "MEDIAN US", "LIMIT", "P99 US", "LIMIT"});
+  line.insert(line.end(), {"WORKERS", "CALL", "GB/S", "LIMIT GB/S", "SHARE", "ROWS/S",
+                           "LIMIT ROWS/S", "P50 US", "LIMIT P50", "P99 US", "LIMIT P99"});
   return line;
 }
 
@@ -162,6 +162,7 @@ std::string as_json(const Results& results) {
   }
   for (const auto& [locking, audit] : results.audits)
     json["updates"][locking] = {{"made", audit.updates}, {"lost", audit.lost}};
+  json["others_cpu_share"] = results.others_share ? Json(*results.others_share) : Json();
   json["notes"] = results.notes;
   json["advice"] = results.advice;
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";

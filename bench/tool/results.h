@@ -62,6 +62,7 @@ struct Results {
   std::vector<Outcome> matrix = {};
   std::vector<Curve> curves = {};
   std::map<std::string, Audit> audits = {};  // by locking
+  std::optional<double> others_share = {};   // of the CPUs' time
   std::vector<std::string> notes = {};
   std::vector<std::string> advice = {};
 };

@@ -108,7 +108,7 @@ Speed speed_of(const Score& score, std::uint64_t cols) {
 
 Figures figures_of(const std::array<Score, kWays>& scores, std::uint64_t cols) {
   Figures figures = {speed_of(scores[kByCalls], cols), {}};
-  for (const Way way : {kTwinByCalls, kBareNear, kBareFar}) {
+  for (const Way way : {kTwinByCalls, kBare}) {
     if (const Speed speed = speed_of(scores[way], cols); speed.gb_per_s > figures.limit.gb_per_s)
       figures.limit = speed;
   }

@@ -57,6 +57,8 @@ void fault_in(const Table& table) {
 
 class Worker {
  public:
+  using Ids = std::span<const std::uint32_t>;
+
   Worker(const Case& trial, unsigned worker, Board& board)
       : load_(trial.load),
         board_(board),
@@ -72,6 +74,26 @@ class Worker {
     if (load_.transport == "shm") fault_in(measured_);
   }
 
+  [[nodiscard]] auto bare_call(Verb verb, Prefetching plan) {
+    return [plan, loop = bare_loop(verb == kAdd, bare_.cols()), cols = bare_.cols(),
+            table = reinterpret_cast<std::uint32_t*>(bare_.data()),
+            buffer = reinterpret_cast<std::uint32_t*>(buffers_[verb].data())](Ids ids) {
+      loop({table, cols, ids.data(), ids.size(), buffer, plan});
+    };
+  }
+
+  // All workers try each plan at once, as they will use it.
+  void choose_prefetching(Verb verb, std::int64_t nanoseconds) {
+    constexpr int kAboutSoManyPlans = 12;
+    const auto time_per_row = [&](Prefetching plan) {
+      Turn turn;
+      pthread_barrier_wait(&board_.barrier);
+      count_rows(bare_call(verb, plan), nanoseconds / kAboutSoManyPlans, turn);
+      return static_cast<double>(turn.end - turn.start) / static_cast<double>(turn.rows);
+    };
+    plans_[verb] = best_prefetching(bare_.cols() * sizeof(std::int32_t), load_.batch, time_per_row);
+  }
+
   void take_turn(Verb verb, Way way, int round, std::int64_t nanoseconds) {
     Score& score = board_.scores[verb][way];
     const auto take = [&](const auto& call) {
@@ -81,10 +103,8 @@ class Worker {
     };
     const std::span buffer(buffers_[verb]);
     const Table& table = way == kByCalls ? measured_ : twin_;
-    if (way == kBareNear || way == kBareFar) {
-      take([&, loop = bare_loop(verb == kAdd, way == kBareNear)](Ids ids) {
-        loop({bare_.data(), bare_.stride(), bare_.cols(), ids.data(), ids.size(), buffer.data()});
-      });
+    if (way == kBare) {
+      take(bare_call(verb, plans_[verb]));
     } else if (verb == kGet) {
       take([&](Ids ids) { table.get(ids, buffer); });
     } else {
@@ -103,8 +123,6 @@ class Worker {
   }
 
  private:
-  using Ids = std::span<const std::uint32_t>;
-
   [[nodiscard]] Table open_measured() const {
     if (load_.transport == "shm") return local_.open(kMeasured);
     setenv("MVD_FORCE_TCP", "1", 1);
@@ -168,18 +186,21 @@ class Worker {
   std::size_t next_ = 0;
   std::vector<std::uint32_t> adds_by_batch_;
   std::array<std::vector<std::int32_t>, kVerbs> buffers_;
+  std::array<Prefetching, kVerbs> plans_;
 };
 
 }  // namespace
 
 void work(const Case& trial, unsigned worker, double seconds, Board& board,
           std::span<std::uint32_t> added) {
-  constexpr int kTurns = (kRounds + 1) * kVerbs * kWays;
+  constexpr int kChoosingTurns = 4;
+  constexpr int kTurns = ((kRounds + 1) * kWays + kChoosingTurns) * kVerbs;
   const auto nanoseconds = static_cast<std::int64_t>(seconds * 1e9 / kTurns);
   Worker self(trial, worker, board);
+  for (const Verb verb : {kGet, kAdd}) self.choose_prefetching(verb, kChoosingTurns * nanoseconds);
   for (int round = 0; round <= kRounds; ++round) {
     for (const Verb verb : {kGet, kAdd}) {
-      for (const Way way : {kByCalls, kTwinByCalls, kBareNear, kBareFar})
+      for (const Way way : {kByCalls, kTwinByCalls, kBare})
         self.take_turn(verb, way, round, nanoseconds);
     }
   }

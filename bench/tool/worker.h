@@ -19,7 +19,7 @@ inline constexpr const char* kTwin = "twin";
 
 enum Verb : std::uint8_t { kGet, kAdd, kVerbs };
 // The machine's limit is the fastest of those on the twin.
-enum Way : std::uint8_t { kByCalls, kTwinByCalls, kBareNear, kBareFar, kWays };
+enum Way : std::uint8_t { kByCalls, kTwinByCalls, kBare, kWays };
 
 // The ways take turns, so that they meet the same noise. A last round times single calls.
 inline constexpr int kRounds = 5;

@@ -1,7 +1,9 @@
 // What `mvd bench` reports, not how fast it finds the machine.
 #include <csignal>
+#include <deque>
 #include <fstream>
 #include <set>
+#include <thread>
 
 #include "shm/topology.h"
 #include "support/sandbox.h"
@@ -66,6 +68,18 @@ TEST_F(Bench, MeasuresEveryCombinationOfItsLists) {
   EXPECT_TRUE(cases.contains(Json::array({21, 50, 3, "tcp"})));
   EXPECT_GT(results["updates"]["locked"]["made"], 0);
   EXPECT_EQ(results["updates"]["locked"]["lost"], 0);
+}
+
+TEST_F(Bench, SaysWhenOthersHaveKeptTheMachineBusy) {
+  std::deque<Child> others;
+  for (unsigned cpu = 0; cpu < std::thread::hardware_concurrency(); ++cpu) {
+    others.emplace_back([] {
+      for (;;) getppid();
+    });
+  }
+  const Outcome outcome = run_mvd({"bench", "--rows", "3000", "--seconds", "0.7", "--workers", "1",
+                                   "--ids", "uniform", "--placement", "default"});
+  EXPECT_THAT(outcome.out, HasSubstr("too busy to trust"));
 }
 
 TEST_F(Bench, TheCheckFindsTheUpdatesThatHogwildLoses) {

@@ -1,5 +1,4 @@
 // The engine beside a plain loop, on every SIMD target of this CPU.
-#include "ops/optimizers/registry.h"
 #include "ops/shard.h"
 
 #include <gtest/gtest.h>
@@ -14,20 +13,13 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "support/segments.h"
+#include "support/local_tables.h"
 
 namespace mvd::core {
 namespace {
 
 using test::new_control;
-using test::new_file;
-
-Shard new_shard(const Spec& spec) {
-  const std::size_t bytes = Layout(spec).segment_bytes;
-  Mapping mapping(new_file(bytes).get(), bytes, true);
-  Shard::format(mapping, spec, 1);
-  return {"t", spec, std::move(mapping)};
-}
+using test::new_shard;
 
 Spec spec_of(mvd_kind kind, std::uint64_t rows, std::uint64_t cols, mvd_type type,
              mvd_locking locking = MVD_LOCKED) {
@@ -56,7 +48,7 @@ template <class T>
 class Comparison {
  public:
   Comparison(const Spec& spec, unsigned threads)
-      : shard_(new_shard(spec)), threads_(threads), model_(spec.rows * spec.cols) {}
+      : owner_(new_shard(spec)), threads_(threads), model_(spec.rows * spec.cols) {}
 
   void run(int rounds, std::size_t most_ids) {
     for (int round = 0; round < rounds; ++round) {
@@ -107,7 +99,8 @@ class Comparison {
            std::memcmp(shard_.stripes().data, model_.data(), model_.size() * sizeof(T)) == 0;
   }
 
-  const Shard shard_;
+  const std::shared_ptr<const Shard> owner_;
+  const Shard& shard_ = *owner_;
   const unsigned threads_;
   std::vector<T> model_;
   std::vector<std::int64_t> ids_;
@@ -135,7 +128,7 @@ class Target : public testing::TestWithParam<std::int64_t> {
 };
 
 TEST_P(Target, IsTheOneThatRuns) {
-  EXPECT_STREQ(new_shard(spec_of(MVD_KIND_MATRIX, 1, 1, MVD_F32)).simd_target(),
+  EXPECT_STREQ(new_shard(spec_of(MVD_KIND_MATRIX, 1, 1, MVD_F32))->simd_target(),
                hwy::TargetName(GetParam()));
 }
 
@@ -196,8 +189,9 @@ INSTANTIATE_TEST_SUITE_P(, Target, testing::ValuesIn(hwy::SupportedAndGeneratedT
 TEST(Shard, ReachesElementsPastTwoToThe32) {
   for (const std::uint64_t cols : {1, 64}) {
     const std::int64_t far = (std::int64_t{1} << 32) / static_cast<std::int64_t>(cols) + 5;
-    const Shard shard =
+    const auto owner =
         new_shard(spec_of(cols == 1 ? MVD_KIND_ARRAY : MVD_KIND_MATRIX, far + 1, cols, MVD_F32));
+    const Shard& shard = *owner;
     std::vector<float> values(cols, 2);
     std::vector<float> small(cols * 256, 1.0F / 128);
     call(shard, Verb::kAdd, mvd_ids64(std::vector(256, far).data(), 256), std::span(small));

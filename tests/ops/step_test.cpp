@@ -627,5 +627,20 @@ TEST_F(Step, RefusesABadCallAndChangesNothing) {
   EXPECT_THAT(all_of(table), Each(0));
 }
 
+TEST_F(Step, StateThatDecaysEndsAtZeroAndNotAtADenormal) {
+  for (const auto& [optimizer, part] : std::vector<std::pair<Optimizer, std::string>>{
+           {{"adam", {}}, "m"},
+           {{"adam", {{"beta2", 0.9}}}, "v"},
+           {{"momentum", {}}, "velocity"},
+           {{"dcasgda", {{"momentum", 0.9}}}, "mean_square"}}) {
+    const Table table = session.ensure(part, {.rows = 1, .cols = 19, .optimizer = optimizer});
+    table.step({0}, Floats(19, 1));
+    for (int step = 0; step < 1100; ++step) table.step({0}, Floats(19, 0));
+    Floats state(19, 1);
+    table.get_state(part, {0}, state);
+    EXPECT_THAT(state, Each(0)) << part;
+  }
+}
+
 }  // namespace
 }  // namespace mvd::test

@@ -73,8 +73,8 @@ class DraftSet {
 
   void read(FrameReader& file, const ManifestEntry& target) {
     if (target.description.contains("lasting")) lasting_.insert(target.id.job);
-    control::Draft request{
-        .to = {target.id.name}, .object = target.kind, .set = set_, .owner = target.id.job};
+    const control::Destination to{target.id.name};
+    control::Draft request{.to = to, .object = target.kind, .set = set_, .owner = target.id.job};
     if (!target.image) {
       return read_table_frames(
           file, *tables_.emplace_back(draft_table(link_.cluster, target.spec, request)).table);

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import peers
 import torch
 from torch import Tensor
 
@@ -48,6 +49,7 @@ def with_mvd(work: Work, session: mvd.Session) -> Contender:
 
 
 def pytorch(work: Work) -> Contender | None:
+    peers.check_huge_pages(work.weights)
     if not work.optimizer:
         return lambda ids: torch.nn.functional.embedding_bag(
             ids, work.weights, work.offsets, mode="sum", include_last_offset=True
@@ -74,6 +76,7 @@ def fbgemm(work: Work) -> Contender | None:
     """On the CPU it has no Adam."""
     if importlib.util.find_spec("fbgemm_gpu") is None or work.optimizer == "adam":
         return None
+    peers.bind_fbgemm_to_pytorch()
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
 
     table = (*work.weights.shape, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)
@@ -82,6 +85,7 @@ def fbgemm(work: Work) -> Contender | None:
         [table], optimizer=kind, learning_rate=RATE, eps=1e-10, stochastic_rounding=False
     )
     bag.split_embedding_weights()[0].copy_(work.weights)
+    peers.check_huge_pages(bag.split_embedding_weights()[0])
 
     def train(ids: Tensor) -> Tensor:
         with torch.set_grad_enabled(bool(work.optimizer)):
@@ -116,18 +120,18 @@ def compare(options: argparse.Namespace, work: Work, threads: int) -> None:
     session = mvd.connect(threads=threads)
     ours = with_mvd(work, session)
     made = {"PyTorch": pytorch(work), "FBGEMM": fbgemm(work)}
-    peers = {name: peer for name, peer in made.items() if peer is not None}
+    rivals = {name: peer for name, peer in made.items() if peer is not None}
     for ids in draw_ids(options, 1) * 3:
         pooled = ours(ids)
-        for peer in peers.values():
+        for peer in rivals.values():
             torch.testing.assert_close(pooled, peer(ids), atol=1e-3, rtol=1e-3)
 
     rates: list[float] = []
-    ratios: dict[str, list[float]] = {name: [] for name in peers}
+    ratios: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(options.rounds):
         batches = draw_ids(options, 17 if work.optimizer else 65)
         rates.append(ids_per_second(ours, batches))
-        for name, peer in peers.items():
+        for name, peer in rivals.items():
             ratios[name].append(rates[-1] / ids_per_second(peer, batches))
     session.remove("bags")
     against = "".join(f"  {statistics.median(of):5.2f}x {name}" for name, of in ratios.items())
