@@ -14,11 +14,11 @@
 #include "base/text.h"
 #include "commands/query.h"
 #include "matrix/blis.h"
-#include "ops/row_loops.h"
 #include "recovery/records.h"
 #include "recovery/remains.h"
 #include "shm/pages.h"
 #include "shm/topology.h"
+#include "simd/target.h"
 #include "transport/discovery.h"
 
 namespace mvd::daemon {
@@ -189,7 +189,7 @@ Finding check_logout() {
 }
 
 Finding check_simd() {
-  const std::string target = core::row_loops_for({}).target;
+  const std::string target = core::simd_target();
   if (target != "SCALAR" && target != "EMU128") return {target};
   return {target + ": the CPU shows no AVX2 or NEON",
           "in a virtual machine, pass the host's CPU through (QEMU: -cpu host)"};

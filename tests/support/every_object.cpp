@@ -104,15 +104,14 @@ void create_every_object(const Session& session, const Group& group, bool wide) 
   for (const auto& [name, sample] : sample_tables(wide)) {
     const Table table = session.ensure(name, sample.spec);
     const std::vector ids = sample_ids(sample.spec);
-    core::visit_floating(
-        static_cast<mvd_type>(sample.spec.type), [&, &spec = sample.spec]<class T>(T) {
-          for (std::size_t turn = 0; turn < 3 && !spec.optimizer.name.empty(); ++turn) {
-            std::vector<T> gradient(table.cols());
-            gradient.front() = gradient.back() = static_cast<T>(turn + 1);
-            table.step({ids[turn % 2 % ids.size()]}, gradient,
-                       {.worker = spec.optimizer.workers > 0 && turn == 1 ? 1 : 0});
-          }
-        });
+    core::visit_type(static_cast<mvd_type>(sample.spec.type), [&, &spec = sample.spec]<class T>(T) {
+      for (std::size_t turn = 0; turn < 3 && !spec.optimizer.name.empty(); ++turn) {
+        std::vector<T> gradient(table.cols());
+        gradient.front() = gradient.back() = static_cast<T>(turn + 1);
+        table.step({ids[turn % 2 % ids.size()]}, gradient,
+                   {.worker = spec.optimizer.workers > 0 && turn == 1 ? 1 : 0});
+      }
+    });
   }
   const std::vector<double> labels = {1, -1, 0.5};
   const Sparse csr = Sparse::create({SparseFormat::csr, 3, 4, Type::f32, labels}, {0, 2, 2, 3},
