@@ -5,7 +5,7 @@ add_library(mvd SHARED
   c_api/groups.cpp
   c_api/products.cpp
   c_api/sessions.cpp
-  c_api/single_rows.cpp
+  c_api/short_way.cpp
   c_api/sparse.cpp
   c_api/tables.cpp
   group.cpp

@@ -48,7 +48,7 @@ target_include_directories(mvd_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(mvd_base PUBLIC MVD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(mvd_base PUBLIC Boost::headers fmt::fmt OpenMP::OpenMP_CXX Threads::Threads)
 
-mvd_layer(simd LOOPS largest.cpp)
+mvd_layer(simd SOURCES tuner.cpp LOOPS largest.cpp)
 target_compile_definitions(mvd_simd PUBLIC
   # Rows are held in arrays of vectors, which SVE cannot have; SSE would add size and little speed.
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"

@@ -158,7 +158,7 @@ function(mvd_has_scipy result python)
 endfunction()
 find_program(PYTHON_WITH_SCIPY python3 VALIDATOR mvd_has_scipy)
 add_test(NAME Files.AgreeWithNumPyAndSciPy COMMAND
-  ${PYTHON_WITH_SCIPY} ${CMAKE_CURRENT_SOURCE_DIR}/formats/peers_test.py $<TARGET_FILE:mvd_program>)
+  ${PYTHON_WITH_SCIPY} ${CMAKE_CURRENT_SOURCE_DIR}/io/peers_test.py $<TARGET_FILE:mvd_program>)
 if(NOT PYTHON_WITH_SCIPY)
   set_tests_properties(Files.AgreeWithNumPyAndSciPy PROPERTIES DISABLED ON)
 endif()

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "c_api/single_rows.h"
+#include "c_api/short_way.h"
 #include "group.h"
 #include "session.h"
 #include "sparse.h"
@@ -23,7 +23,7 @@ struct mvd_group : mvd::client::Group {
 };
 struct mvd_table {
   std::shared_ptr<const mvd::client::TableHandle> table;
-  mvd::client::SingleRows single_rows{*table};
+  mvd::client::ShortWay short_way{*table};
 };
 struct mvd_sparse {
   mvd::client::Sparse sparse;

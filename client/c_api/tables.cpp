@@ -27,24 +27,33 @@ bool is_writable(mvd_access access) {
 std::byte* bytes(const void* values) { return static_cast<std::byte*>(const_cast<void*>(values)); }
 
 template <Verb kVerb>
-mvd_status run(mvd_table* handle, const mvd_rows& rows, mvd_type type, const void* values,
-               size_t count) {
+[[gnu::noinline]] mvd_status run_usually(mvd_table* handle, const mvd_rows& rows, mvd_type type,
+                                         const void* values, size_t count) {
   return guarded([&] {
     table_of(handle).run(op::Move{{kVerb, rows, type, bytes(values), count}});
   });
 }
 
 template <Verb kVerb>
+mvd_status run(mvd_table* handle, const mvd_rows& rows, mvd_type type, const void* values,
+               size_t count) {
+  const Call call{kVerb, rows, type, bytes(values), count};
+  if (handle == nullptr || !handle->short_way.takes(call))
+    return run_usually<kVerb>(handle, rows, type, values, count);
+  return guarded([&] { handle->short_way.move(call); });
+}
+
+template <Verb kVerb>
 [[gnu::noinline]] mvd_status run_as_batch(mvd_table* handle, int64_t id, mvd_type type,
                                           const void* values, size_t count) {
-  return run<kVerb>(handle, mvd_ids64(&id, 1), type, values, count);
+  return run_usually<kVerb>(handle, mvd_ids64(&id, 1), type, values, count);
 }
 
 template <Verb kVerb>
 mvd_status run_row(mvd_table* handle, int64_t id, mvd_type type, const void* values, size_t count) {
-  if (handle != nullptr && handle->single_rows.takes(kVerb, id, type, bytes(values), count))
+  if (handle != nullptr && handle->short_way.takes(kVerb, id, type, bytes(values), count))
       [[likely]]
-    return handle->single_rows.move(kVerb, id, bytes(values));
+    return handle->short_way.move(kVerb, id, bytes(values));
   return run_as_batch<kVerb>(handle, id, type, values, count);
 }
 

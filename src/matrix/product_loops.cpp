@@ -42,7 +42,7 @@ class IndexedRows {
         step_bytes_(step * sizeof(T)),
         indices_(panel.a.indices),
         fetcher_(fixed_bytes != 0 ? fixed_bytes : panel.width * sizeof(T)),
-        ahead_(distances(fetcher_.bytes(), Distances::kMostRows).far * 2),
+        ahead_(distances(fetcher_.bytes(), SIZE_MAX).far * 2),
         last_(std::max<std::uint64_t>(panel.a.ends[panel.lines.end - 1], 1) - 1) {}
 
   HWY_INLINE T* operator[](std::uint64_t entry) const {

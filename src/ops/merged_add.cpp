@@ -118,12 +118,8 @@ MoveBatch merged_add_for(const Spec& spec) {
   return HWY_DYNAMIC_DISPATCH(merged_add_for_target)(spec);
 }
 
-// Measured with Zipf ids: a lone writer loses a twentieth, and two that share no cache gain up to a
-// third. Shorter batches have too few repeats to pay for the sample.
-bool is_worth_merging(const Ids& ids) {
-  constexpr std::size_t kFewestIds = 256;
+bool has_repeats(const Ids& ids) {
   constexpr std::size_t kSampled = 64;
-  if (ids.count < kFewestIds) return false;
   Chains& chains = Chains::of_thread();
   chains.link(ids.slice(0, kSampled));
   return chains.count < kSampled;

@@ -28,6 +28,9 @@ struct Share {
   std::size_t end;
   std::byte* out;  // of the call's first bag
   const Caller& caller;
+  // The low bit: into L2, where else rows go into L1 and pass the other caches by. The next: twice
+  // as far ahead.
+  unsigned plan = 0;
 };
 
 // A NaN wins, as it would spoil a sum.
@@ -102,10 +105,9 @@ void sum_in_place(const Share& share) {
   const std::size_t step = bags.ids.stride();
   const auto* id = static_cast<const std::byte*>(bags.ids.data) + entry * step;
   const T* weight = bags.weights != nullptr ? static_cast<const T*>(bags.weights) + entry : &kOne;
-  const bool once = !later_reaches_further();
-  // Asking L2 twice as far ahead as a Get does makes a lookup a quarter faster on Zen 4.
+  const bool once = share.plan % 2 == 0;
   const std::size_t ahead =
-      std::min(last - entry, distances(fetcher.bytes(), last - entry).far * (once ? 1 : 2));
+      distances(fetcher.bytes(), last - entry, Distances::kUsualPlan + share.plan / 2).far;
   const std::byte* const last_to_fetch = id + (last - entry - ahead) * step;
   const auto fetch = [&](const std::byte* later) MVD_INLINE_LAMBDA {
     const Row row{Ids::low_half(later)};
@@ -145,13 +147,21 @@ struct SumInPlace {
 };
 
 template <class T>
-void pool_share(const Share& share) {
+void pool_share(Share share) {
   const std::size_t cols = share.shard.spec().cols;
   const bool in_place = share.bags.pooling != MVD_POOL_MAX && !share.shard.is_keyed() &&
                         !share.shard.layout().codec.converts() &&
                         share.shard.layout().blocks_per_row == 1 &&
                         share.shard.spec().rows >> 32 == 0;
-  (in_place ? for_length<T, SumInPlace>(cols) : pool_copies<T>)(share);
+  if (in_place) {
+    const std::size_t rows = share.bags.offsets[share.end] - share.bags.offsets[share.first];
+    share.shard.pool_tuner().run(rows, [&](unsigned plan) {
+      share.plan = plan;
+      for_length<T, SumInPlace>(cols)(share);
+    });
+  } else {
+    pool_copies<T>(share);
+  }
   for (std::size_t bag = share.first; share.bags.pooling == MVD_POOL_MEAN && bag < share.end;
        ++bag) {
     const auto count =

@@ -71,27 +71,42 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
       if constexpr (kUsesStripes) rows.template fetch_lock<Intent::kWrite>(rows.stripe_of(row));
     }
   };
-  const auto [ahead, near] = distances(fetcher.bytes(), ids.count);
-  for (std::size_t i = 0; i < ahead; ++i) fetch_far({ids[i]});
-  for (std::size_t i = 0; i < near; ++i) fetch_near({ids[i]});
+  const Distances distance = distances(fetcher.bytes(), ids.count, batch.plan);
+  const std::size_t ahead = distance.far;
+  const std::size_t near = distance.near;
 
-  Mover<kVerb, Span, kAccess> mover(rows, caller);
-
-  // The usual case has a loop without branches, which is a sixth faster: the fewer instructions a
-  // row takes, the more rows' page walks overlap.
-  std::size_t i = 0;
-  if (ahead < ids.count && positions == nullptr && store.spec().rows >> 32 == 0) {
+  // The usual case has loops without branches, which are a sixth faster: the fewer instructions a
+  // row takes, the more rows' misses overlap, also with those of the next call.
+  if (positions == nullptr && store.spec().rows >> 32 == 0) [[likely]] {
     const std::size_t step = ids.stride();
     const auto* next = static_cast<const std::byte*>(ids.data);
-    i = ids.count - ahead;
-    for (std::byte *at = values, *end = values + i * row_bytes; at != end; at += row_bytes) {
-      fetch_far({Ids::low_half(next + ahead * step)});
+    for (const std::byte *id = next, *end = next + ahead * step; id != end; id += step)
+      fetch_far({Ids::low_half(id)});
+    for (const std::byte *id = next, *end = next + near * step; kWrite && id != end; id += step)
+      fetch_near({Ids::low_half(id)});
+    Mover<kVerb, Span, kAccess> mover(rows, caller);
+    std::byte* at = values;
+    const auto move_until = [&](std::size_t left, const auto& fetch) MVD_INLINE_LAMBDA {
+      for (std::byte* const end = values + (ids.count - left) * row_bytes; at != end;
+           at += row_bytes, next += step) {
+        fetch();
+        mover.move({Ids::low_half(next)}, at);
+      }
+    };
+    const auto fetch_next = [&]() MVD_INLINE_LAMBDA {
       fetch_near({Ids::low_half(next + near * step)});
-      mover.move({Ids::low_half(next)}, at);
-      next += step;
-    }
+    };
+    move_until(ahead, [&]() MVD_INLINE_LAMBDA {
+      fetch_far({Ids::low_half(next + ahead * step)});
+      fetch_next();
+    });
+    if (kWrite) move_until(near, fetch_next);
+    return move_until(0, []() MVD_INLINE_LAMBDA {});
   }
-  for (; i < ids.count; ++i) {
+
+  for (std::size_t i = 0; i < ahead; ++i) fetch_far({ids[i]});
+  Mover<kVerb, Span, kAccess> mover(rows, caller);
+  for (std::size_t i = 0; i < ids.count; ++i) {
     if (i + ahead < ids.count) fetch_far({ids[i + ahead]});
     if (i + near < ids.count) fetch_near({ids[i + near]});
     mover.move({ids[i]}, values + (positions != nullptr ? positions[i] : i) * row_bytes);

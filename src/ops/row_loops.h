@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "simd/look_ahead.h"
 #include "store/ids.h"
 #include "store/store.h"
 
@@ -16,6 +17,7 @@ struct Batch {
   const std::size_t* positions;  // which row of `values` goes with each id; null if in order
   std::byte* values;
   std::uint8_t* found = nullptr;  // for a keyed Get
+  unsigned plan = Distances::kUsualPlan;
 };
 
 using MoveBatch = void (*)(const Store&, const Batch&, const Caller&);

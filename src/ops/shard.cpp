@@ -6,7 +6,6 @@
 #include "base/golden_ratio.h"
 #include "base/threads.h"
 #include "ops/keyed.h"
-#include "ops/merged_add.h"
 #include "ops/state.h"
 
 namespace mvd::core {
@@ -75,11 +74,7 @@ void Shard::run_share(const Call& call, const Ids& ids, const Caller& caller, un
 
 void Shard::run_batch(const Call& call, const Caller& caller, const Batch& batch) const {
   if (is_keyed()) return run_keyed(*this, call.verb, batch, caller);
-  if (layout_.blocks_per_row == 1) {
-    if (call.verb == Verb::kAdd && loops_.add_merged != nullptr && is_worth_merging(batch.ids))
-      return loops_.add_merged(*this, batch, caller);
-    return loops_.batch[static_cast<int>(call.verb)](*this, batch, caller);
-  }
+  if (layout_.blocks_per_row == 1) return run_rows(call.verb, batch, caller);
   for (std::size_t i = 0; i < batch.ids.count; ++i) {
     const std::uint64_t begin = batch.ids[i] * layout_.row_bytes;
     const std::size_t position = batch.positions != nullptr ? batch.positions[i] : i;

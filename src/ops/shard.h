@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "ops/merged_add.h"
 #include "ops/row_loops.h"
+#include "simd/tuner.h"
 #include "store/store.h"
 
 namespace mvd::core {
@@ -48,6 +50,24 @@ class Shard : public Store {
     run_bytes({Verb::kGet, {}, spec_.type, values, 0}, caller, run, values);
   }
 
+  // The short way for checked ids, if single_row_loops() are not null and no backup is to be
+  // cleared. It does not count them either.
+  [[gnu::always_inline]] void run_rows(Verb verb, Batch batch, const Caller& caller) const {
+    if (verb == Verb::kAdd && loops_.add_merged != nullptr && is_worth_merging(batch.ids))
+      return loops_.add_merged(*this, batch, caller);
+    // A short call cannot look far, and may do best to look less far than it can.
+    constexpr std::size_t kShortRows = 128;
+    const auto move = [&](unsigned plan) MVD_INLINE_LAMBDA {
+      batch.plan = plan;
+      loops_.batch[static_cast<int>(verb)](*this, batch, caller);
+    };
+    row_tuners_[(verb == Verb::kGet ? 0 : 2) + (batch.ids.count < kShortRows ? 0 : 1)].run(
+        batch.ids.count, move);
+  }
+
+  [[nodiscard]] const Tuner& pool_tuner() const { return pool_tuner_; }
+  [[nodiscard]] const Tuner& step_tuner() const { return step_tuner_; }
+
   [[nodiscard]] const char* simd_target() const { return loops_.target; }
 
  private:
@@ -58,7 +78,12 @@ class Shard : public Store {
   void run_share(const Call& call, const Ids& ids, const Caller& caller, unsigned part,
                  unsigned parts) const;
 
+  static Tuner row_tuner() { return {Distances::kPlans, Distances::kUsualPlan}; }
+
   const RowLoops loops_;
+  const std::array<Tuner, 4> row_tuners_ = {row_tuner(), row_tuner(), row_tuner(), row_tuner()};
+  const Tuner pool_tuner_{Tuner::kMostPlans, 0};
+  const Tuner step_tuner_{Bursts::kPlans, Bursts::kFirstLines};
 };
 
 }  // namespace mvd::core

@@ -72,6 +72,7 @@ class Stepper {
     const std::uint32_t* first;
     const std::uint64_t* keys = nullptr;
     const Locations* locations = nullptr;
+    unsigned plan = 0;
   };
 
   // The usual case, compiled for each optimizer: it has no calls and no loops over the parts.
@@ -150,12 +151,19 @@ class Stepper {
     const auto ids = job_.repeats.distinct.subspan(begin, end - begin);
     const std::uint32_t* const first = job_.repeats.first.data() + begin;
     if (layout_.blocks_per_row > 1) return step_wide_rows({ids, first});
-    if (!job_.shard.is_keyed()) return step({ids, first});
+    const auto step_tuned = [&](RowBatch batch) {
+      // A range has no bursts, and so nothing to time.
+      job_.shard.step_tuner().run(job_.is_range ? 0 : batch.rows.size(), [&](unsigned plan) {
+        batch.plan = plan;
+        step(batch);
+      });
+    };
+    if (!job_.shard.is_keyed()) return step_tuned({ids, first});
     job_.shard.index()->locate(
         {ids.data(), ids.size()}, [&](std::size_t at, const Ids& keys, const Locations& locations) {
           std::array<std::uint64_t, Locations::kMost> rows;
           std::copy_n(locations.rows.begin(), keys.count, rows.begin());
-          step({{rows.data(), keys.count}, first + at, &ids[at], &locations});
+          step_tuned({{rows.data(), keys.count}, first + at, &ids[at], &locations});
         });
   }
 
@@ -178,7 +186,7 @@ class Stepper {
             reinterpret_cast<const std::byte*>(gradients_.row_of(batch.first[i])));
       if (layout_.slot_count > 0) rows.fetch_lock<Intent::kWrite>(locate(i).stripe);
     };
-    const Bursts burst = bursts(rows.row_bytes(), planes.shaped, count);
+    const Bursts burst = bursts(rows.row_bytes(), planes.shaped, count, batch.plan);
     for (std::size_t i = 0; i < burst.near; ++i) fetch(i);
 
     // The hardware follows a range that far ahead by itself.

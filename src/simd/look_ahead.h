@@ -46,23 +46,30 @@ class RowFetcher {
 // Rows are asked for twice: far enough ahead to cover a miss to DRAM, and, if they are to be
 // written, again just before, because a compare-and-swap waits for the stores before it.
 struct Distances {
-  static constexpr std::size_t kMostRows = 64;
+  // For a Tuner. Each looks twice as far as the one before.
+  static constexpr unsigned kPlans = 4;
+  static constexpr unsigned kUsualPlan = 2;
+
   std::size_t far;
   std::size_t near;
 };
 
-[[gnu::always_inline]] inline Distances distances(std::size_t bytes_per_row, std::size_t rows) {
-  constexpr std::uint32_t kFarBytes = 8192;
+[[gnu::always_inline]] inline Distances distances(std::size_t bytes_per_row, std::size_t rows,
+                                                  unsigned plan = Distances::kUsualPlan) {
   constexpr std::size_t kFarToNear = 8;
-  std::size_t far = std::min(rows, Distances::kMostRows);
-  if (far * bytes_per_row > kFarBytes)
-    far = (kFarBytes - 1) / static_cast<std::uint32_t>(bytes_per_row) + 1;
-  return {far, (far + kFarToNear - 1) / kFarToNear};
+  const std::uint32_t most_bytes = 2048U << plan;
+  std::size_t far = std::min(rows, std::size_t{16} << plan);
+  if (far * bytes_per_row > most_bytes)
+    far = (most_bytes - 1) / static_cast<std::uint32_t>(bytes_per_row) + 1;
+  return {far, std::min(far, std::max<std::size_t>(2, far / kFarToNear))};
 }
 
 // An optimizer's step is too long for the misses of neighbouring rows to overlap, so rows are asked
 // into L2 in bursts, and then into L1 one at a time.
 struct Bursts {
+  // For a Tuner.
+  enum Plan : unsigned { kFirstLines, kWholeRows, kPlans };
+
   RowFetcher fetcher;
   std::size_t rows;  // in a burst
   std::size_t lead;  // a burst starts when only this many rows are left of those asked for
@@ -70,11 +77,11 @@ struct Bursts {
 };
 
 [[gnu::always_inline]] inline Bursts bursts(std::size_t row_bytes, std::size_t planes,
-                                            std::size_t rows) {
+                                            std::size_t rows, unsigned plan) {
   const RowFetcher whole(row_bytes);
   const std::size_t far = distances(whole.bytes() * planes, rows).far;
   const std::size_t near = (far + 3) / 4;
-  if (later_reaches_further()) return {whole, far, far, near};
+  if (plan == Bursts::kWholeRows) return {whole, far, far, near};
   // First lines alone, to overlap the page walks. With bursts of whole rows, Zen 3 drops requests
   // and a step takes half as long again.
   constexpr std::size_t kMostLines = 6;

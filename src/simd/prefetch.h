@@ -18,20 +18,6 @@ enum class Intent {
   kWrite,
 };
 
-// Whether kLater keeps more misses in flight than a request for L1 does. On Zen 4 it gathers rows
-// over twice as fast as kOnce; on Zen 3 it is no faster, and on Zen 5 a tenth slower. Other makers'
-// processors were not measured.
-inline bool later_reaches_further() {
-#if defined(__x86_64__)
-  // GCC 12 has no name for Zen 4, which is the one with the first of these and not the second.
-  return !static_cast<bool>(__builtin_cpu_is("amd")) ||
-         (static_cast<bool>(__builtin_cpu_supports("avx512f")) &&
-          !static_cast<bool>(__builtin_cpu_supports("avx512vp2intersect")));
-#else
-  return true;
-#endif
-}
-
 // How many parts of a long copy to advance side by side. Four are a tenth faster than one on Ice
 // Lake; on Zen 4 a single one already beats memcpy.
 inline std::size_t streams_at_once() {

@@ -1,11 +1,11 @@
-#include "c_api/single_rows.h"
+#include "c_api/short_way.h"
 
 #include "c_api/boundary.h"
 #include "ops/state.h"
 
 namespace mvd::client {
 
-SingleRows::SingleRows(const TableHandle& handle)
+ShortWay::ShortWay(const TableHandle& handle)
     : RowPath{.store = nullptr,
               .control = nullptr,
               .wait_and_move = move_waiting,
@@ -22,25 +22,23 @@ SingleRows::SingleRows(const TableHandle& handle)
   control = &daemon_->control();
   loops_ = mapped->single_row_loops();
   const std::uint64_t rows = mapped->spec().rows;
+  // In a larger table, a negative id of 32 bits could pass for a row.
+  if (rows <= INT32_MAX) most_rows_ = (core::kParallelBytes - 1) / mapped->layout().row_bytes;
   // The short way moves weights alone, and a set must also clear their backups.
   rows_ = {rows, is_writable_ && !core::has_backups(*mapped) ? rows : 0, is_writable_ ? rows : 0};
 }
 
-core::Caller SingleRows::caller_as(core::ClientId process) const {
-  return {is_writable_ ? process : core::kNobody, control, limit_, process};
-}
-
-mvd_status SingleRows::count_and_move(std::uint64_t id, std::byte* values,
-                                      core::Verb verb) const noexcept {
+mvd_status ShortWay::count_and_move(std::uint64_t id, std::byte* values,
+                                    core::Verb verb) const noexcept {
   const core::Caller caller = caller_as(daemon_->client_if_enrolled());
   shard().count(verb, 1, caller);
   if (caller.process == core::kNobody) return move_waiting(*this, id, values, verb);
   return loops_[static_cast<int>(verb)](*this, id, values, caller.process);
 }
 
-mvd_status SingleRows::move_waiting(const RowPath& path, std::uint64_t id, std::byte* values,
-                                    core::Verb verb) noexcept {
-  const auto& rows = static_cast<const SingleRows&>(path);
+mvd_status ShortWay::move_waiting(const RowPath& path, std::uint64_t id, std::byte* values,
+                                  core::Verb verb) noexcept {
+  const auto& rows = static_cast<const ShortWay&>(path);
   return guarded([&] {
     const bool writes = verb != core::Verb::kGet;
     rows.shard().run_row(
@@ -50,7 +48,7 @@ mvd_status SingleRows::move_waiting(const RowPath& path, std::uint64_t id, std::
   });
 }
 
-mvd_status SingleRows::check_table(const RowPath& path) noexcept {
+mvd_status ShortWay::check_table(const RowPath& path) noexcept {
   return guarded([&] { path.store->check_current(*path.control); });
 }
 
