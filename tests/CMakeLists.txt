@@ -88,6 +88,7 @@ add_executable(mvd_tests
   shm/placement_test.cpp
   shm/topology_test.cpp
   shm/two_nodes_test.cpp
+  simd/tuner_test.cpp
   store/kill_test.cpp
   store/record_kill_test.cpp
   store/store_test.cpp

@@ -7,6 +7,10 @@ namespace mvd::core {
 
 Tuner::Trial Tuner::begin(std::size_t rows) const {
   constexpr std::size_t kFewestRows = 16;
+  if (calls_until_trials == 0) {
+    calls_until_trials = kCallsBetweenTrials;
+    chosen_ = kUndecided;
+  }
   if (rows < kFewestRows) return {usual_, kSamples, {}};
   const unsigned turn = begun_.fetch_add(1, std::memory_order_relaxed);
   // Each round starts at another plan, in case the calls come in a pattern.
@@ -19,8 +23,7 @@ void Tuner::end(const Trial& trial, std::size_t rows) const {
   const std::chrono::duration<float> taken = std::chrono::steady_clock::now() - trial.start;
   costs_[trial.plan][trial.sample].store(taken.count() / static_cast<float>(rows),
                                          std::memory_order_relaxed);
-  // The samples of the first two passes are overwritten: those calls meet pages for the first time.
-  if (ended_.fetch_add(1, std::memory_order_relaxed) + 1 != 3 * kSamples * plans_) return;
+  if ((ended_.fetch_add(1, std::memory_order_relaxed) + 1) % (kSamples * plans_) != 0) return;
 
   std::array<float, kMostPlans> typical{};
   for (unsigned plan = 0; plan < plans_; ++plan) {

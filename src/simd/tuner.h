@@ -8,9 +8,9 @@
 
 namespace mvd::core {
 
-// Finds which of a loop's prefetch plans is fastest here: the first calls take turns at them, and
-// are timed. That depends on the processor, its memory and the table, and no result depends on it.
-// Any thread may call it; a race only spoils a sample.
+// Finds which of a loop's prefetch plans is fastest here: now and then, calls take turns at them
+// and are timed. That depends on the processor, its memory, the table and the ids, and no result
+// depends on it. Any thread may call it; a race only spoils a sample.
 class Tuner {
  public:
   static constexpr unsigned kMostPlans = 4;
@@ -22,7 +22,7 @@ class Tuner {
   template <class Work>
   [[gnu::always_inline]] void run(std::size_t rows, const Work& work) const {
     const unsigned plan = chosen_.load(std::memory_order_relaxed);
-    if (plan != kUndecided) [[likely]]
+    if (plan != kUndecided && --calls_until_trials != 0) [[likely]]
       return work(plan);
     const Trial trial = begin(rows);
     work(trial.plan);
@@ -32,6 +32,10 @@ class Tuner {
  private:
   static constexpr unsigned kUndecided = kMostPlans;
   static constexpr unsigned kSamples = 32;  // of each plan
+  // A prime, so that tuners that are called in turn all have theirs. The count is the thread's,
+  // because threads that wrote to a shared one would lose more than a plan can gain.
+  static constexpr unsigned kCallsBetweenTrials = 4099;
+  static inline thread_local constinit unsigned calls_until_trials = kCallsBetweenTrials;
 
   struct Trial {
     unsigned plan;
