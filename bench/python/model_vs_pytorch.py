@@ -10,6 +10,7 @@ import copy
 import itertools
 import statistics
 import time
+from typing import Any
 
 import peers
 import torch
@@ -20,7 +21,7 @@ import mvd.torch
 
 DENSE_FEATURES = 13
 RATE = 0.01
-OPTIMIZERS = {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}
+OPTIMIZERS: dict[str, Any] = {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}
 
 Batch = tuple[Tensor, Tensor, Tensor]  # dense features, ids by table, labels
 
