@@ -3,11 +3,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include <concepts>
 #include <cstdint>
 #include <optional>
 #include <set>
 #include <string>
-#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -185,7 +185,7 @@ using Body =
 
 // The links fill in what is not the body.
 struct Request {
-  template <class Asked, class = std::enable_if_t<std::is_constructible_v<Body, Asked>>>
+  template <std::convertible_to<Body> Asked>
   Request(Asked asked) : body(std::move(asked)) {}
 
   // Null if it is another.

@@ -34,8 +34,7 @@ class Loader {
  public:
   Loader(const DaemonLink& link, const std::string& name, const FileOptions& options,
          const mvd_publish_options& publish)
-      : link_(link),
-        name_(name),
+      : name_(name),
         options_(options),
         lifetime_(publish.lifetime),
         publication_(link, name, publish) {}
@@ -109,7 +108,6 @@ class Loader {
     input.reject("two of its rows have the key {}", *std::ranges::adjacent_find(keys));
   }
 
-  const DaemonLink& link_;
   const std::string& name_;
   const FileOptions& options_;
   const mvd_lifetime lifetime_;
