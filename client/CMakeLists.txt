@@ -1,5 +1,6 @@
 add_library(mvd SHARED
   c_api/batches.cpp
+  c_api/features.cpp
   c_api/files.cpp
   c_api/functions.cpp
   c_api/groups.cpp
@@ -43,9 +44,6 @@ add_subdirectory(compat/paddle)
 add_subdirectory(compat/rabit)
 if(MVD_HAS_JAVA)
   add_subdirectory(java)
-endif()
-if(MVD_HAS_PYTHON)
-  add_subdirectory(python)
 endif()
 if(MVD_BUILD_EXAMPLES)
   add_subdirectory(examples)
