@@ -61,7 +61,10 @@ TableHandle::TableHandle(std::shared_ptr<Session> session, Opened opened, mvd_ac
       access_(access),
       has_own_parameters_(own != nullptr),
       parameters_(own != nullptr ? *own : table_.spec().parameters),
-      listed_(parameters_.list()) {}
+      listed_(parameters_.list()),
+      identity_(
+          fmt::format("{}\n{}\n{}\n{}", table_.name(), describe(table_.spec()), session_->address(),
+                      table_.spec().lifetime == MVD_LIFETIME_JOB ? session_->launch().job : "")) {}
 
 void TableHandle::report_read_only() const {
   fail(MVD_READ_ONLY, "table '{}' was opened for reading only", table_.name());

@@ -53,6 +53,9 @@ class TableHandle {
   [[nodiscard]] const core::Table& table() const { return table_; }
   [[nodiscard]] const core::Cluster& cluster() const { return *opened_.cluster; }
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
+  // The same for all handles of one table in a process.
+  [[nodiscard]] const std::string& identity() const { return identity_; }
+  [[nodiscard]] const core::ThreadBudget& threads() const { return threads_; }
   [[nodiscard]] bool is_writable() const { return access_ == MVD_ACCESS_WRITE; }
 
  private:
@@ -66,6 +69,7 @@ class TableHandle {
   const bool has_own_parameters_;
   const core::Parameters parameters_;
   const std::vector<mvd_parameter> listed_;
+  const std::string identity_;
 };
 
 }  // namespace mvd::client

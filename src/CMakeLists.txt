@@ -66,7 +66,7 @@ mvd_layer(store
   TOGETHER "(cold|element|layout|lists|record_format|sharding|spec)")
 
 mvd_layer(ops
-  SOURCES bags.cpp chains.cpp keyed.cpp records.cpp repeats.cpp shard.cpp state.cpp step.cpp
+  SOURCES bags.cpp chains.cpp joined_bags.cpp keyed.cpp records.cpp repeats.cpp shard.cpp state.cpp step.cpp
     functions/reduce.cpp functions/rewrite.cpp functions/selection.cpp functions/update.cpp
     optimizers/registry.cpp
   LOOPS keyed_loops.cpp merged_add.cpp pool_loops.cpp row_loops.cpp step_loops.cpp
@@ -107,9 +107,10 @@ mvd_layer(transport
 target_link_libraries(mvd_transport PRIVATE OpenSSL::Crypto)
 
 mvd_layer(cluster
-  SOURCES cluster.cpp fan_out.cpp join.cpp lent_image.cpp lifecycle.cpp publish.cpp remote_table.cpp
-    sharded_bags.cpp sharded_functions.cpp sharded_table.cpp split.cpp
-  TOGETHER "(cluster|join|lent|lifecycle|publish)" "(fan_out|remote|sharded|split)")
+  SOURCES cluster.cpp fan_out.cpp features.cpp group_step.cpp join.cpp lent_image.cpp lifecycle.cpp
+    publish.cpp remote_table.cpp sharded_bags.cpp sharded_functions.cpp sharded_table.cpp
+    split.cpp
+  TOGETHER "(cluster|join|lent|lifecycle|publish)" "(fan_out|features|group_step|remote|sharded|split)")
 
 mvd_layer(io
   SOURCES file.cpp

@@ -2,7 +2,7 @@
 
 set(behaviour
   Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Activity.*
-  Files.* Functions.* FunctionRaces.* Groups.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
+  Features.* Files.* Functions.* FunctionRaces.* Groups.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
   Published.* Rabit.* Restart.* Scores.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
   WideAndKeyedRaces.* Word2Vec.TwoWorkers*
   KeyedTables.*/SCALAR Optimizers.*/SCALAR Pools.*/SCALAR RowFunctions.*/SCALAR)

@@ -104,12 +104,29 @@ inline double checked_timeout(double seconds) {
   return std::max(seconds, 0.0);
 }
 
+// For a collective.
+template <class Action>
+mvd_status in_turn(mvd_group* group, double timeout, const Action& action) {
+  return guarded([&] {
+    const Group::Turn turn =
+        required(group, "group")
+            .take_turn(std::isnan(timeout) ? MVD_FOREVER : checked_timeout(timeout));
+    if (std::isnan(timeout))
+      turn.member.refuse({MVD_INVALID, "the timeout is not a number"}, turn.limit);
+    action(turn);
+  });
+}
+
 inline const TableHandle& table_of(const mvd_table* handle) {
   return *required(handle, "table").table;
 }
 
 inline const Sparse& sparse_of(const mvd_sparse* handle) {
   return required(handle, "sparse matrix").sparse;
+}
+
+inline mvd_bags bags_of(const mvd_bags* bags) {
+  return read_struct(&required(bags, "pointer to the bags"), "mvd_bags");
 }
 
 inline mvd_step_options step_options(const mvd_step_options* options) {

@@ -3,27 +3,15 @@
 
 using namespace mvd::client;
 
-namespace {
-
-template <class Action>
-mvd_status in_turn(mvd_group* group, double timeout, const Action& action) {
-  return guarded([&] {
-    const Group::Turn turn =
-        required(group, "group")
-            .take_turn(std::isnan(timeout) ? MVD_FOREVER : checked_timeout(timeout));
-    if (std::isnan(timeout))
-      turn.member.refuse({MVD_INVALID, "the timeout is not a number"}, turn.limit);
-    action(turn);
-  });
-}
-
-}  // namespace
-
 mvd_status mvd_launched_ranks(int32_t* ranks) {
   return guarded([&] {
     const mvd::core::Launch launch = mvd::core::read_launch();
     required(ranks, "place for the number") = launch.is_launched ? launch.ranks : 0;
   });
+}
+
+mvd_status mvd_launched_rank(int32_t* rank) {
+  return guarded([&] { required(rank, "place for the rank") = mvd::core::read_launch().rank; });
 }
 
 mvd_status mvd_join(mvd_session* session, const mvd_join_options* options, mvd_group** group) {

@@ -57,10 +57,6 @@ mvd_status run_row(mvd_table* handle, int64_t id, mvd_type type, const void* val
   return run_as_batch<kVerb>(handle, id, type, values, count);
 }
 
-mvd_bags bags_of(const mvd_bags* bags) {
-  return read_struct(&required(bags, "pointer to the bags"), "mvd_bags");
-}
-
 mvd_status move_state(mvd_table* table, const char* part, const int32_t* worker, const Call& call) {
   return guarded([&] {
     const TableHandle& handle = table_of(table);

@@ -12,6 +12,7 @@
 #define MVD_MVD_H_
 
 #include <mvd/c/checkpoint.h>
+#include <mvd/c/features.h>
 #include <mvd/c/functions.h>
 #include <mvd/c/group.h>
 #include <mvd/c/publish.h>

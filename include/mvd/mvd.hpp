@@ -5,6 +5,7 @@
 #include <mvd/batch.hpp>
 #include <mvd/checkpoint.hpp>
 #include <mvd/error.hpp>
+#include <mvd/features.hpp>
 #include <mvd/files.hpp>
 #include <mvd/functions.hpp>
 #include <mvd/group.hpp>

@@ -75,15 +75,16 @@ void post_bags(FanOut& shards, const std::vector<ShardBags<T>>& all, const auto&
 
 // As on one shard, the first of equals wins, and so does the first NaN.
 template <class T>
-void merge_maxima(const ShardBags<T>& own, std::size_t cols, T* out, std::int64_t* winners) {
+void merge_maxima(const ShardBags<T>& own, std::size_t cols, std::size_t stride, T* out,
+                  std::int64_t* winners) {
   for (std::size_t i = 0; i < own.rows.size(); ++i) {
     const std::size_t at = own.numbers[i / cols] * cols + i % cols;
+    T& best = out[own.numbers[i / cols] * stride + i % cols];
     const T value = own.rows[i];
     const std::int64_t position = own.positions.at(own.winners[i]);
-    const bool is_tie = value == out[at] || (std::isnan(value) && std::isnan(out[at]));
-    if (winners[at] < 0 ||
-        (is_tie ? position < winners[at] : value > out[at] || std::isnan(value))) {
-      out[at] = value;
+    const bool is_tie = value == best || (std::isnan(value) && std::isnan(best));
+    if (winners[at] < 0 || (is_tie ? position < winners[at] : value > best || std::isnan(value))) {
+      best = value;
       winners[at] = position;
     }
   }
@@ -94,22 +95,22 @@ template <class T>
 struct Pooling {
   void merge() const {
     const std::size_t count = offsets.size() - 1;
-    std::fill_n(out, count * cols, 0);
+    for (std::size_t bag = 0; bag < count; ++bag) std::fill_n(out + bag * stride, cols, 0);
     if (pooling == MVD_POOL_MAX) {
       std::vector<std::int64_t> best(count * cols, -1);
-      for (const ShardBags<T>& own : shards) merge_maxima(own, cols, out, best.data());
+      for (const ShardBags<T>& own : shards) merge_maxima(own, cols, stride, out, best.data());
       if (winners != nullptr) std::ranges::copy(best, winners);
       return;
     }
     for (const ShardBags<T>& own : shards) {
       for (std::size_t i = 0; i < own.numbers.size(); ++i) {
-        T* const sum = out + own.numbers[i] * cols;
+        T* const sum = out + own.numbers[i] * stride;
         std::transform(sum, sum + cols, &own.rows[i * cols], sum, std::plus());
       }
     }
     for (std::size_t bag = 0; pooling == MVD_POOL_MEAN && bag < count; ++bag) {
       const auto size = static_cast<T>(std::max(offsets[bag + 1] - offsets[bag], 1U));
-      for (T& value : std::span(out + bag * cols, cols)) value /= size;
+      for (T& value : std::span(out + bag * stride, cols)) value /= size;
     }
   }
 
@@ -117,6 +118,7 @@ struct Pooling {
   mvd_pooling pooling;
   std::vector<std::uint32_t> offsets;
   std::size_t cols;
+  std::size_t stride;
   T* out;
   std::int64_t* winners;
 };
@@ -129,6 +131,7 @@ void pool_sharded(FanOut& shards, const Bags& bags, T* out) {
                                               bags.pooling,
                                               {bags.offsets.begin(), bags.offsets.end()},
                                               shards.table().spec().cols,
+                                              bags.stride_for(shards.table().spec().cols),
                                               out,
                                               bags.winners});
   for (ShardBags<T>& own : pooling->shards) own.winners.resize(is_max ? own.rows.size() : 0);
@@ -150,8 +153,9 @@ void step_winners(FanOut& shards, const Bags& bags, const T* gradients, const Me
       (*ids)[entry] = bags.ids[entry];
       const auto position = static_cast<std::int64_t>(bags.position(entry));
       for (std::size_t c = 0; c < cols; ++c)
-        (*each)[entry * cols + c] =
-            bags.winners[bag * cols + c] == position ? gradients[bag * cols + c] : 0;
+        (*each)[entry * cols + c] = bags.winners[bag * cols + c] == position
+                                        ? gradients[bag * bags.stride_for(cols) + c]
+                                        : 0;
     }
   }
   shards.then([ids, each] {});
@@ -168,7 +172,7 @@ void step_sharded(FanOut& shards, const Bags& bags, const T* gradients, const Me
       split_bags<T>(shards.table(), bags, bags.pooling == MVD_POOL_MEAN));
   for (const ShardBags<T>& own : *all) {
     for (std::size_t i = 0; i < own.numbers.size(); ++i)
-      std::copy_n(gradients + own.numbers[i] * cols, cols, &own.rows[i * cols]);
+      std::copy_n(gradients + own.numbers[i] * bags.stride_for(cols), cols, &own.rows[i * cols]);
   }
   shards.then([all] {});
   post_bags(shards, *all, [&](const ShardBags<T>& own) {

@@ -73,6 +73,13 @@ void split(FanOut& shards, const op::Erase& erase) {
   post_for_keys_or_rows<op::Erase>(shards, erase.keys);
 }
 
+void split(FanOut& shards, const op::CheckRoom& room) {
+  shards.post({room.keys,
+               {},
+               [](const mvd_rows& own, Places /*none*/) { return op::CheckRoom{own}; },
+               ByRows::kUncut});
+}
+
 void split(FanOut& shards, op::Swap swap) {
   const Sharding sharding(shards.table().spec(), shards.table().shards().size());
   const std::uint64_t id = std::exchange(swap.id, sharding.in_shard(swap.id));

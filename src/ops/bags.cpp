@@ -42,28 +42,55 @@ void check_winners(const Schema& shard, const mvd_bags& given, const Call& buffe
   }
 }
 
-std::span<std::uint32_t> checked_offsets(const Schema& shard, const mvd_bags& given) {
-  try {
-    check_list(given.ids, "the bags' ids");
-    check_list(given.offsets, "the bags' offsets");
-    check_offsets(given.offsets, given.ids.count, "the offsets", "ids");
-  } catch (const Error& error) {
-    fail(error.status(), "table '{}': {}", shard.name(), error.what());
+// From `memory`, or else from this thread's own.
+template <class T>
+std::span<T> take(Scratch<T>& scratch, std::pmr::memory_resource* memory, std::size_t count) {
+  if (memory == nullptr) return scratch.take(count);
+  return {std::pmr::polymorphic_allocator<T>(memory).allocate(count), count};
+}
+
+// Stores them less the first, and returns whether they never fall or pass `last`.
+template <class T>
+bool narrow_offsets(const T* offsets, std::uint64_t last, std::span<std::uint32_t> narrow) {
+  const T first = offsets[0];
+  unsigned falls = 0;
+  narrow[0] = 0;
+  for (std::size_t at = 1; at < narrow.size(); ++at) {
+    falls |= offsets[at] < offsets[at - 1] ? 1 : 0;
+    narrow[at] = static_cast<std::uint32_t>(offsets[at] - first);
   }
+  return falls == 0 && offsets[narrow.size() - 1] <= last;
+}
+
+// With `memory` they are a feature's, which may pick any stretch of the ids.
+std::span<std::uint32_t> checked_offsets(const Schema& shard, const mvd_bags& given,
+                                         std::pmr::memory_resource* memory) try {
+  check_list(given.ids, "the bags' ids");
+  check_list(given.offsets, "the bags' offsets");
   const Ids offsets = ids_of(given.offsets);
   thread_local Scratch<std::uint32_t> scratch;
-  const std::span<std::uint32_t> narrow = scratch.take(offsets.count);
-  for (std::size_t at = 0; at < offsets.count; ++at)
-    narrow[at] = static_cast<std::uint32_t>(offsets[at]);
+  const std::span<std::uint32_t> narrow = take(scratch, memory, offsets.count);
+  const std::uint64_t ids = given.ids.count;
+  const bool rises =
+      offsets.count > 0 &&
+      (offsets.wide ? narrow_offsets(static_cast<const std::uint64_t*>(offsets.data), ids, narrow)
+                    : narrow_offsets(static_cast<const std::uint32_t*>(offsets.data), ids, narrow));
+  if (memory == nullptr) {
+    if (!rises || narrow.back() != ids) check_offsets(given.offsets, ids, "the offsets", "ids");
+    return narrow;
+  }
+  if (!rises) fail(MVD_INVALID, "the offsets must rise, and stay within the {} ids", ids);
   return narrow;
+} catch (const Error& error) {
+  fail(error.status(), "table '{}': {}", shard.name(), error.what());
 }
 
 void drop_padding(const Schema& shard, const mvd_bags& given, std::span<std::uint32_t> offsets,
-                  Bags& bags) {
+                  std::pmr::memory_resource* memory, Bags& bags) {
   thread_local Scratch<std::uint64_t> id_scratch;
   thread_local Scratch<std::uint32_t> position_scratch;
-  const std::span<std::uint64_t> ids = id_scratch.take(bags.ids.count);
-  const std::span<std::uint32_t> positions = position_scratch.take(bags.ids.count);
+  const std::span<std::uint64_t> ids = take(id_scratch, memory, bags.ids.count);
+  const std::span<std::uint32_t> positions = take(position_scratch, memory, bags.ids.count);
   const auto padding = static_cast<std::uint64_t>(*given.padding);
   const std::uint64_t last = shard.is_keyed() ? UINT64_MAX : shard.spec().rows - 1;
   std::uint32_t kept = 0;
@@ -83,7 +110,7 @@ void drop_padding(const Schema& shard, const mvd_bags& given, std::span<std::uin
   if (bags.weights == nullptr) return;
   visit_type(shard.spec().type, [&]<class T>(T) {
     thread_local Scratch<T> scratch;
-    T* const weights = scratch.take(kept).data();
+    T* const weights = take(scratch, memory, kept).data();
     for (std::size_t entry = 0; entry < kept; ++entry)
       weights[entry] = static_cast<const T*>(given.weights)[positions[entry]];
     bags.weights = weights;
@@ -106,9 +133,7 @@ void check_winners_are_members(const Schema& shard, const Bags& bags) {
   }
 }
 
-}  // namespace
-
-Bags checked_bags(const Schema& shard, const mvd_bags& given, const Call& buffer) {
+void check_pooling(const Schema& shard, const mvd_bags& given) {
   if (!is_floating(shard.spec().type)) {
     fail(MVD_INVALID, "table '{}': pooling needs f32 or f64, not {}", shard.name(),
          type_name(shard.spec().type));
@@ -116,9 +141,11 @@ Bags checked_bags(const Schema& shard, const mvd_bags& given, const Call& buffer
   if (given.pooling < 0 || given.pooling > MVD_POOL_MAX) {
     fail(MVD_INVALID, "table '{}': pooling {} is unknown", shard.name(), given.pooling);
   }
-  const std::span<std::uint32_t> offsets = checked_offsets(shard, given);
+}
+
+Bags bags_of(const Schema& shard, const mvd_bags& given, std::span<std::uint32_t> offsets,
+             const Call& buffer, std::pmr::memory_resource* memory) {
   shard.check_buffer(buffer, shard.spec().type, offsets.size() - 1, shard.spec().cols);
-  check_weights(shard, given);
   check_winners(shard, given, buffer);
   Bags bags{.pooling = given.pooling,
             .given_ids = given.ids,
@@ -128,11 +155,46 @@ Bags checked_bags(const Schema& shard, const mvd_bags& given, const Call& buffer
             .weights = given.weight_count > 0 ? given.weights : nullptr,
             .winners = given.winner_count > 0 ? given.winners : nullptr};
   if (given.padding != nullptr) {
-    drop_padding(shard, given, offsets, bags);
+    drop_padding(shard, given, offsets, memory, bags);
   } else {
     shard.check_ids(given.ids);
   }
   if (bags.winners != nullptr && buffer.verb != Verb::kGet) check_winners_are_members(shard, bags);
+  return bags;
+}
+
+}  // namespace
+
+Bags checked_bags(const Schema& shard, const mvd_bags& given, const Call& buffer) {
+  check_pooling(shard, given);
+  const std::span<std::uint32_t> offsets = checked_offsets(shard, given, nullptr);
+  check_weights(shard, given);
+  return bags_of(shard, given, offsets, buffer, nullptr);
+}
+
+Bags checked_feature(const Schema& shard, mvd_bags given, Call buffer, std::size_t stride,
+                     std::pmr::memory_resource& memory) {
+  check_pooling(shard, given);
+  const std::span<std::uint32_t> offsets = checked_offsets(shard, given, &memory);
+  check_weights(shard, given);
+  const std::uint64_t first = ids_of(given.offsets)[0];
+  given.ids = slice_of(given.ids, first, offsets.back());
+  if (given.weight_count > 0)
+    given.weights =
+        static_cast<const std::byte*>(given.weights) + first * element_bytes(given.weight_type);
+
+  const std::size_t rows = offsets.size() - 1;
+  const std::size_t cols = shard.spec().cols;
+  if (stride == 0) stride = cols;
+  if (stride < cols ||
+      (rows > 0 && (buffer.count < cols || (buffer.count - cols) / stride < rows - 1))) {
+    fail(MVD_INVALID,
+         "table '{}': {} rows of {} columns that start {} apart do not fit in {} elements",
+         shard.name(), rows, cols, stride, buffer.count);
+  }
+  buffer.count = rows * cols;
+  Bags bags = bags_of(shard, given, offsets, buffer, &memory);
+  bags.stride = stride;
   return bags;
 }
 

@@ -30,6 +30,7 @@ class Gradients {
         next_(job.repeats.next.data()),
         bags_(job.bags),
         bag_of_(job.bag_of),
+        stride_(bags_ != nullptr ? bags_->stride_for(cols) : cols),
         merge_(job.method.merge),
         masked_(bags_ != nullptr && bags_->pooling == MVD_POOL_MAX),
         scale_(T(job.method.parameters["grad_scale"])),
@@ -50,7 +51,7 @@ class Gradients {
 
   // The gradient that was given for an entry.
   HWY_INLINE const T* row_of(std::uint32_t entry) const {
-    return given_ + (bags_ != nullptr ? bag_of_[entry] : entry) * cols_;
+    return given_ + (bags_ != nullptr ? bag_of_[entry] : entry) * stride_;
   }
 
   Gradient<T> of_elements(std::uint64_t first, std::size_t count) const {
@@ -107,6 +108,7 @@ class Gradients {
   const std::uint32_t* const next_;
   const Bags* const bags_;
   const std::uint32_t* const bag_of_;
+  const std::size_t stride_;
   const bool merge_;
   const bool masked_;  // a column's gradient goes to its winner alone
   const T scale_;

@@ -62,7 +62,7 @@ HWY_NOINLINE void pool_copies(const Share& share) {
   std::size_t copied = bags.offsets[share.first];
   const T* row = copies;
   for (std::size_t bag = share.first; bag < share.end; ++bag) {
-    T* const out = reinterpret_cast<T*>(share.out) + bag * cols;
+    T* const out = reinterpret_cast<T*>(share.out) + bag * bags.stride_for(cols);
     std::int64_t* const winners = bags.winners != nullptr ? bags.winners + bag * cols : nullptr;
     span.start(out);
     if (winners != nullptr) std::fill_n(winners, cols, -1);
@@ -115,8 +115,9 @@ void sum_in_place(const Share& share) {
          : rows.template fetch<Intent::kLater>(row, fetcher);
   };
   for (std::size_t i = 0; i < ahead; ++i) fetch(id + i * step);
+  const std::size_t stride = bags.stride_for(row_bytes / sizeof(T));
   for (std::size_t bag = share.first; bag < share.end; ++bag) {
-    T* const out = reinterpret_cast<T*>(share.out + bag * row_bytes);
+    T* const out = reinterpret_cast<T*>(share.out) + bag * stride;
     Span span(row_bytes / sizeof(T));
     span.start(out);
     std::uint64_t changed = 0;
@@ -166,7 +167,7 @@ void pool_share(Share share) {
        ++bag) {
     const auto count =
         static_cast<T>(std::max(share.bags.offsets[bag + 1] - share.bags.offsets[bag], 1U));
-    T* const out = reinterpret_cast<T*>(share.out) + bag * cols;
+    T* const out = reinterpret_cast<T*>(share.out) + bag * share.bags.stride_for(cols);
 #pragma omp simd
     for (std::size_t c = 0; c < cols; ++c) out[c] /= count;
   }

@@ -25,26 +25,14 @@ std::size_t first_not_finite(mvd_type type, const void* values, std::size_t coun
 }
 
 // The quick test, which nearly every step passes: true if no square can overflow, even if a row
-// gets the largest of the gradients `terms` times, with a weight whose square is `weight_square`.
-bool is_surely_finite(mvd_type type, const std::byte* gradients, std::size_t count,
-                      const Method& method, std::size_t terms, double weight_square,
-                      unsigned threads) {
+// gets the largest of the gradients `terms` times. `bound` is above their squares, once weighted.
+bool is_surely_finite(mvd_type type, double bound, const Method& method, std::size_t terms) {
   constexpr double kRoomForRounding = 16;
   const double gain = std::max(1.0, std::abs(method.parameters["grad_scale"])) *
                       static_cast<double>(method.merge ? terms : 1);
-  const double most =
-      visit_floating(type, []<class T>(T) -> double { return std::numeric_limits<T>::max(); }) /
-      kRoomForRounding / (gain * gain * weight_square);
-  if (threads < 2 || count == 0) return bound_of_squares(type, gradients, count) < most;
-  const std::size_t at_once = kPartBytes / element_bytes(type);
-  std::atomic<bool> is_sure = true;
-  const auto test_part = [&](std::size_t part) {
-    if (!(bound_of_squares(type, gradients + part * kPartBytes,
-                           std::min(at_once, count - part * at_once)) < most))
-      is_sure = false;
-  };
-  run_parts((count - 1) / at_once + 1, threads, std::cref(test_part));
-  return is_sure;
+  return bound < visit_floating(
+                     type, []<class T>(T) -> double { return std::numeric_limits<T>::max(); }) /
+                     kRoomForRounding / (gain * gain);
 }
 
 void check_squares(const Schema& shard, const mvd_rows& given, const StepInput& input) {
@@ -106,6 +94,19 @@ void step_elements(const StepJob& job, std::uint64_t count, unsigned threads) {
 
 }  // namespace
 
+double bound_of_squares(mvd_type type, const std::byte* values, std::size_t count,
+                        unsigned threads) {
+  if (threads < 2 || count == 0) return bound_of_squares(type, values, count);
+  const std::size_t at_once = kPartBytes / element_bytes(type);
+  std::atomic<double> total = 0;
+  const auto add_part = [&](std::size_t part) {
+    total += bound_of_squares(type, values + part * kPartBytes,
+                              std::min(at_once, count - part * at_once));
+  };
+  run_parts((count - 1) / at_once + 1, threads, std::cref(add_part));
+  return total;
+}
+
 Method checked_method(const Schema& shard, const mvd_step_options& options,
                       const Parameters& parameters, std::int64_t worker) {
   const Spec& spec = shard.spec();
@@ -139,8 +140,8 @@ void check_step(const Schema& shard, const Call& call, const Method& method, uns
   }
   shard.check(call);
   if (!method.check_finite || rows == 0 ||
-      is_surely_finite(call.type, call.values, call.count, method, has_ids(call.rows) ? rows : 1, 1,
-                       threads))
+      is_surely_finite(call.type, bound_of_squares(call.type, call.values, call.count, threads),
+                       method, has_ids(call.rows) ? rows : 1))
     return;
   if (const std::size_t at = first_not_finite(call.type, call.values, call.count);
       at < call.count) {
@@ -158,15 +159,13 @@ void check_step(const Schema& shard, const Call& call, const Method& method, uns
 }
 
 void check_step(const Schema& shard, const Bags& bags, const std::byte* gradients,
-                const Method& method, unsigned threads) {
+                const Method& method, double bound) {
   if (!method.check_finite || bags.ids.count == 0) return;
   const Spec& spec = shard.spec();
   const double weight_square =
       bags.weights != nullptr ? bound_of_squares(spec.type, bags.weights, bags.ids.count) : 1;
-  if (is_surely_finite(spec.type, gradients, bags.count() * spec.cols, method, bags.ids.count,
-                       weight_square, threads))
-    return;
-  const std::size_t row_bytes = shard.layout().row_bytes;
+  if (is_surely_finite(spec.type, bound * weight_square, method, bags.ids.count)) return;
+  const std::size_t row_bytes = bags.stride_for(spec.cols) * element_bytes(spec.type);
   // What no row would get does not matter: the gradient of an empty bag, or the weight of padding.
   for (std::size_t bag = 0; bag < bags.count(); ++bag) {
     if (bags.offsets[bag] == bags.offsets[bag + 1]) continue;
@@ -211,7 +210,10 @@ void step(const Shard& shard, const Bags& bags, const std::byte* gradients, cons
           const Caller& caller, unsigned threads) {
   if (bags.ids.count == 0) return;
   shard.count(Verb::kAdd, bags.ids.count, caller);
-  step_ids({input_of(bags, gradients, method), shard, caller}, threads);
+  StepJob job{input_of(bags, gradients, method), shard, caller};
+  const std::size_t cols = shard.spec().cols;
+  job.has_far_gradients = bags.extent(cols) * element_bytes(shard.spec().type) > kPartBytes;
+  step_ids(job, threads);
 }
 
 }  // namespace mvd::core

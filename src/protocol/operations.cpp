@@ -73,6 +73,11 @@ bool describe(Wire& wire, op::CountRepairs& /*count*/) {
 }
 
 template <class Wire>
+bool describe(Wire& wire, op::CheckRoom& room) {
+  return wire.is(26) && wire.rows(0, room.keys);
+}
+
+template <class Wire>
 bool describe(Wire& wire, op::Step& step) {
   step.call.verb = Verb::kAdd;
   return wire.is(34) && wire.rows(0, step.call.rows) && wire.values(1, step.call) &&
@@ -173,7 +178,8 @@ class Encoder {
   }
 
   bool bags(Verb verb, const Bags& bags, std::byte* pooled) {
-    assert(bags.positions == nullptr && (verb == Verb::kGet || bags.winners == nullptr));
+    assert(bags.positions == nullptr && bags.stride == 0 &&
+           (verb == Verb::kGet || bags.winners == nullptr));
     const Spec& spec = table_.spec();
     const std::size_t elements = bags.count() * spec.cols;
     if (bags.winners != nullptr) array(2, Part::kOutput, std::span(bags.winners, elements));

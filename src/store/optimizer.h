@@ -49,6 +49,7 @@ class Parameters {
   // Throws if a name is unknown or repeated, or a value is out of range for `type`.
   void assign(std::string_view table, mvd_type type, const mvd_parameter* given, std::size_t count);
 
+  bool operator==(const Parameters&) const = default;
   [[nodiscard]] double operator[](std::string_view name) const;
   [[nodiscard]] std::vector<mvd_parameter> list() const;
   [[nodiscard]] const Optimizer* optimizer() const { return optimizer_; }

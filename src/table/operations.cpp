@@ -56,8 +56,11 @@ std::uint64_t Pool::run(const Execution& on) const {
 }
 
 void PoolStep::check(const Schema& table, const ThreadBudget& threads) const {
+  if (!method.check_finite) return;
+  const std::size_t count = bags.extent(table.spec().cols);
   check_step(table, bags, gradients, method,
-             threads.for_bytes(step_bytes(table, bags.count() * table.spec().cols)));
+             bound_of_squares(table.spec().type, gradients, count,
+                              threads.for_bytes(step_bytes(table, count))));
 }
 
 std::uint64_t PoolStep::run(const Execution& on) const {
@@ -117,6 +120,17 @@ void Erase::check(const Schema& table, const ThreadBudget& /*threads*/) const {
 
 std::uint64_t Erase::run(const Execution& on) const {
   return erase_keys(on.shard, keys, on.caller);
+}
+
+void CheckRoom::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  table.check_keyed("make room in");
+  if (!has_ids(keys)) fail(MVD_INVALID, "table '{}': the keys must be a list", table.name());
+  table.check_rows(keys);
+}
+
+std::uint64_t CheckRoom::run(const Execution& on) const {
+  check_room(on.shard, ids_of(keys), on.caller);
+  return 0;
 }
 
 void CountKeys::check(const Schema& table, const ThreadBudget& /*threads*/) {

@@ -153,6 +153,15 @@ struct Erase {
   mvd_rows keys;
 };
 
+// Fails as a write of these keys would for want of room.
+struct CheckRoom {
+  static bool writes() { return false; }
+  void check(const Schema& table, const ThreadBudget& threads) const;
+  [[nodiscard]] std::uint64_t run(const Execution& on) const;
+
+  mvd_rows keys;
+};
+
 struct CountKeys {
   static bool writes() { return false; }
   static void check(const Schema& table, const ThreadBudget& threads);
@@ -195,8 +204,8 @@ struct CountRepairs {
 
 using Operation =
     std::variant<op::Move, op::Step, op::MoveState, op::ResetState, op::Pool, op::PoolStep,
-                 op::GetColumns, op::Reduce, op::Update, op::Swap, op::Erase, op::CountKeys,
-                 op::ListKeys, op::MoveRecords, op::IsOutdated, op::CountRepairs>;
+                 op::GetColumns, op::Reduce, op::Update, op::Swap, op::Erase, op::CheckRoom,
+                 op::CountKeys, op::ListKeys, op::MoveRecords, op::IsOutdated, op::CountRepairs>;
 
 inline bool writes(const Operation& operation) {
   return std::visit([](const auto& asked) { return asked.writes(); }, operation);

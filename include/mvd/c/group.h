@@ -22,6 +22,9 @@ typedef struct mvd_join_options {
 /* Stores how many ranks this process's launcher started, or 0 with none. It needs no daemon. */
 MVD_API mvd_status mvd_launched_ranks(int32_t* ranks);
 
+/* Stores which of them this process is, or 0 with none. */
+MVD_API mvd_status mvd_launched_rank(int32_t* rank);
+
 /* Claims a rank in the session's job and waits until all ranks have. `options` may be NULL. */
 MVD_API mvd_status mvd_join(mvd_session* session, const mvd_join_options* options,
                             mvd_group** group);

@@ -8,20 +8,23 @@
 
 namespace mvd::core {
 
-// Kingma and Ba, 2015. Each row counts its own steps, so a rare row is corrected as a new one is.
+// Kingma and Ba, 2015. Each row counts its own steps, so a rare row is corrected as a new one is;
+// `global_step` stands in for that count, as in frameworks that keep one for the whole table.
 template <class T>
 struct Adam {
   static constexpr Optimizer kAbout = {.name = "adam",
                                        .settings = {{{"lr", 0.001},
                                                      {"beta1", 0.9, Range::kBelowOne},
                                                      {"beta2", 0.999, Range::kBelowOne},
-                                                     {"eps", 1e-8, Range::kPositive}}},
+                                                     {"eps", 1e-8, Range::kPositive},
+                                                     {"global_step"}}},
                                        .parts = {"m", "v"},
                                        .row_value = "steps",
                                        .squares = "v"};
 
   explicit Adam(const Parameters& given)
       : lr(given["lr"]),
+        global_step(given["global_step"]),
         log_beta1(std::log(given["beta1"])),
         log_beta2(std::log(given["beta2"])),
         gain1(T(1 - given["beta1"])),
@@ -32,10 +35,10 @@ struct Adam {
     // Rows often have equal counts, and the powers cost as much as the rest of a narrow row's step.
     constexpr double kMostSteps = 0x1p53;  // a count that was set may be past any integer
     steps = std::min(steps + 1, kMostSteps);
-    Factors& known = recent[static_cast<std::uint64_t>(steps) % recent.size()];
-    if (known.steps != steps) {
-      known = {steps, T(lr / correction(steps * log_beta1)),
-               T(1 / std::sqrt(correction(steps * log_beta2)))};
+    const double t = global_step > 0 ? std::min(global_step, kMostSteps) : steps;
+    Factors& known = recent[static_cast<std::uint64_t>(t) % recent.size()];
+    if (known.steps != t) {
+      known = {t, T(lr / correction(t * log_beta1)), T(1 / std::sqrt(correction(t * log_beta2)))};
     }
     now = known;
   }
@@ -51,7 +54,7 @@ struct Adam {
     return log_power < -40 ? 1 : 1 - std::exp(log_power);
   }
 
-  double lr, log_beta1, log_beta2;
+  double lr, global_step, log_beta1, log_beta2;
   T gain1, gain2, eps;
   struct Factors {
     double steps;

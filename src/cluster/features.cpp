@@ -1,0 +1,136 @@
+#include "cluster/features.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "transport/exchange.h"
+
+namespace mvd::core {
+namespace {
+
+// Runs make(feature) on each one's table.
+template <class Make>
+void run_each(std::span<const Feature> features, const ThreadBudget& threads, const Make& make) {
+  // A narrow row takes about as long as one of so many bytes.
+  constexpr std::uint64_t kLeastRowBytes = 256;
+  if (features.empty()) return;
+  Exchange exchange(features[0].table->limit());
+  std::vector<const Feature*> here;
+  here.reserve(features.size());
+  std::uint64_t bytes = 0;
+  try {
+    for (const Feature& feature : features) {
+      if (!feature.table->mapped()) {
+        feature.table->post(exchange, make(feature), nullptr);
+        continue;
+      }
+      here.push_back(&feature);
+      bytes += feature.bags.ids.count * std::max(feature.table->layout().row_bytes, kLeastRowBytes);
+    }
+    const auto run_one = [&](std::size_t at) { here[at]->table->run(make(*here[at])); };
+    run_parts(here.size(), threads.for_bytes(bytes), std::cref(run_one));
+  } catch (const std::exception&) {
+    exchange.note_failure();  // so that it waits for what has been sent
+  }
+  exchange.finish();
+}
+
+// For each table, the positions of its features.
+std::vector<std::vector<std::size_t>> by_table(std::span<const Feature> features) {
+  std::map<std::string_view, std::size_t> places;
+  std::vector<std::vector<std::size_t>> all;
+  for (std::size_t at = 0; at < features.size(); ++at) {
+    const auto [place, is_new] = places.try_emplace(features[at].identity, all.size());
+    std::vector<std::size_t>& same = is_new ? all.emplace_back() : all[place->second];
+    same.push_back(at);
+    if (features[at].method == features[same[0]].method) continue;
+    fail(MVD_INVALID, "table '{}': features {} and {} would step it with different options",
+         features[at].table->name(), same[0], at);
+  }
+  return all;
+}
+
+const std::byte* end_of(const Feature& feature) {
+  const Spec& spec = feature.table->spec();
+  return feature.values + feature.bags.extent(spec.cols) * element_bytes(spec.type);
+}
+
+}  // namespace
+
+void pool_features(std::span<const Feature> features, const ThreadBudget& threads) {
+  run_each(features, threads, [](const Feature& feature) {
+    return op::Pool{feature.bags, feature.values};
+  });
+}
+
+FeatureStep::FeatureStep(std::span<const Feature> features, const ThreadBudget& threads,
+                         Ownership rows)
+    : threads_(threads) {
+  for (const Feature& feature : features) feature.table->check_current();
+  tables_.reserve(features.size());
+  for (const std::vector<std::size_t>& same : by_table(features)) {
+    Feature& whole = tables_.emplace_back(features[same[0]]);
+    std::vector<std::uint64_t>& keys = keys_.emplace_back();
+    for (const std::size_t at : same) {
+      const Ids& ids = features[at].bags.ids;
+      for (std::size_t i = 0; whole.table->is_keyed() && i < ids.count; ++i) keys.push_back(ids[i]);
+    }
+    if (same.size() == 1 && rows.owners == 1) continue;
+    JoinedBags& joined = joined_.emplace_back(whole.table->spec());
+    for (const std::size_t at : same) joined.append(features[at].bags, features[at].values, rows);
+    whole.bags = joined.bags();
+    whole.values = joined.gradients();
+  }
+}
+
+// Features that lie side by side in a matrix share one pass over it.
+void FeatureStep::check_gradients() const {
+  std::vector<const Feature*> checked;
+  for (const Feature& feature : tables_) {
+    if (feature.method.check_finite && feature.bags.ids.count > 0) checked.push_back(&feature);
+  }
+  std::ranges::sort(checked, {}, &Feature::values);
+  for (std::size_t first = 0, next = 0; first < checked.size(); first = next) {
+    const mvd_type type = checked[first]->table->spec().type;
+    const std::byte* const begin = checked[first]->values;
+    const std::byte* end = end_of(*checked[next++]);
+    for (; next < checked.size() && checked[next]->values < end &&
+           checked[next]->table->spec().type == type;
+         ++next)
+      end = std::max(end, end_of(*checked[next]));
+    const double bound = bound_of_squares(type, begin, (end - begin) / element_bytes(type),
+                                          threads_.for_bytes(end - begin));
+    for (const Feature* feature : std::span(checked).subspan(first, next - first))
+      check_step(*feature->table, feature->bags, feature->values, feature->method, bound);
+  }
+}
+
+void FeatureStep::check_room() const {
+  Exchange exchange(tables_[0].table->limit());
+  try {
+    for (std::size_t at = 0; at < tables_.size(); ++at) {
+      if (keys_[at].empty()) continue;
+      tables_[at].table->post(
+          exchange, op::CheckRoom{mvd_unsigned_ids64(keys_[at].data(), keys_[at].size())}, nullptr);
+    }
+  } catch (const std::exception&) {
+    exchange.note_failure();
+  }
+  exchange.finish();
+}
+
+void FeatureStep::check() const {
+  if (tables_.empty()) return;
+  check_gradients();
+  check_room();
+}
+
+void FeatureStep::run() const {
+  run_each(tables_, threads_, [](const Feature& feature) {
+    return op::PoolStep{feature.bags, feature.values, feature.method};
+  });
+}
+
+}  // namespace mvd::core
