@@ -76,6 +76,7 @@ add_executable(mvd_tests
   matrix/publish_test.cpp
   matrix/sparse_test.cpp
   matrix/table_product_test.cpp
+  ops/features_test.cpp
   ops/function_races_test.cpp
   ops/functions_test.cpp
   ops/keyed_test.cpp

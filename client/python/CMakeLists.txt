@@ -4,6 +4,7 @@ set(package ${PROJECT_BINARY_DIR}/python/mvd)
 nanobind_add_module(mvd_python NOMINSIZE NB_SUPPRESS_WARNINGS
   native/arrays.cpp
   native/call.cpp
+  native/features.cpp
   native/files.cpp
   native/functions.cpp
   native/groups.cpp

@@ -8,7 +8,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _native, _spec
+from . import _native, _process_group, _spec
 from ._arguments import code_of, seconds_of, whole_number
 from ._arrays import TABLE_TYPES, type_code
 from ._errors import InvalidError
@@ -32,12 +32,19 @@ def connect(
 
     address: a socket's path or "tcp://HOST:PORT,...". By default MVD_ADDRESS, else the served
         daemon, else one of the job's own, which is started for it and ends with it.
-    job: who shares groups and job tables. By default MVD_JOB, else the launcher's job.
+    job: who shares groups and job tables. By default MVD_JOB, else the launcher's job, else
+        that of PyTorch's process group.
     timeout: seconds to wait for the daemon, a locked row or a join; MVD_TIMEOUT, else 60.
     threads: the most in one call; MVD_THREADS, else this rank's share of the CPUs.
     """
     count = whole_number("threads", threads or 0, 32)
-    return Session(_native.connect(address or "", job or "", seconds_of(timeout, 0), count))
+    seconds = seconds_of(timeout, 0)
+    handle = _native.connect(address or "", job or "", seconds, count)
+    if not (job or os.environ.get("MVD_JOB")) and _process_group.place() is not None:
+        at, agreed = _process_group.agreed_job(handle)
+        if (at, agreed) != handle.describe()[:2]:
+            handle = _native.connect(address or at, agreed, seconds, count)
+    return Session(handle)
 
 
 class Session:
@@ -120,8 +127,9 @@ class Session:
     def join(self, rank: int | None = None, size: int | None = None) -> Group:
         """Claim a rank in the job, and wait until all ranks have.
 
-        By default both numbers are the launcher's, or 0 of 1. Then a second call gives the same
-        group while it is open, and other sessions of the job in this process share the rank.
+        By default both numbers are the launcher's, else those of PyTorch's process group, else 0
+        of 1. Then a second call gives the same group while it is open, and other sessions of the
+        job in this process share the rank.
         """
         handle = self._handle
         if rank is not None or size is not None:
@@ -131,10 +139,19 @@ class Session:
             return self._take(Seat(_native.join(handle, *place)))
         job = self._origin[:2]
         if job not in _seats or _seats[job].handle.is_closed() or self.closed:
-            _seats[job] = Seat(_native.join(handle, 0, 0))
+            _seats[job] = Seat(_native.join(handle, *self._unlaunched_place()))
         if self._launched is None or self._launched not in _seats[job].holders:
             self._launched = self._take(_seats[job])
         return self._launched
+
+    def _unlaunched_place(self) -> tuple[int, int]:
+        place = _process_group.place()
+        if place is not None and _process_group.agreed_job(self._handle) != self._origin[:2]:
+            raise InvalidError(
+                "the ranks of the process group are in different jobs of mvd; call mvd.connect()"
+                " after init_process_group, or give every rank the same job"
+            )
+        return place or (0, 0)
 
     def _take(self, seat: Seat) -> Group:
         group = Group(seat)

@@ -21,6 +21,20 @@ LOCKINGS: tuple[Locking, ...] = get_args(Locking)
 LIFETIMES: tuple[Lifetime, ...] = get_args(Lifetime)
 ACCESSES: tuple[Access, ...] = get_args(Access)
 
+# Of each optimizer. Some are one float64 for a whole row.
+STATE_PARTS = {
+    "sgd": (),
+    "momentum": ("velocity",),
+    "adagrad": ("sum",),
+    "rowwise_adagrad": ("sum",),
+    "adam": ("m", "v", "steps"),
+    "ftrl": ("z", "n"),
+    "dcasgd": ("backup",),
+    "dcasgda": ("backup", "mean_square"),
+    "": (),
+}
+STATE_OF_WHOLE_ROWS = {("adam", "steps"), ("rowwise_adagrad", "sum")}
+
 
 @dataclass(frozen=True)
 class Uniform:

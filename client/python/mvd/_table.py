@@ -25,10 +25,10 @@ from ._arrays import (
     shape_of,
     values_of,
 )
+from ._item import Item
 from ._origin import Origin, open_through, unpickled
 
 _PLAIN_STEP = _spec.step_options(True, True, None, {})
-_STATE_OF_WHOLE_ROWS = {("adam", "steps"), ("rowwise_adagrad", "sum")}
 
 
 class Table:
@@ -39,7 +39,7 @@ class Table:
     and a whole call is checked before any row is touched.
     """
 
-    _last_item: tuple[object, weakref.ref[Array]] | None = None
+    _last_item: tuple[object, weakref.ref[Item]] | None = None
     _wanted: dict[str, Any] | None = None  # of one that was pickled with parameters of its own
 
     def __init__(
@@ -236,7 +236,7 @@ class Table:
 
     def _select_state(self, part: str, ids: Ids) -> tuple[ReadyIds, Shape, Type]:
         rows, shape = self._select(ids)
-        if (self._fields["optimizer"], part) in _STATE_OF_WHOLE_ROWS:
+        if (self._fields["optimizer"], part) in _spec.STATE_OF_WHOLE_ROWS:
             return rows, shape_of(rows, self.shape[0]), FLOAT64
         return rows, shape, self.dtype
 
@@ -245,8 +245,12 @@ class Table:
         return rows, values_of(values, self.dtype, shape)
 
     def __getitem__(self, ids: Ids) -> Array:
-        rows = self.get(_only_rows(ids))
-        self._last_item = ids, weakref.ref(rows)
+        def remember(item: Item) -> None:
+            self._last_item = ids, weakref.ref(item)
+
+        rows: Item = self.get(_only_rows(ids)).view(Item)
+        rows.changed = remember
+        remember(rows)
         return rows
 
     def __setitem__(self, ids: Ids, values: Values) -> None:

@@ -103,7 +103,13 @@ void bind_clocks(nb::class_<Group>& groups) {
 }  // namespace
 
 void bind_groups(nb::module_& module) {
-  module.def("join", join);
+  module.def("join", join).def("launched", [] {
+    std::int32_t rank = 0;
+    std::int32_t ranks = 0;
+    call(mvd_launched_rank, &rank);
+    call(mvd_launched_ranks, &ranks);
+    return nb::make_tuple(rank, ranks);
+  });
   nb::class_<Group> groups = bind_handle<Group>(module, "Group");
   groups.def("abandon", &Group::abandon).def("describe", [](const Group& group) {
     const InUse<mvd_group> used = group.use();

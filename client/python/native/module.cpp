@@ -32,6 +32,7 @@ NB_MODULE(_native, module) {
   bind_groups(module);
   bind_tables(module);
   bind_functions(module);
+  bind_features(module);
   bind_sparse(module);
   bind_files(module);
   for (const char* handle : {"Session", "Group", "Table", "Sparse"})

@@ -1,18 +1,21 @@
-"""PyTorch modules whose weights and optimizer live in mvd, and averaging for the rest of a model.
+"""PyTorch's embedding layers, with their weights and optimizer state in tables that ranks share.
 
-bag = mvd.torch.EmbeddingBag(session.ensure("items", 100_000, 64, optimizer="adam"))
-optimizer = mvd.torch.TableOptimizer(bag)
+bag = mvd.torch.EmbeddingBag(100_000, 64)  # in place of torch.nn.EmbeddingBag
+optimizer = torch.optim.Adagrad(bag.parameters())
 bag(ids).sum().backward()
 optimizer.step()
 """
 
-from ._dense import average_gradients, broadcast_parameters
+from . import _ddp, _hooks
+from ._collection import EmbeddingBagCollection
 from ._modules import Embedding, EmbeddingBag
 from ._optimizer import TableOptimizer
+from ._ranks import average_gradients, broadcast_parameters
 
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingBagCollection",
     "TableOptimizer",
     "average_gradients",
     "broadcast_parameters",
@@ -20,3 +23,6 @@ __all__ = [
 
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+_ddp.install()
+_hooks.install()

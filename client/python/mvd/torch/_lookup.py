@@ -1,75 +1,211 @@
-"""Pooled lookup as an autograd function, whose backward pass leaves a gradient for a later step."""
+"""A lookup in any number of tables: one node to autograd, and one operator to torch.compile."""
 
+import itertools
+import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from .. import _native
 from .._arrays import Array
-from .._pool import Pooling, pool
-from .._table import Table
+from .._errors import InvalidError, StaleError
+from .._pool import POOLINGS, check_feature_offsets
+from ._gradient import SUM, Batch, Place, by_id, sparse
+from ._memory import kept_integers, kept_values
+from ._rows import store
+from ._weight import Weight
+
+_POOLING = {name: code for code, name in enumerate(POOLINGS)}
 
 
-class Bags(NamedTuple):
-    ids: Array
-    offsets: Array
-    pooling: Pooling
-    weights: Array | None
-    padding: int | None
+class Call:
+    """Of the modules' bags, one module's after another's. With no offsets, of a row for each id."""
 
+    def __init__(
+        self, modules: Sequence[Any], ids: Tensor, offsets: Tensor | None, factors: Tensor | None
+    ) -> None:
+        if torch._C._is_tracing():  # type: ignore[attr-defined]
+            raise TypeError("a lookup cannot be traced: the trace would keep the example's rows")
+        self.weights: list[Weight] = [module._parameters["weight"] for module in modules]
+        self._ids = kept_integers(ids, "ids")
+        self._given_factors, self._factors = factors, None
+        self._places: list[Place] = []
+        self._width = 0
+        self._by_frequency = False
+        if offsets is None:
+            self._offsets = np.arange(len(self._ids) + 1)
+            self._prepare_rows(modules[0])
+            return
+        self._offsets = kept_integers(offsets, "offsets")
+        check_feature_offsets(self._offsets, len(self._ids), len(modules))
+        for number, module in enumerate(modules):
+            self._places.append((number, self._width, _POOLING[module.mode], module.padding_idx))
+            self._width += module.embedding_dim
+        self._read_places = self._places
 
-class Gradient(NamedTuple):
-    """Of bags that are summed and have no padding, so that those of any calls can be joined."""
+    def _prepare_rows(self, module: Any) -> None:
+        self._width, self._by_frequency = module.embedding_dim, module.scale_grad_by_freq
+        self._places = [(0, 0, SUM, module.padding_idx)]
+        # The padding's row is read as any other, but a key need not have one.
+        self._read_places = self._places if self.weights[0].rows.is_keyed else [(0, 0, SUM, None)]
 
-    ids: Array
-    offsets: Array
-    weights: Array | None
-    rows: Array
+    def limit_norms(self, most: float, order: float) -> None:
+        rows, ids = self.weights[0].rows, np.unique(self._ids)
+        values = rows.read(None, ids)
+        norms = values.norm(order, 1, keepdim=True)
+        over = (norms > most).view(-1)
+        scaled = values[over] * (most / (norms[over] + 1e-7))
+        if len(scaled) > 0:
+            rows.use(lambda table: store(table, None, ids[over.numpy()], scaled))
 
+    def read(self) -> Tensor:
+        while True:
+            try:
+                return self._read()
+            except StaleError:
+                if not any([weight.rows.follow() for weight in self.weights]):
+                    raise
 
-def _gradient_of(bags: Bags, rows: Array) -> Gradient:
-    ids, offsets, pooling, weights, padding = bags
-    if padding is not None:
-        kept = ids != padding
-        offsets = np.concatenate([[0], np.cumsum(kept)])[offsets]
-        ids, weights = ids[kept], None if weights is None else weights[kept]
-    if pooling == "mean":
-        rows = rows / np.maximum(np.diff(offsets), 1).astype(rows.dtype)[:, None]
-    else:
-        rows = rows.copy()  # the caller's own tensor, perhaps, which may change before the step
-    return Gradient(ids, offsets, weights, rows)
-
-
-def joined(parts: Sequence[Gradient]) -> Gradient:
-    if len(parts) == 1:
-        return parts[0]
-    sizes = np.concatenate([[0], *(np.diff(part.offsets) for part in parts)])
-    weights = None
-    if any(part.weights is not None for part in parts):
-        weights = np.concatenate(
-            [np.ones(len(p.ids), p.rows.dtype) if p.weights is None else p.weights for p in parts]
+    def _read(self) -> Tensor:
+        tables = [weight.rows.table for weight in self.weights]
+        dtype = torch.float64 if tables[0]._fields["type"] else torch.float32
+        if self._given_factors is not None:
+            self._factors = kept_values(self._given_factors.to("cpu", dtype)).reshape(-1)
+        count = (len(self._offsets) - 1) // len(tables)
+        out = torch.empty(count, self._width, dtype=dtype, device="cpu")
+        batch = self._ids, self._offsets, self._factors, out.numpy()
+        _native.pool_features(
+            [(t._handle, batch, at, None) for t, at in zip(tables, self._read_places, strict=True)]
         )
-    ids = np.concatenate([part.ids for part in parts])
-    return Gradient(ids, np.cumsum(sizes), weights, np.concatenate([part.rows for part in parts]))
+        return out
+
+    def batch_of(self, matrix: Array) -> Batch:
+        factors = self._factors
+        if self._by_frequency:
+            _, places, counts = np.unique(self._ids, return_inverse=True, return_counts=True)
+            factors = (1 / counts[places]).astype(matrix.dtype)
+        return Batch(self._ids, self._offsets, factors, matrix)
+
+    def backward(self, matrix: Tensor, needs: Sequence[bool]) -> list[Tensor | None]:
+        """Leaves the gradients with the weights, unless autograd or a hook must be given them."""
+        batch = self.batch_of(kept_values(matrix))
+        is_usual = torch.autograd._is_checkpoint_valid() and not torch.is_grad_enabled()  # type: ignore[no-untyped-call]
+        given: list[Tensor | None] = [None] * len(self.weights)
+        for weight, place, is_needed in zip(self.weights, self._places, needs, strict=True):
+            if not (is_needed and weight.rows.can_train):
+                continue
+            if is_usual and not (weight._backward_hooks or weight._post_accumulate_grad_hooks):
+                weight.note((batch, place))
+                continue
+            if weight.rows.is_keyed:
+                raise InvalidError(
+                    "a keyed table's gradient is no tensor, so it cannot be given to a hook, to"
+                    " autograd.grad or to a backward pass with inputs= or create_graph="
+                )
+            ids, values = by_id((batch, place), matrix, weight.rows.cols)
+            given[place[0]] = sparse(ids, values.to(weight.dtype), weight.rows.count)
+        return given
 
 
-def pooled(table: Table, bags: Bags) -> torch.Tensor:
-    ids, offsets, pooling, weights, padding = bags
-    return torch.from_numpy(pool(table, ids, offsets, pooling, weights=weights, padding=padding))
-
-
-class Lookup(torch.autograd.Function):
-    """`anchor` stands for the weights: autograd runs no backward pass without such an input."""
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, call: Call, *weights: Weight) -> Tensor:
+        context.call = call
+        return call.read()
 
     @staticmethod
-    def forward(
-        context: Any, anchor: torch.Tensor, table: Table, bags: Bags, pending: list[Gradient]
-    ) -> torch.Tensor:
-        context.bags, context.pending = bags, pending
-        return pooled(table, bags)
+    def backward(context: Any, matrix: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.call.backward(matrix, context.needs_input_grad[1:])
 
-    @staticmethod
-    def backward(context: Any, rows: torch.Tensor) -> tuple[None, None, None, None]:
-        context.pending.append(_gradient_of(context.bags, rows.numpy(force=True)))
-        return None, None, None, None
+
+def _call_of(module: Any, ids: Tensor, offsets: Tensor | None, factors: Tensor | None) -> Call:
+    call = Call(module._members(), ids, offsets, factors)
+    if offsets is None and module.max_norm is not None:
+        call.limit_norms(module.max_norm, module.norm_type)
+    return call
+
+
+def look_up(
+    module: Any,
+    weight: Tensor,
+    ids: Tensor,
+    offsets: Tensor | None = None,
+    factors: Tensor | None = None,
+) -> Tensor:
+    """A matrix of the type of `weight`, on the device of the ids."""
+    if torch.compiler.is_compiling():
+        if torch.compiler.is_exporting():
+            raise TypeError("a lookup cannot be exported: the program would have no table")
+        members = module._members()
+        count = ids.numel() if offsets is None else (offsets.numel() - 1) // len(members)
+        width = sum([member.embedding_dim for member in members])
+        traced: Tensor = _pool(module._anchor, ids, offsets, factors, count, width, weight.dtype)
+        return traced
+    call = _call_of(module, ids, offsets, factors)
+    if torch.is_grad_enabled() and any(w.rows.can_train and w.requires_grad for w in call.weights):
+        out: Tensor = _Lookup.apply(call, *call.weights)  # type: ignore[no-untyped-call]
+    else:
+        out = call.read()
+    return out if ids.is_cpu and out.dtype is weight.dtype else out.to(ids.device, weight.dtype)
+
+
+_modules: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+def anchor_for(module: torch.nn.Module) -> Tensor:
+    """Stands for the module's weights in a compiled graph: its value finds the module, and its
+    gradient keeps the backward operator from being dropped."""
+    _modules[number := next(_numbers)] = module
+    with torch.inference_mode(False):
+        return torch.tensor(float(number), dtype=torch.float64, device="cpu", requires_grad=True)
+
+
+@torch.library.custom_op("mvd::pool", mutates_args=())
+def _pool(
+    anchor: Tensor,
+    ids: Tensor,
+    offsets: Tensor | None,
+    factors: Tensor | None,
+    count: int,
+    width: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    return _call_of(_modules[int(anchor)], ids, offsets, factors).read().to(ids.device, dtype)
+
+
+@torch.library.custom_op("mvd::pool_backward", mutates_args=())
+def _pool_backward(
+    anchor: Tensor, ids: Tensor, offsets: Tensor | None, factors: Tensor | None, matrix: Tensor
+) -> Tensor:
+    call = Call(_modules[int(anchor)]._members(), ids, offsets, None)  # type: ignore[operator]
+    trained = [weight.requires_grad and weight.rows.can_train for weight in call.weights]
+    for weight in call.weights:
+        if weight._backward_hooks or weight._post_accumulate_grad_hooks:
+            raise InvalidError("a compiled lookup cannot run the hooks of a table's weight")
+    if not torch.autograd._is_checkpoint_valid():  # type: ignore[no-untyped-call]
+        raise InvalidError("a compiled lookup needs a plain backward(), with no inputs=")
+    dtype = getattr(torch, call.weights[0].rows.table.dtype.name)
+    if factors is not None:
+        call._factors = kept_values(factors.to("cpu", dtype), may_share=False).reshape(-1)
+    # Compiled code uses its buffers again with no word to their storage.
+    batch = call.batch_of(kept_values(matrix.to("cpu", dtype), may_share=False))
+    for weight, place in itertools.compress(zip(call.weights, call._places, strict=True), trained):
+        weight.note((batch, place))
+    return torch.zeros_like(anchor)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+
+
+def _backward(context: Any, matrix: Tensor) -> tuple[Tensor | None, ...]:
+    return _pool_backward(*context.saved_tensors, matrix), *[None] * 6
+
+
+_pool.register_fake(lambda _, ids, *rest: ids.new_empty(rest[2:4], dtype=rest[4]))
+_pool.register_autograd(_backward, setup_context=_save)
+_pool_backward.register_fake(lambda anchor, *_: torch.empty_like(anchor))

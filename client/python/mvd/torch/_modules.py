@@ -1,191 +1,349 @@
 """Embedding layers over tables."""
 
+import contextlib
+import secrets
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from .. import _spec
 from .._arguments import code_of
-from .._arrays import INT64, Array, as_array, integers_of, values_of
+from .._arrays import INT64, integers_of
 from .._errors import InvalidError
-from .._pool import POOLINGS, Pooling
+from .._pool import POOLINGS
+from .._session import Session
 from .._table import Table
-from ._lookup import Bags, Gradient, Lookup, pooled
+from ._lookup import anchor_for, look_up
+from ._memory import kept_integers
+from ._private import PrivateRows
+from ._rows import Rows, store
+from ._tensor import Resizable, meta
+from ._weight import Weight
 
 
-def _integers(tensor: Tensor, what: str) -> Array:
-    """A copy, since the caller may reuse the tensor before the step."""
-    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
-        raise TypeError("a lookup cannot be traced: the trace would keep the example's rows")
-    return integers_of(tensor.cpu(), what).astype(INT64)
+class Anchored(nn.Module):
+    """A module that `look_up` takes. Each copy has an anchor of its own."""
 
-
-class TableModule(torch.nn.Module):
-    def __init__(self, table: Table, padding_idx: int | None) -> None:
-        super().__init__()
-        if not isinstance(table, Table):
-            raise TypeError(f"expected an mvd.Table, from Session.ensure, not {table!r}")
-        if table.kind == "array" or table.dtype.kind != "f":
-            raise InvalidError(f"an embedding needs rows of floats, not {table!r}")
-        self.table = table
-        self.num_embeddings, self.embedding_dim = table.shape
-        self.padding_idx = None if padding_idx is None else self._padding_of(padding_idx)
-        # Not a Parameter, or the dense optimizer and DistributedDataParallel would take it up.
-        self._anchor = torch.zeros((), requires_grad=self._can_train(), device="cpu")
-        self._pending: list[Gradient] = []
-
-    def _padding_of(self, given: int) -> int:
-        padding = int(integers_of(given, "padding_idx").astype(INT64))
-        if self.table.kind == "keyed":
-            return padding
-        if not -self.num_embeddings <= padding < self.num_embeddings:
-            raise InvalidError(f"padding_idx {padding} is outside {self.table!r}")
-        return padding % self.num_embeddings
-
-    def _can_train(self) -> bool:
-        return self.table.optimizer is not None and self.table.access == "write"
-
-    def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Freeze or thaw the table. The same call on a parent module does not reach it."""
-        self._anchor.requires_grad_(requires_grad and self._can_train())
-        return self
-
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the gradients that no step has applied. A parent's zero_grad does not reach it."""
-        self._pending.clear()
+    _anchor: Tensor
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_pending": []}  # or two copies would each apply them to one table
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {**state, "_anchor": None}
 
-    def _pool(self, bags: Bags) -> Tensor:
-        if not (self._anchor.requires_grad and torch.is_grad_enabled()):
-            return pooled(self.table, bags)
-        apply: Any = Lookup.apply
-        rows: Tensor = apply(self._anchor, self.table, bags, self._pending)
-        return rows
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._anchor = anchor_for(self)
 
-    def _rows(self, ids: Array) -> Tensor:
-        return self._pool(Bags(ids, np.arange(len(ids) + 1), "sum", None, self.padding_idx))
+
+class TableModule(Anchored):
+    """If its weight is replaced by an ordinary tensor, it is torch.nn's module in all."""
+
+    weight: Tensor
+    num_embeddings: int
+    embedding_dim: int
+    padding_idx: int | None
+
+    def _build(
+        self,
+        source: int | Table | None,
+        cols: int | None,
+        values: Tensor | None,
+        device: Any,
+        dtype: torch.dtype | None,
+        **options: Any,
+    ) -> None:
+        if isinstance(source, Table):
+            if cols is not None or values is not None:
+                raise TypeError("a table has its width and its weights already")
+            self._build_over(source, dtype, options)
+            return
+        if source is None or cols is None:
+            raise TypeError("expected num_embeddings and embedding_dim, or an mvd.Table")
+        dtype = dtype or torch.get_default_dtype() if values is None else values.dtype
+        shape = (source, cols) if values is None else values.shape
+        super().__init__(source, cols, _weight=meta(shape, dtype), **options)
+        self._anchor = anchor_for(self)
+        self.weight = Weight(PrivateRows.of_job(_fields_of(source, cols, dtype)), dtype, True)
+        if values is not None:
+            self.weight.data = values
+        elif torch.empty(0, device=device).is_meta:
+            self.weight.rows.write(lambda table: None)
+        else:
+            self.reset_parameters()  # type: ignore[operator]
+
+    def _build_over(self, table: Table, dtype: torch.dtype | None, options: dict[str, Any]) -> None:
+        _check_table(table)
+        padding, dtype = options.pop("padding_idx"), dtype or getattr(torch, table.dtype.name)
+        super().__init__(*table.shape, _weight=meta(table.shape, dtype), **options)
+        self._anchor = anchor_for(self)
+        self.weight = Weight(Rows(table), dtype, table.access == "write")
+        if padding is None:
+            return
+        self.padding_idx = int(integers_of(padding, "padding_idx").astype(INT64))
+        if table.kind != "keyed":
+            if not -self.num_embeddings <= self.padding_idx < self.num_embeddings:
+                raise InvalidError(f"padding_idx {padding} is outside {table!r}")
+            self.padding_idx %= self.num_embeddings
+            _clear_if_initial(table, self.padding_idx)
+
+    def _members(self) -> tuple[Self]:
+        return (self,)
+
+    @property
+    def table(self) -> Table:
+        """The table that has the weights. A private one is replaced when it gets an optimizer."""
+        if not isinstance(self.weight, Weight):
+            raise InvalidError("the module's weight was replaced by a tensor, so it has no table")
+        self.weight.rows.follow()
+        return self.weight.rows.table
+
+    @table.setter
+    def table(self, table: Table) -> None:
+        _check_table(table)
+        if not isinstance(self.weight, Weight) or self.weight.rows.is_private:
+            self.weight = Weight(Rows(table), self.weight.dtype, self.weight.requires_grad)
+        else:
+            self.weight.rows.attach(table)
+            self.weight.show_as(self.weight.dtype)
+        self.num_embeddings, self.embedding_dim = table.shape
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        weight = self._parameters.get("weight")
+        if isinstance(weight, Weight):
+            weight.show_as(fn(torch.empty(0, 0, dtype=weight.dtype, device="cpu")).dtype)
+            self._parameters["weight"] = None
+        try:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            if isinstance(weight, Weight):
+                self._parameters["weight"] = weight
+        return self
+
+    def _keyed_rows(self) -> Rows | None:
+        weight = self._parameters.get("weight")
+        return weight.rows if isinstance(weight, Weight) and weight.rows.is_keyed else None
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if self.table.kind == "keyed":
-            keys = self.table.keys().view(INT64)
-            destination[prefix + "keys"] = torch.from_numpy(keys)
-            destination[prefix + "weight"] = torch.from_numpy(self.table.get(keys))
-        else:
-            destination[prefix + "weight"] = torch.from_numpy(self.table.get())
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        if (rows := self._keyed_rows()) is not None:
+            keys = rows.keys()
+            destination[prefix + "keys"] = torch.from_numpy(keys).as_subclass(Resizable)
+            destination[prefix + "weight"] = rows.read(None, keys).as_subclass(Resizable)
 
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Tensor],
-        prefix: str,
-        local_metadata: object,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
+    def _load_from_state_dict(  # type: ignore[override]
+        self, state: dict[str, Tensor], prefix: str, notes: dict[str, Any], *reports: Any
     ) -> None:
-        is_keyed = self.table.kind == "keyed"
-        names = [prefix + "weight", *([prefix + "keys"] if is_keyed else [])]
-        unexpected_keys += [
-            key for key in state_dict if key.startswith(prefix) and key not in names
-        ]
-        if absent := [name for name in names if name not in state_dict]:
-            missing_keys += absent
+        if (rows := self._keyed_rows()) is not None:
+            _load_keyed(rows, state, prefix, *reports[1:])
             return
-        weight = state_dict[names[0]].detach().cpu()
-        rows = len(state_dict[names[1]]) if is_keyed else self.num_embeddings
-        if weight.shape != (rows, self.embedding_dim) or rows > self.num_embeddings:
-            error_msgs.append(
-                f"{names[0]} of shape {tuple(weight.shape)} is not for {self.table!r}"
-            )
-            return
-        values = values_of(
-            weight.float() if weight.element_size() < 4 else weight, self.table.dtype
-        )
-        if is_keyed:
-            keys = _integers(state_dict[names[1]], "keys")
-            self.table.erase(np.setdiff1d(self.table.keys().view(INT64), keys))
-            self.table.set(keys, values)
+        if isinstance(self._parameters.get("weight"), Weight):
+            notes = {**notes, "assign_to_params_buffers": False}
+        super()._load_from_state_dict(state, prefix, notes, *reports)  # type: ignore[no-untyped-call]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Version 0.1 pickled the name of a table, and no weight."""
+        if "table" in state:
+            kept = [
+                name for name in ("padding_idx", "mode", "include_last_offset") if name in state
+            ]
+            type(self).__init__(self, state["table"], **{name: state[name] for name in kept})
+            self.train(state["training"]).requires_grad_(state["_anchor"].requires_grad)
         else:
-            self.table.set(..., values)
+            super().__setstate__(state)
 
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.table!r}{padding}"
+        weight = self._parameters.get("weight")
+        is_named = isinstance(weight, Weight) and not weight.rows.is_private
+        return super().extra_repr() + (f", table={self.table.name!r}" if is_named else "")
 
 
-class Embedding(TableModule):
-    """`torch.nn.Embedding` over a table. `TableOptimizer` trains it."""
-
-    def __init__(self, table: Table, *, padding_idx: int | None = None) -> None:
-        super().__init__(table, padding_idx)
-
-    def forward(self, input: Tensor) -> Tensor:
-        """Return a row for each id or key."""
-        rows = self._rows(_integers(input, "ids").reshape(-1))
-        return rows.view(*input.shape, self.embedding_dim).to(input.device)
+def _check_table(table: Table) -> None:
+    if table.kind == "array" or table.dtype.kind != "f":
+        raise InvalidError(f"an embedding needs rows of floats, not {table!r}")
 
 
-class EmbeddingBag(TableModule):
-    """`torch.nn.EmbeddingBag` over a table. `TableOptimizer` trains it."""
+def _fields_of(rows: int, cols: int, dtype: torch.dtype) -> dict[str, Any]:
+    return {
+        **{"kind": 0, "rows": int(rows), "cols": int(cols), "locking": 0},
+        "type": int(dtype == torch.float64),
+        **_spec.init_fields(0.0, ""),
+        **_spec.optimizer_fields("sgd"),  # which has no state
+        **_spec.placement_fields(None),
+    }
+
+
+def _clear_if_initial(table: Table, padding: int) -> None:
+    """torch.nn starts the padding's row at zero, and keeps one that was loaded."""
+    if table.access != "write" or not (row := table.get(padding)).any():
+        return
+    # An absent key reads as the initial values of the row of that number.
+    name = f"torch.{secrets.token_hex(8)}"
+    fields = {**table._fields, "kind": _spec.KINDS.index("keyed"), "rows": 1, "locking": 0}
+    fields |= {"lifetime": _spec.LIFETIMES.index("job"), **_spec.placement_fields(None)}
+    with Session(table._origin.connect()) as session, contextlib.ExitStack() as stack:
+        blank = Table(session._handle.ensure(name, fields), session._origin, name, "write")
+        stack.callback(session.remove, name)
+        if np.array_equal(row, blank.get(padding)):
+            table.set(padding, 0)
+
+
+def _load_keyed(
+    rows: Rows,
+    state: dict[str, Tensor],
+    prefix: str,
+    missing: list[str],
+    unexpected: list[str],
+    errors: list[str],
+) -> None:
+    names = [prefix + "weight", prefix + "keys"]
+    unexpected += [name for name in state if name.startswith(prefix) and name not in names]
+    if absent := [name for name in names if name not in state]:
+        missing += absent
+        return
+    values, keys = state[names[0]], kept_integers(state[names[1]], "keys")
+    if values.shape != (len(keys), rows.cols) or len(keys) > rows.count:
+        errors.append(f"{names[0]} of shape {tuple(values.shape)} is not for {rows.table!r}")
+        return
+
+    def replace(table: Table) -> None:
+        table.erase(np.setdiff1d(rows.keys(), keys))
+        store(table, None, keys, values)
+
+    rows.write(replace)
+
+
+class Embedding(TableModule, nn.Embedding):  # type: ignore[misc]
+    """`torch.nn.Embedding` with its weight in a table: one of its own, or the one that is given."""
 
     def __init__(
         self,
-        table: Table,
-        *,
-        mode: Pooling = "mean",
+        num_embeddings: int | Table | None = None,
+        embedding_dim: int | None = None,
         padding_idx: int | None = None,
-        include_last_offset: bool = False,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        table: Table | None = None,
     ) -> None:
-        super().__init__(table, padding_idx)
-        self.mode = POOLINGS[code_of("mode", mode, POOLINGS)]
-        self.include_last_offset = include_last_offset
+        self._build(
+            num_embeddings if table is None else table,
+            embedding_dim,
+            _weight,
+            device,
+            dtype,
+            padding_idx=padding_idx,
+            max_norm=max_norm,
+            norm_type=norm_type,
+            scale_grad_by_freq=scale_grad_by_freq,
+            sparse=sparse,
+        )
+        if _freeze:
+            self.weight.requires_grad = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Return a row for each id or key."""
+        if not isinstance(weight := self.weight, Weight):
+            return super().forward(input)
+        return look_up(self, weight, input).view(*input.shape, self.embedding_dim)
+
+
+class EmbeddingBag(TableModule, nn.EmbeddingBag):  # type: ignore[misc]
+    """`torch.nn.EmbeddingBag` with its weight in a table: its own, or the one that is given."""
+
+    def __init__(
+        self,
+        num_embeddings: int | Table | None = None,
+        embedding_dim: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        table: Table | None = None,
+    ) -> None:
+        self._build(
+            num_embeddings if table is None else table,
+            embedding_dim,
+            _weight,
+            device,
+            dtype,
+            padding_idx=padding_idx,
+            max_norm=max_norm,
+            norm_type=norm_type,
+            scale_grad_by_freq=scale_grad_by_freq,
+            sparse=sparse,
+            mode=POOLINGS[code_of("mode", mode, POOLINGS)],
+            include_last_offset=include_last_offset,
+        )
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """Return a row for each bag: each row of a 2-D `input`, or from each offset on."""
-        ids, bounds = _integers(input, "ids").reshape(-1), self._bounds(input, offsets)
-        factors = None
-        if per_sample_weights is not None:
-            if self.mode != "sum" or per_sample_weights.shape != input.shape:
-                raise InvalidError("per_sample_weights need mode 'sum', and the shape of the input")
-            factors = per_sample_weights.to("cpu", getattr(torch, self.table.dtype.name)).reshape(
-                -1
-            )
-        if self.mode == "max" or (factors is not None and factors.requires_grad):
-            return self._pool_in_torch(ids, bounds, factors).to(input.device)
-        weights = None if factors is None else as_array(factors.resolve_neg()).copy()
-        return self._pool(Bags(ids, bounds, self.mode, weights, self.padding_idx)).to(input.device)
+        if not isinstance(weight := self.weight, Weight):
+            return super().forward(input, offsets, per_sample_weights)
+        bounds = self._bounds(input, offsets, per_sample_weights)
+        if self._pools_in_mvd() and not needs_gradient(per_sample_weights):
+            return look_up(self, weight, input, bounds, per_sample_weights)
+        return self._pool_in_torch(input.reshape(-1), bounds, per_sample_weights)
 
-    def _bounds(self, input: Tensor, offsets: Tensor | None) -> Array:
-        if input.dim() == 2 and offsets is None:
-            return np.arange(input.shape[0] + 1) * input.shape[1]
+    def _pools_in_mvd(self) -> bool:
+        return self.mode != "max" and self.max_norm is None and not self.scale_grad_by_freq
+
+    def _bounds(self, input: Tensor, offsets: Tensor | None, factors: Tensor | None) -> Tensor:
+        """The offsets, with the last."""
+        if factors is not None and (self.mode != "sum" or factors.shape != input.shape):
+            raise InvalidError("per_sample_weights need mode 'sum', and the shape of the input")
+        if input.dim() == 2 and offsets is None and not input.is_nested:
+            count, size = input.shape
+            if size == 0:
+                return torch.zeros(count + 1, dtype=torch.int64, device="cpu")
+            return torch.arange(0, (count + 1) * size, size, device="cpu")
         if input.dim() != 1 or offsets is None or offsets.dim() != 1:
             raise InvalidError("expected a 2-D input, or a 1-D input with 1-D offsets")
-        starts = _integers(offsets, "offsets")
-        return starts if self.include_last_offset else np.append(starts, len(input))
+        if self.include_last_offset:
+            return offsets
+        return torch.constant_pad_nd(offsets, (0, 1), input.shape[0])
 
-    def _pool_in_torch(self, ids: Array, bounds: Array, factors: Tensor | None) -> Tensor:
+    def _pool_in_torch(self, ids: Tensor, bounds: Tensor, factors: Tensor | None) -> Tensor:
         """For backward passes that need the rows themselves."""
-        if list(bounds[:1]) != [0] or bounds[-1] != len(ids) or (np.diff(bounds) < 0).any():
-            raise InvalidError("offsets must rise from 0 to the number of ids")
-        rows = self._rows(ids)
-        places = np.arange(len(ids))
-        padding = None
-        if self.padding_idx is not None and (is_padding := ids == self.padding_idx).any():
-            places[is_padding] = padding = int(is_padding.argmax())
-        return torch.nn.functional.embedding_bag(
-            torch.from_numpy(places),
+        count = ids.shape[0]
+        if not torch.compiler.is_compiling():
+            ends = kept_integers(bounds, "offsets")
+            if list(ends[:1]) != [0] or ends[-1] != count or (np.diff(ends) < 0).any():
+                raise InvalidError("offsets must rise from 0 to the number of ids")
+        rows = look_up(self, self.weight, ids)
+        places = torch.arange(count, device=ids.device)
+        if self.padding_idx is not None:
+            places = places.masked_fill(ids == self.padding_idx, count)
+            rows = torch.constant_pad_nd(rows, (0, 0, 0, 1))
+        return nn.functional.embedding_bag(
+            places,
             rows,
-            torch.from_numpy(bounds),
+            bounds.to(ids.device, torch.int64),
             mode=self.mode,
-            per_sample_weights=factors,
+            per_sample_weights=None if factors is None else factors.reshape(-1).to(rows),
             include_last_offset=True,
-            padding_idx=padding,
+            padding_idx=None if self.padding_idx is None else count,
         )
 
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, mode={self.mode!r}"
+
+def needs_gradient(factors: Tensor | None) -> bool:
+    if factors is None:
+        return False
+    return factors.requires_grad or torch.autograd.forward_ad._current_level >= 0

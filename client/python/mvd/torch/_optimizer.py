@@ -1,37 +1,67 @@
-"""The step of a model's tables."""
+"""The step of tables by their own optimizers."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from .. import _spec
 from .._errors import InvalidError
-from .._pool import pool_step
-from ._lookup import joined
-from ._modules import TableModule
+from .._group import Group
+from ._rows import identity_of
+from ._state import bind, copy_keyed_state
+from ._step import gradients_of, options_of, step_tables
+from ._weight import Weight
 
 
 class TableOptimizer(torch.optim.Optimizer):
-    """Steps each table in `model` with its own optimizer, for all backward passes since the last.
+    """Steps each named table in `model` by its own optimizer. Other optimizers leave those to it.
 
     A table has a parameter group with its optimizer's parameters, so schedulers work. With
-    `check_finite`, a gradient that is not finite, or whose square overflows, refuses the table's
-    step. The gradients then stay until `zero_grad`.
+    `check_finite`, a gradient that is not finite, or whose square overflows, refuses the step. The
+    gradients then stay until `zero_grad`.
     """
 
     def __init__(self, model: torch.nn.Module, *, check_finite: bool = True) -> None:
         if not isinstance(model, torch.nn.Module):
             raise TypeError("TableOptimizer takes the model itself, and not its parameters()")
-        by_table: dict[object, list[TableModule]] = {}
-        for module in model.modules():
-            if isinstance(module, TableModule) and module._can_train():
-                table = module.table._origin[:2], module.table.name
-                by_table.setdefault(table, []).append(module)
+        by_table: dict[object, list[Weight]] = {}
+        for weight in model.parameters():
+            if not (isinstance(weight, Weight) and weight.rows.has_own_rule):
+                continue
+            if weight.rows.can_train:
+                by_table.setdefault(identity_of(weight.rows.table), []).append(weight)
+            elif weight.requires_grad:
+                weight.rows.check_optimizer()
         if not by_table:
-            raise InvalidError("the model has no writable table with an optimizer")
-        self._users = list(by_table.values())
-        groups = [{"params": [users[0]._anchor], **_parameters(users[0])} for users in self._users]
+            raise InvalidError(
+                "the model has no writable table with an optimizer; torch.optim's optimizers step"
+                " modules that make their own"
+            )
+        groups = [{"params": same, **_parameters(same[0])} for same in by_table.values()]
         super().__init__(groups, {"check_finite": check_finite})
+        self._claim()
+
+    def _claim(self) -> None:
+        """Also puts state that has been loaded into the tables."""
+        if "has_stepped" not in vars(self):
+            self.has_stepped = False
+            self.register_state_dict_post_hook(copy_keyed_state)
+        for group in self.param_groups:
+            first = group["params"][0]
+            for name, value in {**_parameters(first), "check_finite": True}.items():
+                group.setdefault(name, value)
+            if parts := _spec.STATE_PARTS[first.rows.table._fields["optimizer"]]:
+                bind(self.state[first], {part: part for part in parts}, first.rows, is_loaded=True)
+            for weight in group["params"]:
+                weight.claimed_by = weakref.ref(self)
+
+    def would_take(self, weight: Weight, rule: str, parameters: dict[str, float]) -> bool:
+        group = next(g for g in self.param_groups if any(each is weight for each in g["params"]))
+        own = {name: group[name] for name in _parameters(weight)}
+        wanted = {**dict.fromkeys(own, 0), "grad_scale": 1, **parameters}
+        return rule == weight.rows.table._fields["optimizer"] and own == wanted
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         """Apply the gradients, and drop them. Each row takes one step, for their sum."""
@@ -39,28 +69,53 @@ class TableOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        for users, group in zip(self._users, self.param_groups, strict=True):
-            if parts := [part for module in users for part in module._pending]:
-                ids, offsets, weights, rows = joined(parts)
-                options = {name: group[name] for name in (*_parameters(users[0]), "check_finite")}
-                pool_step(users[0].table, ids, offsets, rows, weights=weights, **options)
-                _drop_gradients(users)
+        self.has_stepped = True
+        groups = {w: g for g in self.param_groups for w in g["params"] if gradients_of(w)}
+
+        def features_of(weight: Weight, _: Group | None) -> list[Any]:
+            rows, group = weight.rows, groups[weight]
+            rows.check_start()
+            table = rows.table
+            names = tuple(table._fields["parameters"])
+            values = tuple(map(float, map(group.__getitem__, names)))
+            options = options_of(names, values, bool(group["check_finite"]))
+            pieces = [piece for each in gradients_of(weight) for piece in each.pieces()]
+            return [(table._handle, *piece, options) for piece in pieces]
+
+        if groups:
+            step_tables(list(groups), features_of)
+            self.zero_grad()
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients that no step has applied."""
-        for users in self._users:
-            _drop_gradients(users)
+        for group in self.param_groups:
+            for weight in group["params"]:
+                weight.held = ()
+                weight.drop_gradient()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_users": self._users}
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """It writes the state to the tables, which all ranks share."""
+        saved = state_dict["param_groups"]
+        if len(saved) != len(self.param_groups):
+            raise InvalidError(f"the state is of {len(saved)} tables, not {len(self.param_groups)}")
+        # A table may have another number of modules. PyTorch would round the state to their type.
+        pairs = list(zip(saved, self.param_groups, strict=True))
+        groups = [{**theirs, "params": [0] * len(own["params"])} for theirs, own in pairs]
+        super().load_state_dict({"state": {}, "param_groups": groups})
+        for theirs, own in pairs:
+            if state := state_dict["state"].get(theirs["params"][0]):
+                self.state[own["params"][0]] = dict(state)
+        self._claim()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Version 0.1 pickled the modules, and groups that stood for them.
+        for group, modules in zip(state["param_groups"], state.pop("_users", ()), strict=False):
+            group["params"] = [module.weight for module in modules]
+        super().__setstate__(state)
+        self._claim()
 
 
-def _parameters(module: TableModule) -> dict[str, float]:
-    parameters: dict[str, float] = module.table._fields["parameters"]
+def _parameters(weight: Weight) -> dict[str, float]:
+    parameters: dict[str, float] = weight.rows.table._fields["parameters"]
     return parameters
-
-
-def _drop_gradients(users: list[TableModule]) -> None:
-    for module in users:
-        module.zero_grad()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support import output, python, ranks
 
 import mvd
 
@@ -78,3 +79,30 @@ def test_pooling_takes_weights_and_refuses_bad_bags(table):
         mvd.pool(table, [1, 2], [0, 1])
     with pytest.raises(ValueError, match="flat"):
         mvd.pool(table, [[1, 2]], [0, 2])
+
+
+def test_many_tables_pool_side_by_side_and_step_once(session):
+    adagrad = mvd.Optimizer("adagrad", lr=1)
+    narrow, wide = (session.ensure(str(n), 3, n, init=n, optimizer=adagrad) for n in (1, 2))
+    tables, ids, offsets = [narrow, wide, narrow], [0, 1, 2, 2, 0], [0, 2, 2, 3, 4, 4, 5]
+    assert mvd.pool(tables, ids, offsets).tolist() == [[2, 2, 2, 0], [0, 2, 2, 1]]
+    with pytest.raises(ValueError, match="not finite"):
+        mvd.pool_step(tables, ids, offsets, [[1, 1, 1, 1], [1, 1, np.nan, 1]])
+    with pytest.raises(ValueError, match="3 features"):
+        mvd.pool(tables, ids, offsets[1:])
+    mvd.pool_step(tables, ids, offsets, [[1, 2, 3, 4], [5, 6, 7, 8]])
+    assert narrow.get_state("sum").tolist() == [[81], [1], [0]]
+    assert wide.get_state("sum", 2).tolist() == [64, 100]
+
+
+def test_a_group_steps_for_the_mean_or_not_at_all():
+    code = """
+        session = mvd.connect()
+        group, table = session.join(), session.ensure("w", 2, 1, optimizer="adagrad")
+        try:
+            mvd.pool_step(table, [0], [0, 1], [1, 1] if group.rank else 1, group=group)
+        except mvd.InvalidError:
+            mvd.pool_step(table, [0, group.rank], [0, 2], 2 + 2 * group.rank, group=group)
+        assert table.get_state("sum").tolist() == [[16], [4]]
+    """
+    output(ranks(2, python(code)))

@@ -161,6 +161,15 @@ def test_brackets_refuse_what_would_lose_updates_or_mislead(table):
         table -= np.ones(4)
     with pytest.raises(TypeError, match="rows alone"):
         table[1, 2]
+    with pytest.raises(TypeError, match=r"table\.add"):
+        table[[1]] /= table[[2]]
+    with pytest.raises(TypeError, match="is a copy"):
+        table[3][0] = 5
+    with pytest.raises(TypeError, match="is a copy"):
+        table[2:4][0][1] += 5
+    row = table[3]
+    row[0] = row[1:][0] = 5
+    assert (row.tolist(), type(row * 2)) == ([5, 5, 14, 15], np.ndarray)
     assert_array_equal(table, VALUES)
     table[0] = table[1]
     assert_array_equal(table[0], VALUES[1])

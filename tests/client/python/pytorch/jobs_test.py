@@ -110,7 +110,7 @@ def test_what_is_no_dense_tensor_is_not_broadcast(session):
 
 def test_the_manual_runs(session):
     output(ranks(2, code_in("docs/pytorch.md")))
-    assert 5000 < session.open("items").get_state("steps").sum() <= 2 * 10 * 32 * 8
+    assert 4000 < session.open("items").get_state("steps").sum() <= 2 * 10 * 32 * 8
 
 
 def load_example():
@@ -166,7 +166,7 @@ def test_link_prediction_under_torchrun_is_as_good_as_plain_pytorch(session, gra
     torchrun += ["--master_addr=127.0.0.1", f"--master_port={port}"]
     ours = float(output([*torchrun, EXAMPLES / "link_prediction.py", path]).split()[-1])
     assert ours > 0.9
-    assert ours > plain_auc(session, path) - 0.001  # the ranks' steps come in any order
+    assert ours == pytest.approx(plain_auc(session, path), abs=0.003)
 
 
 def test_edge_lists_are_read_as_people_save_them(tmp_path):

@@ -1,3 +1,4 @@
+import collections
 import copy
 import pickle
 
@@ -122,10 +123,10 @@ def test_gradients_that_pytorch_has_put_off(session, use):
     pair.step()
 
 
-@pytest.mark.filterwarnings("ignore")  # of each break in the graph
+@pytest.mark.filterwarnings("ignore")  # of PyTorch's own
 def test_a_compiled_model_trains(session):
     pair = Pair(session, "EmbeddingBag", "adagrad")
-    pair.ours = torch.compile(pair.ours, backend="aot_eager")
+    pair.ours = torch.compile(pair.ours, fullgraph=True, backend="aot_eager")
     for _ in range(3):
         pair.both(torch.randint(ROWS, (4, 3)))
         pair.step()
@@ -139,7 +140,7 @@ def test_tracing_is_refused(session):
 
 
 def test_modules_over_one_table_make_one_step(session):
-    table = session.ensure("w", 5, 2, optimizer=mvd.Optimizer("adagrad", lr=0.1))
+    table = session.ensure("w", 5, 2, init=0, optimizer=mvd.Optimizer("adagrad", lr=0.1))
     model = torch.nn.ModuleList(
         [mvd.torch.Embedding(table), mvd.torch.EmbeddingBag(session.open("w"))]
     )
@@ -156,18 +157,23 @@ def test_modules_over_one_table_make_one_step(session):
 
 
 def test_only_a_writable_table_with_an_optimizer_trains(session):
-    table, ids = session.ensure("w", 5, 2, optimizer="sgd"), torch.tensor([1])
+    table, ids = session.ensure("w", 5, 2, init=0, optimizer="sgd"), torch.tensor([1])
     layer = mvd.torch.Embedding(table)
     assert layer(ids).requires_grad
     assert not layer.requires_grad_(False)(ids).requires_grad
     for frozen in (session.open("w", "read"), session.ensure("plain", 5, 2)):
         assert not mvd.torch.Embedding(frozen)(ids).requires_grad
         with pytest.raises(ValueError, match="no writable table"):
-            mvd.torch.TableOptimizer(mvd.torch.Embedding(frozen))
+            mvd.torch.TableOptimizer(mvd.torch.Embedding(frozen).requires_grad_(False))
+    forgotten = mvd.torch.Embedding(frozen)
+    with pytest.raises(ValueError, match="'plain' has no optimizer"):
+        mvd.torch.TableOptimizer(torch.nn.ModuleList([layer, forgotten]))
+    with pytest.raises(ValueError, match="'plain' has no optimizer"):
+        torch.optim.SGD(forgotten.parameters()).step()
 
 
 def test_a_gradient_that_is_not_finite_is_refused(session):
-    layer = mvd.torch.Embedding(session.ensure("w", 5, 2, optimizer="sgd"))
+    layer = mvd.torch.Embedding(session.ensure("w", 5, 2, init=0, optimizer="sgd"))
     optimizer = mvd.torch.TableOptimizer(layer)
     (layer(torch.tensor([1])) / 0).sum().backward()
     with pytest.raises(ValueError, match="row 1"):
@@ -179,7 +185,9 @@ def test_a_gradient_that_is_not_finite_is_refused(session):
 
 @pytest.mark.parametrize("rule", ["ftrl", "dcasgd", "dcasgda"])
 def test_training_goes_on_from_loaded_weights(session, rule):
-    layer = mvd.torch.Embedding(session.ensure("w", 5, 2, optimizer=mvd.Optimizer(rule, lr=0.1)))
+    layer = mvd.torch.Embedding(
+        session.ensure("w", 5, 2, init=0, optimizer=mvd.Optimizer(rule, lr=0.1))
+    )
     optimizer = mvd.torch.TableOptimizer(layer)
     for turn, start in enumerate([5.0, -40.0], 1):
         layer.load_state_dict({"weight": torch.full((5, 2), start)})
@@ -207,7 +215,7 @@ def test_state_dicts_are_those_of_pytorch(session):
     ours.load_state_dict(theirs.state_dict())
     third.load_state_dict(ours.state_dict())
     close(third[0].weight, theirs[0].weight)
-    with pytest.raises(RuntimeError, match=r"0\.weight of shape \(2,\)"):
+    with pytest.raises(RuntimeError, match=r"size mismatch for 0\.weight"):
         ours.load_state_dict({"0.weight": torch.ones(2)})
     with pytest.raises(RuntimeError, match="Missing"):
         ours.load_state_dict({})
@@ -224,10 +232,130 @@ def test_a_keyed_state_dict_replaces_the_keys(session):
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_a_copy_trains_the_same_table(session, clone):
-    layer = mvd.torch.Embedding(session.ensure("w", 2, 1, optimizer=mvd.Optimizer("sgd", lr=1)))
-    layer(torch.tensor([0])).sum().backward()  # which stays with the original
-    other, optimizer = clone((layer, mvd.torch.TableOptimizer(layer)))
-    other(torch.tensor([1])).sum().backward()
+@pytest.mark.parametrize("kind", ["matrix", "keyed"])
+def test_a_copy_has_a_table_of_its_own(session, clone, kind):
+    table = session.ensure("w", 2, 1, kind=kind, init=0, optimizer=mvd.Optimizer("adagrad", lr=1))
+    model = torch.nn.ModuleList(map(mvd.torch.Embedding, [table, session.open("w")]))
+    optimizer = mvd.torch.TableOptimizer(model)
+    model[0](torch.tensor([1])).sum().backward()
     optimizer.step()
-    assert layer.table.get().tolist() == [[0], [-1]]
+    model[0](torch.tensor([0])).sum().backward()  # which stays with the original
+    other, optimizer = clone((model, optimizer))
+    other[1](torch.tensor([1])).sum().backward()
+    optimizer.step()
+    assert table.get([0, 1]).tolist() == [[0], [-1]]
+    close(other[0](torch.arange(2)), torch.tensor([[0], [-1 - 0.5**0.5]]))
+
+
+@pytest.mark.parametrize("is_table_first", [False, True])
+@pytest.mark.parametrize("dense", [torch.optim.SGD, torch.optim.Adam, torch.optim.RMSprop])
+@pytest.mark.parametrize("rate", [0.5, 0.01])
+def test_beside_a_dense_optimizer_a_table_steps_once(session, is_table_first, dense, rate):
+    table = session.ensure("w", 2, 1, init=0, optimizer=mvd.Optimizer("sgd", lr=0.5))
+    layer = mvd.torch.Embedding(table)
+    optimizers = [dense(layer.parameters(), rate), mvd.torch.TableOptimizer(layer)]
+    for _ in range(3):
+        layer(torch.tensor(1)).sum().backward()
+        for optimizer in optimizers[:: -1 if is_table_first else 1]:
+            optimizer.step()
+            optimizer.zero_grad()
+    assert table.get().tolist() == [[0], [-1.5]]
+
+
+def test_pytorchs_optimizers_step_a_named_table_only_by_its_rule(session):
+    layer = mvd.torch.Embedding(session.ensure("w", 2, 1, init=0, optimizer="sgd"))
+    layer(torch.tensor(1)).sum().backward()
+    torch.optim.SGD(layer.parameters(), 2).step()
+    adam = torch.optim.Adam(layer.parameters())
+    with pytest.raises(mvd.MismatchError, match="TableOptimizer"):
+        adam.step()
+    idle = mvd.torch.TableOptimizer(layer)
+    with pytest.raises(mvd.InvalidError, match="has not stepped"):
+        for _ in range(200):
+            layer(torch.tensor(1)).sum().backward()
+            adam.step()
+    assert not idle.has_stepped
+    assert layer.table.get().tolist() == [[0], [-2]]
+
+
+@pytest.mark.parametrize("kind", ["matrix", "keyed"])
+def test_a_table_with_no_init_trains_once_it_is_written(session, kind):
+    layer = mvd.torch.Embedding(session.ensure("w", 5, 2, kind=kind, optimizer="sgd"))
+    layer(torch.tensor(1)).sum().backward()
+    with pytest.raises(mvd.InvalidError, match="init"):
+        mvd.torch.TableOptimizer(layer).step()
+    layer.table.set(4, 1)
+    mvd.torch.TableOptimizer(layer).step()
+    assert layer.table[1].all()
+
+
+def test_the_padding_row_starts_at_zero_and_keeps_what_is_loaded(session):
+    table, ids = session.ensure("w", 3, 2, init=mvd.Normal(0, 1)), torch.tensor(1)
+    assert not mvd.torch.Embedding(table, padding_idx=1)(ids).any()
+    table.set(1, 7)
+    assert mvd.torch.Embedding(table, padding_idx=1)(ids).tolist() == [7, 7]
+
+
+def test_a_full_table_refuses_the_step_of_all(session):
+    tables = [
+        session.ensure(str(room), room, 2, kind="keyed", init=1, optimizer="sgd") for room in (9, 2)
+    ]
+    model = torch.nn.ModuleList(map(mvd.torch.Embedding, tables))
+    sum(layer(torch.arange(3)).sum() for layer in model).backward()
+    with pytest.raises(mvd.FullError):
+        mvd.torch.TableOptimizer(model).step()
+    assert [len(table) for table in tables] == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore")  # that there is no process group
+@pytest.mark.parametrize("medium", ["file", "distributed"])
+@pytest.mark.parametrize("kind", ["matrix", "keyed"])
+@pytest.mark.parametrize("rule", ["rowwise_adagrad", "adam", "ftrl", "torch"])
+def test_state_dicts_resume_to_the_bit(session, tmp_path, medium, kind, rule):
+    from torch.distributed import checkpoint
+
+    def build(name):
+        own = "adagrad" if rule == "torch" else rule
+        init = mvd.Normal(0, 1, seed=1)
+        layer = mvd.torch.Embedding(
+            session.ensure(name, 40, 3, kind=kind, init=init, optimizer=own)
+        )
+        make = mvd.torch.TableOptimizer
+        optimizer = torch.optim.Adagrad(layer.parameters()) if rule == "torch" else make(layer)
+        return {"optimizer": optimizer, "model": layer}
+
+    def train(run, ids):
+        run["optimizer"].zero_grad()
+        run["model"](ids if kind == "matrix" else ids * -(3**35)).square().sum().backward()
+        torch.nn.utils.clip_grad_norm_(run["model"].parameters(), 3.0)
+        run["optimizer"].step()
+
+    old, new, batches = build("old"), build("new"), torch.randint(30, (4, 9))
+    for ids in batches[:3]:
+        train(old, ids)
+    if medium == "file":
+        torch.save({name: each.state_dict() for name, each in old.items()}, tmp_path / "saved")
+        for name, state in torch.load(tmp_path / "saved").items():
+            new[name].load_state_dict(state)
+    else:
+        checkpoint.save(old, checkpoint_id=tmp_path)
+        checkpoint.load(new, checkpoint_id=tmp_path)
+    for run in (old, new):
+        train(run, batches[3])
+    assert old["model"].table.get().tobytes() == new["model"].table.get().tobytes()
+
+
+def test_what_version_0_1_saved_still_loads(session):
+    table = session.ensure("w", 3, 1, init=1, optimizer=mvd.Optimizer("adam", lr=0.5))
+    anchor = torch.zeros((), requires_grad=True)
+    layer = mvd.torch.EmbeddingBag.__new__(mvd.torch.EmbeddingBag)
+    own = {"table": table, "padding_idx": 0, "mode": "sum", "include_last_offset": False}
+    layer.__setstate__({**vars(torch.nn.Module()), **own, "_anchor": anchor, "_pending": []})
+    group = {"lr": 0.25, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+    optimizer = mvd.torch.TableOptimizer.__new__(mvd.torch.TableOptimizer)
+    state = {"defaults": {}, "state": collections.defaultdict(dict), "_users": [[layer]]}
+    optimizer.__setstate__({**state, "param_groups": [{**group, "params": [anchor], "lr": 9}]})
+    optimizer.load_state_dict({"state": {}, "param_groups": [{**group, "params": [0]}]})
+    layer(torch.tensor([[0, 1]])).sum().backward()
+    optimizer.step()
+    assert table.get()[:, 0].tolist() == pytest.approx([1, 0.75, 1])

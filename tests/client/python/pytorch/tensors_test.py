@@ -163,3 +163,10 @@ def test_calls_work_in_a_compiled_function(session, table):
         return -out
 
     assert (-work(torch.tensor([4, 1]), torch.tensor(ROWS).float())).tolist() == ROWS
+
+
+def test_dividing_rows_by_a_tensor_in_place_is_refused(session):
+    table = session.ensure("w", 2, 2, init=8)
+    with pytest.raises(TypeError, match=r"table\.add"):
+        table[[1]] /= torch.tensor(2.0)
+    assert table.get(1).tolist() == [8, 8]

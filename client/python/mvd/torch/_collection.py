@@ -1,0 +1,95 @@
+"""Many embedding bags as one module."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from .._errors import InvalidError
+from .._pool import check_feature_offsets
+from ._lookup import anchor_for, look_up
+from ._memory import kept_integers
+from ._modules import Anchored, EmbeddingBag, needs_gradient
+from ._weight import Weight
+
+Features: TypeAlias = Mapping[str, Tensor | Sequence[Tensor | None]]
+
+
+class EmbeddingBagCollection(Anchored, nn.ModuleDict):  # type: ignore[misc]
+    """Looks up all its `EmbeddingBag`s in one call. Features that share a table name one bag."""
+
+    def __init__(self, bags: Mapping[str, EmbeddingBag]) -> None:
+        super().__init__(bags)
+        if len(self) == 0 or not all(isinstance(bag, EmbeddingBag) for bag in self.values()):
+            raise TypeError("expected a dict of one or more mvd.torch.EmbeddingBag")
+        self._anchor = anchor_for(self)
+
+    def _members(self) -> list[EmbeddingBag]:
+        return list(self._modules.values())  # type: ignore[arg-type]
+
+    def forward(
+        self,
+        ids: Tensor | Features,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+    ) -> Tensor:
+        """Return a row for each example, in which the features lie side by side.
+
+        ids: those of all features, one feature after another. `offsets` then has the start of each
+            feature's bag of each example, and the end. Or a dict that has, for each feature, what
+            its bag takes: a 2-D tensor, or a tuple of the arguments.
+        """
+        if not isinstance(ids, Tensor):
+            if offsets is not None or per_sample_weights is not None:
+                raise InvalidError("a dict of features has their offsets and weights in it")
+            return self._of_features(ids)
+        if ids.dim() != 1 or offsets is None or offsets.dim() != 1:
+            raise InvalidError("expected 1-D ids with 1-D offsets, or a dict of features")
+        if per_sample_weights is not None and per_sample_weights.shape != ids.shape:
+            raise InvalidError("per_sample_weights need the shape of the ids")
+        bags = self._members()
+        if _take_one_call(bags) and not needs_gradient(per_sample_weights):
+            return look_up(self, bags[0].weight, ids, offsets, per_sample_weights)
+        ends = kept_integers(offsets, "offsets")
+        check_feature_offsets(ends, len(ids), len(bags))
+        count, pooled = (len(ends) - 1) // len(bags), []
+        for number, bag in enumerate(bags):
+            own = slice(ends[number * count], ends[(number + 1) * count])
+            starts = offsets[number * count :][: count + bag.include_last_offset] - own.start
+            factors = None if per_sample_weights is None else per_sample_weights[own]
+            pooled.append(bag(ids[own], starts, factors))
+        return torch.cat(pooled, 1)
+
+    def _of_features(self, features: Features) -> Tensor:
+        if set(features.keys()) != set(self.keys()):
+            raise InvalidError(f"expected the features {list(self)}, not {list(features)}")
+        bags, given = self._members(), []
+        for name in self.keys():
+            own = features[name]
+            given.append((own, None, None) if isinstance(own, Tensor) else (*own, None, None)[:3])
+        if not _take_one_call(bags) or any(own[2] is not None for own in given):
+            return torch.cat([bag(*own) for bag, own in zip(bags, given, strict=True)], 1)
+        ids, ends, total = [], [], 0
+        for bag, (own, offsets, _) in zip(bags, given, strict=True):
+            assert own is not None
+            bounds = bag._bounds(own, offsets, None)
+            ids.append(own.reshape(-1))
+            ends.append(bounds + total)
+            total += own.numel()
+        if any(each.shape != ends[0].shape for each in ends):
+            raise InvalidError(f"the features differ in their bags: {[len(e) - 1 for e in ends]}")
+        matrix = torch.stack(ends)
+        if not torch.compiler.is_compiling() and not torch.equal(matrix[1:, 0], matrix[:-1, -1]):
+            raise InvalidError("each feature's offsets must rise from 0 to its number of ids")
+        joined = torch.cat([matrix[:, :-1].reshape(-1), matrix[-1, -1:]])
+        return look_up(self, bags[0].weight, torch.cat(ids), joined)
+
+
+def _take_one_call(bags: list[EmbeddingBag]) -> bool:
+    dtype = bags[0].weight.dtype
+    for bag in bags:
+        weight = bag._parameters.get("weight")
+        if not (isinstance(weight, Weight) and weight.dtype is dtype and bag._pools_in_mvd()):
+            return False
+    return True

@@ -1,0 +1,50 @@
+"""Tensors as arrays that stay as they are, whatever their owner does to them before the step."""
+
+import contextlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from .._arrays import INT64, Array, integers_of
+
+_WORTH_NO_COPY = 1 << 18  # bytes
+
+
+class _Lent:
+    def __init__(self, interface: dict[str, object], owner: object) -> None:
+        self.__array_interface__, self._owner = interface, owner
+
+
+def array_at(address: int, shape: Sequence[int], dtype: DTypeLike, owner: object) -> Array:
+    form = {"version": 3, "shape": tuple(shape), "typestr": np.dtype(dtype).str}
+    return np.asarray(_Lent({**form, "data": (address, False)}, owner))
+
+
+def kept_integers(tensor: Tensor, what: str) -> Array:
+    if type(tensor) is Tensor and tensor.dtype is torch.int64 and tensor.is_cpu and tensor.numel():
+        return integers_of(tensor, what).flatten()
+    return integers_of(tensor.cpu(), what).astype(INT64, order="C").reshape(-1)
+
+
+def kept_values(tensor: Tensor, *, may_share: bool = True) -> Array:
+    """A large one is copied only if its owner writes to it. Do not write to the result."""
+    if may_share and tensor.nbytes >= _WORTH_NO_COPY and _is_only_pytorchs(tensor):
+        with contextlib.suppress(RuntimeError):  # its allocator may not allow it
+            twin = torch._lazy_clone(tensor.detach())
+            # Asking for data_ptr() counts as a write.
+            address = torch._C._data_address(twin) + twin.storage_offset() * twin.itemsize
+            return array_at(int(address), twin.shape, f"f{twin.itemsize}", twin)
+    return tensor.numpy(force=True).copy()
+
+
+def _is_only_pytorchs(tensor: Tensor) -> bool:
+    """Memory that NumPy has seen can no longer be resized."""
+    return (
+        type(tensor) is Tensor
+        and tensor.is_contiguous()
+        and not (tensor.is_neg() or tensor._is_zerotensor())
+        and tensor.untyped_storage().resizable()
+    )

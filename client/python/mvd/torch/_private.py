@@ -1,0 +1,291 @@
+"""Tables that a module makes for itself: nameless to the user, and gone with their last holder."""
+
+import contextlib
+import multiprocessing
+import os
+import secrets
+import sys
+import time
+import traceback
+import weakref
+import zlib
+from collections.abc import Callable
+from functools import cached_property, partial
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Self
+
+from .. import _process_group, _spec
+from .._arrays import Array
+from .._errors import Error, InvalidError, NotFoundError
+from .._origin import Origin
+from .._session import connect
+from .._table import Table
+from ._ledger import Column, Ledger, ledger_of
+from ._rows import Rows, chunks, place
+
+_forks = 0
+# What to do once a condition holds. It is looked at whenever a table is made or let go.
+_put_off: list[tuple[Callable[[], bool], Callable[[], None]]] = []
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(before=_count_fork, after_in_child=_put_off.clear)
+
+
+def _catch_up() -> None:
+    for entry in [entry for entry in _put_off if entry[0]()]:
+        _put_off.remove(entry)
+        # The daemon may be gone; or the collector has run inside a call, which cannot nest.
+        with contextlib.suppress(Error, RuntimeError):
+            entry[1]()
+
+
+def _discard(ledger: Ledger, name: str) -> None:
+    with contextlib.suppress(NotFoundError):
+        ledger.session.remove(f"{name}.{ledger.read(name)[Column.VERSION]}")
+    ledger.erase(name)
+
+
+def _release(ledger: Ledger, name: str, ranks: int) -> None:
+    def discard_if_unheld() -> None:
+        if ledger.read(name)[Column.HOLDERS] <= 0:
+            _discard(ledger, name)
+
+    if ledger.add(name, Column.HOLDERS, -1)[Column.ARRIVED] >= ranks:
+        discard_if_unheld()
+    else:  # the other ranks are late, or do not build this model
+        deadline = time.monotonic() + ledger.session._origin.timeout
+        _put_off.append((lambda: time.monotonic() > deadline, discard_if_unheld))
+
+
+def _let_go(release: Callable[[], None], pid: int, forks: int) -> None:
+    if pid == os.getpid():
+        # A forked child has the table with no word to the ledger.
+        children = multiprocessing.active_children() if forks != _forks else []
+        _put_off.append((lambda: not any(each.is_alive() for each in children), release))
+        _catch_up()
+
+
+def _site(fields: dict[str, Any]) -> str:
+    """The same on ranks that run the same code. So one that builds more models misleads none."""
+    calls = [(frame.f_code.co_name, line) for frame, line in traceback.walk_stack(sys._getframe())]
+    return f"{zlib.crc32(repr((calls, fields)).encode()):08x}"
+
+
+def _ensure(ledger: Ledger, name: str, fields: dict[str, Any]) -> Table:
+    session = ledger.session
+    handle = session._handle.ensure(name, {**fields, "lifetime": _spec.LIFETIMES.index("job")})
+    return Table(handle, session._origin, name, "write", has_own_parameters=True)
+
+
+def _copy(source: Table, target: Table, on_progress: Callable[[], None] = lambda: None) -> None:
+    keys = source.keys() if source.kind == "keyed" else None
+    for some in chunks(range(source.shape[0] if keys is None else len(keys)), source.shape[1]):
+        ids = some if keys is None else keys[some.start : some.stop]
+        target.set(ids, source.get(ids))
+        on_progress()
+
+
+class PrivateRows(Rows):
+    """Ranks that share it each ask for every change, as they would of their own copies. Rank 0
+    makes it, and the others wait for that when they next use the table.
+
+    A table cannot change its optimizer or its type, so for that the rows move to a next version.
+    """
+
+    is_private = True
+
+    def __init__(self, ledger: Ledger, name: str, table: Table, has_own_rule: bool) -> None:
+        """The caller has counted this process among the holders."""
+        self._ledger, self._name, self._table = ledger, name, table
+        self._rank, self._pid, self.writes = 0, 0, 0
+        self.has_own_rule = has_own_rule
+        self._describe(table)
+        self._may_be_blank = False
+        self._hold(ranks=0)
+
+    def _hold(self, ranks: int) -> None:
+        release = partial(_release, self._ledger, self._name, ranks)
+        self._finalizer = weakref.finalize(self, _let_go, release, os.getpid(), _forks)
+        self._finalizer.atexit = False  # the job's end frees it, and children may be at work
+
+    @classmethod
+    def alone(cls, fields: dict[str, Any], has_own_rule: bool, at: Origin | None = None) -> Self:
+        """A new table of this process."""
+        _catch_up()
+        ledger, name = ledger_of(at or connect()), f"torch.{secrets.token_hex(8)}"
+        table = _ensure(ledger, f"{name}.0", fields)
+        ledger.add(name, Column.HOLDERS, 1)
+        return cls(ledger, name, table, has_own_rule)
+
+    @classmethod
+    def copy_of(cls, table: Table, has_own_rule: bool) -> Self:
+        rows = cls.alone(table._fields, has_own_rule, table._origin)
+        _copy(table, rows.table)
+        return rows
+
+    @classmethod
+    def of_job(cls, fields: dict[str, Any]) -> Self:
+        """A new table, which the other ranks get from the same line of the program."""
+        rank, ranks = place()
+        is_helper = multiprocessing.parent_process() is not None and not _process_group.is_rank()
+        if ranks == 1 or is_helper:
+            return cls.alone(fields, has_own_rule=False)
+        _catch_up()
+        ledger, site = ledger_of(connect()), _site(fields)
+        restarts = ("MVD_ATTEMPT", "TORCHELASTIC_RESTART_COUNT")
+        attempt = sum(int(os.environ.get(variable) or 0) for variable in restarts)
+        number = ledger.add(f"{site}.{attempt}.{rank}", Column.BUILT, 1)[Column.BUILT]
+        for earlier in range(attempt if rank == 0 else 0):
+            _discard(ledger, f"torch.{site}.{earlier}.{number}")
+        name = f"torch.{site}.{attempt}.{number}"
+        ledger.add(name, Column.HOLDERS, 1)
+        version = ledger.add(name, Column.ARRIVED, 1)[Column.VERSION]
+        table = _ensure(ledger, f"{name}.0", fields) if version == 0 else _open(ledger, name)
+        rows = cls(ledger, name, table, has_own_rule=False)
+        rows._rank, rows._pid = rank, os.getpid()
+        rows._finalizer.detach()
+        rows._hold(ranks)
+        return rows
+
+    def reference(self) -> list[str]:
+        return [self._ledger.session.address, self._ledger.session.job, self._name]
+
+    def join(self, reference: list[str], rank: int, writes: int) -> None:
+        """Be one rank of those that have the table of `reference`, with so many writes made."""
+        if reference != self.reference():
+            address, job, name = reference
+            own = self._ledger.session._origin
+            ledger = ledger_of(own._replace(address=os.fsencode(address), job=os.fsencode(job)))
+            ledger.add(name, Column.HOLDERS, 1)
+            self._finalizer()
+            self._ledger, self._name, self._table = ledger, name, _open(ledger, name)
+            self._hold(ranks=0)
+        self._rank, self._pid, self.writes = rank, os.getpid(), writes
+        self.table = self._table
+
+    @cached_property
+    def table(self) -> Table:  # type: ignore[override]
+        if self._rank > 0:
+            self._ledger.wait(
+                self._name,
+                lambda row: row[Column.WRITES] >= self.writes,
+                "for rank 0 to set a table's weights. Ranks share a table if they build its module"
+                " on the same line, and then each must write to its weight as rank 0 does;"
+                " MVD_TIMEOUT sets the wait",
+            )
+        self.follow()
+        return self._table
+
+    def follow(self) -> bool:
+        if not self._table.outdated:
+            return False
+        self.table = self._table = _open(self._ledger, self._name)
+        return True
+
+    def write(self, action: Callable[[Table], object], *, is_idempotent: bool = True) -> bool:
+        if self._pid != os.getpid():
+            self.use(action)
+            return True
+        if self._rank > 0:
+            self.writes += 1
+            vars(self).pop("table", None)
+            return False
+        self.use(action)
+        self.writes += 1
+        self._ledger.set(self._name, Column.WRITES, self.writes)
+        return True
+
+    def require(self, rule: str, *, in_step: bool) -> None:
+        def wanted(fields: dict[str, Any]) -> dict[str, Any] | None:
+            if fields["optimizer"] == rule:
+                return None
+            holders = self._ledger.read(self._name)[Column.HOLDERS]
+            if fields["optimizer"] != "sgd" and holders > 1 and not in_step:
+                raise InvalidError(
+                    f"other processes may be stepping this table by '{fields['optimizer']}', so it"
+                    f" cannot change to '{rule}'; use one kind of optimizer, or step under"
+                    " DistributedDataParallel or average_gradients"
+                )
+            return {**fields, **_spec.optimizer_fields(rule)}
+
+        self._move(wanted)
+
+    def widen(self) -> None:
+        if self._table.dtype.itemsize < 8:
+            self.write(
+                lambda _: self._move(lambda old: None if old["type"] else {**old, "type": 1})
+            )
+
+    def _move(self, wanted: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
+        """The old table stays until the new is whole, and a claim lapses if its maker is killed."""
+        ledger, name = self._ledger, self._name
+        seconds = min(ledger.session._origin.timeout, 60)
+
+        def claim(version: int, is_ours: bool) -> bool:
+            taken = []
+
+            def edit(row: Array) -> None:
+                now = time.time() * 1000
+                if row[Column.VERSION] == version and (is_ours or row[Column.CLAIM] < now):
+                    row[Column.CLAIM] = now + seconds * 1000
+                    taken.append(True)
+
+            ledger.change(name, edit)
+            return bool(taken)
+
+        while (fields := wanted((old := self.table)._fields)) is not None:
+            version = int(old.name.rpartition(".")[2])
+            if not claim(version, is_ours=False):
+                time.sleep(0.001)
+                self.table = self._table = _open(ledger, name)
+                continue
+            try:
+                with contextlib.suppress(NotFoundError):
+                    ledger.session.remove(f"{name}.{version + 1}")
+                new = _ensure(ledger, f"{name}.{version + 1}", fields)
+                _copy(old, new, partial(claim, version, is_ours=True))  # type: ignore[arg-type]
+                if old._fields["optimizer"] == fields["optimizer"]:
+                    copy_state(old, new)
+                ledger.set(name, Column.VERSION, version + 1)
+            finally:
+                ledger.set(name, Column.CLAIM, 0)
+            ledger.session.remove(old.name)
+            self.table = self._table = new
+
+    def representative(self) -> Rows:
+        return self
+
+
+def copy_state(source: Table, target: Table) -> None:
+    ids = source.keys() if source.kind == "keyed" else ...
+    for part in _spec.STATE_PARTS[source._fields["optimizer"]]:
+        target.set_state(part, ids, source.get_state(part, ids))
+
+
+def _open(ledger: Ledger, name: str) -> Table:
+    while True:
+        version = ledger.read(name)[Column.VERSION]
+        try:
+            return ledger.session.open(f"{name}.{version}")
+        except NotFoundError:
+            if ledger.read(name)[Column.VERSION] == version:
+                raise
+
+
+def _lent(rows: PrivateRows) -> tuple[Any, ...]:
+    _ = rows.table
+    rows._ledger.add(rows._name, Column.HOLDERS, 1)
+    return _borrowed, (rows._ledger.session._origin, rows._name, rows.has_own_rule)
+
+
+def _borrowed(origin: Origin, name: str, has_own_rule: bool) -> PrivateRows:
+    ledger = ledger_of(origin)
+    return PrivateRows(ledger, name, _open(ledger, name), has_own_rule)
+
+
+ForkingPickler.register(PrivateRows, _lent)

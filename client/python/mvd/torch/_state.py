@@ -1,0 +1,89 @@
+"""An optimizer's state is in the table, and its `state` has tensors that are views of that.
+
+So state dicts work as they are. Any other tensor there was loaded, and goes into the table.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _spec
+from .._errors import InvalidError
+from .._table import Table
+from ._rows import Rows, store
+from ._tensor import Resizable, TableTensor, meta
+
+
+def is_bound(state: Mapping[str, Any], parts: Mapping[str, str], rows: Rows) -> bool:
+    """`parts` gives the table's name for each of the optimizer's."""
+    for name in parts:
+        view = state.get(name)
+        if type(view) is not TableTensor or view.rows is not rows:
+            return False
+    return True
+
+
+def bind(state: dict[str, Any], parts: Mapping[str, str], rows: Rows, *, is_loaded: bool) -> None:
+    keys = state.pop("keys", None)
+    loaded = {
+        part: state[name]
+        for name, part in parts.items()
+        if is_loaded and state.get(name) is not None and not is_bound(state, {name: part}, rows)
+    }
+    if loaded:
+        rows.write(lambda table: _load(table, loaded, keys))
+    table = rows.table
+    for name, part in parts.items():
+        if (table._fields["optimizer"], part) in _spec.STATE_OF_WHOLE_ROWS:
+            state[name] = TableTensor(rows, part, 1, meta([rows.count], torch.float64))
+        else:
+            layout = meta([rows.count, rows.cols], getattr(torch, table.dtype.name))
+            state[name] = TableTensor(rows, part, rows.cols, layout)
+
+
+def _load(table: Table, parts: dict[str, Tensor], keys: Tensor | None) -> None:
+    ids: Any = ...
+    if table.kind == "keyed":
+        ids = (
+            table.keys()
+            if keys is None
+            else keys.to("cpu", torch.uint8).numpy().view(np.int64)[:, 0]
+        )
+    count = table.shape[0] if ids is ... else len(ids)
+    for part, values in parts.items():
+        if len(values) != count or values.shape[1:] not in ((), table.shape[1:]):
+            raise InvalidError(
+                f"the optimizer's '{part}' of shape {tuple(values.shape)} is not for the {count}"
+                f" rows of {table!r}; load the model's state dict that was saved with it"
+            )
+    for part, values in parts.items():
+        store(table, part, ids, values.to_dense() if values.is_sparse else values)
+
+
+def unbind(optimizer: torch.optim.Optimizer, rows: Rows) -> None:
+    """Before another optimizer takes the table."""
+    for state in optimizer.state.values():
+        if any(type(view) is TableTensor and view.rows is rows for view in state.values()):
+            state.update(_copied(state))
+
+
+def _copied(state: dict[str, Any]) -> dict[str, Any]:
+    views = {name: view for name, view in state.items() if type(view) is TableTensor}
+    rows = next(iter(views.values())).rows
+    if not rows.is_keyed:
+        return {name: view.plain() for name, view in views.items()}
+    keys = rows.keys()
+    copies = {name: rows.read(view.part, keys) for name, view in views.items()}
+    # As bytes, since loading casts all of the state to the weight's type.
+    copies["keys"] = torch.from_numpy(keys.view(np.uint8).reshape(-1, 8))
+    return {name: values.as_subclass(Resizable) for name, values in copies.items()}
+
+
+def copy_keyed_state(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """A hook on state_dict(). A keyed table's rows have no places that a view could have."""
+    for number, state in saved["state"].items():
+        if any(type(view) is TableTensor and view.rows.is_keyed for view in state.values()):
+            saved["state"][number] = {**state, **_copied(state)}

@@ -1,0 +1,71 @@
+"""One step of any number of tables: all of them, or none."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._errors import StaleError
+from .._group import Group
+from .._pool import decline_step
+from ._ddp import PATIENCE
+from ._gradient import Gradient
+from ._ranks import average_tables
+from ._weight import Weight
+
+_AVERAGED = 1  # MVD_GROUP_STEP_AVERAGED
+
+
+@lru_cache(maxsize=1024)
+def options_of(
+    names: tuple[str, ...], values: tuple[float, ...], check_finite: bool = True
+) -> _native.StepOptions:
+    return _native.StepOptions(dict(zip(names, values, strict=True)), True, check_finite, None)
+
+
+def gradients_of(weight: Weight) -> Sequence[Gradient]:
+    gradient = weight.gradient()
+    return weight.held if gradient is None else (*weight.held, gradient)
+
+
+def step_tables(
+    weights: Sequence[Weight], features_of: Callable[[Weight, Group | None], list[Any]]
+) -> None:
+    """Of weights that have a gradient. Those whose gradients were averaged step with their group."""
+    by_group: dict[Group | None, list[Weight]] = {}
+    for weight in weights:
+        by_group.setdefault(gradients_of(weight)[-1].group or weight.group, []).append(weight)
+    for group, some in by_group.items():
+        if group is None:
+            _step_alone(some, features_of)
+        else:
+            _step_together(some, group, features_of)
+    torch.autograd.graph.increment_version(weights)
+
+
+def _step_alone(weights: list[Weight], features_of: Callable[[Weight, None], list[Any]]) -> None:
+    while True:
+        features = [feature for weight in weights for feature in features_of(weight, None)]
+        try:
+            return _native.step_features(features)
+        except StaleError:
+            # A table moves only before it is stepped by its new rule, so none has changed.
+            if not any([weight.rows.follow() for weight in weights]):
+                raise
+
+
+def _step_together(
+    weights: list[Weight], group: Group, features_of: Callable[[Weight, Group], list[Any]]
+) -> None:
+    if any((gradient := weight.gradient()) and gradient.has_own() for weight in weights):
+        average_tables(weights, group, PATIENCE)
+    try:
+        for weight in weights:
+            weight.rows.follow()
+        features = [feature for weight in weights for feature in features_of(weight, group)]
+    except Exception:
+        decline_step(group, PATIENCE)
+        raise
+    _native.group_step(group._handle, features, _AVERAGED, PATIENCE)

@@ -1,0 +1,129 @@
+"""A table as a parameter."""
+
+import copy
+import weakref
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from .._errors import InvalidError
+from .._group import Group
+from ._gradient import Gradient, GradientTensor, Piece
+from ._rows import Rows
+from ._tensor import TableTensor, meta
+
+_PYTORCHS_GRAD: Any = Tensor.grad
+_PYTORCHS_DATA: Any = Tensor.data
+
+
+class Weight(TableTensor, torch.nn.Parameter):  # type: ignore[misc]
+    """Its dtype is what lookups give. The table holds float32, or float64."""
+
+    _gradient: Gradient | None = None
+    _shown: GradientTensor | None = None
+    # While an optimizer's own step runs, which must pass it by.
+    is_hidden = False
+    # Under DistributedDataParallel.
+    group: Group | None = None
+    # A TableOptimizer that has it, and the gradients that other optimizers have left to that.
+    claimed_by: "weakref.ref[Any] | None" = None
+    held: tuple[Gradient, ...] = ()
+
+    def __new__(cls, rows: Rows, dtype: torch.dtype, requires_grad: bool) -> Self:
+        made = TableTensor.__new__(cls, rows, None, rows.cols, meta([rows.count, rows.cols], dtype))
+        made.requires_grad = requires_grad
+        return made
+
+    def gradient(self) -> Gradient | None:
+        if (accumulated := _PYTORCHS_GRAD.__get__(self)) is not None:
+            _PYTORCHS_GRAD.__set__(self, None)
+            self.own_gradient().add(accumulated)
+        return self._gradient
+
+    def own_gradient(self) -> Gradient:
+        if self.is_hidden:  # that step has failed, after the table took its own
+            self.is_hidden, self._gradient = False, None
+        if self._gradient is None:
+            self._gradient = Gradient(self.rows)
+        return self._gradient
+
+    def note(self, piece: Piece) -> None:
+        self.own_gradient().own.append(piece)
+
+    def drop_gradient(self) -> None:
+        self._gradient = self._shown = None
+        _PYTORCHS_GRAD.__set__(self, None)
+
+    @property  # type: ignore[override]
+    def grad(self) -> Tensor | None:
+        if self.is_hidden or (gradient := self.gradient()) is None:
+            return None
+        if self._shown is None or self._shown.gradient is not gradient:
+            self._shown = GradientTensor(gradient, self)
+        return self._shown
+
+    @grad.setter
+    def grad(self, given: Tensor | None) -> None:
+        if isinstance(given, GradientTensor):
+            if given.gradient is self._gradient:
+                return
+            given = given.gradient.tensor()
+        elif given is not None and self._gradient is not None and given is self._gradient._tensor:
+            return
+        if given is not None and given.shape != self.shape:
+            raise InvalidError(f"a gradient of shape {tuple(given.shape)} is not this weight's")
+        before = self._gradient
+        self.drop_gradient()
+        if given is not None:
+            self.own_gradient().add(given)
+            self.own_gradient().group = before and before.group
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.drop_gradient()
+
+    @property  # type: ignore[override]
+    def data(self) -> Tensor:
+        view: Tensor = _PYTORCHS_DATA.__get__(self)
+        return view
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        if values.shape != self.shape:
+            raise InvalidError(
+                f"a table of {tuple(self.shape)} cannot become {tuple(values.shape)}"
+            )
+        self.show_as(values.dtype)
+        if not (isinstance(values, TableTensor) and values.rows is self.rows and values.is_whole()):
+            self.data.copy_(values.detach())
+
+    def show_as(self, dtype: torch.dtype) -> None:
+        """As `Module.to` does. Only a private table is rounded or widened for it."""
+        if dtype == self.dtype and self.shape == (self.rows.count, self.rows.cols):
+            return
+        if not dtype.is_floating_point:
+            raise InvalidError(f"an embedding needs a floating type, not {dtype}")
+        if (gradient := self.gradient()) is not None:
+            gradient.tensor()
+        is_narrowed, self.width = dtype.itemsize < self.itemsize, self.rows.cols
+        layout = meta([self.rows.count, self.width], dtype)
+        _PYTORCHS_DATA.__set__(self, TableTensor(self.rows, None, self.width, layout))
+        if dtype == torch.float64:
+            self.rows.widen()
+        elif is_narrowed and self.rows.is_private and not self.rows.is_keyed:
+            self.data.copy_(self.data)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        rows = copy.deepcopy(self.rows.representative(), memo)
+        return Weight(rows, self.dtype, self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return Weight, (self.rows.representative(), self.dtype, self.requires_grad)
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        return f"Parameter containing:\n{TableTensor.__repr__(self)}"
+
+
+ForkingPickler.register(Weight, lambda each: (Weight, (each.rows, each.dtype, each.requires_grad)))

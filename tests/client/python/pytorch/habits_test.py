@@ -1,0 +1,408 @@
+"""One script, run with torch.nn's layers and with mvd's."""
+
+import copy
+import gc
+import io
+import pickle
+import random
+
+import pytest
+from support import report
+
+import mvd
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("mvd.torch")
+torch.sparse.check_sparse_tensor_invariants.disable()
+nn, optim = torch.nn, torch.optim
+
+ROWS, COLS = 23, 6
+OPTIMIZERS = {
+    "sgd": lambda p: optim.SGD(p, 0.1),
+    "momentum": lambda p: optim.SGD(p, 0.05, momentum=0.8, dampening=0.3),
+    "nesterov": lambda p: optim.SGD(p, 0.02, momentum=0.5, nesterov=True, maximize=True),
+    "adagrad": lambda p: optim.Adagrad(p, 0.1, lr_decay=0.1, initial_accumulator_value=0.2),
+    "sparse_adam": lambda p: optim.SparseAdam(p, 0.05, (0.8, 0.9), eps=1e-3),
+}
+
+
+def both(script):
+    """Expects the same tensors from both, and returns mvd's."""
+    results = []
+    for layers in (mvd.torch, nn):
+        torch.manual_seed(0)
+        results.append(script(layers))
+    torch.testing.assert_close(*results, atol=2e-5, rtol=2e-5)
+    return results[0]
+
+
+def weights(model):
+    return {name: values.clone() for name, values in model.state_dict().items()}
+
+
+class Towers(nn.Module):
+    def __init__(self, layers, sparse=True):
+        super().__init__()
+        self.users = layers.Embedding(ROWS, COLS, padding_idx=2, sparse=sparse)
+        self.items = layers.EmbeddingBag(ROWS, COLS, mode="mean", padding_idx=-1, sparse=sparse)
+        self.head = nn.Linear(COLS, 1)
+
+    def forward(self):
+        mixed = self.users(torch.randint(ROWS, (5,))) * self.items(torch.randint(ROWS, (5, 3)))
+        return (self.head(mixed).tanh() - 0.5).square().mean()
+
+
+def clip(model, most):
+    """PyTorch's own takes no sparse gradient."""
+    if isinstance(model.users, mvd.torch.Embedding):
+        return nn.utils.clip_grad_norm_(model.parameters(), most)
+    gradients = [p.grad for p in model.parameters() if p.grad is not None]
+    norm = sum((g.to_dense().square().sum() for g in gradients), torch.zeros(())).sqrt()
+    for gradient in gradients:
+        gradient.mul_((most / (norm + 1e-6)).clamp(max=1))
+    return norm
+
+
+class Run:
+    """Each method is a habit, and may return something to compare."""
+
+    def __init__(self, layers, rule):
+        self.layers, self.rule, self.model = layers, rule, Towers(layers)
+        self.scaler = torch.amp.GradScaler("cpu", init_scale=64.0)
+        self.new_optimizers()
+
+    def new_optimizers(self):
+        groups = [{"params": [bag.weight]} for bag in (self.model.users, self.model.items)]
+        groups[1]["lr"] = 0.03
+        self.optimizers = [
+            OPTIMIZERS[self.rule](groups),
+            optim.SGD(self.model.head.parameters(), 0.1),
+        ]
+
+    def backward(self):
+        self.model().backward()
+
+    def step_with_old_gradients(self):
+        for optimizer in self.optimizers:
+            optimizer.step()
+
+    def train(self):
+        self.backward()
+        self.step_with_old_gradients()
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
+
+    def train_by_closure(self):
+        self.model.zero_grad()
+        self.optimizers[0].step(self.backward)
+
+    def train_scaled(self, factor=1.0):
+        self.model.zero_grad()
+        self.scaler.scale(self.model() * factor).backward()
+        for optimizer in self.optimizers:
+            if any(p.grad is not None for g in optimizer.param_groups for p in g["params"]):
+                self.scaler.step(optimizer)
+        self.scaler.update()
+        self.model.zero_grad()
+        return self.scaler.get_scale()
+
+    def overflow(self):
+        return self.train_scaled(torch.inf)
+
+    def train_clipped(self):
+        self.backward()
+        norm = clip(self.model, 0.05)
+        self.step_with_old_gradients()
+        return norm
+
+    def drop(self):
+        self.model.zero_grad()
+
+    def zero(self):
+        self.model.zero_grad(set_to_none=False)
+
+    def look(self):
+        return [p.grad if p.grad is None else p.grad.to_dense() for p in self.model.parameters()]
+
+    def freeze_or_thaw(self):
+        self.model.zero_grad()
+        self.model.users.requires_grad_(not self.model.users.weight.requires_grad)
+
+    def decay_the_rate(self):
+        for group in self.optimizers[0].param_groups:
+            group["lr"] *= 0.9
+
+    def init(self):
+        nn.init.xavier_uniform_(self.model.items.weight)
+        nn.init.trunc_normal_(self.model.users.weight.data[3:9])
+
+    def edit(self):
+        data = self.model.users.weight.data
+        data[torch.tensor([1, -1])] = torch.rand(2, COLS)
+        data[:, 1] *= 0.5
+        data[4].zero_()
+        self.model.items.weight.data = nn.functional.normalize(self.model.items.weight.data)
+
+    def deep_copy(self):
+        self.model.zero_grad()
+        old = self.model
+        self.model, self.optimizers = copy.deepcopy((old, self.optimizers))
+        self.train()
+        return weights(old)
+
+    def save_whole(self):
+        self.model.zero_grad()
+        torch.save((self.model, self.optimizers), file := io.BytesIO())
+        self.model, self.optimizers = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+    def resume(self):
+        torch.save(
+            [each.state_dict() for each in (self.model, *self.optimizers)], file := io.BytesIO()
+        )
+        self.model = Towers(self.layers)
+        self.new_optimizers()
+        saved = torch.load(io.BytesIO(file.getvalue()))
+        for each, state in zip((self.model, *self.optimizers), saved, strict=True):
+            each.load_state_dict(state)
+
+    def change_the_rule(self):
+        self.rule = list(OPTIMIZERS)[torch.randint(len(OPTIMIZERS), ())]
+        self.new_optimizers()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("rule", OPTIMIZERS)
+def test_any_sequence_of_habits(rule, seed):
+    habits = [name for name in vars(Run) if not name.startswith("_")] + ["train"] * 8
+    chosen = random.Random(f"{rule}{seed}").choices(habits, k=50)
+
+    def script(layers):
+        run = Run(layers, rule)
+        return [{habit: (getattr(run, habit)(), weights(run.model))} for habit in chosen]
+
+    both(script)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (1 << 20, 1), ((1 << 20) + 7, 1), (400_003, 7)])
+def test_a_seed_gives_pytorchs_weights_and_next_numbers(shape, dtype):
+    both(lambda layers: (weights(layers.Embedding(*shape, 0, dtype=dtype)), torch.rand(3)))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda p: optim.Adam(p, 0.05, weight_decay=0.1),
+        lambda p: optim.AdamW(p, torch.tensor(0.05), weight_decay=0.2),
+        lambda p: optim.Adam(p, 0.05, fused=True),
+        lambda p: optim.SGD(p, 0.05, momentum=0.5, weight_decay=0.1),
+        lambda p: optim.Adagrad(p, 0.05, weight_decay=0.1),
+    ],
+)
+def test_dense_optimizers_under_a_scheduler_and_a_scaler(make):
+    def script(layers):
+        model = nn.Sequential(layers.EmbeddingBag(ROWS, COLS), nn.Linear(COLS, 1))
+        optimizer, scaler = make(model.parameters()), torch.amp.GradScaler("cpu")
+        scheduler = optim.lr_scheduler.CosineAnnealingLR(optimizer, 8)
+        count = ROWS if isinstance(optimizer, optim.Adam) else 4
+        for _ in range(6):
+            optimizer.zero_grad()
+            scaler.scale(model(torch.randperm(ROWS)[:count, None]).square().mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            scheduler.step()
+        return weights(model), copy.deepcopy(optimizer.state_dict()["state"])
+
+    both(script)
+
+
+def test_adam_steps_only_the_rows_of_the_batch():
+    layer = mvd.torch.Embedding(4, 2)
+    optimizer = optim.AdamW(layer.parameters())
+    for row in range(3):
+        before = layer.weight.clone()
+        optimizer.zero_grad()
+        layer(torch.tensor(row)).sum().backward()
+        optimizer.step()
+        assert (layer.weight != before).any(1).nonzero().tolist() == [[row]]
+
+
+@pytest.mark.parametrize("rule", OPTIMIZERS)
+def test_state_dicts_pass_between_the_two(rule):
+    def script(layers):
+        run = Run(layers, rule)
+        for other in (nn, mvd.torch, nn, mvd.torch):
+            run.train()
+            run.layers = other if layers is mvd.torch else nn
+            run.resume()
+        run.train()
+        return weights(run.model)
+
+    both(script)
+
+
+@pytest.mark.parametrize(
+    "make", [optim.RMSprop, optim.LBFGS, lambda p: optim.Adam(p, amsgrad=True)]
+)
+def test_a_rule_that_tables_lack_is_an_error_before_anything_moves(make):
+    model = Towers(mvd.torch)
+    before, optimizer = weights(model), make(model.parameters())
+    with pytest.raises(mvd.InvalidError, match="cannot step by"):
+        optimizer.step(lambda: model().backward())
+    torch.testing.assert_close(weights(model), before, atol=0, rtol=0)
+
+
+def test_a_refused_step_moves_nothing_and_counts_for_nothing():
+    def script(layers):
+        model = Towers(layers)
+        optimizer = optim.Adagrad(model.parameters(), 0.1, lr_decay=0.5)
+        (model() + model.items(torch.tensor([[1]])).sum() * torch.nan).backward()
+        if layers is mvd.torch:
+            with pytest.raises(mvd.InvalidError, match="not finite"):
+                optimizer.step()
+        optimizer.zero_grad()
+        model().backward()
+        optimizer.step()
+        return weights(model)
+
+    both(script)
+
+
+@pytest.mark.parametrize(
+    ("layer", "options"),
+    [
+        ("Embedding", {"max_norm": 1.5}),
+        ("Embedding", {"scale_grad_by_freq": True}),
+        ("EmbeddingBag", {"max_norm": 2.0, "norm_type": 1.0, "mode": "sum"}),
+        ("EmbeddingBag", {"mode": "max", "padding_idx": 1}),
+    ],
+)
+def test_pretrained_weights_with_any_option(layer, options):
+    def script(layers):
+        make = getattr(layers, layer).from_pretrained
+        assert not make(torch.rand(2, 2)).weight.requires_grad
+        module = make(torch.randn(5, 4), freeze=False, **options)
+        assert isinstance(module, getattr(nn, layer))
+        optimizer, outputs = optim.SGD(module.parameters(), 0.1), []
+        for _ in range(3):
+            outputs.append(module(torch.randint(5, (4, 3))))
+            outputs[-1].square().sum().backward()
+            optimizer.step()
+        return outputs, weights(module)
+
+    both(script)
+
+
+def test_the_weight_is_a_tensor_to_the_rest_of_the_model():
+    def script(layers):
+        layer, head = layers.Embedding(ROWS, COLS), nn.Linear(COLS, ROWS, bias=False)
+        head.weight = layer.weight
+        model, ids = nn.Sequential(layer, head).double(), torch.tensor([1, 2, 2])
+        optimizer = optim.Adam(model.parameters(), 0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(ids), ids + 1)
+            (loss + layer.weight.norm() + layer.weight[ids].sum()).backward()
+            nn.utils.clip_grad_value_(model.parameters(), 0.3)
+            layer.weight.grad[5] = 0
+            optimizer.step()
+        assert head.weight is layer.weight
+        return weights(model), layer.weight.detach().numpy(), layer.weight.T[2].tolist()
+
+    both(script)
+
+
+def test_hooks_and_autograd_get_real_gradients():
+    def script(layers):
+        model = Towers(layers)
+        found = torch.autograd.grad(model(), list(model.parameters()))
+        assert model.users.weight.grad is None
+        model.users.weight.register_hook(lambda gradient: gradient * 3)
+        model().backward()
+        model().backward(inputs=[model.items.weight])
+        optim.SGD(model.parameters(), 0.1).step()
+        return [each.to_dense() for each in found], weights(model)
+
+    both(script)
+
+
+def test_a_large_gradient_may_be_used_again_before_the_step():
+    def script(layers):
+        layer, gradient = layers.Embedding(50, 64, sparse=True), torch.empty(2000, 64)
+        for _ in range(2):
+            layer(torch.randint(50, (2000,))).backward(gradient.uniform_(-0.1, 0.1))
+            layer.weight.grad = layer.weight.grad.clone() if layers is nn else layer.weight.grad
+        gradient.zero_()
+        optim.SGD(layer.parameters(), 0.1).step()
+        return weights(layer)
+
+    both(script)
+
+
+def test_types_follow_the_model():
+    def script(layers):
+        model = nn.Sequential(layers.Embedding(ROWS, COLS), nn.Linear(COLS, 2))
+        ids, optimizer = torch.tensor([1, 2]), optim.Adagrad(model.parameters(), 0.1)
+        with torch.autocast("cpu", torch.bfloat16):
+            results = [model(ids), model[0](ids)]
+        results[0].sum().backward()
+        optimizer.step()
+        for dtype in (torch.float64, torch.bfloat16, torch.float32, torch.float16):
+            results += [model.to(dtype)(ids), weights(model)]
+        return results
+
+    both(script)
+
+
+def test_an_assigned_parameter_is_used_as_pytorch_would():
+    def script(layers):
+        layer = layers.EmbeddingBag(3, 2)
+        layer.weight = nn.Parameter(torch.rand(5, 2))
+        layer(torch.tensor([[4, 0]])).sum().backward()
+        optim.RMSprop(layer.parameters()).step()
+        return weights(layer)
+
+    both(script)
+
+
+@pytest.mark.parametrize("decay", [None, 0.7])
+def test_an_averaged_model(decay):
+    def script(layers):
+        run, utilities = Run(layers, "sgd"), optim.swa_utils
+        average = decay and utilities.get_ema_multi_avg_fn(decay)
+        averaged = utilities.AveragedModel(run.model, multi_avg_fn=average)
+        for _ in range(4):
+            run.train()
+            averaged.update_parameters(run.model)
+        return weights(averaged), weights(run.model)
+
+    both(script)
+
+
+def test_tables_are_fresh_and_go_with_their_models():
+    def tables():
+        gc.collect()
+        return [each for each in report("ls") if each["name"] != "torch.ledger"]
+
+    kept = Run(mvd.torch, "adagrad")
+    for _ in range(3):
+        run = Run(mvd.torch, "sparse_adam")
+        run.train()
+        pickle.loads(pickle.dumps(copy.deepcopy(run.model)))
+    del run
+    assert len(tables()) == 2
+    kept.train()
+    assert len(tables()) == 2
+
+
+def test_what_would_be_lost_is_refused():
+    layer = mvd.torch.Embedding(4, 2)
+    with pytest.raises(ValueError, match="read-only"):
+        layer.weight.detach().numpy()[0] = 1
+    with pytest.raises(mvd.InvalidError, match="keeps its shape"):
+        layer.weight.data.resize_(2, 2)
+    torch.save(layer, file := io.BytesIO(), _use_new_zipfile_serialization=False)
+    with pytest.raises(mvd.InvalidError, match="legacy"):
+        torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    with pytest.raises(Exception, match="cannot be exported"):
+        torch.export.export(layer, (torch.tensor([1]),))
