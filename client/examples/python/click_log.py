@@ -1,0 +1,123 @@
+"""Reads a delimited file of a label and categorical fields into arrays of small ids."""
+
+import csv
+import fileinput
+import itertools
+import math
+import re
+from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NUMBER = re.compile(r"-?\d+(\.\d*)?")
+
+
+class Examples(NamedTuple):
+    ids: NDArray[np.int32]  # a row for each example, and a column for each field
+    labels: NDArray[np.float32]
+
+
+class Log(NamedTuple):
+    train: Examples
+    held_out: Examples
+    sizes: list[int]  # how many ids each field has
+
+
+def rows_of(path: str, delimiter: str | None) -> Iterator[tuple[int, list[str]]]:
+    """With their line numbers. By default the delimiter is the first line's commonest."""
+    with fileinput.hook_compressed(path, "r", encoding="utf-8-sig") as file:
+        lines = iter(file)
+        start = [*itertools.islice(lines, 100)]
+        first = next((line for line in start if line.strip()), "")
+        reader = csv.reader(
+            itertools.chain(start, lines),
+            delimiter=delimiter or max("\t,;|", key=first.count),
+            skipinitialspace=True,
+        )
+        for row in reader:
+            if len(row) > 1 or (row and row[0].strip()):
+                yield reader.line_num, [value.strip() for value in row]
+
+
+class Columns:
+    """Each column's distinct values, and which of them each row has."""
+
+    def __init__(self) -> None:
+        self.values: list[dict[str, int]] = []
+
+    def read(self, path: str, delimiter: str | None) -> NDArray[np.int32]:
+        codes = array("i")
+        for line, row in rows_of(path, delimiter):
+            self.values = self.values or [{} for _ in row]
+            if len(row) != len(self.values):
+                raise ValueError(
+                    f"{path}, line {line}: {len(row)} fields, where others have {len(self.values)}"
+                )
+            codes.extend(k.setdefault(v, len(k)) for k, v in zip(self.values, row, strict=True))
+        if len(codes) < 2 * len(self.values) or len(self.values) < 2:
+            raise ValueError(f"{path}: expected lines of a label and at least one field")
+        return np.frombuffer(codes, np.int32).reshape(-1, len(self.values))
+
+    def labels(self, column: int, rows: NDArray[np.int32]) -> NDArray[np.str_]:
+        """Some files end each line with a full stop."""
+        return np.array([value.removesuffix(".") for value in self.values[column]])[rows[:, column]]
+
+
+def label_column(columns: Columns, rows: NDArray[np.int32]) -> int:
+    """The first or the last, whichever has two values. Criteo's first has 0 and 1."""
+    first, last = (set(np.unique(columns.labels(at, rows[1:]))) for at in (0, -1))
+    if len(first) == 2 and (len(last) != 2 or first == {"0", "1"} != last):
+        return 0
+    if len(last) == 2 and (len(first) != 2 or last == {"0", "1"} != first):
+        return -1
+    raise ValueError(
+        f"the first column has {len(first)} values and the last {len(last)}, so say with --label"
+        " which one is the label"
+    )
+
+
+def category_of(number: str) -> str:
+    """Numbers of about one size are one category."""
+    value = float(number) if _NUMBER.fullmatch(number) else math.nan
+    return f"~{int(math.log(min(value, 1e300)) ** 2)}" if value > 2 else f"{value:.1f}"
+
+
+def ids_of(values: list[str], in_training: NDArray[np.int32], least: int) -> NDArray[np.int32]:
+    """For each value of a field. Those with fewer training examples than `least` share id 0."""
+    counts = np.bincount(in_training, minlength=len(values))
+    known = (value for value, count in zip(values, counts, strict=True) if count > 0)
+    categories = np.arange(len(values))
+    if all(_NUMBER.fullmatch(value) or value in ("", "?") for value in known):
+        categories = np.unique([category_of(value) for value in values], return_inverse=True)[1]
+    is_common = np.bincount(categories, counts) >= least
+    return (np.cumsum(is_common) * is_common)[categories].astype(np.int32)
+
+
+def read_log(paths: list[str], label: int | None, delimiter: str | None, least: int) -> Log:
+    """Of one file, the last tenth is held out. `label` counts from 0, or from the end."""
+    columns = Columns()
+    files = [columns.read(path, delimiter) for path in paths]
+    count = len(columns.values)
+    at = label_column(columns, files[0]) if label is None else label
+    if not -count <= at < count:
+        raise ValueError(f"there is no column {at}: a line has {count}")
+    classes = np.unique(np.concatenate([columns.labels(at, rows[1:]) for rows in files]))
+    if len(classes) != 2:
+        raise ValueError(f"a label has two values, but column {at} has {classes[:5].tolist()}")
+    # A first line with no label in it has the columns' names.
+    files = [rows if columns.labels(at, rows[:1])[0] in classes else rows[1:] for rows in files]
+    train, held_out = files if len(files) == 2 else np.split(files[0], [len(files[0]) * 9 // 10])
+    if len(np.unique(columns.labels(at, held_out))) < 2:
+        raise ValueError("the held-out examples all have the same label")
+
+    fields = [column for column in range(count) if column != at % count]
+    maps = [ids_of(list(columns.values[field]), train[:, field], least) for field in fields]
+
+    def examples(rows: NDArray[np.int32]) -> Examples:
+        ids = np.column_stack([own[rows[:, at]] for at, own in zip(fields, maps, strict=True)])
+        return Examples(ids, (columns.labels(at, rows) == classes[1]).astype(np.float32))
+
+    return Log(examples(train), examples(held_out), [int(own.max()) + 1 for own in maps])
