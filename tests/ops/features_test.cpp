@@ -32,7 +32,7 @@ class FeatureModel {
     Input(std::size_t count, unsigned seed) : bags(count), gradient(count * kWidth) {
       std::mt19937 random(seed);
       for (std::size_t bag = 0; bag < 4 * bags; ++bag) {
-        for (unsigned left = random() % 5; left > 0; --left) {
+        for (auto left = random() % 5; left > 0; --left) {
           ids.push_back(static_cast<std::int64_t>(random() % kRows));
           weights.push_back(static_cast<float>(random() % 4));
         }
@@ -122,7 +122,7 @@ class FeatureModel {
 using Features = WithDaemon;
 
 TEST_F(Features, AgreeWithAPlainLoop) {
-  for (const auto [bags, threads] : {std::pair{0U, 1U}, {1, 1}, {40, 1}, {1500, 3}}) {
+  for (const auto& [bags, threads] : {std::pair{0U, 1U}, {1, 1}, {40, 1}, {1500, 3}}) {
     const FeatureModel model(connect({.threads = threads}), std::to_string(bags));
     const FeatureModel::Input input(bags, 1);
     const std::vector<Floats> before = model.values();

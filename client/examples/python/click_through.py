@@ -78,7 +78,7 @@ def auc_of(model: nn.Module, examples: Examples) -> float:
     """How often an example with the later of the two labels scores above one with the other."""
     ids, labels = map(torch.from_numpy, examples)
     with torch.no_grad():
-        scores = torch.cat([model(some) for some in ids.split(4096)])
+        scores = torch.cat([model(some) for some in torch.split(ids, 4096)])
     hits, others = scores[labels == 1], scores[labels == 0].sort().values
     beaten = torch.searchsorted(others, hits) + torch.searchsorted(others, hits, right=True)
     return float(beaten.double().mean() / (2 * len(others)))

@@ -159,7 +159,7 @@ def pool_step(
         options = step_options(merge, check_finite, worker, parameters)
         shape = bags.pooled_shape(table) if isinstance(table, Table) else None
         features = None if shape and group is None else _Features(tables, bags)
-        rows = values_of(gradients, tables[0].dtype, shape or (features and features.shape))
+        rows = values_of(gradients, tables[0].dtype, shape if features is None else features.shape)
     except (TypeError, ValueError, OverflowError):
         if group is not None:
             decline_step(group, seconds_of(timeout))

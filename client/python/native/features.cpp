@@ -34,12 +34,12 @@ struct Batch {
 class Features {
  public:
   explicit Features(const nb::list& given) : parts_(given.size()) {
-    std::optional<Batch> batch;
+    std::deque<Batch> batches;
     c_.reserve(parts_.size());
     for (const nb::handle each : given) {
       const auto fields = nb::cast<nb::tuple>(each);
-      if (!batch || !batch->source.is(fields[1])) batch.emplace(fields[1]);
-      append(nb::cast<const Table&>(fields[0]), *batch, nb::cast<nb::tuple>(fields[2]));
+      if (batches.empty() || !batches.back().source.is(fields[1])) batches.emplace_back(fields[1]);
+      append(nb::cast<const Table&>(fields[0]), batches.back(), nb::cast<nb::tuple>(fields[2]));
       if (!fields[3].is_none())
         c_.back().options = options_.emplace_back(nb::cast<const StepOptions&>(fields[3])).get();
     }

@@ -16,7 +16,7 @@ from ._weight import Weight
 Features: TypeAlias = Mapping[str, Tensor | Sequence[Tensor | None]]
 
 
-class EmbeddingBagCollection(Anchored, nn.ModuleDict):  # type: ignore[misc]
+class EmbeddingBagCollection(Anchored, nn.ModuleDict):
     """Looks up all its `EmbeddingBag`s in one call. Features that share a table name one bag."""
 
     def __init__(self, bags: Mapping[str, EmbeddingBag]) -> None:
@@ -51,6 +51,8 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):  # type: ignore[misc]
         bags = self._members()
         if _take_one_call(bags) and not needs_gradient(per_sample_weights):
             return look_up(self, bags[0].weight, ids, offsets, per_sample_weights)
+        if torch.compiler.is_exporting():
+            raise TypeError("a lookup by offsets cannot be exported; pass a dict of features")
         ends = kept_integers(offsets, "offsets")
         check_feature_offsets(ends, len(ids), len(bags))
         count, pooled = (len(ends) - 1) // len(bags), []
@@ -66,8 +68,8 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):  # type: ignore[misc]
             raise InvalidError(f"expected the features {list(self)}, not {list(features)}")
         bags, given = self._members(), []
         for name in self.keys():
-            own = features[name]
-            given.append((own, None, None) if isinstance(own, Tensor) else (*own, None, None)[:3])
+            each = features[name]
+            given.append((*([each] if isinstance(each, Tensor) else each), None, None)[:3])
         if not _take_one_call(bags) or any(own[2] is not None for own in given):
             return torch.cat([bag(*own) for bag, own in zip(bags, given, strict=True)], 1)
         ids, ends, total = [], [], 0

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import distributed, nn
+from torch._compile import _disable_dynamo
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parallel.distributed import _find_tensors
 
@@ -39,7 +40,7 @@ def _group_for(ranks: Any) -> Group:
     return _groups[ranks][1]
 
 
-@torch._disable_dynamo  # type: ignore[misc]
+@_disable_dynamo
 def _after_forward(wrapper: Any, inputs: object, output: object) -> None:
     if not (torch.is_grad_enabled() and wrapper.require_backward_grad_sync):
         return

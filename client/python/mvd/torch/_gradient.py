@@ -128,7 +128,7 @@ class Gradient:
         )
         rows = self._rows
         parts = [by_id(each, torch.from_numpy(each[0].matrix), rows.cols) for each in self.pieces()]
-        ids, places = torch.cat([part[0] for part in parts]).unique(return_inverse=True)
+        ids, places = torch.unique(torch.cat([part[0] for part in parts]), return_inverse=True)
         values = torch.cat([part[1] for part in parts])
         sums = values.new_zeros(len(ids), rows.cols).index_add_(0, places, values)
         if rows.is_keyed:
@@ -172,7 +172,7 @@ class GradientTensor(Tensor):
     gradient: Gradient
 
     def __new__(cls, gradient: Gradient, weight: Tensor) -> Self:
-        made: Self = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+        made: Self = Tensor._make_wrapper_subclass(
             cls, weight.shape, dtype=weight.dtype, device=weight.device
         )
         made.gradient = gradient

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._compile import _disable_dynamo
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
@@ -20,7 +21,7 @@ from ._gradient import SUM, Batch, Piece, by_id
 from ._optimizer import TableOptimizer
 from ._rows import Rows
 from ._rules import Rule, Translate, no_rule_for, translation_of
-from ._state import bind, copy_keyed_state, is_bound, unbind
+from ._state import bind, copy_keyed_state, is_bound, strays_of, unbind
 from ._step import options_of, step_tables
 from ._weight import Weight
 
@@ -73,7 +74,7 @@ class _Step:
     def _is_left_to_another(self, weight: Weight, group: dict[str, Any]) -> bool:
         """A TableOptimizer that has the table steps it. If that has never stepped, and this one
         would take the same step, it may as well be taken now."""
-        other = weight.claimed_by and weight.claimed_by()
+        other = weight.claimed_by() if weight.claimed_by else None
         if other is None:
             return False
         if other.has_stepped:
@@ -120,6 +121,9 @@ class _Step:
     def _take_over(self, weight: Weight, rule: Rule, group: Group | None) -> None:
         optimizer, rows = self._optimizer, weight.rows
         state = optimizer.state[weight] if rule.parts else {}
+        listed = [id(each) for some in optimizer.param_groups for each in some["params"]]
+        state.update(strays := strays_of(optimizer.state, listed.index(id(weight))))
+        strays.clear()
         was_stepped = rows.stepped_by is not None
         if rows.is_private and rows.stepped_by is not None:
             owner, changes = rows.stepped_by(), rows.table._fields["optimizer"] != rule.name
@@ -192,7 +196,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any
     if not (weights := _weights_of(optimizer)):
         return None
     _hide(weights, False)
-    translate = translation_of(type(optimizer))
+    translate = translation_of(optimizer)
     closure: Callable[[], Any] | None = args[1] if len(args) > 1 else kwargs.get("closure")
 
     # In the closure's place, it comes after the backward pass and before any dense weight moves.
@@ -216,5 +220,5 @@ def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
 
 
 def install() -> None:
-    register_optimizer_step_pre_hook(torch._disable_dynamo(_before_step))  # type: ignore[no-untyped-call]
-    register_optimizer_step_post_hook(torch._disable_dynamo(_after_step))  # type: ignore[no-untyped-call]
+    register_optimizer_step_pre_hook(_disable_dynamo(_before_step))
+    register_optimizer_step_post_hook(_disable_dynamo(_after_step))

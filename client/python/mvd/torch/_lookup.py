@@ -27,11 +27,12 @@ class Call:
     def __init__(
         self, modules: Sequence[Any], ids: Tensor, offsets: Tensor | None, factors: Tensor | None
     ) -> None:
-        if torch._C._is_tracing():  # type: ignore[attr-defined]
+        if torch._C._is_tracing():
             raise TypeError("a lookup cannot be traced: the trace would keep the example's rows")
         self.weights: list[Weight] = [module._parameters["weight"] for module in modules]
         self._ids = kept_integers(ids, "ids")
-        self._given_factors, self._factors = factors, None
+        self._given_factors = factors
+        self._factors: Array | None = None
         self._places: list[Place] = []
         self._width = 0
         self._by_frequency = False
@@ -146,7 +147,7 @@ def look_up(
         return traced
     call = _call_of(module, ids, offsets, factors)
     if torch.is_grad_enabled() and any(w.rows.can_train and w.requires_grad for w in call.weights):
-        out: Tensor = _Lookup.apply(call, *call.weights)  # type: ignore[no-untyped-call]
+        out: Tensor = _Lookup.apply(call, *call.weights)
     else:
         out = call.read()
     return out if ids.is_cpu and out.dtype is weight.dtype else out.to(ids.device, weight.dtype)

@@ -35,7 +35,8 @@ def kept_values(tensor: Tensor, *, may_share: bool = True) -> Array:
         with contextlib.suppress(RuntimeError):  # its allocator may not allow it
             twin = torch._lazy_clone(tensor.detach())
             # Asking for data_ptr() counts as a write.
-            address = torch._C._data_address(twin) + twin.storage_offset() * twin.itemsize
+            start = torch._C._data_address(twin)  # type: ignore[attr-defined]
+            address = start + twin.storage_offset() * twin.itemsize
             return array_at(int(address), twin.shape, f"f{twin.itemsize}", twin)
     return tensor.numpy(force=True).copy()
 

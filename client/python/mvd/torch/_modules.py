@@ -127,13 +127,13 @@ class TableModule(Anchored):
         return weight.rows if isinstance(weight, Weight) and weight.rows.is_keyed else None
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         if (rows := self._keyed_rows()) is not None:
             keys = rows.keys()
             destination[prefix + "keys"] = torch.from_numpy(keys).as_subclass(Resizable)
             destination[prefix + "weight"] = rows.read(None, keys).as_subclass(Resizable)
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self, state: dict[str, Tensor], prefix: str, notes: dict[str, Any], *reports: Any
     ) -> None:
         if (rows := self._keyed_rows()) is not None:
@@ -141,7 +141,7 @@ class TableModule(Anchored):
             return
         if isinstance(self._parameters.get("weight"), Weight):
             notes = {**notes, "assign_to_params_buffers": False}
-        super()._load_from_state_dict(state, prefix, notes, *reports)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, notes, *reports)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Version 0.1 pickled the name of a table, and no weight."""
@@ -215,7 +215,7 @@ def _load_keyed(
     rows.write(replace)
 
 
-class Embedding(TableModule, nn.Embedding):  # type: ignore[misc]
+class Embedding(TableModule, nn.Embedding):
     """`torch.nn.Embedding` with its weight in a table: one of its own, or the one that is given."""
 
     def __init__(
@@ -256,7 +256,7 @@ class Embedding(TableModule, nn.Embedding):  # type: ignore[misc]
         return look_up(self, weight, input).view(*input.shape, self.embedding_dim)
 
 
-class EmbeddingBag(TableModule, nn.EmbeddingBag):  # type: ignore[misc]
+class EmbeddingBag(TableModule, nn.EmbeddingBag):
     """`torch.nn.EmbeddingBag` with its weight in a table: its own, or the one that is given."""
 
     def __init__(

@@ -10,7 +10,7 @@ from .. import _spec
 from .._errors import InvalidError
 from .._group import Group
 from ._rows import identity_of
-from ._state import bind, copy_keyed_state
+from ._state import bind, copy_keyed_state, strays_of
 from ._step import gradients_of, options_of, step_tables
 from ._weight import Weight
 
@@ -104,8 +104,9 @@ class TableOptimizer(torch.optim.Optimizer):
         groups = [{**theirs, "params": [0] * len(own["params"])} for theirs, own in pairs]
         super().load_state_dict({"state": {}, "param_groups": groups})
         for theirs, own in pairs:
-            if state := state_dict["state"].get(theirs["params"][0]):
-                self.state[own["params"][0]] = dict(state)
+            states, number = state_dict["state"], theirs["params"][0]
+            if state := {**states.get(number, {}), **strays_of(states, number)}:
+                self.state[own["params"][0]] = state
         self._claim()
 
     def __setstate__(self, state: dict[str, Any]) -> None:

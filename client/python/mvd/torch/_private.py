@@ -111,7 +111,8 @@ class PrivateRows(Rows):
     def _hold(self, ranks: int) -> None:
         release = partial(_release, self._ledger, self._name, ranks)
         self._finalizer = weakref.finalize(self, _let_go, release, os.getpid(), _forks)
-        self._finalizer.atexit = False  # the job's end frees it, and children may be at work
+        # The job's end frees it, and children may be at work.
+        self._finalizer.atexit = False  # type: ignore[misc]
 
     @classmethod
     def alone(cls, fields: dict[str, Any], has_own_rule: bool, at: Origin | None = None) -> Self:

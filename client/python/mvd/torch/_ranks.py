@@ -97,7 +97,7 @@ def share_tables(
 
 
 def average_tables(weights: Sequence[Weight], group: Group, timeout: float | None = None) -> None:
-    """Give every rank the gradients of all, over their number. The next step is then the group's."""
+    """Give every rank the gradients of all, over their number, for a step of the group."""
     arrays: list[Array] = []
     batches: dict[int, tuple[int, bool]] = {}
     own = [gradient.own_pieces() if (gradient := w.gradient()) else [] for w in weights]

@@ -26,6 +26,12 @@ def is_bound(state: Mapping[str, Any], parts: Mapping[str, str], rows: Rows) -> 
     return True
 
 
+def strays_of(states: dict[Any, Any], number: int) -> dict[str, Any]:
+    """torch.distributed.checkpoint loads what is no tensor to it under the number as a string."""
+    strays: dict[str, Any] = states.get(str(number), {})
+    return strays
+
+
 def bind(state: dict[str, Any], parts: Mapping[str, str], rows: Rows, *, is_loaded: bool) -> None:
     keys = state.pop("keys", None)
     loaded = {

@@ -33,7 +33,7 @@ def gradients_of(weight: Weight) -> Sequence[Gradient]:
 def step_tables(
     weights: Sequence[Weight], features_of: Callable[[Weight, Group | None], list[Any]]
 ) -> None:
-    """Of weights that have a gradient. Those whose gradients were averaged step with their group."""
+    """Of weights that have a gradient. Those with averaged ones step with their group."""
     by_group: dict[Group | None, list[Weight]] = {}
     for weight in weights:
         by_group.setdefault(gradients_of(weight)[-1].group or weight.group, []).append(weight)

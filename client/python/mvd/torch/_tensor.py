@@ -41,7 +41,7 @@ class TableTensor(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, rows: Rows, part: str | None, width: int, layout: Tensor) -> Self:
-        made: Self = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+        made: Self = Tensor._make_wrapper_subclass(
             cls,
             layout.shape,
             strides=layout.stride(),
@@ -135,7 +135,7 @@ class TableTensor(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         if self.rows.is_keyed or self.numel() > 1 << 20:
             return f"<tensor of shape {tuple(self.shape)} in {self.rows.table!r}>"
         return repr(self.plain().requires_grad_(self.requires_grad))
@@ -165,9 +165,9 @@ class TableTensor(Tensor):
                 return _view(op, first, args[1:], kwargs)
             if kind in _OVERWRITES and _has_whole_rows(first):
                 return _overwrite(op, first, args[1:], kwargs)
-            if kind in _BY_ROWS and first.is_whole() and not first.rows.is_keyed:
-                if (result := _by_rows(op, first, list(args), kwargs)) is not None:
-                    return result
+            has_places = kind in _BY_ROWS and first.is_whole() and not first.rows.is_keyed
+            if has_places and (result := _by_rows(op, first, list(args), kwargs)) is not None:
+                return result
         return _on_copies(op, args, kwargs)
 
 
@@ -208,7 +208,7 @@ def _view(op: Any, tensor: TableTensor, args: Sequence[Any], kwargs: dict[str, A
 
 
 def _has_whole_rows(tensor: TableTensor) -> bool:
-    return (
+    return bool(
         tensor.dim() in (1, 2)
         and tensor.shape[-1] == tensor.width
         and tensor.is_contiguous()

@@ -18,7 +18,7 @@ _PYTORCHS_GRAD: Any = Tensor.grad
 _PYTORCHS_DATA: Any = Tensor.data
 
 
-class Weight(TableTensor, torch.nn.Parameter):  # type: ignore[misc]
+class Weight(TableTensor, torch.nn.Parameter):
     """Its dtype is what lookups give. The table holds float32, or float64."""
 
     _gradient: Gradient | None = None
@@ -56,7 +56,7 @@ class Weight(TableTensor, torch.nn.Parameter):  # type: ignore[misc]
         self._gradient = self._shown = None
         _PYTORCHS_GRAD.__set__(self, None)
 
-    @property  # type: ignore[override]
+    @property
     def grad(self) -> Tensor | None:
         if self.is_hidden or (gradient := self.gradient()) is None:
             return None
@@ -78,13 +78,13 @@ class Weight(TableTensor, torch.nn.Parameter):  # type: ignore[misc]
         self.drop_gradient()
         if given is not None:
             self.own_gradient().add(given)
-            self.own_gradient().group = before and before.group
+            self.own_gradient().group = None if before is None else before.group
 
     @grad.deleter
     def grad(self) -> None:
         self.drop_gradient()
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         view: Tensor = _PYTORCHS_DATA.__get__(self)
         return view
@@ -122,7 +122,7 @@ class Weight(TableTensor, torch.nn.Parameter):  # type: ignore[misc]
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Weight, (self.rows.representative(), self.dtype, self.requires_grad)
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return f"Parameter containing:\n{TableTensor.__repr__(self)}"
 
 

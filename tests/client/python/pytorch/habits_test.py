@@ -15,6 +15,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("mvd.torch")
 torch.sparse.check_sparse_tensor_invariants.disable()
 nn, optim = torch.nn, torch.optim
+pytestmark = pytest.mark.filterwarnings("ignore:Validating sparse tensor")
 
 ROWS, COLS = 23, 6
 OPTIMIZERS = {
@@ -66,8 +67,8 @@ def clip(model, most):
 class Run:
     """Each method is a habit, and may return something to compare."""
 
-    def __init__(self, layers, rule):
-        self.layers, self.rule, self.model = layers, rule, Towers(layers)
+    def __init__(self, layers, rule, sparse=True):
+        self.layers, self.rule, self.model = layers, rule, Towers(layers, sparse)
         self.scaler = torch.amp.GradScaler("cpu", init_scale=64.0)
         self.new_optimizers()
 
@@ -159,7 +160,7 @@ class Run:
         torch.save(
             [each.state_dict() for each in (self.model, *self.optimizers)], file := io.BytesIO()
         )
-        self.model = Towers(self.layers)
+        self.model = Towers(self.layers, self.model.users.sparse)
         self.new_optimizers()
         saved = torch.load(io.BytesIO(file.getvalue()))
         for each, state in zip((self.model, *self.optimizers), saved, strict=True):
@@ -230,7 +231,8 @@ def test_adam_steps_only_the_rows_of_the_batch():
 @pytest.mark.parametrize("rule", OPTIMIZERS)
 def test_state_dicts_pass_between_the_two(rule):
     def script(layers):
-        run = Run(layers, rule)
+        # PyTorch's Nesterov step cannot add a dense buffer to a sparse gradient.
+        run = Run(layers, rule, sparse=rule != "nesterov")
         for other in (nn, mvd.torch, nn, mvd.torch):
             run.train()
             run.layers = other if layers is mvd.torch else nn
@@ -307,7 +309,7 @@ def test_the_weight_is_a_tensor_to_the_rest_of_the_model():
             layer.weight.grad[5] = 0
             optimizer.step()
         assert head.weight is layer.weight
-        return weights(model), layer.weight.detach().numpy(), layer.weight.T[2].tolist()
+        return weights(model), layer.weight.detach().numpy().tolist(), layer.weight.T[2].tolist()
 
     both(script)
 
@@ -395,6 +397,7 @@ def test_tables_are_fresh_and_go_with_their_models():
     assert len(tables()) == 2
 
 
+@pytest.mark.filterwarnings("ignore:Couldn.t retrieve source")
 def test_what_would_be_lost_is_refused():
     layer = mvd.torch.Embedding(4, 2)
     with pytest.raises(ValueError, match="read-only"):
@@ -404,5 +407,17 @@ def test_what_would_be_lost_is_refused():
     torch.save(layer, file := io.BytesIO(), _use_new_zipfile_serialization=False)
     with pytest.raises(mvd.InvalidError, match="legacy"):
         torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    with pytest.raises(Exception, match="cannot be exported"):
-        torch.export.export(layer, (torch.tensor([1]),))
+    bags = mvd.torch.EmbeddingBagCollection({"only": mvd.torch.EmbeddingBag(4, 2)})
+    with pytest.raises(TypeError, match="cannot be exported"):
+        torch.export.export(bags, (torch.tensor([1]), torch.tensor([0, 1])))
+
+
+def test_an_exported_layer_has_its_values():
+    def script(layers):
+        ids = torch.tensor([[1, 3]])
+        torch.export.save(
+            torch.export.export(layers.EmbeddingBag(4, 2), (ids,)), file := io.BytesIO()
+        )
+        return torch.export.load(io.BytesIO(file.getvalue())).module()(ids - 1)
+
+    both(script)

@@ -358,4 +358,4 @@ def test_what_version_0_1_saved_still_loads(session):
     optimizer.load_state_dict({"state": {}, "param_groups": [{**group, "params": [0]}]})
     layer(torch.tensor([[0, 1]])).sum().backward()
     optimizer.step()
-    assert table.get()[:, 0].tolist() == pytest.approx([1, 0.75, 1])
+    assert table.get()[:, 0].tolist() == pytest.approx([0, 0.75, 1])

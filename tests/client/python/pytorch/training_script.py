@@ -143,10 +143,11 @@ def lightning():
         strategy="ddp",
         max_epochs=1,
         gradient_clip_val=0.5,
+        use_distributed_sampler=False,
         logger=False,
         enable_progress_bar=False,
     )
-    trainer.fit(module, list(batches()))
+    trainer.fit(module, torch.utils.data.DataLoader(batches(), batch_size=None))
     check(module.model)
     check(Module.load_from_checkpoint(trainer.checkpoint_callback.best_model_path).model)
 
