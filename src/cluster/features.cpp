@@ -13,8 +13,9 @@ namespace {
 // Runs make(feature) on each one's table.
 template <class Make>
 void run_each(std::span<const Feature> features, const ThreadBudget& threads, const Make& make) {
-  // A narrow row takes about as long as one of so many bytes.
+  // Measured: a narrow row, and starting on a table, take about as long as so many bytes.
   constexpr std::uint64_t kLeastRowBytes = 256;
+  constexpr std::uint64_t kTableBytes = 64 << 10;
   if (features.empty()) return;
   Exchange exchange(features[0].table->limit());
   std::vector<const Feature*> here;
@@ -27,7 +28,7 @@ void run_each(std::span<const Feature> features, const ThreadBudget& threads, co
         continue;
       }
       here.push_back(&feature);
-      bytes += feature.bags.ids.count * std::max(feature.table->layout().row_bytes, kLeastRowBytes);
+      bytes += kTableBytes + feature.bags.ids.count * std::max(feature.table->layout().row_bytes, kLeastRowBytes);
     }
     const auto run_one = [&](std::size_t at) { here[at]->table->run(make(*here[at])); };
     run_parts(here.size(), threads.for_bytes(bytes), std::cref(run_one));

@@ -20,6 +20,34 @@
 HWY_BEFORE_NAMESPACE();
 namespace mvd::core::HWY_NAMESPACE {
 
+// Gradients that count as they were given.
+template <class T>
+struct PlainRows {
+  const T* given;
+  std::size_t cols;
+  std::size_t stride;
+  const std::uint32_t* next;
+  const std::uint32_t* bag_of;  // null if each entry has a row
+};
+
+// Of `entry` and the later ones with its id. So few instructions let many rows' misses overlap.
+template <class Span, class T = typename Span::Lane>
+void sum_repeats(const PlainRows<T>& given, std::uint32_t entry, T* total) {
+  const PlainRows<T> rows = given;
+  Span span(rows.cols);
+  span.start(total);
+  for (; entry != Repeats::kEnd; entry = rows.next[entry]) {
+    const std::size_t row = rows.bag_of != nullptr ? rows.bag_of[entry] : entry;
+    span.accumulate(1, rows.given + row * rows.stride, total);
+  }
+  span.finish(total);
+}
+
+template <class Span>
+struct SumRepeats {
+  static constexpr auto kValue = &sum_repeats<Span>;
+};
+
 template <class T>
 class Gradients {
  public:
@@ -39,7 +67,8 @@ class Gradients {
         is_plain_(
             clip_norm_ == 0 && clip_value_ == 0 &&
             (bags_ == nullptr || (bags_->pooling == MVD_POOL_SUM && bags_->weights == nullptr))),
-        work_(work) {}
+        work_(work),
+        sum_(for_length<T, SumRepeats>(cols)) {}
 
   // The gradient for the next step of an id. Moves `entry` past those that went into it.
   HWY_INLINE Gradient<T> take(std::uint32_t& entry) const {
@@ -60,6 +89,11 @@ class Gradients {
 
  private:
   HWY_NOINLINE Gradient<T> merged(std::uint32_t first, std::uint32_t& entry) const {
+    if (is_plain_ && merge_) {
+      entry = Repeats::kEnd;
+      sum_({given_, cols_, stride_, next_, bag_of_}, first, work_);
+      return {work_, scale_};
+    }
     if (!masked_ && (!merge_ || entry == Repeats::kEnd))
       return clipped({row_of(first), factor_of(first) * scale_}, cols_);
     LongSpan<T>(cols_).start(work_);
@@ -116,6 +150,7 @@ class Gradients {
   const T clip_value_;
   const bool is_plain_;  // an id that is not repeated gets its gradient as it was given
   T* const work_;
+  void (*const sum_)(const PlainRows<T>&, std::uint32_t, T*);
 };
 
 }  // namespace mvd::core::HWY_NAMESPACE

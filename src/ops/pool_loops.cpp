@@ -97,6 +97,7 @@ void sum_in_place(const Share& share) {
   const std::size_t row_bytes = rows.row_bytes();
   const RowFetcher fetcher(row_bytes);
   static constexpr T kOne = 1;
+  constexpr std::size_t kResultsAhead = 8;
   const std::size_t weight_step = bags.weights != nullptr ? 1 : 0;
 
   // The fewer instructions a row takes, the more rows' misses overlap; so the loop has no branch.
@@ -118,6 +119,9 @@ void sum_in_place(const Share& share) {
   const std::size_t stride = bags.stride_for(row_bytes / sizeof(T));
   for (std::size_t bag = share.first; bag < share.end; ++bag) {
     T* const out = reinterpret_cast<T*>(share.out) + bag * stride;
+    // The hardware does not follow rows that lie apart.
+    if (stride * sizeof(T) != row_bytes && bag + kResultsAhead < share.end)
+      fetcher.fetch<Intent::kWrite>(reinterpret_cast<std::byte*>(out + kResultsAhead * stride));
     Span span(row_bytes / sizeof(T));
     span.start(out);
     std::uint64_t changed = 0;

@@ -39,7 +39,7 @@ Repeats find_repeats(const Ids ids) {
   // A quarter full at most, since a collision costs a mispredicted branch.
   thread_local Scratch<std::uint32_t> scratch;
   const std::span<std::uint32_t> table = scratch.take(std::bit_ceil(4 * ids.count));
-  std::ranges::fill(table, Repeats::kEnd);
+  std::ranges::fill(table, 0);  // place 0 is taken by the last id, if at all
   const int shift = std::countl_zero(table.size()) + 1;
 
   // From the back, so that a position is linked in front of the later ones with its id.
@@ -47,14 +47,18 @@ Repeats find_repeats(const Ids ids) {
   for (auto position = front; position-- > 0;) {
     const std::uint64_t id = ids[position];
     std::size_t cell = scrambled(id) >> shift;
-    while (table[cell] != Repeats::kEnd && links.distinct[table[cell]] != id)
+    // Whether an id is new cannot be predicted. So each is put in the next free place, which an
+    // empty cell stands for, and which stays free unless that is where the id is found.
+    links.distinct[front - 1] = id;
+    links.first[front - 1] = Repeats::kEnd;
+    std::uint32_t place = std::max(table[cell], front - 1);
+    while (links.distinct[place] != id) [[unlikely]] {
       cell = (cell + 1) & (table.size() - 1);
-    if (table[cell] == Repeats::kEnd) {
-      table[cell] = --front;
-      links.distinct[front] = id;
-      links.first[front] = Repeats::kEnd;
+      place = std::max(table[cell], front - 1);
     }
-    links.next[position] = std::exchange(links.first[table[cell]], position);
+    table[cell] = place;
+    front = std::min(front, place);
+    links.next[position] = std::exchange(links.first[place], position);
   }
   return {links.distinct.subspan(front), links.first.subspan(front), links.next};
 }

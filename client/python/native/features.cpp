@@ -1,5 +1,6 @@
 // Pooled lookups and steps on many tables.
 #include <deque>
+#include <utility>
 #include <vector>
 
 #include "arrays.h"
@@ -35,13 +36,16 @@ class Features {
  public:
   explicit Features(const nb::list& given) : parts_(given.size()) {
     std::deque<Batch> batches;
+    const StepOptions* latest = nullptr;
     c_.reserve(parts_.size());
     for (const nb::handle each : given) {
       const auto fields = nb::cast<nb::tuple>(each);
       if (batches.empty() || !batches.back().source.is(fields[1])) batches.emplace_back(fields[1]);
       append(nb::cast<const Table&>(fields[0]), batches.back(), nb::cast<nb::tuple>(fields[2]));
-      if (!fields[3].is_none())
-        c_.back().options = options_.emplace_back(nb::cast<const StepOptions&>(fields[3])).get();
+      if (fields[3].is_none()) continue;
+      const auto* const wanted = nb::cast<const StepOptions*>(fields[3]);
+      if (std::exchange(latest, wanted) != wanted) options_.emplace_back(*wanted);
+      c_.back().options = options_.back().get();
     }
   }
 

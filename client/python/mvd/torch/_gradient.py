@@ -64,9 +64,9 @@ class Gradient:
 
     __slots__ = ("_is_own", "_keys", "_rows", "_tensor", "_touched", "averaged", "group", "own")
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, own: list[Piece]) -> None:
         self._rows = rows
-        self.own: list[Piece] = []
+        self.own = own
         self.averaged: list[Piece] = []  # the same on all ranks of `group`
         self.group: Group | None = None
         self._tensor: Tensor | None = None
@@ -104,8 +104,8 @@ class Gradient:
         return piece_of(named, values.to(self._empty().dtype).contiguous().numpy(force=True))
 
     def pieces(self) -> list[Piece]:
-        whole = [] if self._tensor is None else [self._tensor_as_piece()]
-        return whole + self.averaged + self.own
+        listed = self.averaged + self.own
+        return listed if self._tensor is None else [self._tensor_as_piece(), *listed]
 
     def has_own(self) -> bool:
         return self._is_own or bool(self.own)

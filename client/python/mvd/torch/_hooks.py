@@ -45,12 +45,13 @@ class _Step:
 
     def __init__(self, optimizer: Optimizer, translate: Translate | None) -> None:
         self._optimizer, self._translate = optimizer, translate
-        self._rules: dict[Weight, Rule] = {}
+        self._rules: dict[int, Rule] = {}  # by the weight's id, which is quicker to hash
         self._made: dict[tuple[int, int], Rule] = {}
-        self._moving: dict[Weight, Array] = {}
+        self._options: dict[int, object] = {}  # by the rule's id
+        self._moving: dict[int, Array] = {}
 
     def run(self, weights: list[tuple[Weight, dict[str, Any]]]) -> None:
-        left, scale = [], getattr(self._optimizer, "grad_scale", None)
+        left, stepped, scale = [], [], getattr(self._optimizer, "grad_scale", None)
         # GradScaler leaves both to a fused optimizer.
         if getattr(self._optimizer, "found_inf", None):
             return
@@ -62,10 +63,11 @@ class _Step:
             if self._is_left_to_another(weight, group):
                 left.append(weight)
             else:
-                self._rules[weight] = self._rule_of(weight, group, 1 if scale is None else scale)
-        if self._rules:
-            step_tables(list(self._rules), self._features_of)
-        for weight in self._rules:
+                self._rules[id(weight)] = self._rule_of(weight, group, scale)
+                stepped.append(weight)
+        if stepped:
+            step_tables(stepped, self._all_features)
+        for weight in stepped:
             self._count(weight)
         for weight in left:
             weight.held += (weight.own_gradient(),)
@@ -99,11 +101,14 @@ class _Step:
             if group.get("differentiable"):
                 raise InvalidError("a table's step is not differentiable")
             rule = self._made[key] = self._translate(group, key[1])
-            rule.parameters["grad_scale"] = (-1 if group.get("maximize") else 1) / float(scale)
+            rule.parameters["grad_scale"] = (-1 if group.get("maximize") else 1) / float(scale or 1)
         return self._made[key]
 
+    def _all_features(self, weights: list[Weight], group: Group | None) -> list[Any]:
+        return [feature for weight in weights for feature in self._features_of(weight, group)]
+
     def _features_of(self, weight: Weight, group: Group | None) -> list[Any]:
-        rule, rows = self._rules[weight], weight.rows
+        rule, rows = self._rules[id(weight)], weight.rows
         rows.check_start()
         owner = rows.stepped_by and rows.stepped_by()
         if (
@@ -115,7 +120,9 @@ class _Step:
         pieces = weight.own_gradient().pieces()
         if rule.also is not None:
             pieces.append(self._without_gradient(weight, rule, pieces))
-        options = options_of(tuple(rule.parameters), tuple(map(float, rule.parameters.values())))
+        if (options := self._options.get(id(rule))) is None:
+            values = tuple(map(float, rule.parameters.values()))
+            options = self._options[id(rule)] = options_of(tuple(rule.parameters), values)
         return [(rows.table._handle, *piece, options) for piece in pieces]
 
     def _take_over(self, weight: Weight, rule: Rule, group: Group | None) -> None:
@@ -153,13 +160,13 @@ class _Step:
             if rows.moving is None:
                 ids = ids[rows.read("velocity", ids).any(1).numpy()]
             touched = [by_id(each, torch.from_numpy(each[0].matrix), 0)[0] for each in pieces]
-            self._moving[weight] = np.union1d(ids, torch.cat(touched).numpy())
+            self._moving[id(weight)] = np.union1d(ids, torch.cat(touched).numpy())
         zeros = np.zeros((1, rows.cols), rows.table.dtype)
         return Batch(ids, np.array([0, len(ids)]), None, zeros), (0, 0, SUM, None)
 
     def _count(self, weight: Weight) -> None:
-        rule = self._rules[weight]
-        weight.rows.moving = self._moving.get(weight)
+        rule = self._rules[id(weight)]
+        weight.rows.moving = self._moving.get(id(weight))
         if weight.claimed_by and weight.claimed_by() is not None:
             weight.drop_gradient()
         if rule.name == "momentum":

@@ -24,8 +24,10 @@ def array_at(address: int, shape: Sequence[int], dtype: DTypeLike, owner: object
 
 
 def kept_integers(tensor: Tensor, what: str) -> Array:
-    if type(tensor) is Tensor and tensor.dtype is torch.int64 and tensor.is_cpu and tensor.numel():
-        return integers_of(tensor, what).flatten()
+    # One that has no memory has no address, or only its offset for one.
+    is_usual = type(tensor) is Tensor and tensor.dtype is torch.int64 and tensor.is_cpu
+    if is_usual and tensor.const_data_ptr() > tensor.storage_offset() * INT64.itemsize:
+        return kept_values(tensor).reshape(-1)
     return integers_of(tensor.cpu(), what).astype(INT64, order="C").reshape(-1)
 
 
@@ -34,10 +36,8 @@ def kept_values(tensor: Tensor, *, may_share: bool = True) -> Array:
     if may_share and tensor.nbytes >= _WORTH_NO_COPY and _is_only_pytorchs(tensor):
         with contextlib.suppress(RuntimeError):  # its allocator may not allow it
             twin = torch._lazy_clone(tensor.detach())
-            # Asking for data_ptr() counts as a write.
-            start = torch._C._data_address(twin)  # type: ignore[attr-defined]
-            address = start + twin.storage_offset() * twin.itemsize
-            return array_at(int(address), twin.shape, f"f{twin.itemsize}", twin)
+            kind = "f" if twin.is_floating_point() else "i"
+            return array_at(twin.const_data_ptr(), twin.shape, f"{kind}{twin.itemsize}", twin)
     return tensor.numpy(force=True).copy()
 
 
@@ -48,4 +48,5 @@ def _is_only_pytorchs(tensor: Tensor) -> bool:
         and tensor.is_contiguous()
         and not (tensor.is_neg() or tensor._is_zerotensor())
         and tensor.untyped_storage().resizable()
+        and tensor.untyped_storage().nbytes() <= 2 * tensor.nbytes  # a write would copy it all
     )

@@ -11,7 +11,7 @@ from .._errors import InvalidError
 from .._group import Group
 from ._rows import identity_of
 from ._state import bind, copy_keyed_state, strays_of
-from ._step import gradients_of, options_of, step_tables
+from ._step import options_of, step_tables
 from ._weight import Weight
 
 
@@ -70,22 +70,34 @@ class TableOptimizer(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         self.has_stepped = True
-        groups = {w: g for g in self.param_groups for w in g["params"] if gradients_of(w)}
-
-        def features_of(weight: Weight, _: Group | None) -> list[Any]:
-            rows, group = weight.rows, groups[weight]
-            rows.check_start()
-            table = rows.table
-            names = tuple(table._fields["parameters"])
-            values = tuple(map(float, map(group.__getitem__, names)))
-            options = options_of(names, values, bool(group["check_finite"]))
-            pieces = [piece for each in gradients_of(weight) for piece in each.pieces()]
-            return [(table._handle, *piece, options) for piece in pieces]
-
-        if groups:
-            step_tables(list(groups), features_of)
-            self.zero_grad()
+        weights = [
+            weight
+            for group in self.param_groups
+            for weight in group["params"]
+            if weight.gradient() or weight.held
+        ]
+        if weights:
+            step_tables(weights, self._features_of)
+        for weight in weights:
+            weight.held, weight._gradient, weight._shown = (), None, None
         return loss
+
+    def _features_of(self, weights: list[Weight], _: Group | None) -> list[Any]:
+        """A model may have hundreds of tables, mostly with the same options."""
+        features, wanted, latest = [], set(map(id, weights)), None
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if id(weight) not in wanted:
+                    continue
+                rows = weight.rows
+                rows.check_start()
+                if (given := (rows.settings, rows.pick_settings(group))) != latest:
+                    names, (*values, check_finite) = latest = given
+                    options = options_of(names, tuple(map(float, values)), bool(check_finite))
+                for gradient in weight.gradients():
+                    for batch, place in gradient.pieces():
+                        features.append((rows.table._handle, batch, place, options))
+        return features
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients that no step has applied."""

@@ -1,5 +1,6 @@
 """The table behind a weight."""
 
+import operator
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
@@ -52,6 +53,8 @@ class Rows:
         self.count, self.cols = table.shape
         self.is_keyed = table.kind == "keyed"
         self.can_train = table.access == "write" and table.optimizer is not None
+        self.settings = tuple(table._fields["parameters"])
+        self.pick_settings = operator.itemgetter(*self.settings, "check_finite")
         # Of the optimizer whose state the table holds.
         self.stepped_by: weakref.ref[torch.optim.Optimizer] | None = None
         self.moving: Array | None = None  # the rows that have momentum, if that is known

@@ -1,8 +1,8 @@
 """One step of any number of tables: all of them, or none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -11,7 +11,6 @@ from .._errors import StaleError
 from .._group import Group
 from .._pool import decline_step
 from ._ddp import PATIENCE
-from ._gradient import Gradient
 from ._ranks import average_tables
 from ._weight import Weight
 
@@ -25,19 +24,14 @@ def options_of(
     return _native.StepOptions(dict(zip(names, values, strict=True)), True, check_finite, None)
 
 
-def gradients_of(weight: Weight) -> Sequence[Gradient]:
-    gradient = weight.gradient()
-    return weight.held if gradient is None else (*weight.held, gradient)
+FeaturesOf: TypeAlias = Callable[[list[Weight], Group | None], list[Any]]
 
 
-def step_tables(
-    weights: Sequence[Weight], features_of: Callable[[Weight, Group | None], list[Any]]
-) -> None:
+def step_tables(weights: list[Weight], features_of: FeaturesOf) -> None:
     """Of weights that have a gradient. Those with averaged ones step with their group."""
-    by_group: dict[Group | None, list[Weight]] = {}
-    for weight in weights:
-        by_group.setdefault(gradients_of(weight)[-1].group or weight.group, []).append(weight)
-    for group, some in by_group.items():
+    groups = [(weight._gradient or weight.held[-1]).group or weight.group for weight in weights]
+    for group in dict.fromkeys(groups):
+        some = [weight for weight, own in zip(weights, groups, strict=True) if own is group]
         if group is None:
             _step_alone(some, features_of)
         else:
@@ -45,9 +39,9 @@ def step_tables(
     torch.autograd.graph.increment_version(weights)
 
 
-def _step_alone(weights: list[Weight], features_of: Callable[[Weight, None], list[Any]]) -> None:
+def _step_alone(weights: list[Weight], features_of: FeaturesOf) -> None:
     while True:
-        features = [feature for weight in weights for feature in features_of(weight, None)]
+        features = features_of(weights, None)
         try:
             return _native.step_features(features)
         except StaleError:
@@ -56,15 +50,13 @@ def _step_alone(weights: list[Weight], features_of: Callable[[Weight, None], lis
                 raise
 
 
-def _step_together(
-    weights: list[Weight], group: Group, features_of: Callable[[Weight, Group], list[Any]]
-) -> None:
+def _step_together(weights: list[Weight], group: Group, features_of: FeaturesOf) -> None:
     if any((gradient := weight.gradient()) and gradient.has_own() for weight in weights):
         average_tables(weights, group, PATIENCE)
     try:
         for weight in weights:
             weight.rows.follow()
-        features = [feature for weight in weights for feature in features_of(weight, group)]
+        features = features_of(weights, group)
     except Exception:
         decline_step(group, PATIENCE)
         raise

@@ -46,11 +46,18 @@ class Weight(TableTensor, torch.nn.Parameter):
         if self.is_hidden:  # that step has failed, after the table took its own
             self.is_hidden, self._gradient = False, None
         if self._gradient is None:
-            self._gradient = Gradient(self.rows)
+            self._gradient = Gradient(self.rows, [])
         return self._gradient
 
     def note(self, piece: Piece) -> None:
-        self.own_gradient().own.append(piece)
+        if self._gradient is None and not self.is_hidden:
+            self._gradient = Gradient(self.rows, [piece])
+        else:
+            self.own_gradient().own.append(piece)
+
+    def gradients(self) -> tuple[Gradient, ...]:
+        """With those that are held, as gradient() last left them."""
+        return self.held if self._gradient is None else (*self.held, self._gradient)
 
     def drop_gradient(self) -> None:
         self._gradient = self._shown = None
