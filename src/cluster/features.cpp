@@ -28,7 +28,8 @@ void run_each(std::span<const Feature> features, const ThreadBudget& threads, co
         continue;
       }
       here.push_back(&feature);
-      bytes += kTableBytes + feature.bags.ids.count * std::max(feature.table->layout().row_bytes, kLeastRowBytes);
+      bytes += kTableBytes +
+               feature.bags.ids.count * std::max(feature.table->layout().row_bytes, kLeastRowBytes);
     }
     const auto run_one = [&](std::size_t at) { here[at]->table->run(make(*here[at])); };
     run_parts(here.size(), threads.for_bytes(bytes), std::cref(run_one));

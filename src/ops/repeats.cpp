@@ -53,9 +53,9 @@ Repeats find_repeats(const Ids ids) {
     links.first[front - 1] = Repeats::kEnd;
     std::uint32_t place = std::max(table[cell], front - 1);
     while (links.distinct[place] != id) [[unlikely]] {
-      cell = (cell + 1) & (table.size() - 1);
-      place = std::max(table[cell], front - 1);
-    }
+        cell = (cell + 1) & (table.size() - 1);
+        place = std::max(table[cell], front - 1);
+      }
     table[cell] = place;
     front = std::min(front, place);
     links.next[position] = std::exchange(links.first[place], position);

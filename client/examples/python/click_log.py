@@ -24,6 +24,7 @@ class Log(NamedTuple):
     train: Examples
     held_out: Examples
     sizes: list[int]  # how many ids each field has
+    reading: str  # what was taken for the label
 
 
 def rows_of(path: str, delimiter: str | None) -> Iterator[tuple[int, list[str]]]:
@@ -32,14 +33,18 @@ def rows_of(path: str, delimiter: str | None) -> Iterator[tuple[int, list[str]]]
         lines = iter(file)
         start = [*itertools.islice(lines, 100)]
         first = next((line for line in start if line.strip()), "")
+        delimiter = delimiter or max("\t,;|", key=first.count)
         reader = csv.reader(
             itertools.chain(start, lines),
-            delimiter=delimiter or max("\t,;|", key=first.count),
+            delimiter=delimiter,
             skipinitialspace=True,
+            quoting=csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL,
         )
-        for row in reader:
+        for number, row in enumerate(reader, 1):
+            if reader.line_num != number:
+                raise ValueError(f"{path}, line {number}: a quote is not closed on its line")
             if len(row) > 1 or (row and row[0].strip()):
-                yield reader.line_num, [value.strip() for value in row]
+                yield number, [value.strip().strip('"') for value in row]
 
 
 class Columns:
@@ -67,12 +72,10 @@ class Columns:
 
 
 def label_column(columns: Columns, rows: NDArray[np.int32]) -> int:
-    """The first or the last, whichever has two values. Criteo's first has 0 and 1."""
+    """The first or the last, whichever has two values."""
     first, last = (set(np.unique(columns.labels(at, rows[1:]))) for at in (0, -1))
-    if len(first) == 2 and (len(last) != 2 or first == {"0", "1"} != last):
-        return 0
-    if len(last) == 2 and (len(first) != 2 or last == {"0", "1"} != first):
-        return -1
+    if (len(first) == 2) != (len(last) == 2):
+        return 0 if len(first) == 2 else -1
     raise ValueError(
         f"the first column has {len(first)} values and the last {len(last)}, so say with --label"
         " which one is the label"
@@ -85,39 +88,48 @@ def category_of(number: str) -> str:
     return f"~{int(math.log(min(value, 1e300)) ** 2)}" if value > 2 else f"{value:.1f}"
 
 
-def ids_of(values: list[str], in_training: NDArray[np.int32], least: int) -> NDArray[np.int32]:
+def ids_of(
+    values: list[str], in_training: NDArray[np.int32], least: int, is_quantity: bool
+) -> NDArray[np.int32]:
     """For each value of a field. Those with fewer training examples than `least` share id 0."""
     counts = np.bincount(in_training, minlength=len(values))
-    known = (value for value, count in zip(values, counts, strict=True) if count > 0)
     categories = np.arange(len(values))
-    if all(_NUMBER.fullmatch(value) or value in ("", "?") for value in known):
+    if is_quantity:
         categories = np.unique([category_of(value) for value in values], return_inverse=True)[1]
     is_common = np.bincount(categories, counts) >= least
     return (np.cumsum(is_common) * is_common)[categories].astype(np.int32)
 
 
-def read_log(paths: list[str], label: int | None, delimiter: str | None, least: int) -> Log:
-    """Of one file, the last tenth is held out. `label` counts from 0, or from the end."""
+def read_log(
+    paths: list[str], label: int | None, delimiter: str | None, least: int, quantities: list[int]
+) -> Log:
+    """Of one file, the last tenth is held out. Columns count from 0, or from the end."""
     columns = Columns()
     files = [columns.read(path, delimiter) for path in paths]
     count = len(columns.values)
     at = label_column(columns, files[0]) if label is None else label
-    if not -count <= at < count:
-        raise ValueError(f"there is no column {at}: a line has {count}")
+    for column in (at, *quantities):
+        if not -count <= column < count:
+            raise ValueError(f"there is no column {column}: a line has {count}")
     classes = np.unique(np.concatenate([columns.labels(at, rows[1:]) for rows in files]))
     if len(classes) != 2:
         raise ValueError(f"a label has two values, but column {at} has {classes[:5].tolist()}")
     # A first line with no label in it has the columns' names.
-    files = [rows if columns.labels(at, rows[:1])[0] in classes else rows[1:] for rows in files]
+    heads = [int(columns.labels(at, rows[:1])[0] not in classes) for rows in files]
+    if all(heads) and not np.array_equal(files[0][0], files[-1][0]):
+        raise ValueError("the two files differ in the names of their columns, or in their order")
+    files = [rows[head:] for rows, head in zip(files, heads, strict=True)]
     train, held_out = files if len(files) == 2 else np.split(files[0], [len(files[0]) * 9 // 10])
     if len(np.unique(columns.labels(at, held_out))) < 2:
         raise ValueError("the held-out examples all have the same label")
 
     fields = [column for column in range(count) if column != at % count]
-    maps = [ids_of(list(columns.values[field]), train[:, field], least) for field in fields]
+    sized = {column % count for column in quantities}
+    maps = [ids_of(list(columns.values[at]), train[:, at], least, at in sized) for at in fields]
 
     def examples(rows: NDArray[np.int32]) -> Examples:
         ids = np.column_stack([own[rows[:, at]] for at, own in zip(fields, maps, strict=True)])
         return Examples(ids, (columns.labels(at, rows) == classes[1]).astype(np.float32))
 
-    return Log(examples(train), examples(held_out), [int(own.max()) + 1 for own in maps])
+    reading = f"predicting '{classes[1]}' in column {at % count} from {len(fields)} fields"
+    return Log(examples(train), examples(held_out), [int(own.max()) + 1 for own in maps], reading)

@@ -1,7 +1,6 @@
 """Train a click-through model of the DLRM kind. Run it alone, or under torchrun.
 
-A line of the file is a label of two values and any categorical fields, as in Criteo's logs. Numbers
-are put into categories by their size. The last line printed is the AUC on held-out examples.
+A line of the file is a label of two values and any categorical fields, as in Criteo's logs. The last line printed is the AUC on held-out examples.
 """
 
 import argparse
@@ -9,6 +8,7 @@ import csv
 import math
 import sys
 import time
+import zlib
 
 import numpy as np
 import torch
@@ -90,6 +90,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def rate(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError("must be a number above 0")
+    return float(text)
+
+
 def character(text: str) -> str:
     if len(single := text.replace("\\t", "\t")) != 1:
         raise argparse.ArgumentTypeError("must be one character")
@@ -104,11 +110,12 @@ def parse() -> argparse.Namespace:
     add("--layers", choices=["mvd", "pytorch"], default="mvd", help="whose embeddings (mvd)")
     add("--label", type=int, help="its column, from 0; by default the first or the last")
     add("--delimiter", type=character, help="by default a tab, comma, semicolon or bar")
+    add("--quantities", type=int, nargs="+", default=[], help="columns of numbers to group by size")
     add("--least", type=positive, default=5, help="examples, for a value to get a row (5)")
     add("--width", type=positive, default=16, help="of an embedding (16)")
     add("--epochs", type=positive, default=3, help="passes over the examples (3)")
     add("--batch", type=positive, default=256, help="examples, for all ranks (256)")
-    add("--lr", type=float, default=0.02, help="of AdaGrad (0.02)")
+    add("--lr", type=rate, default=0.02, help="of AdaGrad (0.02)")
     add("--seed", type=int, default=1, help="of the weights and the order (1)")
     return parser.parse_args()
 
@@ -116,10 +123,10 @@ def parse() -> argparse.Namespace:
 def read(options: argparse.Namespace) -> Log:
     paths = [path for path in (options.train, options.held_out) if path]
     try:
-        return read_log(paths, options.label, options.delimiter, options.least)
+        return read_log(paths, options.label, options.delimiter, options.least, options.quantities)
     except UnicodeError as error:
         sys.exit(f"{' or '.join(paths)} is not UTF-8: {error}")
-    except (OSError, EOFError, ValueError, csv.Error) as error:
+    except (OSError, EOFError, ValueError, csv.Error, zlib.error) as error:
         sys.exit(f"cannot read the examples: {error}")
 
 
@@ -128,11 +135,14 @@ def main() -> None:
     log = read(options)
     if distributed.is_torchelastic_launched():
         distributed.init_process_group("gloo")
+    is_first = not distributed.is_initialized() or distributed.get_rank() == 0
+    if is_first:
+        print(log.reading, flush=True)
     torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
     torch.manual_seed(options.seed)
     model = Model(log.sizes, options.width, uses_mvd=options.layers == "mvd")
     seconds = train(model, log.train, options)
-    if not distributed.is_initialized() or distributed.get_rank() == 0:
+    if is_first:
         print(f"{seconds * 1e3:.2f} ms a step")
         print(f"held-out AUC {auc_of(model, log.held_out):.4f}")
     if distributed.is_initialized():

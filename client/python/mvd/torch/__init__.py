@@ -6,7 +6,7 @@ bag(ids).sum().backward()
 optimizer.step()
 """
 
-from . import _ddp, _hooks
+from . import _beside, _ddp, _hooks
 from ._collection import EmbeddingBagCollection
 from ._modules import Embedding, EmbeddingBag
 from ._optimizer import TableOptimizer
@@ -24,5 +24,6 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__
 
+_beside.install()
 _ddp.install()
 _hooks.install()

@@ -92,6 +92,8 @@ def _take_one_call(bags: list[EmbeddingBag]) -> bool:
     dtype = bags[0].weight.dtype
     for bag in bags:
         weight = bag._parameters.get("weight")
-        if not (isinstance(weight, Weight) and weight.dtype is dtype and bag._pools_in_mvd()):
+        if not (isinstance(weight, Weight) and weight.dtype is dtype):
+            return False
+        if not (bag._pools_in_mvd() and bag._is_only_a_lookup()):
             return False
     return True

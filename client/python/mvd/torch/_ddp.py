@@ -1,7 +1,8 @@
 """Tables under DistributedDataParallel.
 
 DDP would give a table a bucket of its size, and refuse it beside parameters on a GPU. It has no
-hook that comes before that, so its constructor is wrapped. A model with no table passes through.
+hook that comes before that, or one that a call of `forward` runs, so its constructor and the end of
+its forward pass are wrapped. A model with no table passes through.
 """
 
 import functools
@@ -41,15 +42,18 @@ def _group_for(ranks: Any) -> Group:
 
 
 @_disable_dynamo
-def _after_forward(wrapper: Any, inputs: object, output: object) -> None:
+def _after_forward(wrapper: Any, output: object) -> None:
     if not (torch.is_grad_enabled() and wrapper.require_backward_grad_sync):
         return
     if wrapper._join_config.enable:
         raise InvalidError("a table steps with all ranks, so they cannot have uneven inputs")
-    weights = [each for each in wrapper.parameters() if isinstance(each, Weight) and each.group]
-    if not weights or (group := weights[0].group) is None:
+    # A copy of the wrapper has private tables, which are united when they are first averaged.
+    tables = [each for each in wrapper.parameters() if isinstance(each, Weight)]
+    if not (weights := [each for each in tables if each.group or each.rows.is_private]):
         return
-    asked = set()
+    group, asked = _group_for(wrapper.process_group), set()
+    for weight in weights:
+        weight.group = group
 
     def average_at_the_end(_: object) -> None:
         if (task := torch._C._current_graph_task_id()) not in asked:
@@ -62,7 +66,7 @@ def _after_forward(wrapper: Any, inputs: object, output: object) -> None:
             tensor.grad_fn.register_prehook(average_at_the_end)
 
 
-def _wrap(construct: Any) -> Any:
+def _wrap_constructor(construct: Any) -> Any:
     @functools.wraps(construct)
     def construct_with_tables(
         self: Any, module: nn.Module, *arguments: Any, **options: Any
@@ -91,10 +95,23 @@ def _wrap(construct: Any) -> Any:
         shared = share_tables(weights, group, 0, PATIENCE)
         for weight in shared:
             weight.group = group
-        self.register_forward_hook(_after_forward)
+        self._has_tables = True
 
     return construct_with_tables
 
 
+def _wrap_post_forward(finish: Any) -> Any:
+    @functools.wraps(finish)
+    def finish_with_tables(self: Any, output: object) -> object:
+        output = finish(self, output)
+        if "_has_tables" in vars(self):
+            _after_forward(self, output)
+        return output
+
+    return finish_with_tables
+
+
 def install() -> None:
-    DistributedDataParallel.__init__ = _wrap(DistributedDataParallel.__init__)  # type: ignore[method-assign]
+    wrapper: Any = DistributedDataParallel
+    wrapper.__init__ = _wrap_constructor(wrapper.__init__)
+    wrapper._post_forward = _wrap_post_forward(wrapper._post_forward)

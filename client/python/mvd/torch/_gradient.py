@@ -62,13 +62,24 @@ def sparse(ids: Tensor, values: Tensor, count: int, *, is_coalesced: bool = Fals
 class Gradient:
     """The sum of `own`, `averaged` and `_tensor`."""
 
-    __slots__ = ("_is_own", "_keys", "_rows", "_tensor", "_touched", "averaged", "group", "own")
+    __slots__ = (
+        "_is_own",
+        "_keys",
+        "_rows",
+        "_tensor",
+        "_touched",
+        "averaged",
+        "group",
+        "own",
+        "unscaled_in",
+    )
 
     def __init__(self, rows: Rows, own: list[Piece]) -> None:
         self._rows = rows
         self.own = own
         self.averaged: list[Piece] = []  # the same on all ranks of `group`
         self.group: Group | None = None
+        self.unscaled_in: object = None  # which iteration of a GradScaler
         self._tensor: Tensor | None = None
         self._is_own = False  # of the tensor
         self._keys: Array | None = None  # in a keyed table, of the tensor's rows

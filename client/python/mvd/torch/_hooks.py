@@ -8,10 +8,7 @@ import numpy as np
 import torch
 from torch._compile import _disable_dynamo
 from torch.optim import Optimizer
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .._arrays import Array
 from .._errors import InvalidError
@@ -21,7 +18,7 @@ from ._gradient import SUM, Batch, Piece, by_id
 from ._optimizer import TableOptimizer
 from ._rows import Rows
 from ._rules import Rule, Translate, no_rule_for, translation_of
-from ._state import bind, copy_keyed_state, is_bound, strays_of, unbind
+from ._state import bind, copy_keyed_state, cut_loose, is_bound, strays_of, unbind
 from ._step import options_of, step_tables
 from ._weight import Weight
 
@@ -66,6 +63,7 @@ class _Step:
                 self._rules[id(weight)] = self._rule_of(weight, group, scale)
                 stepped.append(weight)
         if stepped:
+            _check_untied(stepped)
             step_tables(stepped, self._all_features)
         for weight in stepped:
             self._count(weight)
@@ -76,7 +74,7 @@ class _Step:
     def _is_left_to_another(self, weight: Weight, group: dict[str, Any]) -> bool:
         """A TableOptimizer that has the table steps it. If that has never stepped, and this one
         would take the same step, it may as well be taken now."""
-        other = weight.claimed_by() if weight.claimed_by else None
+        other = weight.claimant()
         if other is None:
             return False
         if other.has_stepped:
@@ -136,6 +134,8 @@ class _Step:
             owner, changes = rows.stepped_by(), rows.table._fields["optimizer"] != rule.name
             if owner is not None and (changes or owner is not optimizer):
                 unbind(owner, rows)
+            if changes or not is_bound(state, rule.parts, rows):
+                cut_loose(rows, of_state=True)
             if group is not None:
                 group.barrier()  # all have their copies of the state
         rows.require(rule.name, in_step=group is not None)
@@ -167,7 +167,7 @@ class _Step:
     def _count(self, weight: Weight) -> None:
         rule = self._rules[id(weight)]
         weight.rows.moving = self._moving.get(id(weight))
-        if weight.claimed_by and weight.claimed_by() is not None:
+        if weight.claimant() is not None:
             weight.drop_gradient()
         if rule.name == "momentum":
             self._optimizer.state[weight].pop("step", None)
@@ -177,6 +177,15 @@ class _Step:
             if "step" not in state:
                 state["step"] = 0 if is_sparse else torch.zeros((), device="cpu")
             state["step"] += 1
+
+
+def _check_untied(weights: list[Weight]) -> None:
+    for weight in weights:
+        if weight.assigned_from and any(each.rows is weight.assigned_from() for each in weights):
+            raise InvalidError(
+                "assigning one weight's data to another's copies the table, and does not tie the"
+                " layers; assign the weight itself, or else a clone()"
+            )
 
 
 def _start_afresh(rows: Rows, rule: Rule, *, resets: bool) -> None:
@@ -203,10 +212,15 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any
     if not (weights := _weights_of(optimizer)):
         return None
     _hide(weights, False)
+    # Before the user's hooks, which must see the gradients.
+    hooks: Any = optimizer._optimizer_step_post_hooks
+    hooks["mvd"] = _after_step
+    hooks.move_to_end("mvd", last=False)
     translate = translation_of(optimizer)
     closure: Callable[[], Any] | None = args[1] if len(args) > 1 else kwargs.get("closure")
 
     # In the closure's place, it comes after the backward pass and before any dense weight moves.
+    @_disable_dynamo
     def step_tables_too() -> Any:
         _hide(weights, False)
         loss = closure() if closure is not None else None
@@ -222,10 +236,10 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any
     return args, {**kwargs, "closure": step_tables_too}
 
 
+@_disable_dynamo
 def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     _hide(_weights_of(optimizer), False)
 
 
 def install() -> None:
     register_optimizer_step_pre_hook(_disable_dynamo(_before_step))
-    register_optimizer_step_post_hook(_disable_dynamo(_after_step))

@@ -9,7 +9,6 @@ from enum import IntEnum
 import numpy as np
 
 from .._arrays import Array
-from .._errors import TimeoutError
 from .._functions import transform_rows
 from .._origin import Origin
 from .._session import Session
@@ -22,6 +21,7 @@ class Column(IntEnum):
     HOLDERS = 3
     ARRIVED = 4  # ranks
     BUILT = 5  # tables, by one rank at one place in the program
+    BEGUN = 6  # as WRITES, with the one that is under way
 
 
 class Ledger:
@@ -60,13 +60,14 @@ class Ledger:
         key = self._key(name)
         self._table.erase(key)
 
-    def wait(self, name: str, holds: Callable[[list[int]], bool], failure: str) -> None:
-        seconds = self.session._origin.timeout
+    def wait(self, name: str, writes: int, seconds: float) -> bool:
+        """Until the row counts so many writes. False if it does not in time."""
         deadline = time.monotonic() + seconds
-        while not holds(self.read(name)):
+        while self.read(name)[Column.WRITES] < writes:
             if time.monotonic() > deadline:
-                raise TimeoutError(f"waited {seconds:g} s {failure}")
+                return False
             time.sleep(0.0005)
+        return True
 
 
 _ledgers: weakref.WeakValueDictionary[tuple[bytes, bytes], Ledger] = weakref.WeakValueDictionary()

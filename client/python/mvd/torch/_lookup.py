@@ -81,6 +81,9 @@ class Call:
         _native.pool_features(
             [(t._handle, batch, at, None) for t, at in zip(tables, self._read_places, strict=True)]
         )
+        for weight in self.weights:
+            if weight.rows.is_led:
+                weight.rows.check_read()
         return out
 
     def batch_of(self, matrix: Array) -> Batch:
@@ -143,7 +146,9 @@ def look_up(
         members = module._members()
         count = ids.numel() if offsets is None else (offsets.numel() - 1) // len(members)
         width = sum([member.embedding_dim for member in members])
-        traced: Tensor = _pool(module._anchor, ids, offsets, factors, count, width, weight.dtype)
+        trains = any([member.weight.requires_grad for member in members])
+        anchor = module._anchor if trains else module._anchor.detach()
+        traced: Tensor = _pool(anchor, ids, offsets, factors, count, width, weight.dtype)
         return traced
     call = _call_of(module, ids, offsets, factors)
     if torch.is_grad_enabled() and any(w.rows.can_train and w.requires_grad for w in call.weights):

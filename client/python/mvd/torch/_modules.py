@@ -139,7 +139,9 @@ class TableModule(Anchored):
         if (rows := self._keyed_rows()) is not None:
             _load_keyed(rows, state, prefix, *reports[1:])
             return
-        if isinstance(self._parameters.get("weight"), Weight):
+        if isinstance(weight := self._parameters.get("weight"), Weight):
+            if notes.get("assign_to_params_buffers") and prefix + "weight" in state:
+                weight.show_as(state[prefix + "weight"].dtype)
             notes = {**notes, "assign_to_params_buffers": False}
         super()._load_from_state_dict(state, prefix, notes, *reports)
 
@@ -304,6 +306,18 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
 
     def _pools_in_mvd(self) -> bool:
         return self.mode != "max" and self.max_norm is None and not self.scale_grad_by_freq
+
+    def _is_only_a_lookup(self) -> bool:
+        """So that a collection need not call it."""
+        own = vars(self)
+        return not (
+            own["_forward_hooks"]
+            or own["_forward_pre_hooks"]
+            or own["_backward_hooks"]
+            or own["_backward_pre_hooks"]
+            or "forward" in own
+            or type(self).forward is not EmbeddingBag.forward
+        )
 
     def _bounds(self, input: Tensor, offsets: Tensor | None, factors: Tensor | None) -> Tensor:
         """The offsets, with the last."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._compile import _disable_dynamo
 
 from .. import _spec
 from .._errors import InvalidError
@@ -57,12 +58,16 @@ class TableOptimizer(torch.optim.Optimizer):
             for weight in group["params"]:
                 weight.claimed_by = weakref.ref(self)
 
+    def group_of(self, weight: Weight) -> dict[str, Any]:
+        return next(g for g in self.param_groups if any(each is weight for each in g["params"]))
+
     def would_take(self, weight: Weight, rule: str, parameters: dict[str, float]) -> bool:
-        group = next(g for g in self.param_groups if any(each is weight for each in g["params"]))
+        group = self.group_of(weight)
         own = {name: group[name] for name in _parameters(weight)}
         wanted = {**dict.fromkeys(own, 0), "grad_scale": 1, **parameters}
         return rule == weight.rows.table._fields["optimizer"] and own == wanted
 
+    @_disable_dynamo
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         """Apply the gradients, and drop them. Each row takes one step, for their sum."""
         loss = None

@@ -16,13 +16,16 @@ from typing import Any, Self
 
 from .. import _process_group, _spec
 from .._arrays import Array
-from .._errors import Error, InvalidError, NotFoundError
+from .._errors import Error, InvalidError, NotFoundError, TimeoutError
+from .._group import Group
 from .._origin import Origin
 from .._session import connect
 from .._table import Table
 from ._ledger import Column, Ledger, ledger_of
 from ._rows import Rows, chunks, place
 
+# Seconds for the other ranks to come to a write of rank 0's. They never do if it writes alone.
+_GRACE = 5.0
 _forks = 0
 # What to do once a condition holds. It is looked at whenever a table is made or let go.
 _put_off: list[tuple[Callable[[], bool], Callable[[], None]]] = []
@@ -47,6 +50,8 @@ def _catch_up() -> None:
 def _discard(ledger: Ledger, name: str) -> None:
     with contextlib.suppress(NotFoundError):
         ledger.session.remove(f"{name}.{ledger.read(name)[Column.VERSION]}")
+    for rank in range(1, place()[1]):
+        ledger.erase(f"{name}@{rank}")
     ledger.erase(name)
 
 
@@ -90,6 +95,13 @@ def _copy(source: Table, target: Table, on_progress: Callable[[], None] = lambda
         on_progress()
 
 
+def _overtaken() -> InvalidError:
+    return InvalidError(
+        "rank 0 has written to a table's weight while this rank, which shares the table, was still"
+        " looking up rows; put a barrier before each write, and write on all ranks"
+    )
+
+
 class PrivateRows(Rows):
     """Ranks that share it each ask for every change, as they would of their own copies. Rank 0
     makes it, and the others wait for that when they next use the table.
@@ -98,6 +110,10 @@ class PrivateRows(Rows):
     """
 
     is_private = True
+    _ranks = 1  # of the group that steps it
+    _writes_at_join = 0
+    _read_ahead: int | None = None  # how many writes rank 0 had begun, if more than this rank
+    _writes_alone = False  # of this process, since its group's last step
 
     def __init__(self, ledger: Ledger, name: str, table: Table, has_own_rule: bool) -> None:
         """The caller has counted this process among the holders."""
@@ -156,8 +172,10 @@ class PrivateRows(Rows):
     def reference(self) -> list[str]:
         return [self._ledger.session.address, self._ledger.session.job, self._name]
 
-    def join(self, reference: list[str], rank: int, writes: int) -> None:
+    def join(self, reference: list[str], group: Group, writes: int) -> None:
         """Be one rank of those that have the table of `reference`, with so many writes made."""
+        if self._read_ahead not in (None, writes):
+            raise _overtaken()
         if reference != self.reference():
             address, job, name = reference
             own = self._ledger.session._origin
@@ -166,18 +184,28 @@ class PrivateRows(Rows):
             self._finalizer()
             self._ledger, self._name, self._table = ledger, name, _open(ledger, name)
             self._hold(ranks=0)
-        self._rank, self._pid, self.writes = rank, os.getpid(), writes
+        self._rank, self._pid, self.writes = group.rank, os.getpid(), writes
+        self._ranks, self._writes_at_join, self._read_ahead = group.size, writes, None
+        self.is_led, PrivateRows._writes_alone = group.rank > 0, False
         self.table = self._table
+
+    def check_read(self) -> None:
+        """Rank 0 may write alone, but then this rank must read what the next step starts from."""
+        begun = self._ledger.read(self._name)[Column.BEGUN]
+        if begun <= self.writes or self._pid != os.getpid():
+            return
+        if self.writes > self._writes_at_join or self._read_ahead not in (None, begun):
+            raise _overtaken()
+        self._read_ahead = begun
 
     @cached_property
     def table(self) -> Table:  # type: ignore[override]
-        if self._rank > 0:
-            self._ledger.wait(
-                self._name,
-                lambda row: row[Column.WRITES] >= self.writes,
-                "for rank 0 to set a table's weights. Ranks share a table if they build its module"
-                " on the same line, and then each must write to its weight as rank 0 does;"
-                " MVD_TIMEOUT sets the wait",
+        seconds = self._ledger.session._origin.timeout
+        if self._rank > 0 and not self._ledger.wait(self._name, self.writes, seconds):
+            raise TimeoutError(
+                f"waited {seconds:g} s for rank 0 to set a table's weights. Ranks share a table if"
+                " they build its module on the same line, and then each must write to its weight"
+                " as rank 0 does; MVD_TIMEOUT sets the wait"
             )
         self.follow()
         return self._table
@@ -195,11 +223,21 @@ class PrivateRows(Rows):
         if self._rank > 0:
             self.writes += 1
             vars(self).pop("table", None)
+            if self.is_led:
+                self._ledger.set(f"{self._name}@{self._rank}", Column.WRITES, self.writes)
             return False
+        self._let_readers_finish()
+        self._ledger.set(self._name, Column.BEGUN, self.writes + 1)
         self.use(action)
         self.writes += 1
         self._ledger.set(self._name, Column.WRITES, self.writes)
         return True
+
+    def _let_readers_finish(self) -> None:
+        PrivateRows._writes_alone = PrivateRows._writes_alone or not all(
+            self._ledger.wait(f"{self._name}@{rank}", self.writes + 1, _GRACE)
+            for rank in range(1, self._ranks)
+        )
 
     def require(self, rule: str, *, in_step: bool) -> None:
         def wanted(fields: dict[str, Any]) -> dict[str, Any] | None:

@@ -61,7 +61,7 @@ def _unite(weight: Weight, abouts: Sequence[list[Any]], group: Group) -> bool:
             return False
         raise MismatchError("the ranks' models differ in their tables")
     if isinstance(rows, PrivateRows):
-        rows.join(first[2], group.rank, first[3])
+        rows.join(first[2], group, first[3])
         return True
     if any(each[2][2] != first[2][2] for each in abouts):
         return False

@@ -4,6 +4,7 @@ import operator
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypeVar
 
@@ -40,9 +41,15 @@ class Rows:
 
     is_private = False
     has_own_rule = True
+    is_led = False  # by the writes of rank 0, in a group that steps it together
 
     def __init__(self, table: Table) -> None:
         self.attach(table)
+
+    @cached_property
+    def views(self) -> weakref.WeakValueDictionary[int, Any]:
+        """The tensors that show it, but for weights themselves."""
+        return weakref.WeakValueDictionary()
 
     def attach(self, table: Table) -> None:
         self.table = table
@@ -90,6 +97,9 @@ class Rows:
                 f"table '{self.table.name}' has the optimizer '{own}', and this one needs '{rule}';"
                 " create it with that, or step it with mvd.torch.TableOptimizer"
             )
+
+    def check_read(self) -> None:
+        """After a lookup in a table that is led."""
 
     def widen(self) -> None:
         """Hold float64 from now on, if that is ours to decide."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from .. import _spec
 from .._errors import InvalidError
 from .._table import Table
+from ._private import PrivateRows, copy_state
 from ._rows import Rows, store
 from ._tensor import Resizable, TableTensor, meta
 
@@ -66,7 +67,20 @@ def _load(table: Table, parts: dict[str, Tensor], keys: Tensor | None) -> None:
                 f" rows of {table!r}; load the model's state dict that was saved with it"
             )
     for part, values in parts.items():
-        store(table, part, ids, values.to_dense() if values.is_sparse else values)
+        plain = values.plain() if isinstance(values, TableTensor) else values.to_dense()
+        store(table, part, ids, plain)
+
+
+def cut_loose(rows: Rows, *, of_state: bool) -> None:
+    """Where PyTorch would take new memory, the views that someone has kept move to a copy."""
+    kept = [view for view in rows.views.values() if (view.part is not None) == of_state]
+    if not kept:
+        return
+    copy = rows.use(lambda table: PrivateRows.copy_of(table, rows.has_own_rule))
+    if of_state:
+        copy_state(rows.table, copy.table)
+    for view in kept:
+        view.rows, copy.views[id(view)] = copy, rows.views.pop(id(view))
 
 
 def unbind(optimizer: torch.optim.Optimizer, rows: Rows) -> None:

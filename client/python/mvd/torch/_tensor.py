@@ -50,6 +50,8 @@ class TableTensor(Tensor):
             device=torch.device("cpu"),
         )
         made.rows, made.part, made.width = rows, part, width
+        if cls is TableTensor:
+            rows.views[id(made)] = made
         return made
 
     def __init__(self, *arguments: object) -> None:
@@ -84,6 +86,13 @@ class TableTensor(Tensor):
             return self.rows.read(self.part).to(self.dtype)
         rows = self.row_range()
         return self.within(rows, self.rows.read(self.part, rows).to(self.dtype))
+
+    def write(self, ids: Any, values: Tensor, *, is_idempotent: bool) -> None:
+        self.rows.write(
+            lambda table: store(table, self.part, ids, values), is_idempotent=is_idempotent
+        )
+        if self.part is not None:
+            self.rows.moving = None
 
     def _memory(self) -> Tensor:
         """For callers that read through a pointer: the table's own memory, if it has that form."""
@@ -150,6 +159,11 @@ class TableTensor(Tensor):
         kwargs = kwargs or {}
         kind, first = op.overloadpacket, args[0]
         if kind is aten._has_compatible_shallow_copy_type:
+            if not isinstance(first, TableTensor):
+                raise InvalidError(
+                    "a tensor cannot take a table's memory; tie layers by assigning the weight"
+                    " itself, or assign a clone()"
+                )
             return True
         if kind is aten.detach:
             return TableTensor(first.rows, first.part, first.width, first)
@@ -234,6 +248,8 @@ def _overwrite(op: Any, tensor: TableTensor, args: Sequence[Any], kwargs: dict[s
     is_made = tensor.rows.write(
         lambda table: fill(lambda some, values: store(table, tensor.part, some, values))
     )
+    if tensor.part is not None:
+        tensor.rows.moving = None
     if not is_made and torch.Tag.nondeterministic_seeded in op.tags:
         fill(lambda some, values: None)  # so that this rank's next random numbers are PyTorch's
     return tensor
@@ -257,9 +273,7 @@ def _by_rows(
     result: Tensor = op(*args)
     if kind is not aten.index_put_:
         return result
-    tensor.rows.write(
-        lambda table: store(table, tensor.part, distinct, values), is_idempotent=not any(args[3:4])
-    )
+    tensor.write(distinct, values, is_idempotent=not any(args[3:4]))
     return tensor
 
 
@@ -296,10 +310,7 @@ def _write_back(
     tensor: TableTensor, rows: range, values: Tensor, before: Tensor, *, is_idempotent: bool
 ) -> None:
     changed = (values != before).view(len(rows), tensor.width).any(1).nonzero().view(-1)
-    tensor.rows.write(
-        lambda table: store(table, tensor.part, changed + rows.start, values[changed]),
-        is_idempotent=is_idempotent,
-    )
+    tensor.write(changed + rows.start, values[changed], is_idempotent=is_idempotent)
 
 
 def _shared(tensor: TableTensor) -> tuple[Any, ...]:

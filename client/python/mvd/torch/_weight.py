@@ -12,6 +12,7 @@ from .._errors import InvalidError
 from .._group import Group
 from ._gradient import Gradient, GradientTensor, Piece
 from ._rows import Rows
+from ._state import cut_loose
 from ._tensor import TableTensor, meta
 
 _PYTORCHS_GRAD: Any = Tensor.grad
@@ -30,11 +31,16 @@ class Weight(TableTensor, torch.nn.Parameter):
     # A TableOptimizer that has it, and the gradients that other optimizers have left to that.
     claimed_by: "weakref.ref[Any] | None" = None
     held: tuple[Gradient, ...] = ()
+    # The table whose weights were last assigned to `data`, with which PyTorch would share memory.
+    assigned_from: "weakref.ref[Rows] | None" = None
 
     def __new__(cls, rows: Rows, dtype: torch.dtype, requires_grad: bool) -> Self:
         made = TableTensor.__new__(cls, rows, None, rows.cols, meta([rows.count, rows.cols], dtype))
         made.requires_grad = requires_grad
         return made
+
+    def claimant(self) -> Any:
+        return self.claimed_by and self.claimed_by()
 
     def gradient(self) -> Gradient | None:
         if (accumulated := _PYTORCHS_GRAD.__get__(self)) is not None:
@@ -102,9 +108,14 @@ class Weight(TableTensor, torch.nn.Parameter):
             raise InvalidError(
                 f"a table of {tuple(self.shape)} cannot become {tuple(values.shape)}"
             )
+        source = values.rows if isinstance(values, TableTensor) and values.is_whole() else None
+        if source is self.rows and values.part is None:  # type: ignore[attr-defined]
+            self.show_as(values.dtype)
+            return
+        cut_loose(self.rows, of_state=False)
         self.show_as(values.dtype)
-        if not (isinstance(values, TableTensor) and values.rows is self.rows and values.is_whole()):
-            self.data.copy_(values.detach())
+        self.data.copy_(values.detach())
+        self.assigned_from = source and weakref.ref(source)
 
     def show_as(self, dtype: torch.dtype) -> None:
         """As `Module.to` does. Only a private table is rounded or widened for it."""

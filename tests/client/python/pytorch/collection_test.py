@@ -64,6 +64,23 @@ def test_it_trains_as_its_bags_would(form, last):
     train_both(ours, ours, nn.ModuleDict(bags_of(nn, **last)), CALLS[form])
 
 
+@pytest.mark.parametrize("way", ["hook", "subclass"])
+@pytest.mark.parametrize("form", CALLS)
+def test_a_bag_that_does_more_is_called(form, way):
+    def halved(layers):
+        class Halved(layers.EmbeddingBag):
+            def forward(self, *arguments):
+                return super().forward(*arguments) / 2
+
+        bags = bags_of(layers)
+        if way == "hook":
+            bags["tags"].register_forward_hook(lambda module, inputs, output: output / 2)
+        return bags if way == "hook" else {**bags, "tags": Halved(9, 2)}
+
+    ours = mvd.torch.EmbeddingBagCollection(halved(mvd.torch))
+    train_both(ours, ours, nn.ModuleDict(halved(nn)), CALLS[form])
+
+
 @pytest.mark.filterwarnings("ignore")  # of PyTorch's own
 @pytest.mark.parametrize("form", CALLS)
 def test_it_compiles_as_one_graph(form):

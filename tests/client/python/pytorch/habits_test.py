@@ -144,6 +144,13 @@ class Run:
         data[4].zero_()
         self.model.items.weight.data = nn.functional.normalize(self.model.items.weight.data)
 
+    def validate_with_other_weights(self):
+        weight = self.model.items.weight
+        backup, weight.data = weight.data, torch.rand(ROWS, COLS)
+        loss = self.model().detach()
+        weight.data = backup
+        return loss
+
     def deep_copy(self):
         self.model.zero_grad()
         old = self.model
@@ -328,6 +335,50 @@ def test_hooks_and_autograd_get_real_gradients():
     both(script)
 
 
+def test_a_hook_after_the_step_sees_the_gradient():
+    def script(layers):
+        run = Run(layers, "sgd")
+        run.optimizers[0].register_step_post_hook(lambda optimizer, *_: optimizer.zero_grad())
+        for _ in range(3):
+            run.backward()
+            run.optimizers[0].step()
+        return weights(run.model)
+
+    both(script)
+
+
+def test_state_that_is_kept_edited_or_handed_on():
+    def script(layers):
+        run, other = Run(layers, "momentum", sparse=False), Run(layers, "momentum", sparse=False)
+        run.train()
+        run.optimizers[0].state[run.model.users.weight]["momentum_buffer"].add_(0.5)
+        run.train()
+        kept = run.optimizers[0].state_dict()
+        other.optimizers[0].load_state_dict(kept if layers is not nn else copy.deepcopy(kept))
+        run.new_optimizers()
+        gc.collect()
+        for each in (run, other):
+            each.train()
+        return copy.deepcopy(kept["state"]), weights(run.model), weights(other.model)
+
+    both(script)
+
+
+@pytest.mark.filterwarnings("ignore")  # of each break in the graph
+def test_a_compiled_step():
+    def script(layers):
+        run = Run(layers, "adagrad", sparse=False)
+        step = torch.compile(run.optimizers[0].step, backend="eager")
+        for _ in range(2):
+            run.backward()
+            step()
+        frozen = torch.compile(run.model.users.requires_grad_(False), backend="aot_eager")
+        assert not frozen(torch.tensor([1])).requires_grad
+        return weights(run.model)
+
+    both(script)
+
+
 def test_a_large_gradient_may_be_used_again_before_the_step():
     def script(layers):
         layer, gradient = layers.Embedding(50, 64, sparse=True), torch.empty(2000, 64)
@@ -351,7 +402,8 @@ def test_types_follow_the_model():
         optimizer.step()
         for dtype in (torch.float64, torch.bfloat16, torch.float32, torch.float16):
             results += [model.to(dtype)(ids), weights(model)]
-        return results
+        model[0].load_state_dict({"weight": torch.rand(ROWS, COLS).bfloat16()}, assign=True)
+        return results, model[0](ids)
 
     both(script)
 
@@ -404,6 +456,13 @@ def test_what_would_be_lost_is_refused():
         layer.weight.detach().numpy()[0] = 1
     with pytest.raises(mvd.InvalidError, match="keeps its shape"):
         layer.weight.data.resize_(2, 2)
+    with pytest.raises(mvd.InvalidError, match="tie layers"):
+        nn.Linear(2, 4).weight.data = layer.weight.data
+    twins = nn.ModuleList([layer, mvd.torch.Embedding(4, 2)])
+    twins[1].weight.data = layer.weight.data
+    sum(each(torch.tensor(1)).sum() for each in twins).backward()
+    with pytest.raises(mvd.InvalidError, match="does not tie"):
+        optim.SGD(twins.parameters()).step()
     torch.save(layer, file := io.BytesIO(), _use_new_zipfile_serialization=False)
     with pytest.raises(mvd.InvalidError, match="legacy"):
         torch.load(io.BytesIO(file.getvalue()), weights_only=False)

@@ -262,6 +262,41 @@ def test_beside_a_dense_optimizer_a_table_steps_once(session, is_table_first, de
     assert table.get().tolist() == [[0], [-1.5]]
 
 
+@pytest.mark.parametrize("way", ["unscale both", "dense first", "plain step", "grad_scale"])
+@pytest.mark.parametrize("dense", [torch.optim.SGD, torch.optim.Adam])
+def test_beside_a_dense_optimizer_a_gradient_is_unscaled_once(session, dense, way):
+    table = session.ensure("w", 2, 1, init=0, optimizer=mvd.Optimizer("sgd", lr=0.5))
+    layer, scaler = mvd.torch.Embedding(table), torch.amp.GradScaler("cpu", init_scale=8.0)
+    first, second = dense(layer.parameters(), 0.5), mvd.torch.TableOptimizer(layer)
+    for factor in (1, torch.inf, 1, 1):
+        scaler.scale(layer(torch.tensor(1)).sum() * factor).backward()
+        if way == "grad_scale":
+            second.param_groups[0]["grad_scale"] = 1 / scaler.get_scale()
+        if way == "unscale both":
+            scaler.unscale_(second)
+            scaler.unscale_(first)
+        scaler.step(first)
+        if way in ("unscale both", "dense first"):
+            scaler.step(second)
+        elif factor == 1:
+            second.step()
+        scaler.update()
+        layer.zero_grad(set_to_none=False)
+    assert (table.get().tolist(), scaler.get_scale()) == ([[0], [-1.5]], 4)
+
+
+def test_a_dense_optimizer_loads_what_it_saved_with_no_table_among_its_parameters(session):
+    table = session.ensure("w", 3, 2, init=1, optimizer="sgd")
+    model = torch.nn.Sequential(mvd.torch.Embedding(table), torch.nn.Linear(2, 1))
+    old, new = torch.optim.Adam(model[1].parameters(), 0.5), torch.optim.Adam(model.parameters())
+    model(torch.tensor([1])).backward()
+    old.step()
+    new.load_state_dict(old.state_dict())
+    assert new.param_groups[0]["lr"] == 0.5
+    for parameter in model[1].parameters():
+        close(new.state[parameter], old.state[parameter])
+
+
 def test_pytorchs_optimizers_step_a_named_table_only_by_its_rule(session):
     layer = mvd.torch.Embedding(session.ensure("w", 2, 1, init=0, optimizer="sgd"))
     layer(torch.tensor(1)).sum().backward()

@@ -31,7 +31,7 @@ def test_ddp_takes_one_processs_step_with_the_same_bits_however_it_is_launched()
     under_torchrun = digests([*TORCHRUN, SCRIPT, "ddp"])
     spawned = digests([sys.executable, SCRIPT, "spawn"])
     averaged = digests(ranks(2, [sys.executable, SCRIPT, "averaged"]))
-    assert (len(under_torchrun), len(spawned), len(averaged)) == (6, 4, 2)
+    assert (len(under_torchrun), len(spawned), len(averaged)) == (8, 4, 2)
     assert spawned == under_torchrun[:2] + averaged
 
 
@@ -85,9 +85,10 @@ def test_click_logs_are_read_as_people_save_them(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     from click_log import read_log
 
-    def read(text, label=None):
-        (tmp_path / "log").write_bytes(text.encode())
-        log = read_log([str(tmp_path / "log")], label, None, 1)
+    def read(*texts, label=None, quantities=()):
+        for number, text in enumerate(texts):
+            (tmp_path / str(number)).write_bytes(text.encode())
+        log = read_log(list(map(str, range(len(texts)))), label, None, 1, quantities)
         return [each.tolist() for each in (*log.train, *log.held_out)]
 
     rows = [["abc"[n % 3], str(10**n), "ny"[n % 2]] for n in range(20)]
@@ -97,7 +98,12 @@ def test_click_logs_are_read_as_people_save_them(tmp_path, monkeypatch):
     assert read("kind;size;bought\n" + "\n".join(f'"{a}";{b};{c}' for a, b, c in rows)) == clean
     assert read("\n".join(f"{c}\t{a}\t{b}" for a, b, c in rows)) == clean
     assert read("\n".join(f"{a}|{c}|{b}" for a, b, c in rows), label=1) == clean
+    close = "\n".join(f"{1000 + n},{n % 2}" for n in range(20))
+    assert [len(np.unique(read(close, quantities=each)[0])) for each in ([], [0])] == [18, 1]
+    with pytest.raises(ValueError, match="names of their columns"):
+        read("id,bought\n" + close, "size,bought\n" + close)
     for text, cause in [
+        ('a,1\n"b,0\nc",1', "line 2: a quote"),
         ("a,1\nb,2,3", "line 2"),
         ("", "expected lines"),
         ("a,x\nb,y\n" * 9, "--label"),

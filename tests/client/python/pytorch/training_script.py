@@ -7,9 +7,11 @@ import copy
 import os
 import sys
 import tempfile
+import time
 import warnings
 import zlib
 
+import pytest
 import torch
 from torch import distributed, nn
 
@@ -61,17 +63,38 @@ def check(model, **options):
     os.write(1, b"digest %d\n" % digest)
 
 
-def under_ddp(model, **options):
+def under_ddp(model, is_copied=False, **options):
     rank, wrapped = distributed.get_rank(), nn.parallel.DistributedDataParallel(model)
+    wrapped = copy.deepcopy(wrapped) if is_copied else wrapped
 
     def backward(batch):
         first, second = batch[rank::RANKS].chunk(2)
         with wrapped.no_sync():
             (wrapped(first) / 2).backward()
-        (wrapped(second) / 2).backward()
+        (wrapped.forward(second) / 2).backward()
 
     train(wrapped, backward)
-    check(model, **options)
+    check(wrapped.module, **options)
+
+
+def swap_weights(layer):
+    """Rank 0 is quick to put the old ones back, and then writes while the other still reads."""
+    rank, ids = distributed.get_rank(), torch.arange(12)
+    before, layer.weight.data = layer.weight.data, torch.ones(12, 4)
+    time.sleep(0.3 * rank)
+    assert layer(ids).eq(1).all()
+    layer.weight.data = before
+    assert layer(ids).equal(before.clone())
+    mvd.torch._private._GRACE = 0
+    if rank == 0:
+        distributed.barrier()
+        nn.init.zeros_(layer.weight)
+        distributed.barrier()
+        return
+    distributed.barrier()
+    distributed.barrier()
+    with pytest.raises(mvd.InvalidError, match="still looking up"):
+        layer(ids)
 
 
 def ddp():
@@ -86,13 +109,12 @@ def ddp():
     under_ddp(model)
     under_ddp(built(mvd.torch, rank, has_head=False), has_head=False)
     under_ddp(copy.deepcopy(built(mvd.torch)) if rank == 0 else copy.deepcopy(model))
+    under_ddp(built(mvd.torch), is_copied=True)
     model(batches()[0]).backward()
-    try:
+    with pytest.raises(mvd.InvalidError, match="each would step it"):
         distributed.all_reduce(model.users.weight.grad)
-    except mvd.InvalidError:
-        distributed.destroy_process_group()
-    else:
-        sys.exit("each rank would have stepped the table")
+    swap_weights(model.users)
+    distributed.destroy_process_group()
 
 
 def averaged(model=None):
