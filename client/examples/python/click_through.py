@@ -1,6 +1,7 @@
 """Train a click-through model of the DLRM kind. Run it alone, or under torchrun.
 
-A line of the file is a label of two values and any categorical fields, as in Criteo's logs. The last line printed is the AUC on held-out examples.
+A line of the file is a label of two values and any categorical fields, as in Criteo's logs.
+The last line printed is the AUC on held-out examples.
 """
 
 import argparse
