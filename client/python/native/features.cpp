@@ -1,4 +1,5 @@
 // Pooled lookups and steps on many tables.
+#include <algorithm>
 #include <deque>
 #include <utility>
 #include <vector>
@@ -96,6 +97,15 @@ class Features {
 
 void bind_features(nb::module_& module) {
   module
+      // As an array, or None unless it is plain memory of one of mvd's types.
+      .def("copy_of",
+           [](nb::handle tensor) -> nb::object {
+             const std::optional<Array> given = try_array(tensor);
+             if (!given) return nb::none();
+             nb::object copy = new_array(given->type, given->shape);
+             std::copy_n(given->as<std::byte>(), given->bytes, array_of(copy).as<std::byte>());
+             return copy;
+           })
       .def("pool_features",
            [](const nb::list& given) { call(mvd_pool_features, Features(given), given.size()); })
       .def("step_features",

@@ -11,7 +11,7 @@ from .._pool import check_feature_offsets
 from ._lookup import anchor_for, look_up
 from ._memory import kept_integers
 from ._modules import Anchored, EmbeddingBag, needs_gradient
-from ._weight import Weight
+from ._plan import hooks_of, plan_of, take_one_call
 
 Features: TypeAlias = Mapping[str, Tensor | Sequence[Tensor | None]]
 
@@ -27,6 +27,13 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
 
     def _members(self) -> list[EmbeddingBag]:
         return list(self._modules.values())  # type: ignore[arg-type]
+
+    def _takes_one_call(self) -> bool:
+        if torch.compiler.is_compiling():
+            bags = self._members()
+            return take_one_call(bags) and not any(hooks_of(bags))
+        plan = plan_of(self)
+        return plan.takes_one_call and not any(plan.hooks)
 
     def forward(
         self,
@@ -49,7 +56,7 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
         if per_sample_weights is not None and per_sample_weights.shape != ids.shape:
             raise InvalidError("per_sample_weights need the shape of the ids")
         bags = self._members()
-        if _take_one_call(bags) and not needs_gradient(per_sample_weights):
+        if self._takes_one_call() and not needs_gradient(per_sample_weights):
             return look_up(self, bags[0].weight, ids, offsets, per_sample_weights)
         if torch.compiler.is_exporting():
             raise TypeError("a lookup by offsets cannot be exported; pass a dict of features")
@@ -70,7 +77,7 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
         for name in self.keys():
             each = features[name]
             given.append((*([each] if isinstance(each, Tensor) else each), None, None)[:3])
-        if not _take_one_call(bags) or any(own[2] is not None for own in given):
+        if not self._takes_one_call() or any(own[2] is not None for own in given):
             return torch.cat([bag(*own) for bag, own in zip(bags, given, strict=True)], 1)
         ids, ends, total = [], [], 0
         for bag, (own, offsets, _) in zip(bags, given, strict=True):
@@ -86,14 +93,3 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
             raise InvalidError("each feature's offsets must rise from 0 to its number of ids")
         joined = torch.cat([matrix[:, :-1].reshape(-1), matrix[-1, -1:]])
         return look_up(self, bags[0].weight, torch.cat(ids), joined)
-
-
-def _take_one_call(bags: list[EmbeddingBag]) -> bool:
-    dtype = bags[0].weight.dtype
-    for bag in bags:
-        weight = bag._parameters.get("weight")
-        if not (isinstance(weight, Weight) and weight.dtype is dtype):
-            return False
-        if not (bag._pools_in_mvd() and bag._is_only_a_lookup()):
-            return False
-    return True

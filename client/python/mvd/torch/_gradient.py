@@ -62,28 +62,16 @@ def sparse(ids: Tensor, values: Tensor, count: int, *, is_coalesced: bool = Fals
 class Gradient:
     """The sum of `own`, `averaged` and `_tensor`."""
 
-    __slots__ = (
-        "_is_own",
-        "_keys",
-        "_rows",
-        "_tensor",
-        "_touched",
-        "averaged",
-        "group",
-        "own",
-        "unscaled_in",
-    )
+    averaged: Sequence[Piece] = ()  # the same on all ranks of `group`
+    group: Group | None = None
+    unscaled_in: object = None  # which iteration of a GradScaler
+    _tensor: Tensor | None = None
+    _is_own = False  # of the tensor
+    _keys: Array | None = None  # in a keyed table, of the tensor's rows
+    _touched: Tensor | None = None  # if the tensor is dense only to be looked at
 
     def __init__(self, rows: Rows, own: list[Piece]) -> None:
-        self._rows = rows
-        self.own = own
-        self.averaged: list[Piece] = []  # the same on all ranks of `group`
-        self.group: Group | None = None
-        self.unscaled_in: object = None  # which iteration of a GradScaler
-        self._tensor: Tensor | None = None
-        self._is_own = False  # of the tensor
-        self._keys: Array | None = None  # in a keyed table, of the tensor's rows
-        self._touched: Tensor | None = None  # if the tensor is dense only to be looked at
+        self._rows, self.own = rows, own
 
     def add(self, tensor: Tensor) -> None:
         """One that PyTorch or the user has made, in the weight's shape."""
@@ -115,8 +103,9 @@ class Gradient:
         return piece_of(named, values.to(self._empty().dtype).contiguous().numpy(force=True))
 
     def pieces(self) -> list[Piece]:
-        listed = self.averaged + self.own
-        return listed if self._tensor is None else [self._tensor_as_piece(), *listed]
+        if self._tensor is not None:
+            return [self._tensor_as_piece(), *self.averaged, *self.own]
+        return [*self.averaged, *self.own] if self.averaged else self.own
 
     def has_own(self) -> bool:
         return self._is_own or bool(self.own)
@@ -128,7 +117,7 @@ class Gradient:
         if self._is_own:
             self._tensor = self._keys = self._touched = None
         self.own, self._is_own, self.group = [], False, group
-        self.averaged += averaged
+        self.averaged = [*self.averaged, *averaged]
 
     def tensor(self) -> Tensor:
         """From now on, the gradient is whatever is done to this."""

@@ -1,14 +1,13 @@
 """Has torch.optim's optimizers step tables in mvd, and pass their weights by."""
 
 import weakref
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch._compile import _disable_dynamo
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import _global_optimizer_pre_hooks, register_optimizer_step_pre_hook
 
 from .._arrays import Array
 from .._errors import InvalidError
@@ -19,7 +18,7 @@ from ._optimizer import TableOptimizer
 from ._rows import Rows
 from ._rules import Rule, Translate, no_rule_for, translation_of
 from ._state import bind, copy_keyed_state, cut_loose, is_bound, strays_of, unbind
-from ._step import options_of, step_tables
+from ._step import options_of, step_tables, uncompiled
 from ._weight import Weight
 
 # Steps for which a gradient may wait for a TableOptimizer that has never stepped.
@@ -117,7 +116,7 @@ class _Step:
             self._take_over(weight, rule, group)
         pieces = weight.own_gradient().pieces()
         if rule.also is not None:
-            pieces.append(self._without_gradient(weight, rule, pieces))
+            pieces = [*pieces, self._without_gradient(weight, rule, pieces)]
         if (options := self._options.get(id(rule))) is None:
             values = tuple(map(float, rule.parameters.values()))
             options = self._options[id(rule)] = options_of(tuple(rule.parameters), values)
@@ -208,38 +207,42 @@ def _hide(weights: list[tuple[Weight, dict[str, Any]]], is_hidden: bool) -> None
         weight.is_hidden = is_hidden
 
 
+@uncompiled
+def _step_tables_too(
+    optimizer: Optimizer, weights: list[tuple[Weight, dict[str, Any]]], closure: Any
+) -> Any:
+    _hide(weights, False)
+    loss = closure() if closure is not None else None
+    _Step(optimizer, translation_of(type(optimizer))).run(weights)
+    _hide(weights, True)
+    return loss
+
+
+@uncompiled
 def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any:
     if not (weights := _weights_of(optimizer)):
         return None
-    _hide(weights, False)
     # Before the user's hooks, which must see the gradients.
     hooks: Any = optimizer._optimizer_step_post_hooks
     hooks["mvd"] = _after_step
     hooks.move_to_end("mvd", last=False)
-    translate = translation_of(optimizer)
-    closure: Callable[[], Any] | None = args[1] if len(args) > 1 else kwargs.get("closure")
-
-    # In the closure's place, it comes after the backward pass and before any dense weight moves.
-    @_disable_dynamo
-    def step_tables_too() -> Any:
-        _hide(weights, False)
-        loss = closure() if closure is not None else None
-        _Step(optimizer, translate).run(weights)
-        _hide(weights, True)
-        return loss
-
-    if translate is None and closure is None:
-        step_tables_too()
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    is_last = len(_global_optimizer_pre_hooks) == 1 and not optimizer._optimizer_step_pre_hooks
+    if closure is None and (is_last or translation_of(type(optimizer)) is None):
+        _step_tables_too(optimizer, weights, None)
         return None
+    # In the closure's place, it comes after the backward pass and before any dense weight moves.
+    _hide(weights, False)
+    step = partial(_step_tables_too, optimizer, weights, closure)
     if len(args) > 1:
-        return (args[0], step_tables_too, *args[2:]), kwargs
-    return args, {**kwargs, "closure": step_tables_too}
+        return (args[0], step, *args[2:]), kwargs
+    return args, {**kwargs, "closure": step}
 
 
-@_disable_dynamo
+@uncompiled
 def _after_step(optimizer: Optimizer, args: Any, kwargs: Any) -> None:
     _hide(_weights_of(optimizer), False)
 
 
 def install() -> None:
-    register_optimizer_step_pre_hook(_disable_dynamo(_before_step))
+    register_optimizer_step_pre_hook(_before_step)

@@ -3,6 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,45 +11,47 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._arrays import Array
+from .._arrays import INT64, Array
 from .._errors import InvalidError, StaleError
-from .._pool import POOLINGS, check_feature_offsets
-from ._gradient import SUM, Batch, Place, by_id, sparse
+from .._pool import check_feature_offsets
+from ._gradient import SUM, Batch, by_id, sparse
 from ._memory import kept_integers, kept_values
+from ._plan import plan_of
 from ._rows import store
 from ._weight import Weight
 
-_POOLING = {name: code for code, name in enumerate(POOLINGS)}
+
+@lru_cache(maxsize=16)
+def even_offsets(count: int, size: int) -> Array:
+    """Of so many bags of one size. Do not write to them."""
+    return np.arange(count + 1, dtype=INT64) * size
 
 
 class Call:
-    """Of the modules' bags, one module's after another's. With no offsets, of a row for each id."""
+    """Of the module's bags, or its members'. With no offsets, of a row for each id."""
+
+    _factors: Array | None = None
+    _by_frequency = False
 
     def __init__(
-        self, modules: Sequence[Any], ids: Tensor, offsets: Tensor | None, factors: Tensor | None
+        self, module: Any, ids: Tensor, offsets: Tensor | Array | None, factors: Tensor | None
     ) -> None:
         if torch._C._is_tracing():
             raise TypeError("a lookup cannot be traced: the trace would keep the example's rows")
-        self.weights: list[Weight] = [module._parameters["weight"] for module in modules]
+        plan = plan_of(module)
+        self.weights, self._width, self._given_factors = plan.weights, plan.width, factors
+        self._places = self._read_places = plan.places
         self._ids = kept_integers(ids, "ids")
-        self._given_factors = factors
-        self._factors: Array | None = None
-        self._places: list[Place] = []
-        self._width = 0
-        self._by_frequency = False
         if offsets is None:
-            self._offsets = np.arange(len(self._ids) + 1)
-            self._prepare_rows(modules[0])
-            return
-        self._offsets = kept_integers(offsets, "offsets")
-        check_feature_offsets(self._offsets, len(self._ids), len(modules))
-        for number, module in enumerate(modules):
-            self._places.append((number, self._width, _POOLING[module.mode], module.padding_idx))
-            self._width += module.embedding_dim
-        self._read_places = self._places
+            self._prepare_rows(module)
+        elif isinstance(offsets, np.ndarray):
+            self._offsets = offsets
+        else:
+            self._offsets = kept_integers(offsets, "offsets")
+            check_feature_offsets(self._offsets, len(self._ids), len(self.weights))
 
     def _prepare_rows(self, module: Any) -> None:
-        self._width, self._by_frequency = module.embedding_dim, module.scale_grad_by_freq
+        self._offsets, self._by_frequency = np.arange(len(self._ids) + 1), module.scale_grad_by_freq
         self._places = [(0, 0, SUM, module.padding_idx)]
         # The padding's row is read as any other, but a key need not have one.
         self._read_places = self._places if self.weights[0].rows.is_keyed else [(0, 0, SUM, None)]
@@ -77,7 +80,7 @@ class Call:
             self._factors = kept_values(self._given_factors.to("cpu", dtype)).reshape(-1)
         count = (len(self._offsets) - 1) // len(tables)
         out = torch.empty(count, self._width, dtype=dtype, device="cpu")
-        batch = self._ids, self._offsets, self._factors, out.numpy()
+        batch = self._ids, self._offsets, self._factors, out if count else out.numpy()
         _native.pool_features(
             [(t._handle, batch, at, None) for t, at in zip(tables, self._read_places, strict=True)]
         )
@@ -125,8 +128,10 @@ class _Lookup(torch.autograd.Function):
         return None, *context.call.backward(matrix, context.needs_input_grad[1:])
 
 
-def _call_of(module: Any, ids: Tensor, offsets: Tensor | None, factors: Tensor | None) -> Call:
-    call = Call(module._members(), ids, offsets, factors)
+def _call_of(
+    module: Any, ids: Tensor, offsets: Tensor | Array | None, factors: Tensor | None
+) -> Call:
+    call = Call(module, ids, offsets, factors)
     if offsets is None and module.max_norm is not None:
         call.limit_norms(module.max_norm, module.norm_type)
     return call
@@ -136,10 +141,10 @@ def look_up(
     module: Any,
     weight: Tensor,
     ids: Tensor,
-    offsets: Tensor | None = None,
+    offsets: Any = None,
     factors: Tensor | None = None,
 ) -> Tensor:
-    """A matrix of the type of `weight`, on the device of the ids."""
+    """A matrix of the type of `weight`, on the device of the ids. Offsets are a tensor, or even."""
     if torch.compiler.is_compiling():
         if torch.compiler.is_exporting():
             raise TypeError("a lookup cannot be exported: the program would have no table")
@@ -187,7 +192,7 @@ def _pool(
 def _pool_backward(
     anchor: Tensor, ids: Tensor, offsets: Tensor | None, factors: Tensor | None, matrix: Tensor
 ) -> Tensor:
-    call = Call(_modules[int(anchor)]._members(), ids, offsets, None)  # type: ignore[operator]
+    call = Call(_modules[int(anchor)], ids, offsets, None)
     trained = [weight.requires_grad and weight.rows.can_train for weight in call.weights]
     for weight in call.weights:
         if weight._backward_hooks or weight._post_accumulate_grad_hooks:

@@ -8,9 +8,10 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from .. import _native
 from .._arrays import INT64, Array, integers_of
 
-_WORTH_NO_COPY = 1 << 18  # bytes
+_WORTH_NO_COPY = 1 << 17  # bytes
 
 
 class _Lent:
@@ -23,7 +24,14 @@ def array_at(address: int, shape: Sequence[int], dtype: DTypeLike, owner: object
     return np.asarray(_Lent({**form, "data": (address, False)}, owner))
 
 
+def _small_copy(tensor: Tensor) -> Array | None:
+    """To read a larger one through DLPack would end its sharing with a lazy clone."""
+    return _native.copy_of(tensor) if tensor.nbytes < _WORTH_NO_COPY else None
+
+
 def kept_integers(tensor: Tensor, what: str) -> Array:
+    if (copy := _small_copy(tensor)) is not None and copy.dtype == INT64:
+        return copy.ravel()
     # One that has no memory has no address, or only its offset for one.
     is_usual = type(tensor) is Tensor and tensor.dtype is torch.int64 and tensor.is_cpu
     if is_usual and tensor.const_data_ptr() > tensor.storage_offset() * INT64.itemsize:
@@ -33,6 +41,8 @@ def kept_integers(tensor: Tensor, what: str) -> Array:
 
 def kept_values(tensor: Tensor, *, may_share: bool = True) -> Array:
     """A large one is copied only if its owner writes to it. Do not write to the result."""
+    if (copy := _small_copy(tensor)) is not None:
+        return copy
     if may_share and tensor.nbytes >= _WORTH_NO_COPY and _is_only_pytorchs(tensor):
         with contextlib.suppress(RuntimeError):  # its allocator may not allow it
             twin = torch._lazy_clone(tensor.detach())

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
 from .. import _spec
 from .._arguments import code_of
@@ -16,22 +17,29 @@ from .._errors import InvalidError
 from .._pool import POOLINGS
 from .._session import Session
 from .._table import Table
-from ._lookup import anchor_for, look_up
+from ._lookup import anchor_for, even_offsets, look_up
 from ._memory import kept_integers
+from ._plan import Plan
 from ._private import PrivateRows
 from ._rows import Rows, store
 from ._tensor import Resizable, meta
-from ._weight import Weight
+from ._weight import Weight, changes
 
 
 class Anchored(nn.Module):
     """A module that `look_up` takes. Each copy has an anchor of its own."""
 
     _anchor: Tensor
+    _plan: Plan | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        changes.count += 1
+        vars(self).pop("_plan", None)
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {**state, "_anchor": None}
+        return {**state, "_anchor": None, "_plan": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -297,8 +305,11 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """Return a row for each bag: each row of a 2-D `input`, or from each offset on."""
-        if not isinstance(weight := self.weight, Weight):
+        if not isinstance(weight := self._parameters.get("weight"), Weight):
             return super().forward(input, offsets, per_sample_weights)
+        is_even = offsets is None and per_sample_weights is None and input.dim() == 2
+        if is_even and self._pools_in_mvd() and not (input.is_nested or is_compiling()):
+            return look_up(self, weight, input, even_offsets(*input.shape))
         bounds = self._bounds(input, offsets, per_sample_weights)
         if self._pools_in_mvd() and not needs_gradient(per_sample_weights):
             return look_up(self, weight, input, bounds, per_sample_weights)
@@ -308,16 +319,8 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
         return self.mode != "max" and self.max_norm is None and not self.scale_grad_by_freq
 
     def _is_only_a_lookup(self) -> bool:
-        """So that a collection need not call it."""
-        own = vars(self)
-        return not (
-            own["_forward_hooks"]
-            or own["_forward_pre_hooks"]
-            or own["_backward_hooks"]
-            or own["_backward_pre_hooks"]
-            or "forward" in own
-            or type(self).forward is not EmbeddingBag.forward
-        )
+        has_own_forward = "forward" in vars(self) or type(self).forward is not EmbeddingBag.forward
+        return self._pools_in_mvd() and not has_own_forward
 
     def _bounds(self, input: Tensor, offsets: Tensor | None, factors: Tensor | None) -> Tensor:
         """The offsets, with the last."""
@@ -337,7 +340,7 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
     def _pool_in_torch(self, ids: Tensor, bounds: Tensor, factors: Tensor | None) -> Tensor:
         """For backward passes that need the rows themselves."""
         count = ids.shape[0]
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             ends = kept_integers(bounds, "offsets")
             if list(ends[:1]) != [0] or ends[-1] != count or (np.diff(ends) < 0).any():
                 raise InvalidError("offsets must rise from 0 to the number of ids")

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._compile import _disable_dynamo
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from .. import _spec
 from .._errors import InvalidError
 from .._group import Group
 from ._rows import identity_of
 from ._state import bind, copy_keyed_state, strays_of
-from ._step import options_of, step_tables
+from ._step import options_of, step_tables, uncompiled
 from ._weight import Weight
 
 
@@ -67,9 +67,22 @@ class TableOptimizer(torch.optim.Optimizer):
         wanted = {**dict.fromkeys(own, 0), "grad_scale": 1, **parameters}
         return rule == weight.rows.table._fields["optimizer"] and own == wanted
 
-    @_disable_dynamo
+    @uncompiled
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         """Apply the gradients, and drop them. Each row takes one step, for their sum."""
+        # PyTorch's wrapper takes as long as ten small tables. One of the global hooks is ours.
+        is_watched = (
+            len(_global_optimizer_pre_hooks) > 1
+            or _global_optimizer_post_hooks
+            or self._optimizer_step_pre_hooks
+            or self._optimizer_step_post_hooks
+            or torch.autograd._profiler_enabled()
+        )
+        return self._watched_step(closure) if is_watched else self._step(closure)
+
+    step.hooked = True  # type: ignore[attr-defined]
+
+    def _step(self, closure: Callable[[], float] | None = None) -> float | None:
         loss = None
         if closure is not None:
             with torch.enable_grad():
@@ -86,6 +99,8 @@ class TableOptimizer(torch.optim.Optimizer):
         for weight in weights:
             weight.held, weight._gradient, weight._shown = (), None, None
         return loss
+
+    _watched_step = torch.optim.Optimizer.profile_hook_step(_step)
 
     def _features_of(self, weights: list[Weight], _: Group | None) -> list[Any]:
         """A model may have hundreds of tables, mostly with the same options."""

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from torch import optim
@@ -67,9 +68,9 @@ _RULES: dict[type[optim.Optimizer], Translate] = {
 }
 
 
-def translation_of(optimizer: optim.Optimizer) -> Translate | None:
+@lru_cache(maxsize=64)
+def translation_of(kind: type[optim.Optimizer]) -> Translate | None:
     """Also of a subclass, unless it has a step of its own."""
-    kind = type(optimizer)
     for known, translate in _RULES.items():
         if issubclass(kind, known) and inspect.unwrap(kind.step) is inspect.unwrap(known.step):
             return translate

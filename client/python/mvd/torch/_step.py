@@ -1,10 +1,12 @@
 """One step of any number of tables: all of them, or none."""
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any, TypeAlias
+from functools import lru_cache, wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 import torch
+from torch._compile import _disable_dynamo
+from torch.compiler import is_compiling
 
 from .. import _native
 from .._errors import StaleError
@@ -14,6 +16,7 @@ from ._ddp import PATIENCE
 from ._ranks import average_tables
 from ._weight import Weight
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _AVERAGED = 1  # MVD_GROUP_STEP_AVERAGED
 
 
@@ -24,6 +27,17 @@ def options_of(
     return _native.StepOptions(dict(zip(names, values, strict=True)), True, check_finite, None)
 
 
+def uncompiled(function: _Function) -> _Function:
+    """As torch.compiler.disable, but quicker where nothing is compiled."""
+    disabled = _disable_dynamo(function)
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        return (disabled if is_compiling() else function)(*arguments, **options)
+
+    return cast(_Function, call)
+
+
 FeaturesOf: TypeAlias = Callable[[list[Weight], Group | None], list[Any]]
 
 
@@ -31,12 +45,14 @@ def step_tables(weights: list[Weight], features_of: FeaturesOf) -> None:
     """Of weights that have a gradient. Those with averaged ones step with their group."""
     groups = [(weight._gradient or weight.held[-1]).group or weight.group for weight in weights]
     for group in dict.fromkeys(groups):
-        some = [weight for weight, own in zip(weights, groups, strict=True) if own is group]
+        some = weights
+        if groups.count(group) < len(groups):
+            some = [weight for weight, own in zip(weights, groups, strict=True) if own is group]
         if group is None:
             _step_alone(some, features_of)
         else:
             _step_together(some, group, features_of)
-    torch.autograd.graph.increment_version(weights)
+    torch._C._increment_version(weights)
 
 
 def _step_alone(weights: list[Weight], features_of: FeaturesOf) -> None:

@@ -1,6 +1,7 @@
 """A table as a parameter."""
 
 import copy
+import sys
 import weakref
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
@@ -19,11 +20,21 @@ _PYTORCHS_GRAD: Any = Tensor.grad
 _PYTORCHS_DATA: Any = Tensor.data
 
 
+class Changes:
+    """Counts those to the attributes of any weight or module, which make all plans stale."""
+
+    count = 0
+
+
+changes = Changes()
+
+
 class Weight(TableTensor, torch.nn.Parameter):
     """Its dtype is what lookups give. The table holds float32, or float64."""
 
     _gradient: Gradient | None = None
     _shown: GradientTensor | None = None
+    _spare: GradientTensor | None = None
     # While an optimizer's own step runs, which must pass it by.
     is_hidden = False
     # Under DistributedDataParallel.
@@ -66,7 +77,13 @@ class Weight(TableTensor, torch.nn.Parameter):
         return self.held if self._gradient is None else (*self.held, self._gradient)
 
     def drop_gradient(self) -> None:
-        self._gradient = self._shown = None
+        self._gradient = None
+        # To make one takes as long as all else in zero_grad, so keep one that nobody else has.
+        if self._shown is not None:
+            if sys.getrefcount(self._shown) == 2:
+                del self._shown.gradient
+                self._spare = self._shown
+            self._shown = None
         _PYTORCHS_GRAD.__set__(self, None)
 
     @property
@@ -74,24 +91,27 @@ class Weight(TableTensor, torch.nn.Parameter):
         if self.is_hidden or (gradient := self.gradient()) is None:
             return None
         if self._shown is None or self._shown.gradient is not gradient:
-            self._shown = GradientTensor(gradient, self)
+            self._shown = GradientTensor(gradient, self) if self._spare is None else self._spare
+            self._shown.gradient, self._spare = gradient, None
         return self._shown
 
     @grad.setter
     def grad(self, given: Tensor | None) -> None:
+        if given is None:
+            self.drop_gradient()
+            return
         if isinstance(given, GradientTensor):
             if given.gradient is self._gradient:
                 return
             given = given.gradient.tensor()
-        elif given is not None and self._gradient is not None and given is self._gradient._tensor:
+        elif self._gradient is not None and given is self._gradient._tensor:
             return
-        if given is not None and given.shape != self.shape:
+        if given.shape != self.shape:
             raise InvalidError(f"a gradient of shape {tuple(given.shape)} is not this weight's")
         before = self._gradient
         self.drop_gradient()
-        if given is not None:
-            self.own_gradient().add(given)
-            self.own_gradient().group = None if before is None else before.group
+        self.own_gradient().add(given)
+        self.own_gradient().group = None if before is None else before.group
 
     @grad.deleter
     def grad(self) -> None:
@@ -125,6 +145,8 @@ class Weight(TableTensor, torch.nn.Parameter):
             raise InvalidError(f"an embedding needs a floating type, not {dtype}")
         if (gradient := self.gradient()) is not None:
             gradient.tensor()
+        changes.count += 1
+        self._shown = self._spare = None
         is_narrowed, self.width = dtype.itemsize < self.itemsize, self.rows.cols
         layout = meta([self.rows.count, self.width], dtype)
         _PYTORCHS_DATA.__set__(self, TableTensor(self.rows, None, self.width, layout))
