@@ -1,6 +1,7 @@
 #include "base/threads.h"
 
 #include <omp.h>
+#include <sched.h>
 #include <csignal>
 
 #include <atomic>
@@ -60,8 +61,9 @@ class Team {
 
  private:
   enum State : std::uint32_t { kIdle, kOffered, kTaken };
-  // Measured: a thread that sleeps comes too late to help with a call of 2 MiB.
-  static constexpr std::chrono::microseconds kSpinTime{200};
+  // Measured: a thread that sleeps comes too late to help with a call of 2 MiB, and a short
+  // backward pass between two calls takes half this long.
+  static constexpr std::chrono::microseconds kSpinTime{600};
 
   bool has_leader() noexcept {
     try {
@@ -103,6 +105,7 @@ class Team {
     const auto end = std::chrono::steady_clock::now() + kSpinTime;
     do {
       if (spin_until([&] { return state_ == wanted; })) return;
+      sched_yield();  // the program's own threads may want this CPU
     } while (std::chrono::steady_clock::now() < end);
     ++sleepers_;
     for (std::uint32_t seen = state_; seen != wanted; seen = state_)

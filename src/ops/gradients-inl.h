@@ -15,6 +15,7 @@
 
 #include "ops/optimizers/formula-inl.h"
 #include "ops/step_loops.h"
+#include "simd/look_ahead.h"
 #include "simd/spans-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,6 +47,33 @@ void sum_repeats(const PlainRows<T>& given, std::uint32_t entry, T* total) {
 template <class Span>
 struct SumRepeats {
   static constexpr auto kValue = &sum_repeats<Span>;
+};
+
+template <class Span, class T = typename Span::Lane>
+void add_bags(const Bags& bags, std::size_t cols, const T* gradients, const std::uint32_t* places,
+              T* sums) {
+  constexpr std::size_t kBagsAhead = 16;
+  if constexpr (Span::kFixedBytes != 0) cols = Span::kFixedBytes / sizeof(T);
+  const std::size_t stride = bags.stride_for(cols);
+  const std::span<const std::uint32_t> offsets = bags.offsets;
+  const RowFetcher fetcher(cols * sizeof(T));
+  Span span(cols);
+  for (std::size_t bag = 0; bag + 1 < offsets.size(); ++bag) {
+    const T* const gradient = gradients + bag * stride;
+    if (bag + kBagsAhead + 1 < offsets.size())
+      fetcher.fetch<Intent::kRead>(
+          reinterpret_cast<const std::byte*>(gradient + kBagsAhead * stride));
+    const std::uint32_t end = offsets[bag + 1];
+    for (std::uint32_t entry = offsets[bag]; entry < end; ++entry) {
+      T* const sum = sums + places[entry] * cols;
+      span.sum(sum, gradient, sum);
+    }
+  }
+}
+
+template <class Span>
+struct AddBags {
+  static constexpr auto kValue = &add_bags<Span>;
 };
 
 template <class T>

@@ -110,17 +110,19 @@ void sum_in_place(const Share& share) {
   const std::size_t ahead =
       distances(fetcher.bytes(), last - entry, Distances::kUsualPlan + share.plan / 2).far;
   const std::byte* const last_to_fetch = id + (last - entry - ahead) * step;
+  const std::size_t stride = bags.stride_for(row_bytes / sizeof(T));
+  // Then the hardware does not follow the results, and other tables have evicted the stripes.
+  const bool is_one_of_many = stride * sizeof(T) != row_bytes;
   const auto fetch = [&](const std::byte* later) MVD_INLINE_LAMBDA {
     const Row row{Ids::low_half(later)};
+    if (is_one_of_many) rows.template fetch_lock<Intent::kRead>(rows.stripe_of(row));
     once ? rows.template fetch<Intent::kOnce>(row, fetcher)
          : rows.template fetch<Intent::kLater>(row, fetcher);
   };
   for (std::size_t i = 0; i < ahead; ++i) fetch(id + i * step);
-  const std::size_t stride = bags.stride_for(row_bytes / sizeof(T));
   for (std::size_t bag = share.first; bag < share.end; ++bag) {
     T* const out = reinterpret_cast<T*>(share.out) + bag * stride;
-    // The hardware does not follow rows that lie apart.
-    if (stride * sizeof(T) != row_bytes && bag + kResultsAhead < share.end)
+    if (is_one_of_many && bag + kResultsAhead < share.end)
       fetcher.fetch<Intent::kWrite>(reinterpret_cast<std::byte*>(out + kResultsAhead * stride));
     Span span(row_bytes / sizeof(T));
     span.start(out);

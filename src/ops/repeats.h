@@ -16,8 +16,18 @@ struct Repeats {
   std::span<const std::uint32_t> next;      // for each position, the next one with its id, or kEnd
 };
 
-// Both take at most kMaxStepIds. The result lasts until this thread calls either again.
+// The same the other way round.
+struct Places {
+  std::span<const std::uint64_t> distinct;  // in order of first appearance
+  std::span<const std::uint32_t> of;        // for each position, its id's among `distinct`
+};
+
+// All take at most kMaxStepIds. A result lasts until this thread calls any of them again.
 Repeats find_repeats(Ids ids);
 Repeats without_repeats(std::uint64_t first_id, std::size_t count);
+// The ids are below `rows`, which has 32 bits.
+Places find_places(Ids ids, std::uint64_t rows);
+// Of the distinct ids alone, each at its place. Those stay valid.
+Repeats without_repeats(const Places& places);
 
 }  // namespace mvd::core

@@ -68,6 +68,26 @@ void step_ids(const StepJob& job, unsigned threads) {
   run_parts((count - 1) / at_once + 1, threads, std::cref(step_part));
 }
 
+// Sums all gradients first and then steps, with the same bits as row by row. Neither loop has to
+// guess how often an id comes. False, with nothing done, if the sums would not stay in the cache.
+bool step_summed(const Shard& shard, const Bags& bags, const std::byte* gradients,
+                 const Method& method, const Caller& caller) {
+  constexpr std::size_t kMostBytes = 4 << 20;  // measured: it still gains past the L2 cache
+  constexpr std::size_t kMostIds = 1 << 15;
+  if (!method.merge || bags.pooling != MVD_POOL_SUM || bags.weights != nullptr ||
+      shard.is_keyed() || shard.spec().rows >= UINT32_MAX || bags.ids.count > kMostIds)
+    return false;
+  const Places places = find_places(bags.ids, shard.spec().rows);
+  const std::size_t bytes = places.distinct.size() * shard.layout().row_bytes;
+  if (bytes > kMostBytes) return false;
+  thread_local Scratch<std::byte> scratch;
+  const std::span<std::byte> sums = scratch.take(bytes);
+  std::ranges::fill(sums, std::byte{0});
+  add_by_place(shard, bags, gradients, places, sums.data());
+  step_ids({{method, sums.data(), without_repeats(places)}, shard, caller}, 1);
+  return true;
+}
+
 void step_range(const StepJob& job, std::uint64_t first, std::uint64_t count, unsigned threads) {
   const std::size_t at_once = rows_in_part(job.shard);
   const auto step_part = [&](std::size_t part) {
@@ -210,6 +230,7 @@ void step(const Shard& shard, const Bags& bags, const std::byte* gradients, cons
           const Caller& caller, unsigned threads) {
   if (bags.ids.count == 0) return;
   shard.count(Verb::kAdd, bags.ids.count, caller);
+  if (threads < 2 && step_summed(shard, bags, gradients, method, caller)) return;
   StepJob job{input_of(bags, gradients, method), shard, caller};
   const std::size_t cols = shard.spec().cols;
   job.has_far_gradients = bags.extent(cols) * element_bytes(shard.spec().type) > kPartBytes;

@@ -339,6 +339,15 @@ std::optional<Overflow> overflow_on_target(const Spec& spec, const StepInput& in
   return visit_floating(spec.type, [&]<class T>(T) { return overflow_as<T>(spec.cols, input); });
 }
 
+void add_on_target(const Shard& shard, const Bags& bags, const std::byte* gradients,
+                   const Places& places, std::byte* sums) {
+  const std::size_t cols = shard.spec().cols;
+  visit_floating(shard.spec().type, [&]<class T>(T) {
+    for_usual_length<T, AddBags>(cols)(bags, cols, reinterpret_cast<const T*>(gradients),
+                                       places.of.data(), reinterpret_cast<T*>(sums));
+  });
+}
+
 void step_on_target(const StepJob& job, std::uint64_t begin, std::uint64_t end) {
   visit_floating(job.shard.spec().type, [&]<class T>(T) { step_as<T>(job, begin, end); });
 }
@@ -349,6 +358,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace mvd::core {
 
+HWY_EXPORT(add_on_target);
 HWY_EXPORT(bound_on_target);
 HWY_EXPORT(overflow_on_target);
 HWY_EXPORT(step_on_target);
@@ -359,6 +369,11 @@ double bound_of_squares(mvd_type type, const void* values, std::size_t count) {
 
 std::optional<Overflow> find_overflow(const Spec& spec, const StepInput& input) {
   return HWY_DYNAMIC_DISPATCH(overflow_on_target)(spec, input);
+}
+
+void add_by_place(const Shard& shard, const Bags& bags, const std::byte* gradients,
+                  const Places& places, std::byte* sums) {
+  HWY_DYNAMIC_DISPATCH(add_on_target)(shard, bags, gradients, places, sums);
 }
 
 void run_step(const StepJob& job, std::uint64_t begin, std::uint64_t end) {

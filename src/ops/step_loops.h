@@ -31,6 +31,10 @@ struct StepJob : StepInput {
 // Steps the job's distinct ids, or the array's elements, from `begin` up to `end`.
 void run_step(const StepJob& job, std::uint64_t begin, std::uint64_t end);
 
+// Adds the gradient of each bag to the sums of its ids, which are rows of the shard's width.
+void add_by_place(const Shard& shard, const Bags& bags, const std::byte* gradients,
+                  const Places& places, std::byte* sums);
+
 // At least 1, and at least the square of each value; not finite if one of those is not. It takes
 // one instruction for each vector.
 double bound_of_squares(mvd_type type, const void* values, std::size_t count);

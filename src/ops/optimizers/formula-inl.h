@@ -36,16 +36,25 @@ struct Elements {
 };
 
 template <class Sum, class T>
-Sum sum_of_squares_as(const T* values, std::size_t count) {
+HWY_NOINLINE Sum sum_of_squares_as(const T* values, std::size_t count) {
   Sum sum = 0;
 #pragma omp simd reduction(+ : sum)
   for (std::size_t i = 0; i < count; ++i) sum += Sum{values[i]} * values[i];
   return sum;
 }
 
+// Not by OpenMP, for which GCC adds the lanes up one after another.
 template <class T>
-double sum_of_squares(const T* values, std::size_t count) {
-  const T sum = sum_of_squares_as<T>(values, count);
+HWY_INLINE double sum_of_squares(const T* values, std::size_t count) {
+  const hn::ScalableTag<T> tag;
+  auto sums = hn::Zero(tag);
+  std::size_t at = 0;
+  for (; at + kFullLanes<T> <= count; at += kFullLanes<T>) {
+    const auto some = hn::LoadU(tag, values + at);
+    sums = hn::MulAdd(some, some, sums);
+  }
+  T sum = hn::GetLane(hn::SumOfLanes(tag, sums));
+  if (at < count) sum += sum_of_squares_as<T>(values + at, count - at);
   return std::isnormal(sum) ? sum : sum_of_squares_as<double>(values, count);
 }
 
@@ -59,14 +68,17 @@ double norm_of(const T* values, std::size_t count) {
 }
 
 template <class T>
-double mean_square_of(Gradient<T> gradient, std::size_t count) {
-  const auto mean = [&](auto sum) {
-    return static_cast<double>(sum * gradient.factor * gradient.factor /
-                               static_cast<double>(count));
-  };
-  const double usual = mean(sum_of_squares(gradient.values, count));
-  return std::isfinite(usual) ? usual
-                              : mean(sum_of_squares_as<long double>(gradient.values, count));
+HWY_NOINLINE double huge_mean_square_of(Gradient<T> gradient, std::size_t count) {
+  return static_cast<double>(sum_of_squares_as<long double>(gradient.values, count) *
+                             gradient.factor * gradient.factor / static_cast<double>(count));
+}
+
+template <class T>
+HWY_INLINE double mean_square_of(Gradient<T> gradient, std::size_t count) {
+  // The step waits for the sum, so the division is made beside that.
+  const double share = gradient.factor / static_cast<double>(count);
+  const double usual = sum_of_squares(gradient.values, count) * gradient.factor * share;
+  return std::isfinite(usual) ? usual : huge_mean_square_of(gradient, count);
 }
 
 // Weight decay, decoupled decay and L1, which are the same for all optimizers.

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .._errors import InvalidError
 from .._pool import check_feature_offsets
-from ._lookup import anchor_for, look_up
+from ._lookup import anchor_for, look_up, look_up_by
 from ._memory import kept_integers
 from ._modules import Anchored, EmbeddingBag, needs_gradient
 from ._plan import hooks_of, plan_of, take_one_call
@@ -35,6 +35,12 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
         plan = plan_of(self)
         return plan.takes_one_call and not any(plan.hooks)
 
+    def _look_up(self, ids: Tensor, offsets: Tensor, factors: Tensor | None) -> Tensor:
+        """_takes_one_call() has just brought the plan up to date."""
+        if torch.compiler.is_compiling() or self._plan is None:
+            return look_up(self, self._members()[0].weight, ids, offsets, factors)
+        return look_up_by(self._plan, self, ids, offsets, factors)
+
     def forward(
         self,
         ids: Tensor | Features,
@@ -55,9 +61,9 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
             raise InvalidError("expected 1-D ids with 1-D offsets, or a dict of features")
         if per_sample_weights is not None and per_sample_weights.shape != ids.shape:
             raise InvalidError("per_sample_weights need the shape of the ids")
-        bags = self._members()
         if self._takes_one_call() and not needs_gradient(per_sample_weights):
-            return look_up(self, bags[0].weight, ids, offsets, per_sample_weights)
+            return self._look_up(ids, offsets, per_sample_weights)
+        bags = self._members()
         if torch.compiler.is_exporting():
             raise TypeError("a lookup by offsets cannot be exported; pass a dict of features")
         ends = kept_integers(offsets, "offsets")
@@ -92,4 +98,4 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
         if not torch.compiler.is_compiling() and not torch.equal(matrix[1:, 0], matrix[:-1, -1]):
             raise InvalidError("each feature's offsets must rise from 0 to its number of ids")
         joined = torch.cat([matrix[:, :-1].reshape(-1), matrix[-1, -1:]])
-        return look_up(self, bags[0].weight, torch.cat(ids), joined)
+        return self._look_up(torch.cat(ids), joined, None)

@@ -93,7 +93,8 @@ class _Step:
     def _rule_of(self, weight: Weight, group: dict[str, Any], scale: Any) -> Rule:
         if self._translate is None:
             raise no_rule_for(self._optimizer)
-        key = id(group), _steps_taken(self._optimizer.state.get(weight, {})) + 1
+        states = self._optimizer.state
+        key = id(group), (_steps_taken(states.get(weight, {})) if states else 0) + 1
         if key not in self._made:
             if group.get("differentiable"):
                 raise InvalidError("a table's step is not differentiable")
@@ -106,7 +107,8 @@ class _Step:
 
     def _features_of(self, weight: Weight, group: Group | None) -> list[Any]:
         rule, rows = self._rules[id(weight)], weight.rows
-        rows.check_start()
+        if rows.may_be_blank:
+            rows.check_start()
         owner = rows.stepped_by and rows.stepped_by()
         if (
             owner is not self._optimizer
@@ -207,7 +209,6 @@ def _hide(weights: list[tuple[Weight, dict[str, Any]]], is_hidden: bool) -> None
         weight.is_hidden = is_hidden
 
 
-@uncompiled
 def _step_tables_too(
     optimizer: Optimizer, weights: list[tuple[Weight, dict[str, Any]]], closure: Any
 ) -> Any:
@@ -224,8 +225,9 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any
         return None
     # Before the user's hooks, which must see the gradients.
     hooks: Any = optimizer._optimizer_step_post_hooks
-    hooks["mvd"] = _after_step
-    hooks.move_to_end("mvd", last=False)
+    if "mvd" not in hooks:
+        hooks["mvd"] = _after_step
+        hooks.move_to_end("mvd", last=False)
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
     is_last = len(_global_optimizer_pre_hooks) == 1 and not optimizer._optimizer_step_pre_hooks
     if closure is None and (is_last or translation_of(type(optimizer)) is None):
@@ -233,7 +235,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any
         return None
     # In the closure's place, it comes after the backward pass and before any dense weight moves.
     _hide(weights, False)
-    step = partial(_step_tables_too, optimizer, weights, closure)
+    step = partial(uncompiled(_step_tables_too), optimizer, weights, closure)
     if len(args) > 1:
         return (args[0], step, *args[2:]), kwargs
     return args, {**kwargs, "closure": step}

@@ -16,7 +16,7 @@ from .._errors import InvalidError, StaleError
 from .._pool import check_feature_offsets
 from ._gradient import SUM, Batch, by_id, sparse
 from ._memory import kept_integers, kept_values
-from ._plan import plan_of
+from ._plan import Plan, plan_of
 from ._rows import store
 from ._weight import Weight
 
@@ -34,11 +34,15 @@ class Call:
     _by_frequency = False
 
     def __init__(
-        self, module: Any, ids: Tensor, offsets: Tensor | Array | None, factors: Tensor | None
+        self,
+        module: Any,
+        plan: Plan,
+        ids: Tensor,
+        offsets: Tensor | Array | None,
+        factors: Tensor | None,
     ) -> None:
         if torch._C._is_tracing():
             raise TypeError("a lookup cannot be traced: the trace would keep the example's rows")
-        plan = plan_of(module)
         self.weights, self._width, self._given_factors = plan.weights, plan.width, factors
         self._places = self._read_places = plan.places
         self._ids = kept_integers(ids, "ids")
@@ -128,10 +132,8 @@ class _Lookup(torch.autograd.Function):
         return None, *context.call.backward(matrix, context.needs_input_grad[1:])
 
 
-def _call_of(
-    module: Any, ids: Tensor, offsets: Tensor | Array | None, factors: Tensor | None
-) -> Call:
-    call = Call(module, ids, offsets, factors)
+def _call_of(module: Any, plan: Plan, ids: Tensor, offsets: Any, factors: Tensor | None) -> Call:
+    call = Call(module, plan, ids, offsets, factors)
     if offsets is None and module.max_norm is not None:
         call.limit_norms(module.max_norm, module.norm_type)
     return call
@@ -141,10 +143,10 @@ def look_up(
     module: Any,
     weight: Tensor,
     ids: Tensor,
-    offsets: Any = None,
+    offsets: Tensor | None = None,
     factors: Tensor | None = None,
 ) -> Tensor:
-    """A matrix of the type of `weight`, on the device of the ids. Offsets are a tensor, or even."""
+    """A matrix of the type of `weight`, on the device of the ids."""
     if torch.compiler.is_compiling():
         if torch.compiler.is_exporting():
             raise TypeError("a lookup cannot be exported: the program would have no table")
@@ -155,12 +157,24 @@ def look_up(
         anchor = module._anchor if trains else module._anchor.detach()
         traced: Tensor = _pool(anchor, ids, offsets, factors, count, width, weight.dtype)
         return traced
-    call = _call_of(module, ids, offsets, factors)
-    if torch.is_grad_enabled() and any(w.rows.can_train and w.requires_grad for w in call.weights):
-        out: Tensor = _Lookup.apply(call, *call.weights)
+    return look_up_by(plan_of(module), module, ids, offsets, factors)
+
+
+def look_up_by(
+    plan: Plan, module: Any, ids: Tensor, offsets: Any, factors: Tensor | None = None
+) -> Tensor:
+    """The same where nothing is being compiled, with the module's present plan.
+
+    The offsets may also be even_offsets().
+    """
+    call = _call_of(module, plan, ids, offsets, factors)
+    for weight in plan.weights if torch.is_grad_enabled() else ():
+        if weight.rows.can_train and weight.requires_grad:
+            out: Tensor = _Lookup.apply(call, *plan.weights)
+            break
     else:
         out = call.read()
-    return out if ids.is_cpu and out.dtype is weight.dtype else out.to(ids.device, weight.dtype)
+    return out if ids.is_cpu and out.dtype is plan.dtype else out.to(ids.device, plan.dtype)
 
 
 _modules: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
@@ -185,14 +199,16 @@ def _pool(
     width: int,
     dtype: torch.dtype,
 ) -> Tensor:
-    return _call_of(_modules[int(anchor)], ids, offsets, factors).read().to(ids.device, dtype)
+    module = _modules[int(anchor)]
+    return _call_of(module, plan_of(module), ids, offsets, factors).read().to(ids.device, dtype)
 
 
 @torch.library.custom_op("mvd::pool_backward", mutates_args=())
 def _pool_backward(
     anchor: Tensor, ids: Tensor, offsets: Tensor | None, factors: Tensor | None, matrix: Tensor
 ) -> Tensor:
-    call = Call(_modules[int(anchor)], ids, offsets, None)
+    module = _modules[int(anchor)]
+    call = Call(module, plan_of(module), ids, offsets, None)
     trained = [weight.requires_grad and weight.rows.can_train for weight in call.weights]
     for weight in call.weights:
         if weight._backward_hooks or weight._post_accumulate_grad_hooks:

@@ -17,9 +17,9 @@ from .._errors import InvalidError
 from .._pool import POOLINGS
 from .._session import Session
 from .._table import Table
-from ._lookup import anchor_for, even_offsets, look_up
+from ._lookup import anchor_for, even_offsets, look_up, look_up_by
 from ._memory import kept_integers
-from ._plan import Plan
+from ._plan import Plan, plan_of
 from ._private import PrivateRows
 from ._rows import Rows, store
 from ._tensor import Resizable, meta
@@ -309,7 +309,7 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
             return super().forward(input, offsets, per_sample_weights)
         is_even = offsets is None and per_sample_weights is None and input.dim() == 2
         if is_even and self._pools_in_mvd() and not (input.is_nested or is_compiling()):
-            return look_up(self, weight, input, even_offsets(*input.shape))
+            return look_up_by(plan_of(self), self, input, even_offsets(*input.shape))
         bounds = self._bounds(input, offsets, per_sample_weights)
         if self._pools_in_mvd() and not needs_gradient(per_sample_weights):
             return look_up(self, weight, input, bounds, per_sample_weights)

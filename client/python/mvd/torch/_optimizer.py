@@ -110,7 +110,8 @@ class TableOptimizer(torch.optim.Optimizer):
                 if id(weight) not in wanted:
                     continue
                 rows = weight.rows
-                rows.check_start()
+                if rows.may_be_blank:
+                    rows.check_start()
                 if (given := (rows.settings, rows.pick_settings(group))) != latest:
                     names, (*values, check_finite) = latest = given
                     options = options_of(names, tuple(map(float, values)), bool(check_finite))

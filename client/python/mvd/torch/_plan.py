@@ -33,6 +33,7 @@ class Plan:
         self._changes, self._modules = changes.count, list(map(id, modules))
         self._parameters = [module._parameters for module in modules]
         self.weights: list[Weight] = list(map(_weight_in, self._parameters))
+        self.dtype = modules[0].weight.dtype
         self.hooks = hooks_of(modules)
         self.places: list[Place] = []
         self.width = 0

@@ -121,7 +121,7 @@ class PrivateRows(Rows):
         self._rank, self._pid, self.writes = 0, 0, 0
         self.has_own_rule = has_own_rule
         self._describe(table)
-        self._may_be_blank = False
+        self.may_be_blank = False
         self._hold(ranks=0)
 
     def _hold(self, ranks: int) -> None:

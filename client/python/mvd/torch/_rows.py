@@ -65,7 +65,7 @@ class Rows:
         # Of the optimizer whose state the table holds.
         self.stepped_by: weakref.ref[torch.optim.Optimizer] | None = None
         self.moving: Array | None = None  # the rows that have momentum, if that is known
-        self._may_be_blank = not any(table._fields[each] for each in ("init", "init_a", "seed"))
+        self.may_be_blank = not any(table._fields[each] for each in ("init", "init_a", "seed"))
 
     def follow(self) -> bool:
         """Move on from a table that is stale. False if there is nowhere to go."""
@@ -87,7 +87,7 @@ class Rows:
                 " come on top of the others'; make it on rank 0 alone, before a barrier"
             )
         action(self.table)
-        self._may_be_blank = False
+        self.may_be_blank = False
         return True
 
     def require(self, rule: str, *, in_step: bool) -> None:
@@ -112,8 +112,6 @@ class Rows:
             )
 
     def check_start(self) -> None:
-        if not self._may_be_blank:
-            return
         table = self.table
         if (
             len(table) == 0
@@ -124,7 +122,7 @@ class Rows:
                 f"table '{table.name}' has no init and holds only zeros, from which most models"
                 " cannot learn; create it with init=mvd.Normal(0, 1) as torch.nn would, or init=0"
             )
-        self._may_be_blank = False
+        self.may_be_blank = False
 
     def keys(self) -> Array:
         return self.table.keys().view(INT64)

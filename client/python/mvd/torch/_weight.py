@@ -17,6 +17,7 @@ from ._state import cut_loose
 from ._tensor import TableTensor, meta
 
 _PYTORCHS_GRAD: Any = Tensor.grad
+_accumulated_in = _PYTORCHS_GRAD.__get__
 _PYTORCHS_DATA: Any = Tensor.data
 
 
@@ -54,7 +55,7 @@ class Weight(TableTensor, torch.nn.Parameter):
         return self.claimed_by and self.claimed_by()
 
     def gradient(self) -> Gradient | None:
-        if (accumulated := _PYTORCHS_GRAD.__get__(self)) is not None:
+        if (accumulated := _accumulated_in(self)) is not None:
             _PYTORCHS_GRAD.__set__(self, None)
             self.own_gradient().add(accumulated)
         return self._gradient
@@ -84,7 +85,8 @@ class Weight(TableTensor, torch.nn.Parameter):
                 del self._shown.gradient
                 self._spare = self._shown
             self._shown = None
-        _PYTORCHS_GRAD.__set__(self, None)
+        if _accumulated_in(self) is not None:
+            _PYTORCHS_GRAD.__set__(self, None)
 
     @property
     def grad(self) -> Tensor | None:
