@@ -13,6 +13,7 @@ extern mvd::Group group;
 extern mvd::Table table, embeddings;
 extern mvd::Sparse a, b;
 extern mvd::Matrix weights, features;
+extern std::vector<mvd::Feature> fields;
 extern std::vector<std::int64_t> ids, keys, next_ids, offsets, indices, words, sentences;
 extern std::vector<float> values, out, rows, next_rows, gradients, pooled, two, all, settings,
     model, y, dense;

@@ -139,6 +139,34 @@ TEST_F(Features, AgreeWithAPlainLoop) {
   }
 }
 
+// Weights of one make a step gather each row's gradient, where else all are summed first.
+TEST_F(Features, PlainSumsHaveTheBitsOfWeightedOnes) {
+  constexpr std::size_t kBags = 200;
+  const Session session = connect({.threads = 1});
+  std::mt19937 random(3);
+  for (const auto& [rows, cols] : {std::pair{3U, 16U}, {5000, 7}, {40'000, 64}, {900, 130}}) {
+    std::vector<std::int64_t> ids;
+    std::vector<std::int32_t> offsets = {0};
+    while (offsets.size() <= kBags) {
+      for (auto left = random() % 6; left > 0; --left)
+        ids.push_back(static_cast<std::int64_t>(rows - 1 - random() % (1 + random() % rows)));
+      offsets.push_back(static_cast<std::int32_t>(ids.size()));
+    }
+    Floats gradient(kBags * cols);
+    for (float& value : gradient) value = std::normal_distribution<float>()(random);
+    const Floats ones(ids.size(), 1);
+    std::vector<Floats> results;
+    for (const Weights& weights : {Weights(), Weights(ones)}) {
+      const Table table = session.ensure(std::to_string(rows + results.size()),
+                                         {.rows = rows, .cols = cols, .optimizer = {"sgd"}});
+      pool_step(table, {.ids = ids, .offsets = offsets, .weights = weights}, gradient);
+      table.get(Rows::range(0, rows), results.emplace_back(std::size_t{rows} * cols));
+    }
+    EXPECT_NE(results[0], Floats(results[0].size()));
+    EXPECT_EQ(results[0], results[1]) << rows << " x " << cols;
+  }
+}
+
 TEST_F(Features, AMaximumSharesItsTableAndAMatrix) {
   const Table table =
       session.ensure("w", {.rows = 3, .cols = 2, .optimizer = {"sgd", {{"lr", 1}}}});

@@ -33,6 +33,9 @@ class Ledger:
             "torch.ledger", 1 << 16, len(Column), dtype=np.int64, kind="keyed", lifetime="job"
         )
 
+    def is_outdated(self) -> bool:
+        return self._table.outdated
+
     def _key(self, name: str) -> Array:
         self._table = self._table.latest()
         return np.frombuffer(hashlib.blake2b(name.encode(), digest_size=8).digest(), np.int64)
@@ -77,7 +80,7 @@ def ledger_of(where: Session | Origin) -> Ledger:
     """One for each job in a process, for as long as it is used."""
     origin = where._origin if isinstance(where, Session) else where
     ledger = _ledgers.get(origin[:2])
-    if ledger is None or ledger._table.outdated:
+    if ledger is None or ledger.is_outdated():
         session = where if isinstance(where, Session) else Session(origin.connect())
         ledger = _ledgers[origin[:2]] = Ledger(session)
     return ledger

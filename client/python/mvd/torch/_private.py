@@ -60,6 +60,8 @@ def _release(ledger: Ledger, name: str, ranks: int) -> None:
         if ledger.read(name)[Column.HOLDERS] <= 0:
             _discard(ledger, name)
 
+    if ledger.is_outdated():  # to look for its successor could take the whole timeout
+        return
     if ledger.add(name, Column.HOLDERS, -1)[Column.ARRIVED] >= ranks:
         discard_if_unheld()
     else:  # the other ranks are late, or do not build this model

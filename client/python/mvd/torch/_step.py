@@ -5,6 +5,7 @@ from functools import lru_cache, wraps
 from typing import Any, TypeAlias, TypeVar, cast
 
 import torch
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch._compile import _disable_dynamo
 from torch.compiler import is_compiling
 
@@ -33,7 +34,8 @@ def uncompiled(function: _Function) -> _Function:
 
     @wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        return (disabled if is_compiling() else function)(*arguments, **options)
+        is_traced = is_compiling() or get_eval_frame_callback() is not None
+        return (disabled if is_traced else function)(*arguments, **options)
 
     return cast(_Function, call)
 

@@ -159,11 +159,6 @@ class TableTensor(Tensor):
         kwargs = kwargs or {}
         kind, first = op.overloadpacket, args[0]
         if kind is aten._has_compatible_shallow_copy_type:
-            if not isinstance(first, TableTensor):
-                raise InvalidError(
-                    "a tensor cannot take a table's memory; tie layers by assigning the weight"
-                    " itself, or assign a clone()"
-                )
             return True
         if kind is aten.detach:
             return TableTensor(first.rows, first.part, first.width, first)

@@ -456,8 +456,6 @@ def test_what_would_be_lost_is_refused():
         layer.weight.detach().numpy()[0] = 1
     with pytest.raises(mvd.InvalidError, match="keeps its shape"):
         layer.weight.data.resize_(2, 2)
-    with pytest.raises(mvd.InvalidError, match="tie layers"):
-        nn.Linear(2, 4).weight.data = layer.weight.data
     twins = nn.ModuleList([layer, mvd.torch.Embedding(4, 2)])
     twins[1].weight.data = layer.weight.data
     sum(each(torch.tensor(1)).sum() for each in twins).backward()
