@@ -142,7 +142,7 @@ TEST_F(Features, AgreeWithAPlainLoop) {
 // Weights of one make a step gather each row's gradient, where else all are summed first.
 TEST_F(Features, PlainSumsHaveTheBitsOfWeightedOnes) {
   constexpr std::size_t kBags = 200;
-  const Session session = connect({.threads = 1});
+  const Session alone = connect({.threads = 1});
   std::mt19937 random(3);
   for (const auto& [rows, cols] : {std::pair{3U, 16U}, {5000, 7}, {40'000, 64}, {900, 130}}) {
     std::vector<std::int64_t> ids;
@@ -157,8 +157,8 @@ TEST_F(Features, PlainSumsHaveTheBitsOfWeightedOnes) {
     const Floats ones(ids.size(), 1);
     std::vector<Floats> results;
     for (const Weights& weights : {Weights(), Weights(ones)}) {
-      const Table table = session.ensure(std::to_string(rows + results.size()),
-                                         {.rows = rows, .cols = cols, .optimizer = {"sgd"}});
+      const Table table = alone.ensure(std::to_string(rows + results.size()),
+                                       {.rows = rows, .cols = cols, .optimizer = {"sgd"}});
       pool_step(table, {.ids = ids, .offsets = offsets, .weights = weights}, gradient);
       table.get(Rows::range(0, rows), results.emplace_back(std::size_t{rows} * cols));
     }

@@ -214,7 +214,7 @@ def _step_tables_too(
 ) -> Any:
     _hide(weights, False)
     loss = closure() if closure is not None else None
-    _Step(optimizer, translation_of(type(optimizer))).run(weights)
+    _Step(optimizer, translation_of(optimizer)).run(weights)
     _hide(weights, True)
     return loss
 
@@ -230,7 +230,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: dict[str, Any]) -> Any
         hooks.move_to_end("mvd", last=False)
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
     is_last = len(_global_optimizer_pre_hooks) == 1 and not optimizer._optimizer_step_pre_hooks
-    if closure is None and (is_last or translation_of(type(optimizer)) is None):
+    if closure is None and (is_last or translation_of(optimizer) is None):
         _step_tables_too(optimizer, weights, None)
         return None
     # In the closure's place, it comes after the backward pass and before any dense weight moves.

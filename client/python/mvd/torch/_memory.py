@@ -12,6 +12,7 @@ from .. import _native
 from .._arrays import INT64, Array, integers_of
 
 _WORTH_NO_COPY = 1 << 17  # bytes
+_address_of = Tensor.const_data_ptr  # type: ignore[attr-defined]
 
 
 class _Lent:
@@ -34,7 +35,7 @@ def kept_integers(tensor: Tensor, what: str) -> Array:
         return copy.ravel()
     # One that has no memory has no address, or only its offset for one.
     is_usual = type(tensor) is Tensor and tensor.dtype is torch.int64 and tensor.is_cpu
-    if is_usual and tensor.const_data_ptr() > tensor.storage_offset() * INT64.itemsize:
+    if is_usual and _address_of(tensor) > tensor.storage_offset() * INT64.itemsize:
         return kept_values(tensor).reshape(-1)
     return integers_of(tensor.cpu(), what).astype(INT64, order="C").reshape(-1)
 
@@ -47,7 +48,7 @@ def kept_values(tensor: Tensor, *, may_share: bool = True) -> Array:
         with contextlib.suppress(RuntimeError):  # its allocator may not allow it
             twin = torch._lazy_clone(tensor.detach())
             kind = "f" if twin.is_floating_point() else "i"
-            return array_at(twin.const_data_ptr(), twin.shape, f"{kind}{twin.itemsize}", twin)
+            return array_at(_address_of(twin), twin.shape, f"{kind}{twin.itemsize}", twin)
     return tensor.numpy(force=True).copy()
 
 

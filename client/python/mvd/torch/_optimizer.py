@@ -76,7 +76,7 @@ class TableOptimizer(torch.optim.Optimizer):
             or _global_optimizer_post_hooks
             or self._optimizer_step_pre_hooks
             or self._optimizer_step_post_hooks
-            or torch.autograd._profiler_enabled()
+            or torch._C._autograd._profiler_enabled()
         )
         return self._watched_step(closure) if is_watched else self._step(closure)
 

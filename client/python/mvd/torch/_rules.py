@@ -3,7 +3,6 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from torch import optim
@@ -68,9 +67,10 @@ _RULES: dict[type[optim.Optimizer], Translate] = {
 }
 
 
-@lru_cache(maxsize=64)
-def translation_of(kind: type[optim.Optimizer]) -> Translate | None:
+def translation_of(optimizer: optim.Optimizer) -> Translate | None:
     """Also of a subclass, unless it has a step of its own."""
+    if (kind := type(optimizer)) in _RULES:
+        return _RULES[kind]
     for known, translate in _RULES.items():
         if issubclass(kind, known) and inspect.unwrap(kind.step) is inspect.unwrap(known.step):
             return translate

@@ -144,7 +144,7 @@ class TableTensor(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.plain().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         if self.rows.is_keyed or self.numel() > 1 << 20:
             return f"<tensor of shape {tuple(self.shape)} in {self.rows.table!r}>"
         return repr(self.plain().requires_grad_(self.requires_grad))

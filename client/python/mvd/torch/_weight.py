@@ -137,7 +137,7 @@ class Weight(TableTensor, torch.nn.Parameter):
         cut_loose(self.rows, of_state=False)
         self.show_as(values.dtype)
         self.data.copy_(values.detach())
-        self.assigned_from = source and weakref.ref(source)
+        self.assigned_from = None if source is None else weakref.ref(source)
 
     def show_as(self, dtype: torch.dtype) -> None:
         """As `Module.to` does. Only a private table is rounded or widened for it."""
@@ -164,7 +164,7 @@ class Weight(TableTensor, torch.nn.Parameter):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Weight, (self.rows.representative(), self.dtype, self.requires_grad)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Parameter containing:\n{TableTensor.__repr__(self)}"
 
 
