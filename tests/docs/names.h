@@ -14,7 +14,7 @@ extern mvd::Table table, embeddings;
 extern mvd::Sparse a, b;
 extern mvd::Matrix weights, features;
 extern std::vector<mvd::Feature> fields;
-extern mvd::Table users;
+extern mvd::Table users, terms;
 extern mvd::Bags user_bags, title_bags, query_bags;
 extern std::vector<std::int64_t> ids, keys, next_ids, offsets, indices, words, sentences;
 extern std::vector<float> values, out, rows, next_rows, gradients, pooled, two, all, settings,
