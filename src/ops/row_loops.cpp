@@ -71,7 +71,9 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
       if constexpr (kUsesStripes) rows.template fetch_lock<Intent::kWrite>(rows.stripe_of(row));
     }
   };
-  const Distances distance = distances(fetcher.bytes(), ids.count, batch.plan);
+  const bool asks_twice = kWrite && batch.plan != Distances::kFarOnlyPlan;
+  const Distances distance = distances(fetcher.bytes(), ids.count,
+                                       kWrite && !asks_twice ? Distances::kUsualPlan : batch.plan);
   const std::size_t ahead = distance.far;
   const std::size_t near = distance.near;
 
@@ -82,7 +84,7 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
     const auto* next = static_cast<const std::byte*>(ids.data);
     for (const std::byte *id = next, *end = next + ahead * step; id != end; id += step)
       fetch_far({Ids::low_half(id)});
-    for (const std::byte *id = next, *end = next + near * step; kWrite && id != end; id += step)
+    for (const std::byte *id = next, *end = next + near * step; asks_twice && id != end; id += step)
       fetch_near({Ids::low_half(id)});
     Mover<kVerb, Span, kAccess> mover(rows, caller);
     std::byte* at = values;
@@ -96,11 +98,18 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
     const auto fetch_next = [&]() MVD_INLINE_LAMBDA {
       fetch_near({Ids::low_half(next + near * step)});
     };
-    move_until(ahead, [&]() MVD_INLINE_LAMBDA {
+    const auto fetch_later = [&]() MVD_INLINE_LAMBDA {
       fetch_far({Ids::low_half(next + ahead * step)});
-      fetch_next();
-    });
-    if (kWrite) move_until(near, fetch_next);
+    };
+    if (asks_twice) {
+      move_until(ahead, [&]() MVD_INLINE_LAMBDA {
+        fetch_later();
+        fetch_next();
+      });
+      move_until(near, fetch_next);
+    } else {
+      move_until(ahead, fetch_later);
+    }
     return move_until(0, []() MVD_INLINE_LAMBDA {});
   }
 

@@ -49,6 +49,9 @@ struct Distances {
   // For a Tuner. Each looks twice as far as the one before.
   static constexpr unsigned kPlans = 4;
   static constexpr unsigned kUsualPlan = 2;
+  // One more for writes: the usual distance, asked only once. Where a compare-and-swap waits for
+  // every instruction before it, as on Zen 5, the second request costs more than it saves.
+  static constexpr unsigned kFarOnlyPlan = kPlans;
 
   std::size_t far;
   std::size_t near;
