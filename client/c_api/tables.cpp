@@ -44,14 +44,6 @@ mvd_status run(mvd_table* handle, const mvd_rows& rows, mvd_type type, const voi
 }
 
 template <Verb kVerb>
-mvd_status run_ids(mvd_table* handle, int32_t form, const void* ids, size_t id_count, mvd_type type,
-                   const void* values, size_t count) {
-  if (form < MVD_ROWS_I32) [[unlikely]]
-    return guarded([=] { fail(MVD_INVALID, "the form {} is no type of ids", form); });
-  return run<kVerb>(handle, {form, id_count, 0, ids}, type, values, count);
-}
-
-template <Verb kVerb>
 [[gnu::noinline]] mvd_status run_as_batch(mvd_table* handle, int64_t id, mvd_type type,
                                           const void* values, size_t count) {
   return run_usually<kVerb>(handle, mvd_ids64(&id, 1), type, values, count);
@@ -130,24 +122,6 @@ mvd_status mvd_near_rows(const mvd_table* table, uint64_t* first, uint64_t* coun
 [[gnu::flatten]] mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type,
                                     const void* values, size_t count) {
   return run<Verb::kAdd>(table, rows, type, values, count);
-}
-
-[[gnu::flatten]] mvd_status mvd_get_ids(mvd_table* table, int32_t form, const void* ids,
-                                        size_t id_count, mvd_type type, void* values,
-                                        size_t count) {
-  return run_ids<Verb::kGet>(table, form, ids, id_count, type, values, count);
-}
-
-[[gnu::flatten]] mvd_status mvd_set_ids(mvd_table* table, int32_t form, const void* ids,
-                                        size_t id_count, mvd_type type, const void* values,
-                                        size_t count) {
-  return run_ids<Verb::kSet>(table, form, ids, id_count, type, values, count);
-}
-
-[[gnu::flatten]] mvd_status mvd_add_ids(mvd_table* table, int32_t form, const void* ids,
-                                        size_t id_count, mvd_type type, const void* values,
-                                        size_t count) {
-  return run_ids<Verb::kAdd>(table, form, ids, id_count, type, values, count);
 }
 
 [[gnu::flatten]] mvd_status mvd_get_row(mvd_table* table, int64_t id, mvd_type type, void* values,

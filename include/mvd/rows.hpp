@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <concepts>
 #include <cstdint>
 #include <cstring>
@@ -79,7 +80,16 @@ class Rows {
   explicit Rows(const mvd_rows& rows) : rows_(rows) {}
   /// It may point into this object.
   [[nodiscard]] mvd_rows handle() const {
-    return has_few_ ? mvd_ids64(few_.data(), rows_.count) : rows_;
+    // Stored in the halves that compilers copy: a load that spans smaller stores would wait for
+    // the stores of the call before.
+    using Half [[gnu::vector_size(16)]] = std::uint64_t;
+    struct Halves {
+      Half low, high;
+    };
+    static_assert(std::endian::native == std::endian::little);
+    const void* const ids = has_few_ ? few_.data() : rows_.ids;
+    return std::bit_cast<mvd_rows>(Halves{{static_cast<std::uint32_t>(rows_.form), rows_.count},
+                                          {rows_.first, reinterpret_cast<std::uintptr_t>(ids)}});
   }
 
  private:

@@ -110,13 +110,13 @@ class Table {
   }
 
   void get(const Rows& rows, BorrowedBuffer auto&& out) const {
-    move(mvd_get, mvd_get_ids, mvd_get_row, rows, out);
+    move(mvd_get, mvd_get_row, rows, out);
   }
   void set(const Rows& rows, const Buffer auto& values) const {
-    move(mvd_set, mvd_set_ids, mvd_set_row, rows, values);
+    move(mvd_set, mvd_set_row, rows, values);
   }
   void add(const Rows& rows, const Buffer auto& values) const {
-    move(mvd_add, mvd_add_ids, mvd_add_row, rows, values);
+    move(mvd_add, mvd_add_row, rows, values);
   }
   void step(const Rows& rows, const Buffer auto& gradients, const StepOptions& options = {}) const {
     call(mvd_step, rows, gradients, detail::CStepOptions(options).get());
@@ -233,16 +233,12 @@ class Table {
                        std::ranges::size(buffer), rest...));
   }
 
-  template <class Verb, class ListVerb, class RowVerb, class R>
-  void move(Verb verb, ListVerb for_list, RowVerb for_one, const Rows& rows, R& buffer) const {
-    const auto with = [&](auto function, auto... which) {
-      detail::check(function(handle(), which..., detail::type_of(buffer), std::ranges::data(buffer),
-                             std::ranges::size(buffer)));
-    };
-    if (const std::int64_t id = rows.only_id(); id >= 0) return with(for_one, id);
-    if (rows.rows_.form < MVD_ROWS_I32) return with(verb, rows.rows_);
-    with(for_list, rows.rows_.form, rows.has_few_ ? rows.few_.data() : rows.rows_.ids,
-         rows.rows_.count);
+  template <class Verb, class RowVerb, class R>
+  void move(Verb verb, RowVerb for_one, const Rows& rows, R& buffer) const {
+    const std::int64_t id = rows.only_id();
+    if (id < 0) return call(verb, rows, buffer);
+    detail::check(for_one(handle(), id, detail::type_of(buffer), std::ranges::data(buffer),
+                          std::ranges::size(buffer)));
   }
 
   template <class Verb, class R, class... Rest>

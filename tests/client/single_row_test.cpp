@@ -40,20 +40,6 @@ TEST_F(SingleRows, TakeAnyKeyInC) {
   }
 }
 
-TEST_F(SingleRows, AListNeedsATypeOfIds) {
-  const Table table = session.ensure("t", {.rows = 3, .cols = 1});
-  const std::array<std::uint32_t, 3> ids = {2, 0, 2};
-  Floats values = {1, 2, 4};
-  const auto add_as = [&](std::int32_t form) {
-    return mvd_add_ids(table.handle(), form, ids.data(), 3, MVD_F32, values.data(), 3);
-  };
-  for (const std::int32_t form : {-1, int{MVD_ROWS_ALL}, int{MVD_ROWS_RANGE}, MVD_ROWS_U64 + 1})
-    EXPECT_EQ(add_as(form), MVD_INVALID) << form;
-  EXPECT_EQ(add_as(MVD_ROWS_U32), MVD_OK);
-  table.get(values);
-  EXPECT_EQ(values, (Floats{2, 0, 5}));
-}
-
 TEST_F(SingleRows, RefuseWhatABatchRefuses) {
   const Table table = session.ensure("t", {.rows = 3, .cols = 2});
   const Floats row(3, 1);

@@ -69,7 +69,8 @@ bool batch_went_directly(const char* call, const auto& verb, TableHandler handle
   const Handle* const handle = as_handle(handler);
   mvd_table* const table = handle != nullptr ? handle->direct.load() : nullptr;
   if (table == nullptr) return false;
-  const mvd_status status = verb(table, MVD_ROWS_I32, ids, count, MVD_F32, data, size);
+  const mvd_status status =
+      verb(table, mvd::Rows(std::span(ids, count)).handle(), MVD_F32, data, size);
   if (status != MVD_OK && status != MVD_INVALID) exit_for_last_error(call);
   return status == MVD_OK;
 }
@@ -90,14 +91,14 @@ bool batch_went_directly(const char* call, const auto& verb, TableHandler handle
 // Their parameters are in the order of the exported functions', which then move no register.
 [[gnu::noinline]] void get_rows(TableHandler handler, float* data, int size, const int* ids,
                                 int count, const char* call) {
-  if (!batch_went_directly(call, mvd_get_ids, handler, data, size, ids, count))
+  if (!batch_went_directly(call, mvd_get, handler, data, size, ids, count))
     get(call, handler, some(data, size, ids, count));
 }
 
 template <bool kIsAsync>
 [[gnu::noinline]] void add_rows(TableHandler handler, float* data, int size, const int* ids,
                                 int count, const char* call) {
-  if (!batch_went_directly(call, mvd_add_ids, handler, data, size, ids, count))
+  if (!batch_went_directly(call, mvd_add, handler, data, size, ids, count))
     add(call, handler, some(data, size, ids, count), kIsAsync);
 }
 

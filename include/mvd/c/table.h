@@ -171,15 +171,6 @@ MVD_API mvd_status mvd_set(mvd_table* table, mvd_rows rows, mvd_type type, const
 MVD_API mvd_status mvd_add(mvd_table* table, mvd_rows rows, mvd_type type, const void* values,
                            size_t count);
 
-/* The same for a list of ids of the type that `form` names, from MVD_ROWS_I32 to MVD_ROWS_U64. They
- * are faster for short lists, since to copy an mvd_rows makes a call wait for the one before. */
-MVD_API mvd_status mvd_get_ids(mvd_table* table, int32_t form, const void* ids, size_t id_count,
-                               mvd_type type, void* values, size_t count);
-MVD_API mvd_status mvd_set_ids(mvd_table* table, int32_t form, const void* ids, size_t id_count,
-                               mvd_type type, const void* values, size_t count);
-MVD_API mvd_status mvd_add_ids(mvd_table* table, int32_t form, const void* ids, size_t id_count,
-                               mvd_type type, const void* values, size_t count);
-
 /* The same for one row or key, and faster, since they pass everything in registers. */
 MVD_API mvd_status mvd_get_row(mvd_table* table, int64_t id, mvd_type type, void* values,
                                size_t count);
