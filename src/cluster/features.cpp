@@ -54,6 +54,17 @@ std::vector<std::vector<std::size_t>> by_table(std::span<const Feature> features
   return all;
 }
 
+// A table is stepped through its first handle. Another with its identity may be of one that it has
+// replaced, which only a remote table's daemon knows.
+void check_handles(std::span<const Feature> features, std::span<const std::size_t> same) {
+  for (const std::size_t at : same) {
+    const Table& table = *features[at].table;
+    table.check_current();
+    if (&table != features[same[0]].table && table.run(op::IsOutdated()) != 0)
+      fail(MVD_STALE, "table '{}' is stale: it was removed or replaced", table.name());
+  }
+}
+
 const std::byte* end_of(const Feature& feature) {
   const Spec& spec = feature.table->spec();
   return feature.values + feature.bags.extent(spec.cols) * element_bytes(spec.type);
@@ -70,9 +81,9 @@ void pool_features(std::span<const Feature> features, const ThreadBudget& thread
 FeatureStep::FeatureStep(std::span<const Feature> features, const ThreadBudget& threads,
                          Ownership rows)
     : threads_(threads) {
-  for (const Feature& feature : features) feature.table->check_current();
   tables_.reserve(features.size());
   for (const std::vector<std::size_t>& same : by_table(features)) {
+    check_handles(features, same);
     Feature& whole = tables_.emplace_back(features[same[0]]);
     std::vector<std::uint64_t>& keys = keys_.emplace_back();
     for (const std::size_t at : same) {

@@ -154,6 +154,7 @@ class ShardedUpdate {
                               table_);
       }
     }
+    if (rows.count() == 0) check_function();
     for (std::uint64_t first = 0, count = 0; first < rows.count(); first += count) {
       count =
           sources_.empty() || table_.shards().size() == 1 ? rows.count() : wave_from(rows, first);
@@ -164,6 +165,15 @@ class ShardedUpdate {
  private:
   static std::byte* values_of(const mvd_argument& argument) {
     return static_cast<std::byte*>(const_cast<void*>(argument.values));
+  }
+  // Only a shard knows the functions, so one is asked to update no rows.
+  void check_function() const {
+    const mvd_rows none = mvd_ids64(nullptr, 0);
+    std::vector<mvd_argument> arguments(arguments_.begin(), arguments_.end());
+    for (mvd_argument& argument : arguments) {
+      if (argument.form == MVD_ARGUMENT_ROWS) argument = mvd_of_rows(none);
+    }
+    table_.shards()[0]->run(op::Update{asked_.function, none, arguments, asked_.options});
   }
   // Before its keys are spelled out.
   void check_range_fits() const {

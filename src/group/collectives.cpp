@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <cstring>
 #include <vector>
 
@@ -37,7 +38,9 @@ void Collectives::await_posts(std::uint16_t cpu, const WaitLimit& limit) {
   const auto all_posted = [&] {
     for (; seen < ranks_; ++seen) {
       if (seen == rank_) continue;
-      if (latest(seen).round.load(std::memory_order_acquire) != round_) return false;
+      const std::uint64_t round = latest(seen).round.load(std::memory_order_acquire);
+      assert(round <= round_);
+      if (round != round_) return false;
       shares_cpu |= latest(seen).cpu == cpu;
     }
     return true;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cassert>
 #include <vector>
 
 #include "base/error.h"
@@ -138,6 +139,7 @@ bool Member::barrier_is_open() const {
 }
 
 void Member::barrier(const WaitLimit& limit) {
+  assert(seat_.step == step_);
   if (step_ % 2 == 0) seat_.step = ++step_;
   const bool last = barrier_is_open();
   const auto late = [&](const Seat& seat) {

@@ -1,4 +1,10 @@
-// A group's segment: who holds each rank, how far each has come, and their mailboxes.
+// A group's segment: who holds each rank, how far each has come, and their mailboxes. These always
+// hold, and builds with assertions check them:
+//
+// 1. Only a rank writes its step, so the step is odd exactly while it is in a barrier that it has
+//    not passed.
+// 2. A rank posts a round only after all have posted the one before. So no rank is two rounds
+//    ahead, and two posts are enough: one is never rewritten while another rank reads it.
 #pragma once
 
 #include <mvd/mvd.h>

@@ -38,11 +38,13 @@ Dense with_proper_steps(Dense matrix) {
 
 obj_t blis_object(const Dense& given) {
   const Dense matrix = with_proper_steps(given);
+  const num_t type = visit_floating(matrix.type, []<class T>(T /*type*/) {
+    return std::is_same_v<T, float> ? BLIS_FLOAT : BLIS_DOUBLE;
+  });
   obj_t object;
   bli_obj_create_with_attached_buffer(
-      matrix.type == MVD_F32 ? BLIS_FLOAT : BLIS_DOUBLE, static_cast<dim_t>(matrix.rows),
-      static_cast<dim_t>(matrix.cols), matrix.data, static_cast<inc_t>(matrix.row_step),
-      static_cast<inc_t>(matrix.col_step), &object);
+      type, static_cast<dim_t>(matrix.rows), static_cast<dim_t>(matrix.cols), matrix.data,
+      static_cast<inc_t>(matrix.row_step), static_cast<inc_t>(matrix.col_step), &object);
   return object;
 }
 

@@ -289,7 +289,7 @@ void for_each_panel(const ProductJob& job, Interval lines) {
 }  // namespace
 
 void product_on_target(const ProductJob& job, Interval lines) {
-  job.a.type == MVD_F32 ? for_each_panel<float>(job, lines) : for_each_panel<double>(job, lines);
+  visit_floating(job.a.type, [&]<class T>(T /*type*/) { for_each_panel<T>(job, lines); });
 }
 
 }  // namespace mvd::core::HWY_NAMESPACE

@@ -117,7 +117,7 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
   Mover<kVerb, Span, kAccess> mover(rows, caller);
   for (std::size_t i = 0; i < ids.count; ++i) {
     if (i + ahead < ids.count) fetch_far({ids[i + ahead]});
-    if (i + near < ids.count) fetch_near({ids[i + near]});
+    if (asks_twice && i + near < ids.count) fetch_near({ids[i + near]});
     mover.move({ids[i]}, values + (positions != nullptr ? positions[i] : i) * row_bytes);
   }
 }

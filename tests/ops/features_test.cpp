@@ -218,6 +218,17 @@ TEST_F(Features, ARefusedStepChangesNoTable) {
       fails([&] { pool_step(features, good.gradient); }, MVD_INVALID, {"different options"}));
 }
 
+TEST_F(Features, AStaleHandleDoesNotStepItsSuccessor) {
+  FeatureModel model(session);
+  const TableSpec spec = model.tables[0].spec();
+  session.remove("a");
+  model.tables[0] = session.ensure("a", spec);
+  const Floats before = all_of<float>(model.tables[0]);
+  const FeatureModel::Input input(40, 2);
+  EXPECT_TRUE(fails([&] { pool_step(model.features(input), input.gradient); }, MVD_STALE, {"'a'"}));
+  EXPECT_EQ(all_of<float>(model.tables[0]), before);
+}
+
 TEST_F(Features, ABufferMustHoldEveryRow) {
   const Table table = session.ensure("w", {.rows = 3, .cols = 2});
   const std::array list = {0, 1, 2};

@@ -357,6 +357,8 @@ TEST_F(Functions, BadCallsNameTheCauseAndChangeNothing) {
   refused([&] { get_columns(table, {0}, Rows::range(1, 2), out); }, "do not fit");
   refused([&] { get_columns(table, {0}, {0, 1}, out); }, "need 2 elements");
   refused([&] { update_rows(table, "tanh", {0}); }, "there are copy, add");
+  refused([&] { update_rows(table, "tanh", Rows::range(2, 0)); }, "there are copy, add");
+  update_rows(table, "add", Rows::range(2, 0), {Rows::range(1, 0)});
   refused([&] { update_rows(table, "copy", {0, 2}, {1}); }, "id 2");
   refused([&] { update_rows(table, "add", {0, 1}, {Rows{0, 2}, 1}); }, "id 2");
   refused([&] { update_rows(table, "add", {0}); }, "takes 1 or 2");
