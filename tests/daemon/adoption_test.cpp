@@ -96,10 +96,12 @@ TEST_F(Adoption, AGroupGoesOnAndSeesADeathWithNoDaemon) {
   Child other([] {
     const Group group = connect({.job = "job"}).join({1, 2});
     group.barrier();
+    group.barrier();
     group.save_snapshot({1});
     sleep_forever();
   });
   const Group group = connect({.job = "job"}).join({0, 2});
+  group.barrier();  // the other has had its answer too
   daemon().kill();
   group.barrier();
   start_daemon();
