@@ -173,6 +173,7 @@ if(MVD_HAS_PYTHON)
     set_tests_properties(Python.${part} PROPERTIES SKIP_RETURN_CODE 5 TIMEOUT 900 ENVIRONMENT
       "PYTHONPATH=${PROJECT_BINARY_DIR}/python;MVD_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};MVD_TEST_DATA=${MVD_TEST_DATA}")
   endforeach()
+  set_tests_properties(Python.pytorch PROPERTIES COST 300)  # the longest, so it starts first
 endif()
 
 find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
