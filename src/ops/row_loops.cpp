@@ -48,6 +48,10 @@ class Mover<Verb::kGet, Span, kAccess> {
   const Caller& caller_;
 };
 
+constexpr unsigned distance_plan(unsigned plan) {
+  return plan == Distances::kFarOnlyPlan ? Distances::kUsualPlan : plan;
+}
+
 template <Verb kVerb, class Span, Access kAccess>
 void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
   constexpr bool kWrite = kVerb != Verb::kGet;
@@ -72,8 +76,7 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
     }
   };
   const bool asks_twice = kWrite && batch.plan != Distances::kFarOnlyPlan;
-  const Distances distance = distances(fetcher.bytes(), ids.count,
-                                       kWrite && !asks_twice ? Distances::kUsualPlan : batch.plan);
+  const Distances distance = distances(fetcher.bytes(), ids.count, distance_plan(batch.plan));
   const std::size_t ahead = distance.far;
   const std::size_t near = distance.near;
 
