@@ -25,6 +25,10 @@ function(mvd_layer name)
   list(TRANSFORM layer_TOGETHER PREPEND ${name}/)
   add_library(mvd_${name} STATIC ${layer_SOURCES} ${layer_LOOPS})
   set_source_files_properties(${layer_LOOPS} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  if(MVD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # Else each of hundreds of loops gets its own checked copy of the store, in 15 minutes and 5 GB.
+    set_source_files_properties(${layer_LOOPS} PROPERTIES COMPILE_DEFINITIONS always_inline=unused)
+  endif()
   mvd_compile_together(mvd_${name} ${layer_TOGETHER})
   # Lets square roots and choices be vectorised; no result changes.
   target_compile_options(mvd_${name} PRIVATE -fno-math-errno -fno-trapping-math)
