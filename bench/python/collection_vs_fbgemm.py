@@ -58,7 +58,7 @@ def fbgemm_step(sizes: list[int], cols: int, rule: str) -> Step:
         eps=1e-10,
         stochastic_rounding=False,
     )
-    peers.check_huge_pages(model.weights_host.fill_(1))
+    peers.check_huge_pages(model.weights_host.detach().fill_(1))
 
     def step(ids: Tensor, offsets: Tensor, gradient: Tensor) -> Tensor:
         pooled: Tensor = model(ids, offsets)
