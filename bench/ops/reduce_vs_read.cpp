@@ -15,7 +15,8 @@ constexpr std::array kFunctions = {"sum", "asum", "nrm2", "max", "amin", "nnz"};
 
 // The least that can be done with every byte.
 void read_plainly(const std::byte* data, std::size_t bytes, unsigned threads) {
-  using Vector [[gnu::vector_size(64)]] = std::uint64_t;
+  // As wide as the registers, since GCC keeps a wider one in memory.
+  using Vector [[gnu::vector_size(__BIGGEST_ALIGNMENT__)]] = std::uint64_t;
 #pragma omp parallel num_threads(threads)
   {
     const std::size_t share = bytes / sizeof(Vector) / threads;
