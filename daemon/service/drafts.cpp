@@ -76,6 +76,7 @@ Drafts::Taken Drafts::take_set(const std::string& set, std::size_t count) {
 }
 
 void Drafts::drop_abandoned() {
+  const std::lock_guard lock(dropping_);
   const Taken dropped(
       journal_, extract_if([](const Draft& draft) { return !draft.object->segment().in_use(); }));
 }

@@ -49,6 +49,7 @@ class Drafts {
   std::vector<Draft> extract_if(const std::function<bool(const Draft&)>& is_wanted);
 
   Journal& journal_;
+  std::mutex dropping_;  // so that no request counts the memory of one that is halfway gone
   std::mutex mutex_;
   std::map<std::uint64_t, Draft> drafts_;
 };
