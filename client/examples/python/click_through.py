@@ -147,6 +147,7 @@ def main() -> None:
         print(f"{seconds * 1e3:.2f} ms a step")
         print(f"held-out AUC {auc_of(model, log.held_out):.4f}")
     if distributed.is_initialized():
+        distributed.barrier()  # torchrun would stop rank 0 if another ended badly before it
         distributed.destroy_process_group()
 
 
