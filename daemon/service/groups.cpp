@@ -166,6 +166,9 @@ void Groups::free_unclaimed_seats(const core::Control& control) {
   const std::lock_guard lock(mutex_);
   for (const Group& group : groups_) {
     for (std::size_t rank = 0; rank < group.roster.seats().size(); ++rank) {
+      // An earlier daemon may have forgotten a dead client, and died before it marked the seat.
+      const Seat& seat = group.roster.seats()[rank];
+      if (taken(seat) && !control.lives(seat.client)) bury_locked(seat.client);
       free_if_unclaimed(group, rank, control);
     }
   }
