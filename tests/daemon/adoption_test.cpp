@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "base/processes.h"
-
+#include "shm/control.h"
 #include "support/every_object.h"
 #include "support/locks.h"
 #include "support/sandbox.h"
@@ -111,6 +111,32 @@ TEST_F(Adoption, AGroupGoesOnAndSeesADeathWithNoDaemon) {
   daemon().kill();
   other.kill();
   EXPECT_TRUE(fails([&] { group.barrier(); }, MVD_PEER_DIED, {"rank 1"}));
+}
+
+TEST_F(Adoption, AGroupSeesADeathThatTheKilledDaemonHadForgotten) {
+  Child other([] {
+    const Group group = connect({.job = "job"}).join({1, 2});
+    group.barrier();
+    sleep_forever();
+  });
+  const Group group = connect({.job = "job"}).join({0, 2});
+  group.barrier();
+  daemon().kill();
+  other.kill();
+  // What a daemon writes on finding the death, before it has marked the rank's seat.
+  Json forgotten;
+  std::ifstream journal(file_named("journal"));
+  for (std::string line; std::getline(journal, line);) {
+    const Json change = Json::parse(line);
+    for (const auto& [key, ignored] : change.items()) {
+      if (key.starts_with("client ") && core::pid_of(std::stoull(key.substr(7))) == other.pid())
+        forgotten[key] = nullptr;
+    }
+  }
+  ASSERT_EQ(forgotten.size(), 1);
+  std::ofstream(file_named("journal"), std::ios::app) << forgotten.dump() << '\n';
+  start_daemon();
+  EXPECT_TRUE(fails([&] { group.barrier(30s); }, MVD_PEER_DIED, {"rank 1"}));
 }
 
 TEST_F(Adoption, AJobsTablesStayOnlyIfTheJobDoes) {

@@ -153,6 +153,7 @@ class Faults : public Sandbox {
     ++kills_;
     if (role != kRankZero && role != kRankOne) return;
     std::optional<Child>& peer = actors_[kRankZero + kRankOne - role];
+    ASSERT_TRUE(eventually([&] { return !peer->running(); })) << "a rank waits for a dead one";
     EXPECT_EQ(peer->wait(), 0);
     peer.reset();
   }
@@ -237,7 +238,12 @@ class Faults : public Sandbox {
 
 TEST_F(Faults, LoseNothingThatWasAcknowledgedAndTearNothing) {
   begin();
-  while (kills_ < plan.kills && !HasFailure()) play_round();
+  constexpr int kKillsInAReport = 10'000;
+  while (kills_ < plan.kills && !HasFailure()) {
+    const int reported = kills_ / kKillsInAReport;
+    play_round();
+    if (kills_ / kKillsInAReport > reported) fmt::print(stderr, "{} kills\n", kills_);
+  }
   end();
 }
 
