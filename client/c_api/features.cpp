@@ -40,7 +40,9 @@ class Features {
     const core::Call buffer{
         verb_, {}, given.type, static_cast<std::byte*>(given.values), given.count};
     return {
-        &handle.table(), handle.identity(),
+        &handle.table(),
+        &handle.cluster(),
+        handle.identity(),
         checked_feature(handle.table(), bags_of(given.bags), buffer, given.stride, memory_),
         buffer.values,
         verb_ == core::Verb::kGet ? core::Method() : handle.method_of(step_options(given.options))};

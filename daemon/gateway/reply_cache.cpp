@@ -16,7 +16,10 @@ core::Reply ReplyCache::settle(RemoteClient& client, core::Frame& frame) {
         request.op == core::Op::kRelease && request.words[0] != 0 &&
         lender.sequence == request.words[0])
       request.handle = lender.reply.number;
-    entry = {latest_ = sequence, client.run(request)};
+    const core::Reply& before = entries_[latest_ % entries_.size()].reply;
+    const bool is_skipped = request.is_linked && before.status != MVD_OK;
+    entry = {sequence, is_skipped ? before : client.run(request)};
+    latest_ = sequence;
     if (!core::only_reads(request.op)) latest_change_ = sequence;
     return entry.reply;
   }

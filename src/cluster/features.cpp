@@ -10,14 +10,13 @@
 namespace mvd::core {
 namespace {
 
-// Runs make(feature) on each one's table.
+// Runs make(feature) on each one's table, and finishes the exchange.
 template <class Make>
-void run_each(std::span<const Feature> features, const ThreadBudget& threads, const Make& make) {
+void run_each(Exchange& exchange, std::span<const Feature> features, const ThreadBudget& threads,
+              const Make& make) {
   // Measured: a narrow row, and starting on a table, take about as long as so many bytes.
   constexpr std::uint64_t kLeastRowBytes = 256;
   constexpr std::uint64_t kTableBytes = 64 << 10;
-  if (features.empty()) return;
-  Exchange exchange(features[0].table->limit());
   std::vector<const Feature*> here;
   here.reserve(features.size());
   std::uint64_t bytes = 0;
@@ -73,7 +72,9 @@ const std::byte* end_of(const Feature& feature) {
 }  // namespace
 
 void pool_features(std::span<const Feature> features, const ThreadBudget& threads) {
-  run_each(features, threads, [](const Feature& feature) {
+  if (features.empty()) return;
+  Exchange exchange(features[0].table->limit());
+  run_each(exchange, features, threads, [](const Feature& feature) {
     return op::Pool{feature.bags, feature.values};
   });
 }
@@ -120,8 +121,25 @@ void FeatureStep::check_gradients() const {
   }
 }
 
-void FeatureStep::check_room() const {
+bool FeatureStep::has_one_cluster() const {
+  return std::ranges::count(tables_, tables_[0].cluster, &Feature::cluster) == std::ssize(tables_);
+}
+
+// Any operation fails on a stale table. A table alone finds that out by its step.
+void FeatureStep::post_stale_checks(Exchange& exchange) const {
+  if (tables_.size() == 1) return;
+  try {
+    for (const Feature& feature : tables_) {
+      if (!feature.table->mapped()) feature.table->post(exchange, op::IsOutdated(), nullptr);
+    }
+  } catch (const std::exception&) {
+    exchange.note_failure();
+  }
+}
+
+void FeatureStep::check_tables() const {
   Exchange exchange(tables_[0].table->limit());
+  if (!has_one_cluster()) post_stale_checks(exchange);
   try {
     for (std::size_t at = 0; at < tables_.size(); ++at) {
       if (keys_[at].empty()) continue;
@@ -137,11 +155,18 @@ void FeatureStep::check_room() const {
 void FeatureStep::check() const {
   if (tables_.empty()) return;
   check_gradients();
-  check_room();
+  check_tables();
 }
 
+// Each daemon of a cluster has a shard of every table, so it can refuse the step by itself, and the
+// checks need no round trip of their own.
 void FeatureStep::run() const {
-  run_each(tables_, threads_, [](const Feature& feature) {
+  if (tables_.empty()) return;
+  Exchange exchange(tables_[0].table->limit());
+  exchange.link_requests();
+  if (has_one_cluster()) post_stale_checks(exchange);
+  if (exchange.has_failed()) return exchange.finish();
+  run_each(exchange, tables_, threads_, [](const Feature& feature) {
     return op::PoolStep{feature.bags, feature.values, feature.method};
   });
 }

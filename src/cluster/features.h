@@ -11,9 +11,12 @@
 
 namespace mvd::core {
 
+class Cluster;
+
 // Checked bags of a table, with a row for each in `values`.
 struct Feature {
   const Table* table;
+  const Cluster* cluster;     // through which it is reached
   std::string_view identity;  // equal if the tables are one
   Bags bags;
   std::byte* values;
@@ -38,7 +41,9 @@ class FeatureStep {
 
  private:
   void check_gradients() const;
-  void check_room() const;
+  void check_tables() const;
+  [[nodiscard]] bool has_one_cluster() const;
+  void post_stale_checks(Exchange& exchange) const;
 
   const ThreadBudget& threads_;
   std::vector<Feature> tables_;

@@ -88,6 +88,8 @@ struct Request {
   boost::container::static_vector<Part, kMostParts> parts = {};
   std::uint64_t handle = 0;
   double seconds = 0;  // how long the daemon may wait, for a locked row or for other ranks
+  // It runs only if the request before it on the connection succeeded, and else fails as that did.
+  bool is_linked = false;
 };
 
 // Throws if a request or a reply of that size would be past the limit.

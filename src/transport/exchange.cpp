@@ -178,9 +178,11 @@ void Exchange::post(RemoteLink& link, const Request& request, Done done, double 
   request.check_size();
   auto pipeline =
       std::ranges::find_if(pipelines_, [&](const auto& known) { return known->leads_to(link); });
+  Frame frame{0, request};
+  frame.request.is_linked = links_ && pipeline != pipelines_.end();
   if (pipeline == pipelines_.end())
     pipeline = pipelines_.insert(pipeline, std::make_unique<Pipeline>(link, limit_));
-  (*pipeline)->post({{0, request}, std::move(done), slack, fault_});
+  (*pipeline)->post({std::move(frame), std::move(done), slack, fault_});
 }
 
 bool Exchange::awaits(const std::exception_ptr* fault) const {

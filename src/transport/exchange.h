@@ -27,6 +27,9 @@ class Exchange {
   // than the limit.
   void post(RemoteLink& link, const Request& request, Done done, double slack = 0);
 
+  // From now on, a daemon runs no more of this exchange's requests once one has failed there.
+  void link_requests() { links_ = true; }
+
   // The first error of what is posted or noted from now on goes to `*fault`, and not to finish().
   void report_to(std::exception_ptr* fault) { fault_ = fault; }
   void note_failure() {
@@ -49,6 +52,7 @@ class Exchange {
 
   const WaitLimit limit_;
   std::vector<std::unique_ptr<Pipeline>> pipelines_;
+  bool links_ = false;
   std::exception_ptr first_fault_;
   std::exception_ptr* fault_ = &first_fault_;
 };

@@ -14,7 +14,7 @@ struct RequestHead {
   std::uint64_t sequence;
   Op op;
   std::uint16_t parts;
-  std::uint32_t zero;
+  std::uint32_t is_linked;
   std::uint64_t handle;
   double seconds;
   std::array<std::uint64_t, 4> words;
@@ -66,8 +66,8 @@ void write_request(Stream& stream, const Frame& frame, const WaitLimit& limit,
   struct {
     RequestHead head;
     std::array<PartHead, Request::kMostParts> parts;
-  } heads{{frame.sequence, request.op, static_cast<std::uint16_t>(request.parts.size()), 0,
-           request.handle, request.seconds, request.words},
+  } heads{{frame.sequence, request.op, static_cast<std::uint16_t>(request.parts.size()),
+           request.is_linked ? 1U : 0U, request.handle, request.seconds, request.words},
           {}};
   for (std::size_t i = 0; i < request.parts.size(); ++i)
     heads.parts[i] = {request.parts[i].form, 0, request.parts[i].first, request.parts[i].count};
@@ -81,8 +81,9 @@ void read_request(Stream& stream, Frame& frame, Buffer<std::byte>& memory, const
   const std::span head_bytes = std::as_writable_bytes(std::span(&head, 1));
   stream.read(head_bytes.first(1), {MVD_FOREVER, limit.cancelled});
   stream.read(head_bytes.subspan(1), limit);
-  frame = {head.sequence, {head.op, head.words, {}, head.handle, head.seconds}};
-  if (head.parts > Request::kMostParts || head.zero != 0 || !(head.seconds >= 0))
+  frame = {head.sequence,
+           {head.op, head.words, {}, head.handle, head.seconds, head.is_linked != 0}};
+  if (head.parts > Request::kMostParts || head.is_linked > 1 || !(head.seconds >= 0))
     fail(MVD_INVALID, "the request's head is malformed");
   Request& request = frame.request;
   while (request.parts.size() < head.parts) {

@@ -229,6 +229,27 @@ TEST_F(Features, AStaleHandleDoesNotStepItsSuccessor) {
   EXPECT_EQ(all_of<float>(model.tables[0]), before);
 }
 
+TEST_F(Features, ARemovedTableLeavesTheOthersAsTheyWere) {
+  const TableSpec spec = {.rows = 4096, .cols = 1, .optimizer = {"sgd"}};
+  std::vector<int> ids(spec.rows);
+  std::iota(ids.begin(), ids.end(), 0);
+  const std::array<int, 2> offsets = {0, 4096};
+  const Bags bags{ids, offsets};
+  const Table first = session.ensure("first", spec);
+  const Table last = session.ensure("last", spec);
+  for (const Session& owner : {session, connect()}) {
+    const Table removed = owner.ensure("removed", spec);
+    session.remove("removed");
+    const std::vector<Feature> features = {{first, bags}, {removed, bags}, {last, bags}};
+    EXPECT_TRUE(fails([&] { pool_step(features, Floats(3, 1)); }, MVD_STALE, {"'removed'"}));
+    EXPECT_THAT(all_of(first), Each(0));
+    EXPECT_THAT(all_of(last), Each(0));
+  }
+  pool_step(std::vector<Feature>{{first, bags}, {last, bags}}, Floats(2, 1));
+  EXPECT_THAT(all_of(first), Each(testing::Lt(0)));
+  EXPECT_EQ(all_of(last), all_of(first));
+}
+
 TEST_F(Features, ABufferMustHoldEveryRow) {
   const Table table = session.ensure("w", {.rows = 3, .cols = 2});
   const std::array list = {0, 1, 2};
