@@ -80,6 +80,7 @@ add_executable(mvd_tests
   ops/function_races_test.cpp
   ops/functions_test.cpp
   ops/keyed_test.cpp
+  ops/optimizers_test.cpp
   ops/pool_test.cpp
   ops/rows_test.cpp
   ops/step_test.cpp
