@@ -23,6 +23,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -We
 if(MVD_SANITIZE)
   add_compile_options(-fsanitize=${MVD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${MVD_SANITIZE})
+  # Else every test process would load 80 MB of UBSan's messages. ASan prints where the trap was.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fsanitize-undefined-trap-on-error>)
 endif()
 
 # Compiles the files that match each pattern as one unit, since their time goes to the same headers.

@@ -27,9 +27,7 @@ function(mvd_layer name)
   set_source_files_properties(${layer_LOOPS} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   if(MVD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # Else each of hundreds of loops gets its own checked copy of the store, in 15 minutes and 5 GB.
-    # UBSan traps here, since every test process would load 30 MB of its messages.
-    set_source_files_properties(${layer_LOOPS} PROPERTIES
-      COMPILE_DEFINITIONS always_inline=unused COMPILE_FLAGS -fsanitize-undefined-trap-on-error)
+    set_source_files_properties(${layer_LOOPS} PROPERTIES COMPILE_DEFINITIONS always_inline=unused)
   endif()
   mvd_compile_together(mvd_${name} ${layer_TOGETHER})
   # Lets square roots and choices be vectorised; no result changes.

@@ -15,7 +15,7 @@ class Machines : public Sandbox {
                 .status != 0 ||
         !has_mpirun())
       GTEST_SKIP() << "this needs mpirun, ip, and the privilege to make network namespaces";
-    setenv("ASAN_OPTIONS", "detect_leaks=0", 1);  // MPI has its own
+    setenv("ASAN_OPTIONS", "handle_sigill=1:detect_leaks=0", 1);  // MPI has its own
   }
 
   static Outcome run(int ranks_on_each, Words command) {
