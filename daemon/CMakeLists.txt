@@ -18,7 +18,7 @@ add_library(mvd_service STATIC
   service/catalog.cpp
   service/clients.cpp
   service/drafts.cpp
-  service/endpoint.cpp
+  service/endpoint.cpp service/expiry.cpp
   service/groups.cpp
   service/job.cpp
   service/jobs.cpp

@@ -64,10 +64,13 @@ mvd_layer(shm
   TOGETHER .)
 
 mvd_layer(store
-  SOURCES cold.cpp element.cpp initial_values.cpp key_index.cpp layout.cpp lists.cpp optimizer.cpp
-    record_format.cpp schema.cpp sharding.cpp spec.cpp store.cpp
-  LOOPS key_map.cpp
-  TOGETHER "(cold|element|layout|lists|record_format|sharding|spec)")
+  SOURCES cold.cpp element.cpp eviction.cpp initial_values.cpp key_index.cpp layout.cpp lists.cpp
+    optimizer.cpp record_format.cpp room.cpp row_supply.cpp schema.cpp sharding.cpp spec.cpp store.cpp
+  LOOPS key_map.cpp normal.cpp
+  TOGETHER "(cold|element|layout|lists|record_format|room|sharding|spec)"
+    "(eviction|key_index|row_supply)")
+# The same bits on every processor.
+set_property(SOURCE store/normal.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
 mvd_layer(ops
   SOURCES bags.cpp chains.cpp joined_bags.cpp keyed.cpp records.cpp repeats.cpp shard.cpp state.cpp step.cpp

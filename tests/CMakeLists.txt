@@ -76,9 +76,11 @@ add_executable(mvd_tests
   matrix/publish_test.cpp
   matrix/sparse_test.cpp
   matrix/table_product_test.cpp
+  ops/eviction_test.cpp
   ops/features_test.cpp
   ops/function_races_test.cpp
   ops/functions_test.cpp
+  ops/growth_test.cpp
   ops/keyed_test.cpp
   ops/optimizers_test.cpp
   ops/pool_test.cpp
@@ -91,6 +93,7 @@ add_executable(mvd_tests
   shm/topology_test.cpp
   shm/two_nodes_test.cpp
   simd/tuner_test.cpp
+  store/initial_values_test.cpp
   store/kill_test.cpp
   store/record_kill_test.cpp
   store/store_test.cpp

@@ -2,7 +2,7 @@
 
 set(behaviour
   Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Activity.*
-  Features.* Files.* Functions.* FunctionRaces.* Groups.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
+  Eviction.* Features.* Files.* Functions.* FunctionRaces.* Groups.* Growth.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
   Published.* Rabit.* Restart.* Scores.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
   WideAndKeyedRaces.* Word2Vec.TwoWorkers*
   KeyedTables.*/SCALAR Optimizers.*/SCALAR Pools.*/SCALAR RowFunctions.*/SCALAR)
@@ -21,7 +21,7 @@ set(not_with_shards
   Functions.KeysAreInserted* KeyedTables.Agree* BadInput.AShapeThatCannotBe Kmeans.ANamedJob*)
 if(MVD_SANITIZE)  # to save minutes, each is left to the transport that asks more of it
   list(APPEND never Word2Vec.* FunctionRaces.NoFunctionSeesATornRow*)
-  list(APPEND not_with_tcp Commands.* Files.* Logreg.* Multiverso* Optimizers.* Paddle.* Pools.* Step.*)
+  list(APPEND not_with_tcp Commands.* Eviction.* Files.* Growth.* Logreg.* Multiverso* Optimizers.* Paddle.* Pools.* Step.*)
   list(APPEND not_with_shards Clocks.* Collectives.* Groups.* Kmeans.* Rabit.* Restart.* Snapshots.*)
 endif()
 

@@ -173,6 +173,13 @@ mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t
   });
 }
 
+mvd_status mvd_get_usage(mvd_table* table, mvd_rows keys, mvd_key_usage* usage, size_t count) {
+  return guarded([&] {
+    if (count > 0) required(usage, "place for the usage");
+    table_of(table).table().get_usage(keys, {usage, count});
+  });
+}
+
 mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
                     size_t count, const mvd_step_options* options) {
   return guarded([&] {

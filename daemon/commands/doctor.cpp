@@ -140,7 +140,8 @@ Finding check_placement() {
 Finding check_huge_pages() {
   const auto trial = trial_segment(2 * core::kHugePageBytes);
   static_cast<void>(trial->allocate(std::array{core::Stretch{0, trial->size()}}, 1));
-  if (core::find_pages(*trial).huge_bytes > 0) return {"tables get them"};
+  if (core::find_pages(*trial, std::array{core::Extent{0, trial->size()}}).huge_bytes > 0)
+    return {"tables get them"};
   std::string setting = "missing";
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/shmem_enabled"), setting);
   return {fmt::format("tables get none, which slows scattered rows; shmem_enabled is {}", setting),

@@ -146,6 +146,7 @@ Report object_report(const core::Json& entry) {
                    {"rows", core::table_spec(spec).rows},
                    {"cols", spec.cols},
                    {"locking", spec.locking == MVD_HOGWILD ? "hogwild" : "locked"}});
+    if (spec.grows()) report["rows"] = nullptr;
     if (spec.share.shards > 1) report["shards"] = spec.share.shards;
     if (spec.optimizer() != nullptr) report["optimizer"] = spec.optimizer()->name;
   } else {

@@ -25,6 +25,15 @@ void add_table_facts(const core::Table& table, Report& facts) {
   facts["repairs"] = table.run(core::op::CountRepairs());
 }
 
+void add_turnover(const core::DaemonLink& link, const core::Json& table, Report& facts) {
+  const core::Json report = link.ask(control::Report{.activity = true}).body;
+  for (const core::Json& entry : report.at("objects")) {
+    if (entry.at("name") != table.at("name") || entry.at("job") != table.at("job")) continue;
+    for (const char* field : {"insertions", "evictions", "refusals"})
+      facts[field] = entry.value(core::Json::json_pointer("/activity") / field, std::uint64_t{0});
+  }
+}
+
 void add_sparse_facts(const core::Sparse& matrix, Report& facts) {
   facts["labels"] = matrix.labels != nullptr;
   facts["nnz"] = matrix.entries;
@@ -61,6 +70,7 @@ Report object_facts(const QueryOptions& options) {
   Report facts = object_report(reply.body);
   const bool is_table = reply.body.at("object") == core::kTableObject;
   if (is_table) add_table_facts(*core::open_table(client.cluster(), {*options.name, job}), facts);
+  if (facts.contains("keys")) add_turnover(link, entry, facts);
   if (reply.body.at("object") == core::kSparseObject)
     add_sparse_facts(core::Image(reply, link.limit()).matrix(), facts);
   const std::span peers(client.cluster().peers());

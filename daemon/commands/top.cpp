@@ -47,6 +47,10 @@ Report table_rates(const Sample& before, const Sample& now, double seconds) {
       table[std::string(field) + "_per_second"] = rate(field);
     table["threads_waiting"] = rate("lock_wait_nanoseconds") / 1e9;
     table["repairs"] = counts.at("repairs");
+    if (!counts.contains("keys")) continue;
+    table["keys"] = counts.at("keys");
+    for (const char* field : {"insertions", "evictions", "refusals"})
+      table[std::string(field) + "_per_second"] = rate(field);
   }
   const auto rows = [](const Report& table) {
     return table.at("rows_read_per_second").get<double>() +
@@ -93,6 +97,8 @@ std::string frame_text(const Report& frame) {
   for (const Report& wait : frame.at("waits")) text += wait_text(wait);
   std::vector<core::TextLine> lines = {{"NAME", "JOB", "MEMORY", "READS/S", "ROWS/S", "WRITES/S",
                                         "ROWS/S", "WAITS/S", "WAITING", "REPAIRS"}};
+  std::vector<core::TextLine> keyed = {
+      {"NAME", "JOB", "KEYS", "INSERTED/S", "EVICTED/S", "REFUSED/S"}};
   for (const Report& table : frame.at("tables")) {
     const auto rate = [&](const std::string& field) {
       return core::rounded_count(table.at(field + "_per_second"));
@@ -102,8 +108,12 @@ std::string frame_text(const Report& frame) {
                      rate("writes"), rate("rows_written"), rate("lock_waits"),
                      fmt::format("{:.2f}", table.at("threads_waiting").get<double>()),
                      table.at("repairs").dump()});
+    if (!table.contains("keys")) continue;
+    keyed.push_back({lines.back()[0], lines.back()[1], core::rounded_count(table.at("keys")),
+                     rate("insertions"), rate("evictions"), rate("refusals")});
   }
-  return text + "\n" + core::in_columns(lines, 2);
+  text += "\n" + core::in_columns(lines, 2);
+  return keyed.size() > 1 ? text + "\n" + core::in_columns(keyed, 2) : text;
 }
 
 // On a terminal each frame takes the place of the last, and is cut to fit.

@@ -14,14 +14,18 @@ using core::Json;
 using core::Op;
 
 std::shared_ptr<const core::Shard> MappedTables::attach(const core::Message& lent,
-                                                        core::Pinning pinning) {
+                                                        core::Pinning pinning, Service& service) {
   struct stat file {};
   core::checked(fstat(lent.descriptors.at(0).get(), &file), "inspect a table's segment");
   const std::lock_guard lock(mutex_);
   std::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<const core::Shard>& known = tables_[{file.st_ino, pinning}];
   std::shared_ptr<const core::Shard> table = known.lock();
-  if (!table) known = table = core::attach_table(lent.body.at("name"), lent, true, pinning);
+  const auto grow = [&service](const control::Grow& request, const core::WaitLimit& /*limit*/) {
+    service.answer_remote(request, nullptr);
+  };
+  if (!table)
+    known = table = core::attach_table(lent.body.at("name"), lent, true, pinning, true, grow);
   return table;
 }
 
@@ -89,7 +93,8 @@ RemoteClient::Held RemoteClient::take_over(const control::Request& request, core
   const auto* const open = request.as<control::Open>();
   const auto pinning =
       open != nullptr && open->pinned ? core::Pinning::kPinned : core::Pinning::kNone;
-  return HeldTable{tables_.attach(lent, pinning), open == nullptr || open->writable, is_draft};
+  return HeldTable{tables_.attach(lent, pinning, service_), open == nullptr || open->writable,
+                   is_draft};
 }
 
 core::Reply RemoteClient::ask(std::string_view text) {

@@ -15,7 +15,8 @@ namespace mvd::daemon {
 // The tables that clients have open. They share one mapping of each. Any thread may call it.
 class MappedTables {
  public:
-  std::shared_ptr<const core::Shard> attach(const core::Message& lent, core::Pinning pinning);
+  std::shared_ptr<const core::Shard> attach(const core::Message& lent, core::Pinning pinning,
+                                            Service& service);
 
  private:
   std::mutex mutex_;

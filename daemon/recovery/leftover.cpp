@@ -116,8 +116,9 @@ void Leftover::free() {
 std::string Leftover::describe() const {
   std::uint64_t bytes = 0;
   for (const auto& [id, places] : places_) {
-    std::error_code gone;
-    if (const std::uint64_t size = fs::file_size(places.front(), gone); !gone) bytes += size;
+    // Not its size, since a table that grows has holes.
+    if (struct stat file{}; stat(places.front().c_str(), &file) == 0)
+      bytes += file.st_blocks * S_BLKSIZE;
   }
   return fmt::format("{} segment(s) of {} named {}/{}*", places_.size(), core::rounded_size(bytes),
                      core::kShmFolder, stem_);

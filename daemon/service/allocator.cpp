@@ -1,5 +1,7 @@
 #include "service/allocator.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -26,9 +28,9 @@ Allocator::Allocator(Segments& segments, const Journal& journal,
       usage_{.budget = budget},
       serial_(last_serial) {}
 
-void Allocator::check_room(const std::string& what, std::uint64_t bytes,
-                           std::uint64_t charged) const {
-  if (count_ >= core::kMaxSegments) {
+void Allocator::check_room(const std::string& what, std::uint64_t bytes, std::uint64_t charged,
+                           std::size_t segments) const {
+  if (count_ + segments > core::kMaxSegments) {
     fail(MVD_LIMIT, "cannot create {}: the daemon holds {} objects, which is its limit", what,
          count_);
   }
@@ -61,21 +63,21 @@ void Allocator::check_room(const std::string& what, std::uint64_t bytes,
 // Collecting asks the kernel about every retired segment, which is too slow to do for each of many
 // small objects.
 std::unique_lock<std::mutex> Allocator::make_room(const std::string& what, std::uint64_t bytes,
-                                                  std::uint64_t charged) {
+                                                  std::uint64_t charged, std::size_t segments) {
   std::unique_lock lock(mutex_);
   try {
-    check_room(what, bytes, charged);
+    check_room(what, bytes, charged, segments);
   } catch (const core::Error&) {
     lock.unlock();
     collect();
     lock.lock();
-    check_room(what, bytes, charged);
+    check_room(what, bytes, charged, segments);
   }
   return lock;
 }
 
 void Allocator::check_room(const std::string& what, std::uint64_t bytes) {
-  make_room(what, bytes, bytes);
+  make_room(what, bytes, bytes, 1);
 }
 
 bool Allocator::drop_if_unlisted(const core::Segment& segment, std::uint64_t serial) {
@@ -92,36 +94,95 @@ SegmentPtr Allocator::charge_for(const SegmentPtr& segment, std::uint64_t serial
                                  std::uint64_t charged) {
   ++count_;
   usage_.used += charged;
-  return {segment.get(), [this, segment, serial, charged](const core::Segment* /*same*/) {
+  return {segment.get(),
+          [this, segment, serial, at_first = charged](const core::Segment* /*same*/) {
             const bool is_dropped = drop_if_unlisted(*segment, serial);
             const std::lock_guard lock(mutex_);
+            const auto grown = growth_.extract(segment.get());
+            const std::uint64_t in_all = at_first + (grown ? grown.mapped() : 0);
             if (is_dropped) {
-              retired_.push_back({segment, charged});
-              usage_.retired += charged;
+              retired_.push_back({segment, in_all});
+              usage_.retired += in_all;
             } else {
               --count_;
-              usage_.used -= charged;
+              usage_.used -= in_all;
             }
           }};
 }
 
-Allocator::Allocation Allocator::allocate(const std::string& what, std::uint64_t bytes,
-                                          std::uint64_t charged, Arrangement arrangement) {
-  std::unique_lock lock = make_room(what, bytes, charged);
-  const std::uint64_t serial = ++serial_;
-  const SegmentPtr segment =
-      charge_for(segments_.create(std::to_string(serial), bytes), serial, charged);
+core::Mapping Allocator::fill(std::unique_lock<std::mutex> lock, const std::string& what,
+                              const core::Segment& segment, std::uint64_t bytes,
+                              Arrangement& arrangement) {
   unsettled_ += bytes;
   lock.unlock();
-
   const core::ScopeExit settle([&] {
     const std::lock_guard again(mutex_);
     unsettled_ -= bytes;
   });
-  if (!arrangement.stretches[0].nodes.empty()) placer_.apply(what, *segment, arrangement);
+  if (!arrangement.stretches[0].nodes.empty()) placer_.apply(what, segment, arrangement);
   // The kernel's locks leave little for more threads to gain, or for two in a small segment.
-  return {serial, segment, segment->allocate(arrangement.stretches, bytes > 64 << 20 ? 2 : 1),
-          std::move(arrangement)};
+  return segment.allocate(arrangement.stretches, bytes > 64 << 20 ? 2 : 1);
+}
+
+Allocator::Allocation Allocator::allocate(const std::string& what, std::uint64_t bytes,
+                                          Charge charge, Arrangement arrangement) {
+  std::uint64_t needed = 0;
+  for (const core::Stretch& stretch : arrangement.stretches) needed += stretch.bytes;
+  const std::uint64_t charged = charge == Charge::kData ? needed : 0;
+  std::unique_lock lock = make_room(what, needed, charged, 1);
+  const std::uint64_t serial = ++serial_;
+  const SegmentPtr segment =
+      charge_for(segments_.create(std::to_string(serial), bytes), serial, charged);
+  core::Mapping mapping = fill(std::move(lock), what, *segment, needed, arrangement);
+  return {serial, segment, std::move(mapping), std::move(arrangement)};
+}
+
+// Addresses are the limit: each process maps all that a table may come to. The nth such table gets
+// an nth of 4 TiB, so that thousands fit in the 128 TiB of a process.
+std::uint64_t Allocator::most_keys_for(const core::Spec& spec) {
+  constexpr std::uint64_t kForTheFirst = std::uint64_t{4} << 40;
+  constexpr std::uint64_t kForAny = std::uint64_t{16} << 30;
+  const std::uint64_t memory = sysconf(_SC_PHYS_PAGES) * getpagesize();
+  const std::uint64_t row_bytes = core::Layout(spec).bytes_per_row();
+  const std::lock_guard lock(mutex_);
+  const std::uint64_t share = std::max(kForTheFirst / (growth_.size() + 1), kForAny);
+  const std::uint64_t expected = std::min(spec.most_keys, core::kMaxKeys);
+  return std::min(memory / row_bytes + 1, std::max(share / row_bytes, 2 * expected));
+}
+
+void Allocator::charge_growth(const core::Segment& segment, std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  growth_[&segment] += bytes;
+  usage_.used += bytes;
+}
+
+void Allocator::extend(const std::string& what, const core::Segment& segment,
+                       core::Placement placement, std::span<const core::Extent> before,
+                       std::span<const core::Extent> after) {
+  std::uint64_t bytes = 0;
+  std::vector<core::Extent> added;
+  for (std::size_t i = 0; i < after.size(); ++i) {
+    if (after[i].bytes == before[i].bytes) continue;
+    bytes += after[i].bytes - before[i].bytes;
+    // With the small pages of the huge one that this may complete.
+    const std::uint64_t begin =
+        std::max(after[i].offset, (before[i].offset + before[i].bytes) / core::kHugePageBytes *
+                                      core::kHugePageBytes);
+    added.push_back({begin, after[i].offset + after[i].bytes - begin});
+  }
+  if (added.empty()) return;
+  Arrangement arrangement = placer_.arrange_growth(what, placement, added);
+  std::unique_lock lock = make_room(what, bytes, bytes, 0);
+  growth_[&segment] += bytes;
+  usage_.used += bytes;
+  try {
+    static_cast<void>(fill(std::move(lock), what, segment, bytes, arrangement));
+  } catch (const core::Error&) {
+    const std::lock_guard again(mutex_);
+    growth_[&segment] -= bytes;
+    usage_.used -= bytes;
+    throw;
+  }
 }
 
 Allocator::Allocation Allocator::adopt(Remains& remains, std::uint64_t serial, std::uint64_t bytes,
@@ -156,17 +217,22 @@ SegmentPtr Allocator::counters_for(std::uint64_t serial, Remains* remains) {
 }
 
 Allocator::Allocation Allocator::allocate_table(const std::string& what, const core::Spec& spec) {
-  const std::uint64_t bytes = core::Layout(spec).segment_bytes;
-  return allocate(what, bytes, bytes, placer_.arrange_table(what, spec));
+  const core::Layout layout(spec);
+  if (!layout.grows)
+    return allocate(what, layout.segment_bytes, Charge::kData, placer_.arrange_table(what, spec));
+  Allocation memory = allocate(what, layout.segment_bytes, Charge::kData,
+                               placer_.arrange_growth(what, spec.placement, layout.extents_for(0)));
+  charge_growth(*memory.segment, 0);
+  return memory;
 }
 
 Allocator::Allocation Allocator::allocate_image(const std::string& what, std::uint64_t bytes) {
-  return allocate(what, bytes, bytes, placer_.arrange_image(what, bytes));
+  return allocate(what, bytes, Charge::kData, placer_.arrange_image(what, bytes));
 }
 
 Allocator::Allocation Allocator::allocate_bookkeeping(const std::string& what,
                                                       std::uint64_t bytes) {
-  return allocate(what, bytes, 0, {{}, false, {{0, bytes}}});
+  return allocate(what, bytes, Charge::kNone, {{}, false, {{0, bytes}}});
 }
 
 void Allocator::keep_mapped(const core::Segment& segment,

@@ -41,6 +41,14 @@ class Allocator {
   Allocation allocate_image(const std::string& what, std::uint64_t bytes);
   Allocation allocate_bookkeeping(const std::string& what, std::uint64_t bytes);
 
+  // How many keys to lay a new table that grows out for.
+  [[nodiscard]] std::uint64_t most_keys_for(const core::Spec& spec);
+  // Gives such a table the pages that `after` has beyond `before`.
+  void extend(const std::string& what, const core::Segment& segment, core::Placement placement,
+              std::span<const core::Extent> before, std::span<const core::Extent> after);
+  // For one that was adopted with Charge::kNone.
+  void charge_growth(const core::Segment& segment, std::uint64_t bytes);
+
   // A predecessor's, whatever the budget. Throws MVD_MISMATCH if it is missing or of another size.
   enum class Charge : bool { kNone, kData };
   Allocation adopt(Remains& remains, std::uint64_t serial, std::uint64_t bytes, Charge charge);
@@ -66,12 +74,16 @@ class Allocator {
     std::uint64_t charged;
   };
 
-  Allocation allocate(const std::string& what, std::uint64_t bytes, std::uint64_t charged,
+  Allocation allocate(const std::string& what, std::uint64_t bytes, Charge charge,
                       Arrangement arrangement);
-  void check_room(const std::string& what, std::uint64_t bytes, std::uint64_t charged) const;
+  // Unlocks, and allocates the pages, of which `bytes` are new.
+  core::Mapping fill(std::unique_lock<std::mutex> lock, const std::string& what,
+                     const core::Segment& segment, std::uint64_t bytes, Arrangement& arrangement);
+  void check_room(const std::string& what, std::uint64_t bytes, std::uint64_t charged,
+                  std::size_t segments) const;
   // Returns with the lock held.
   std::unique_lock<std::mutex> make_room(const std::string& what, std::uint64_t bytes,
-                                         std::uint64_t charged);
+                                         std::uint64_t charged, std::size_t segments);
   SegmentPtr charge_for(const SegmentPtr& segment, std::uint64_t serial, std::uint64_t charged);
   // False if the journal has it.
   bool drop_if_unlisted(const core::Segment& segment, std::uint64_t serial);
@@ -86,6 +98,7 @@ class Allocator {
   std::uint64_t unsettled_ = 0;  // promised, but perhaps not yet in the kernel's figures
   std::uint64_t serial_;
   std::size_t count_ = 0;
+  std::map<const core::Segment*, std::uint64_t> growth_;  // charged since, for each that grows
   std::vector<Retired> retired_;
   std::map<const core::Segment*, std::shared_ptr<const core::Shard>> retired_tables_;
 };

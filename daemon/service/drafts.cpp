@@ -60,6 +60,12 @@ std::vector<Drafts::Draft> Drafts::extract_if(const std::function<bool(const Dra
   return extracted;
 }
 
+ObjectPtr Drafts::find_if_any(std::uint64_t serial) {
+  const std::lock_guard lock(mutex_);
+  const auto found = drafts_.find(serial);
+  return found != drafts_.end() ? found->second.object : nullptr;
+}
+
 Drafts::Taken Drafts::take(std::uint64_t serial) {
   const std::lock_guard lock(mutex_);
   auto found = drafts_.extract(serial);

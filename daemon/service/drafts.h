@@ -39,6 +39,7 @@ class Drafts {
   // The object has been lent already, or it would count as abandoned.
   void add(Draft draft);
   Draft find(std::uint64_t serial);
+  ObjectPtr find_if_any(std::uint64_t serial);
   Taken take(std::uint64_t serial);
   Taken take_set(const std::string& set, std::size_t count);
 

@@ -22,6 +22,7 @@ struct Figure {
   const char* name;
   const char* help;
   double scale = 1;
+  MetricType type = MetricType::Counter;
 };
 
 constexpr std::array<Figure, 3> kMemoryFigures = {{
@@ -30,7 +31,7 @@ constexpr std::array<Figure, 3> kMemoryFigures = {{
     {"memory_budget", "mvd_memory_budget_bytes", "The daemon's --memory."},
 }};
 
-constexpr std::array<Figure, 7> kTableFigures = {{
+constexpr std::array<Figure, 11> kTableFigures = {{
     {"reads", "mvd_table_reads_total", "Calls that read rows."},
     {"rows_read", "mvd_table_rows_read_total", "Rows that they read."},
     {"writes", "mvd_table_writes_total", "Calls that wrote rows."},
@@ -39,6 +40,10 @@ constexpr std::array<Figure, 7> kTableFigures = {{
     {"lock_wait_nanoseconds", "mvd_table_lock_wait_seconds_total",
      "Time spent in the longer of those waits.", 1e-9},
     {"repairs", "mvd_table_repairs_total", "Locks taken from workers that died."},
+    {"keys", "mvd_table_keys", "Keys that a keyed table holds.", 1, MetricType::Gauge},
+    {"insertions", "mvd_table_insertions_total", "Keys that it has taken."},
+    {"evictions", "mvd_table_evictions_total", "Keys that it has evicted."},
+    {"refusals", "mvd_table_refusals_total", "Calls that it has refused for want of room."},
 }};
 
 void add_sample(MetricFamily& family, Labels labels, double value) {
@@ -91,9 +96,9 @@ class Figures : public prometheus::Collectable {
     for (const core::Json& object : report.at("objects"))
       add_sample(sizes, labels_of(object), object.at("bytes"));
     for (const Figure& figure : kTableFigures) {
-      MetricFamily& family = add(figure.name, figure.help, MetricType::Counter);
+      MetricFamily& family = add(figure.name, figure.help, figure.type);
       for (const core::Json& object : report.at("objects")) {
-        if (!object.contains("activity")) continue;
+        if (!object.contains("activity") || !object.at("activity").contains(figure.field)) continue;
         add_sample(family, labels_of(object),
                    figure.scale * object.at("activity").at(figure.field).get<double>());
       }

@@ -26,9 +26,10 @@ Allocator::Allocation allocate_to_restore(Allocator& allocator, const std::strin
 
 }  // namespace
 
-Object::Object(std::string name, const core::Spec& spec, Allocator& allocator, Contents contents)
+Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents contents)
     : allocator_(allocator), name_(std::move(name)), kind_(core::kTableObject) {
   const std::string what = "table '" + name_ + "'";
+  if (spec.grows()) spec.most_keys = allocator.most_keys_for(spec);
   Allocator::Allocation memory = contents == kToBeRestored
                                      ? allocate_to_restore(allocator, what, spec)
                                      : allocator.allocate_table(what, spec);
@@ -88,19 +89,27 @@ Object::Object(std::uint64_t serial, const core::Json& record, Remains& remains,
 }
 
 void Object::adopt_memory(const core::Json& record, Remains& remains) {
+  std::optional<core::Spec> spec;
+  if (kind_ == core::kTableObject) spec = core::spec_from_json(name_, record.at("spec"));
+  const bool grows = spec && spec->grows();
   Allocator::Allocation memory =
-      allocator_.adopt(remains, serial_, record.at("bytes"), Allocator::Charge::kData);
-  if (kind_ == core::kTableObject) {
+      grows ? allocator_.adopt(remains, serial_, core::Layout(*spec).segment_bytes,
+                               Allocator::Charge::kNone)
+            : allocator_.adopt(remains, serial_, record.at("bytes"), Allocator::Charge::kData);
+  if (spec) {
     SegmentPtr counters = allocator_.counters_for(serial_, &remains);
     try {
-      shard_ = std::make_shared<const core::Shard>(
-          name_, core::spec_from_json(name_, record.at("spec")), std::move(memory.mapping),
-          core::Pinning::kNone, counters->map());
+      shard_ = std::make_shared<const core::Shard>(name_, *spec, std::move(memory.mapping),
+                                                   core::Pinning::kNone, counters->map());
     } catch (const core::Error&) {
       counters->unlink();
       throw;
     }
     counters_ = std::move(counters);
+    if (grows) {
+      ready_rows_ = shard_->index()->rows().ready();
+      allocator_.charge_growth(*memory.segment, shard_->layout().bytes_for(ready_rows_));
+    }
     shard_->mark_removed(false);  // as it is if the daemon died in its last save
   } else {
     // A draft has no header until its client has written one.
@@ -178,6 +187,8 @@ core::Json Object::description() const {
   if (is_lost())
     return {{"name", name_}, {"object", kind_}, {"bytes", 0}, {"facts", {{"kind", "lost"}}}};
   core::Json json = {{"name", name_}, {"object", kind_}, {"bytes", segment_->size()}};
+  if (shard_ && shard_->layout().grows)
+    json.update({{"bytes", shard_->layout().bytes_for(ready_rows_)}, {"segment", serial_}});
   shard_ ? json["spec"] = core::spec_to_json(shard_->spec()) : json["facts"] = facts_;
   if (making_ != Making::kFinished) json["unfinished"] = true;
   return json;
@@ -191,9 +202,37 @@ core::Message Object::lend(bool writable) const {
   return reply;
 }
 
+// The table learns of its pages last, so a death here leaves at most some that nobody uses yet.
+void Object::grow(std::uint64_t rows, Spare wish) const {
+  // It doubles while it is small, and then adds an eighth, but no more than takes about 10 ms.
+  constexpr std::uint64_t kSmallBytes = 1 << 20;
+  constexpr std::uint64_t kLargestStepBytes = 32 << 20;
+  if (!shard_ || !shard_->layout().grows || rows > shard_->layout().rows)
+    core::fail(MVD_INVALID, "'{}' cannot grow to {} rows", name_, rows);
+  const core::Layout& layout = shard_->layout();
+  const std::lock_guard lock(growing_);
+  const std::uint64_t row_bytes = layout.bytes_per_row();
+  std::uint64_t spare =
+      std::clamp(rows / 8, std::min(rows, kSmallBytes / row_bytes), kLargestStepBytes / row_bytes);
+  if (wish == Spare::kNone) spare = 0;
+  for (; ready_rows_ < rows; spare /= 4) {
+    const std::uint64_t wanted = std::min(rows + spare, layout.rows);
+    try {
+      allocator_.extend("table '" + name_ + "', to hold more keys,", *segment_, placement_,
+                        layout.extents_for(ready_rows_), layout.extents_for(wanted));
+      ready_rows_ = wanted;
+    } catch (const core::Error& error) {
+      if (error.status() != MVD_NO_MEMORY || spare == 0) throw;
+    }
+  }
+  shard_->index()->rows().set_ready(ready_rows_);
+}
+
 core::Json Object::pages() const {
   check_whole();
-  const core::Pages pages = core::find_pages(*segment_);
+  const core::Pages pages =
+      core::find_pages(*segment_, shard_ ? shard_->layout().extents_for(ready_rows_)
+                                         : std::vector{core::Extent{0, segment_->size()}});
   return {
       {"placement", placement_ != core::Placement() ? core::Json(core::placement_name(placement_))
                                                     : core::Json()},
@@ -206,13 +245,21 @@ core::Json Object::activity() const {
   const auto [reads, more_read] = counters.total(core::Event::kRead);
   const auto [writes, more_written] = counters.total(core::Event::kWrite);
   const auto [waits, nanoseconds] = counters.total(core::Event::kWait);
-  return {{"reads", reads},
-          {"rows_read", reads + more_read},
-          {"writes", writes},
-          {"rows_written", writes + more_written},
-          {"lock_waits", waits},
-          {"lock_wait_nanoseconds", nanoseconds},
-          {"repairs", shard_->repairs()}};
+  core::Json counts = {{"reads", reads},
+                       {"rows_read", reads + more_read},
+                       {"writes", writes},
+                       {"rows_written", writes + more_written},
+                       {"lock_waits", waits},
+                       {"lock_wait_nanoseconds", nanoseconds},
+                       {"repairs", shard_->repairs()}};
+  if (const core::KeyIndex* const index = shard_->index()) {
+    const core::RowSupply::Totals totals = index->rows().totals();
+    counts.update({{"keys", index->rows().key_count()},
+                   {"insertions", totals.insertions},
+                   {"evictions", totals.evictions},
+                   {"refusals", shard_->refusals()}});
+  }
+  return counts;
 }
 
 void Object::mark_removed() const {

@@ -17,7 +17,7 @@ class Object {
  public:
   // A restored table is blank too, and may come from a machine with other NUMA nodes.
   enum Contents : std::uint8_t { kInitialValues, kBlank, kToBeRestored };
-  Object(std::string name, const core::Spec& spec, Allocator& allocator,
+  Object(std::string name, core::Spec spec, Allocator& allocator,
          Contents contents = kInitialValues);
   // Room for an image, which a client will fill. `facts` are only listed.
   Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes,
@@ -61,6 +61,10 @@ class Object {
   void begin_save(const std::string& save) const;
   bool end_save(const std::string& save) const;
 
+  // Gives a table that grows at least so many rows.
+  enum class Spare : bool { kNone, kSome };
+  void grow(std::uint64_t rows, Spare wish) const;
+
   // Where its memory is, from the kernel.
   [[nodiscard]] core::Json pages() const;
   // A table's counters.
@@ -92,6 +96,10 @@ class Object {
   std::shared_ptr<const core::Shard> shard_;
   std::optional<core::Mapping> image_;
   mutable std::atomic<Making> making_ = Making::kFinished;
+
+  mutable std::mutex growing_;
+  // Our own count, since any writer can change the table's.
+  mutable std::atomic<std::uint64_t> ready_rows_ = 0;
 
   mutable std::mutex mutex_;  // guards the fingerprints
   mutable std::optional<std::uint64_t> saved_;

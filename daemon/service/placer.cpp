@@ -92,6 +92,16 @@ Arrangement Placer::arrange_table(const std::string& what, const core::Spec& spe
   return {wanted, true, partition(spec, homes_, nodes), nodes};
 }
 
+Arrangement Placer::arrange_growth(const std::string& what, core::Placement placement,
+                                   std::span<const core::Extent> extents) const {
+  Arrangement arrangement =
+      arrange_whole(what, placement != core::Placement() ? placement : usual_, 0);
+  const core::Nodes nodes = std::exchange(arrangement.stretches, {}).front().nodes;
+  for (const auto [offset, bytes] : extents)
+    arrangement.stretches.push_back({offset, bytes, nodes});
+  return arrangement;
+}
+
 // The policy stays with the file. The mapping, which it cuts into pieces, does not.
 void Placer::bind(const core::Segment& segment, const Arrangement& arrangement) const {
   for (const core::Stretch& stretch : arrangement.stretches)
@@ -111,7 +121,8 @@ void Placer::apply(const std::string& what, const core::Segment& segment,
     std::call_once(warned_, [&] {
       spdlog::warn("objects are not interleaved over NUMA nodes: {}", error.what());
     });
-    arrangement = {{}, false, {{0, segment.size()}}};
+    arrangement = {{}, false, std::move(arrangement.stretches)};
+    for (core::Stretch& stretch : arrangement.stretches) stretch.nodes.clear();
   }
 }
 

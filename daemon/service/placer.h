@@ -7,7 +7,7 @@
 #include "shm/placement.h"
 #include "shm/segment.h"
 #include "shm/topology.h"
-#include "store/spec.h"
+#include "store/layout.h"
 
 namespace mvd::daemon {
 
@@ -27,6 +27,9 @@ class Placer {
 
   // `what` names the object in errors.
   [[nodiscard]] Arrangement arrange_table(const std::string& what, const core::Spec& spec) const;
+  // Of some pages of a table that grows.
+  [[nodiscard]] Arrangement arrange_growth(const std::string& what, core::Placement placement,
+                                           std::span<const core::Extent> extents) const;
   [[nodiscard]] Arrangement arrange_image(const std::string& what, std::uint64_t bytes) const;
 
   // Before any page is allocated. If the kernel refuses an arrangement that is not binding, it

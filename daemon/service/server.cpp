@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "service/expiry.h"
 
 namespace mvd::daemon {
 namespace {
@@ -173,6 +174,7 @@ bool Server::await_signal_or_event(int signals) const {
 void Server::run(const Duties& duties) {
   const Clock::time_point started = Clock::now();
   Clock::time_point swept = started;
+  const Expiry expiry(service_);
   while (!(await_signal_or_event(duties.signals) && duties.take_signal()) && !stopping_) {
     handlers_.remove_if([](const Handler& handler) { return handler.done.load(); });
     accept_all();

@@ -28,7 +28,7 @@ std::optional<std::string> describe_init(const core::Spec& spec) {
 void check_init(const std::string& name, const core::Spec& found, const core::Spec& wanted) {
   const std::optional<std::string> had = describe_init(found);
   const std::optional<std::string> asked = describe_init(wanted);
-  if (!had || !asked || had == asked) return;
+  if (found.is_loaded || !had || !asked || had == asked) return;
   fail(MVD_MISMATCH,
        "table '{}' exists, and was created with the init {} and not {}; remove it or choose "
        "another name for new values, or give no init to go on with its own",
@@ -188,6 +188,19 @@ Message Service::handle(const control::Open& open, const Request& request) {
   // A checkpoint names the owners, and makes no use of their objects.
   if (!open.owner) note_use(request, object->name());
   return reply;
+}
+
+// By its segment, since a name may have passed to another table.
+Message Service::handle(const control::Grow& grow, const Request& /*request*/) {
+  ObjectPtr table = drafts_.find_if_any(grow.segment);
+  // A draft's spare rows might be what the rest of its checkpoint lacks.
+  const auto spare = table ? Object::Spare::kNone : Object::Spare::kSome;
+  for (const auto& [object, job] : objects()) {
+    if (object->serial() == grow.segment) table = object;
+  }
+  if (!table) fail(MVD_STALE, "table '{}' is stale: it was removed or replaced", grow.name);
+  table->grow(grow.rows, spare);
+  return {};
 }
 
 Message Service::handle(const control::Saved& saved, const Request& /*request*/) {

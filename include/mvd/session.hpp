@@ -46,6 +46,7 @@ class Session {
     c.init_a = spec.init.a;
     c.init_b = spec.init.b;
     c.seed = spec.init.seed;
+    c.generator = spec.init.generator;
     c.optimizer = detail::whole(spec.optimizer.name);
     const std::vector<mvd_parameter> parameters = detail::to_c(spec.optimizer.parameters);
     c.parameters = parameters.data();
@@ -53,6 +54,11 @@ class Session {
     c.workers = spec.optimizer.workers;
     c.placement = spec.placement.form;
     c.node = spec.placement.node;
+    if (spec.evict) {
+      c.max_keys = spec.evict->max_keys;
+      c.ttl = spec.evict->ttl;
+      c.evict = static_cast<mvd_eviction>(spec.evict->by);
+    }
     mvd_table* table = nullptr;
     detail::check(mvd_ensure(handle(), detail::whole(name), &c, &table));
     return Table(table);

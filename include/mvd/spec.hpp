@@ -6,6 +6,7 @@
 #include <mvd/rows.hpp>
 
 #include <cstdint>
+#include <optional>
 
 namespace mvd {
 
@@ -28,6 +29,7 @@ struct Init {
   double a = 0;
   double b = 0;
   std::uint64_t seed = 0;
+  std::uint32_t generator = 0;  ///< as in mvd_table_spec
 
   static Init constant(double value) { return {MVD_INIT_CONSTANT, value, 0, value == 0 ? 1U : 0U}; }
   static Init uniform(double low, double high, std::uint64_t seed = 0) {
@@ -50,8 +52,19 @@ struct Placement {
   bool operator==(const Placement&) const = default;
 };
 
+enum class EvictBy : mvd_eviction { lru = MVD_EVICT_LRU, lfu = MVD_EVICT_LFU };
+
+/// Lets a keyed table forget keys: those least used, once it has `max_keys` or no more room; and
+/// those not used for `ttl` seconds. Zero sets no limit.
+struct Evict {
+  std::uint64_t max_keys = 0;
+  EvictBy by = EvictBy::lru;
+  double ttl = 0;
+};
+
 /// Written with designated initializers: {.rows = 1000, .cols = 64}, or for an array
-/// {.kind = Kind::array, .rows = 1000}. For a keyed table, `rows` is how many keys fit.
+/// {.kind = Kind::array, .rows = 1000}. For a keyed table, `rows` is how many keys fit; with
+/// none, it grows.
 struct TableSpec {
   Kind kind = Kind::matrix;
   std::uint64_t rows = 0;
@@ -62,6 +75,7 @@ struct TableSpec {
   Locking locking = Locking::locked;
   Lifetime lifetime = Lifetime::daemon;
   Placement placement = {};
+  std::optional<Evict> evict = {};
 };
 
 /// How a sparse matrix, a batch or a loaded file gets its name.

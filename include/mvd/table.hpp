@@ -95,11 +95,14 @@ class Table {
             .rows = c.rows,
             .cols = c.cols,
             .type = Type{c.type},
-            .init = {c.init, c.init_a, c.init_b, c.seed},
+            .init = {c.init, c.init_a, c.init_b, c.seed, c.generator},
             .optimizer = {c.optimizer != nullptr ? c.optimizer : "", parameters, c.workers},
             .locking = Locking{c.locking},
             .lifetime = Lifetime{c.lifetime},
-            .placement = {c.placement, c.node}};
+            .placement = {c.placement, c.node},
+            .evict = c.evict != MVD_EVICT_NEVER
+                         ? std::optional(Evict{c.max_keys, EvictBy{c.evict}, c.ttl})
+                         : std::nullopt};
   }
 
   /// Those on this thread's NUMA node if the table is partitioned, and otherwise all.
@@ -190,6 +193,11 @@ class Table {
     } while (count > listed.size());
     listed.resize(count);
     return listed;
+  }
+
+  /// For tables that evict: how often and how lately each key was written.
+  void get_usage(const Rows& keys, std::span<mvd_key_usage> out) const {
+    detail::check(mvd_get_usage(handle(), keys.handle(), out.data(), out.size()));
   }
 
   /// view<const float>() reads any table; view<float>() also writes, if the table is hogwild.

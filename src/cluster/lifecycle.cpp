@@ -65,9 +65,12 @@ class Assembly {
       shards_.push_back(std::make_shared<RemoteTable>(name, spec, cluster_.limit(), lent.remote));
     } else {
       const Pinning pinning = how_.pinned ? Pinning::kPinned : Pinning::kNone;
-      shards_.push_back(
-          std::make_shared<LocalTable>(attach_table(name, lent, how_.writable, pinning, !is_draft),
-                                       how_.writable, cluster_.host_for(peer())));
+      const auto grow = [daemon = peer()](const control::Grow& request, const WaitLimit& limit) {
+        static_cast<void>(daemon.ask(request, limit));
+      };
+      shards_.push_back(std::make_shared<LocalTable>(
+          attach_table(name, lent, how_.writable, pinning, !is_draft, grow), how_.writable,
+          cluster_.host_for(peer())));
     }
     return std::move(lent.body);
   }

@@ -5,6 +5,20 @@
 #include "transport/exchange.h"
 
 namespace mvd::core {
+namespace {
+
+// Whether the daemon may go through the whole shard without a word, and not just the rows named.
+bool may_scan(const Operation& operation) {
+  if (const auto* const erase = std::get_if<op::Erase>(&operation)) return !has_ids(erase->keys);
+  if (const auto* const reset = std::get_if<op::ResetState>(&operation))
+    return !has_ids(reset->rows);
+  return std::holds_alternative<op::Reduce>(operation) ||
+         std::holds_alternative<op::Update>(operation) ||
+         std::holds_alternative<op::GetColumns>(operation) ||
+         std::holds_alternative<op::ListKeys>(operation);
+}
+
+}  // namespace
 
 std::uint64_t NetworkTable::run(const Operation& operation) const {
   std::uint64_t result = 0;
@@ -18,9 +32,10 @@ void RemoteTable::post(Exchange& exchange, const Operation& operation, Done done
   auto [request, parameters] = encode(*this, operation);
   request.handle = handle_->number();
   request.seconds = limit().seconds;
-  // The others may go through the whole shard without a word.
-  const double slack =
-      std::holds_alternative<op::Move>(operation) ? 0 : stretched({0}, layout_.body_bytes).seconds;
+  // How far a table has grown is not known here. The minutes that this gives do for a terabyte.
+  constexpr std::uint64_t kBytesIfGrowing = std::uint64_t{8} << 30;
+  const std::uint64_t bytes = layout_.grows ? kBytesIfGrowing : layout_.body_bytes;
+  const double slack = may_scan(operation) ? stretched({0}, bytes).seconds : 0;
   exchange.post(
       handle_->link(), request,
       [kept = std::move(parameters), done = std::move(done)](const Reply& reply) {

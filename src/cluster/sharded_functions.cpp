@@ -179,7 +179,8 @@ class ShardedUpdate {
   void check_range_fits() const {
     if (!table_.is_keyed() || given_.form != MVD_ROWS_RANGE) return;
     const auto shards = static_cast<std::uint32_t>(table_.shards().size());
-    if (given_.count > shards * shard_spec(table_.spec(), 0, shards, 0).rows)
+    const Spec shard = shard_spec(table_.spec(), 0, shards, 0);
+    if (given_.count > shards * (shard.grows() || shard.evicts() ? kMaxKeys : shard.rows))
       fail(MVD_FULL, "table '{}' has no room for {} keys", table_.name(), given_.count);
   }
   [[nodiscard]] std::uint64_t width() const { return is_diagonal_ ? 1 : columns_.count; }

@@ -242,6 +242,20 @@ void Output::write_pages(std::span<const std::byte> pages) {
   write(pages.data(), pages.size());  // what was refused, for whatever cause
 }
 
+Mapping Output::spool(std::uint64_t bytes) const {
+  namespace fs = std::filesystem;
+  std::string path =
+      (is_unseen() ? fs::path(temporary_.path).parent_path() : fs::temp_directory_path()) /
+      ".mvd-XXXXXX";
+  const Descriptor file(mkostemp(path.data(), O_CLOEXEC));
+  if (!file) report_failure();
+  unlink(path.c_str());
+  // A full disk would else show as SIGBUS.
+  errno = posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
+  if (errno != 0) report_failure();
+  return {file.get(), bytes, true};
+}
+
 void Output::finish() {
   if (!file_) return;
   if (gzclose(file_.release()) != Z_OK) report_failure();

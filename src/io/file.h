@@ -17,6 +17,7 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "shm/mapping.h"
 
 struct gzFile_s;
 
@@ -101,6 +102,11 @@ class Output {
   // For whole pages, in memory and in the file. They go past the page cache if the file system
   // allows, which is twice as fast and takes no memory.
   void write_pages(std::span<const std::byte> pages);
+
+  // Unless it is a pipe or a device, nobody sees it before commit().
+  [[nodiscard]] bool is_unseen() const { return !temporary_.path.empty(); }
+  // Memory on the disk that it is written to, or for a pipe, in the temporary folder.
+  [[nodiscard]] Mapping spool(std::uint64_t bytes) const;
 
   // Puts the bytes on the disk; commit() does so if this has not.
   void finish();

@@ -123,7 +123,7 @@ void run_keyed_on_target(const Store& store, Verb verb, const Batch& batch, cons
     }
     loop({store, caller, locations, rest});
   };
-  store.index()->locate(batch.ids, run_chunk);
+  store.index()->locate(batch.ids, verb == Verb::kGet ? Intent::kRead : Intent::kWrite, run_chunk);
 }
 
 }  // namespace mvd::core::HWY_NAMESPACE

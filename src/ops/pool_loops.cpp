@@ -128,7 +128,7 @@ void sum_in_place(const Share& share) {
     span.start(out);
     std::uint64_t changed = 0;
     const auto add_row = [&]() MVD_INLINE_LAMBDA {
-      changed |= rows.try_read({Ids::low_half(id)}, [&](const std::byte* row) MVD_INLINE_LAMBDA {
+      changed |= rows.try_read(Row{Ids::low_half(id)}, [&](const std::byte* row) MVD_INLINE_LAMBDA {
         span.accumulate(*weight, reinterpret_cast<const T*>(row), out);
       });
       id += step;
@@ -153,14 +153,74 @@ struct SumInPlace {
   static constexpr auto kValue = &sum_in_place<Span>;
 };
 
+// The same for bags whose keys have all been found.
+template <class Span>
+void sum_located(const Share& share, const Ids& keys, const Locations& locations) {
+  using T = typename Span::Lane;
+  const Bags bags = share.bags;
+  const Reader<Access::kLocked, Span::kFixedBytes> rows(RowMap<Span::kFixedBytes>(share.shard));
+  const std::size_t cols = rows.row_bytes() / sizeof(T);
+  const RowFetcher fetcher(rows.row_bytes());
+  const std::size_t first = bags.offsets[share.first];
+  const std::size_t ahead = distances(fetcher.bytes(), keys.count).far;
+  for (std::size_t i = 0; i < ahead; ++i)
+    rows.template fetch<Intent::kLater>({locations.rows[i]}, fetcher);
+  for (std::size_t bag = share.first, i = 0; bag < share.end; ++bag) {
+    T* const out = reinterpret_cast<T*>(share.out) + bag * bags.stride_for(cols);
+    Span span(cols);
+    span.start(out);
+    std::uint64_t changed = 0;
+    for (const std::size_t end = bags.offsets[bag + 1] - first; i < end; ++i) {
+      if (i + ahead < keys.count)
+        rows.template fetch<Intent::kLater>({locations.rows[i + ahead]}, fetcher);
+      changed |= rows.try_read(locations.at(i, keys), [&](const std::byte* row) MVD_INLINE_LAMBDA {
+        span.accumulate(bags.weight<T>(first + i), reinterpret_cast<const T*>(row), out);
+      });
+    }
+    span.finish(out);
+    if (changed != 0) [[unlikely]]
+      pool_copies<T>({share.shard, share.bags, bag, bag + 1, share.out, share.caller});
+  }
+}
+
+template <class Span>
+struct SumLocated {
+  static constexpr auto kValue = &sum_located<Span>;
+};
+
+// As many bags at a time as one lookup takes.
+template <class T>
+void sum_keys(const Share& share) {
+  const auto& offsets = share.bags.offsets;
+  const auto sum = for_usual_length<T, SumLocated>(share.shard.spec().cols);
+  for (std::size_t first = share.first, end = 0; first < share.end; first = end) {
+    for (end = first + 1; end < share.end && offsets[end + 1] - offsets[first] <= Locations::kMost;)
+      ++end;
+    const Share some = {share.shard, share.bags, first, end, share.out, share.caller};
+    const Ids keys = share.bags.ids.slice(offsets[first], offsets[end] - offsets[first]);
+    if (keys.count == 0 || keys.count > Locations::kMost) {
+      pool_copies<T>(some);
+      continue;
+    }
+    const auto sum_if_found = [&](std::size_t /*first*/, const Ids& /*same*/,
+                                  const Locations& found) {
+      const std::span words = std::span(found.words).first(keys.count);
+      std::ranges::count(words, Located::kUnknown) == 0 ? sum(some, keys, found)
+                                                        : pool_copies<T>(some);
+    };
+    share.shard.index()->locate(keys, Intent::kRead, sum_if_found);
+  }
+}
+
 template <class T>
 void pool_share(Share share) {
   const std::size_t cols = share.shard.spec().cols;
-  const bool in_place = share.bags.pooling != MVD_POOL_MAX && !share.shard.is_keyed() &&
-                        !share.shard.layout().codec.converts() &&
-                        share.shard.layout().blocks_per_row == 1 &&
-                        share.shard.spec().rows >> 32 == 0;
-  if (in_place) {
+  const bool in_place =
+      share.bags.pooling != MVD_POOL_MAX && !share.shard.layout().codec.converts() &&
+      share.shard.layout().blocks_per_row == 1 && share.shard.spec().rows >> 32 == 0;
+  if (in_place && share.shard.is_keyed()) {
+    sum_keys<T>(share);
+  } else if (in_place) {
     const std::size_t rows = share.bags.offsets[share.end] - share.bags.offsets[share.first];
     share.shard.pool_tuner().run(rows, [&](unsigned plan) {
       share.plan = plan;

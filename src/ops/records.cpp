@@ -71,6 +71,11 @@ void write_records(const Shard& shard, const Records& records, const Caller& cal
         format, records, all, {all.begin, all.begin},
         [&](std::size_t plane, std::byte* from) { shard.load(plane, all, from); });
   }
+  // Or it would evict what was saved, if memory is short.
+  if (shard.spec().evicts()) {
+    shard.make_room(std::min(shard.index()->count(caller) + rows.count, shard.layout().rows),
+                    rows.count, caller);
+  }
   shard.run(
       {Verb::kSet, rows, shard.spec().type, records.bytes.data(), rows.count * shard.spec().cols},
       caller);

@@ -19,8 +19,9 @@ inline constexpr std::size_t kPartBytes = 256 << 10;
 class Shard : public Store {
  public:
   Shard(std::string name, const Spec& spec, Mapping mapping, Pinning pinning = Pinning::kNone,
-        std::optional<Mapping> counters = {})
-      : Store(std::move(name), spec, std::move(mapping), pinning, std::move(counters)),
+        std::optional<Mapping> counters = {}, Grow grow = {})
+      : Store(std::move(name), spec, std::move(mapping), pinning, std::move(counters),
+              std::move(grow)),
         loops_(row_loops_for(spec)) {}
 
   // Carries out a checked call.

@@ -160,7 +160,8 @@ class Stepper {
     };
     if (!job_.shard.is_keyed()) return step_tuned({ids, first});
     job_.shard.index()->locate(
-        {ids.data(), ids.size()}, [&](std::size_t at, const Ids& keys, const Locations& locations) {
+        {ids.data(), ids.size()}, Intent::kWrite,
+        [&](std::size_t at, const Ids& keys, const Locations& locations) {
           std::array<std::uint64_t, Locations::kMost> rows;
           std::copy_n(locations.rows.begin(), keys.count, rows.begin());
           step_tuned({{rows.data(), keys.count}, first + at, &ids[at], &locations});

@@ -47,6 +47,10 @@ void describe(auto& wire, Open& open) {
   wire.optional("pinned", open.pinned).optional("save", open.save);
 }
 
+void describe(auto& wire, Grow& grow) {
+  wire.is("grow").name("name", grow.name).field("segment", grow.segment).field("rows", grow.rows);
+}
+
 void describe(auto& wire, Saved& saved) { wire.is("saved").field("save", saved.save); }
 
 void describe(auto& wire, Remove& remove) {

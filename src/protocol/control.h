@@ -78,6 +78,13 @@ struct Open {
   std::optional<std::string> save = {};  // the id of a save that begins with this
 };
 
+// Gives a table that grows, or its draft, memory for so many rows in all.
+struct Grow {
+  std::string name;
+  std::uint64_t segment;
+  std::uint64_t rows;
+};
+
 // That save is on the disk.
 struct Saved {
   std::string save;
@@ -179,9 +186,9 @@ struct Stop {
 };
 
 using Body =
-    std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Saved, Remove, Vacancy,
-                 Room, Draft, OpenDraft, Publish, PublishSet, Join, DraftSnapshot, KeepSnapshot,
-                 OpenSnapshot, Restart, Finish, Agree, Report, Pages, Listen, Stop>;
+    std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Grow, Saved, Remove,
+                 Vacancy, Room, Draft, OpenDraft, Publish, PublishSet, Join, DraftSnapshot,
+                 KeepSnapshot, OpenSnapshot, Restart, Finish, Agree, Report, Pages, Listen, Stop>;
 
 // The links fill in what is not the body.
 struct Request {

@@ -18,6 +18,11 @@ Json spec_to_json(const Spec& spec) {
     json["share"] = {{"shard", share.shard}, {"shards", share.shards}, {"table", share.table_id}};
   if (spec.placement != Placement())
     json["placement"] = {{"form", spec.placement.form}, {"node", spec.placement.node}};
+  if (const auto& [by, max_keys, ttl] = spec.eviction; spec.evicts())
+    json["evict"] = {{"by", by}, {"max_keys", max_keys}, {"ttl", ttl}};
+  if (spec.grows()) json["most_keys"] = spec.most_keys;
+  if (spec.init == MVD_INIT_NORMAL) json["generator"] = spec.generator;
+  if (spec.is_loaded) json["loaded"] = true;
   json["optimizer"] = spec.optimizer() != nullptr ? spec.optimizer()->name : "";
   json["parameters"] = Json::object();
   for (const auto& [name, value] : spec.parameters.list()) json["parameters"][name] = value;
@@ -38,7 +43,15 @@ Spec spec_from_json(std::string_view table, const Json& json) {
     given.placement = placement->at("form");
     given.node = placement->at("node");
   }
-  const Spec spec = checked_spec(table, given);
+  if (const auto evict = json.find("evict"); evict != json.end()) {
+    given.evict = evict->at("by");
+    given.max_keys = evict->at("max_keys");
+    given.ttl = evict->at("ttl");
+  }
+  Spec spec = checked_spec(table, given);
+  if (spec.grows()) spec.most_keys = json.at("most_keys");
+  if (spec.init == MVD_INIT_NORMAL) spec.generator = checked_generator(json.value("generator", 1));
+  spec.is_loaded = json.value("loaded", false);
   const auto share = json.find("share");
   return share == json.end()
              ? spec

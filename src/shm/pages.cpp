@@ -21,11 +21,13 @@ std::istringstream line_after(std::ifstream& file, const std::string& start) {
 
 }  // namespace
 
-Pages find_pages(const Segment& segment) {
+Pages find_pages(const Segment& segment, std::span<const Extent> extents) {
   const std::size_t page_bytes = getpagesize();
   const Mapping mapping(segment.reopen(false).get(), segment.size(), false);
-  for (std::size_t at = 0; at < mapping.size(); at += page_bytes) {
-    [[maybe_unused]] const char touched = *mapping.at<volatile char>(at);
+  for (const auto [offset, bytes] : extents) {
+    for (std::size_t at = offset; at < offset + bytes; at += page_bytes) {
+      [[maybe_unused]] const char touched = *mapping.at<volatile char>(at);
+    }
   }
   const std::string address =
       fmt::format("{:08x}", reinterpret_cast<std::uintptr_t>(mapping.data()));

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "shm/segment.h"
+#include "shm/stripes.h"
 
 namespace mvd::core {
 
@@ -13,7 +14,7 @@ struct Pages {
   std::uint64_t huge_bytes = 0;
 };
 
-// Touches every page, since the kernel reports only those that a mapping has met.
-Pages find_pages(const Segment& segment);
+// Touches every page of the extents, since the kernel reports only those that a mapping has met.
+Pages find_pages(const Segment& segment, std::span<const Extent> extents);
 
 }  // namespace mvd::core

@@ -100,7 +100,9 @@ Mapping Segment::allocate(std::span<const Stretch> stretches, unsigned threads) 
     std::byte* const page = mapping.data() + seeds[i] / kHugePageBytes * kHugePageBytes;
     if (madvise(page, kHugePageBytes, kMadviseCollapse) != 0 && errno != EAGAIN) is_refused = true;
   });
-  reserve(file_.get(), 0, bytes_);
+  for (const Stretch& stretch : stretches) {
+    if (stretch.bytes > 0) reserve(file_.get(), stretch.offset, stretch.bytes);
+  }
   return mapping;
 }
 

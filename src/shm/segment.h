@@ -37,7 +37,7 @@ class Segment {
   // A mapping whose pages may not be touched before they have been allocated.
   [[nodiscard]] Mapping map() const;
 
-  // Allocates every page, so that a shortage shows now and never as SIGBUS later. Huge pages leave
+  // Allocates their pages, so that a shortage shows now and never as SIGBUS later. Huge pages leave
   // each stretch on its nodes.
   [[nodiscard]] Mapping allocate(std::span<const Stretch> stretches, unsigned threads) const;
 

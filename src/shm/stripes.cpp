@@ -92,7 +92,7 @@ bool Stripes::take_over(std::size_t number, ClientId dead, ClientId repairer) co
     stripe.store((word & ~kHolderMask) + kVersionStep);
     return true;
   };
-  if (inner != nullptr) release(*inner);
+  for (std::size_t lock = 0; lock < inner_count; ++lock) release(inner_lock(lock));
   if (release(words[left.stripe.load() & mask])) repairs->fetch_add(1);
   left.owner.store(kNobody);
   return true;
@@ -129,7 +129,7 @@ std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller
       fail(MVD_TIMEOUT,
            "waited {} s for {} of table '{}' that process {} has locked; it may be stopped, "
            "so continue or kill it",
-           wait.seconds(), &stripe == inner ? "the index" : "a row", *table,
+           wait.seconds(), inner_count > 0 && &stripe >= inner ? "the index" : "a row", *table,
            pid_of(slot(holder).owner.load()));
     }
     sleep_and_count(wait, since, *counters, caller);
@@ -189,21 +189,23 @@ std::size_t Stripes::await_slot(std::size_t first_choice, const Caller& caller) 
   }
 }
 
-void Writer::with_inner_lock(const std::function<void()>& action) {
+void Writer::lock_inner(std::size_t number) {
   assert(holds_stripe());
-  Stripe& inner = *stripes_.inner;
+  Stripe& inner = stripes_.inner_lock(number);
   std::uint64_t word = inner.load(std::memory_order_relaxed) & ~kHolderMask;
   while (!inner.compare_exchange_strong(word, word | holder_, std::memory_order_acq_rel)) {
     word = stripes_.await_unlocked(inner, caller_);
   }
-  // The action may fill a row whose last key a late reader is still copying, under another stripe.
+  // The holder may fill a row whose last key a late reader is still copying, under another stripe.
   // If it sees a new byte, it must also see that the erasure, which came before, changed that one.
   std::atomic_thread_fence(std::memory_order_release);
-  const ScopeExit unlock([&] {
-    assert(inner.load() == (word | holder_));
-    inner.store(word + kVersionStep, std::memory_order_release);
-  });
-  action();
+}
+
+void Writer::unlock_inner(std::size_t number) {
+  Stripe& inner = stripes_.inner_lock(number);
+  const std::uint64_t word = inner.load(std::memory_order_relaxed);
+  assert((word & kHolderMask) == holder_ && slot_->mark == 0);
+  inner.store((word & ~kHolderMask) + kVersionStep, std::memory_order_release);
 }
 
 }  // namespace mvd::core

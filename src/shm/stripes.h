@@ -1,13 +1,13 @@
 // The locks of one table, and the protocol that lets a writer die at any instruction.
 // docs/architecture.md explains it. These always hold, and builds with assertions check them:
 //
-// 1. A stripe, or the inner lock, names a slot only while that slot has an owner; and a slot holds
+// 1. A stripe, or an inner lock, names a slot only while that slot has an owner; and a slot holds
 //    no stripe but the one that it records. So a repairer finds all that the owner left locked.
 // 2. Only the holder changes a lock's word, and it releases it with a later version.
 // 3. A slot's mark is set only under a stripe, and from when the redo buffer is whole until the
 //    table has all of it. So the table's bytes are torn only while a mark says how to mend them.
 // 4. Between commits a slot's mark is zero, and so is the first of its further marks.
-// 5. The inner lock is taken only under a stripe, and its holder waits for nothing.
+// 5. Inner locks are taken only under a stripe, and in rising order.
 #pragma once
 
 #include <sched.h>
@@ -105,7 +105,8 @@ struct Stripes {
   std::uint64_t mask;
   std::byte* data;
   bool has_locks;  // else there is one stripe, which nobody takes, and no slot
-  Stripe* inner;   // null, or a lock that is taken while holding a stripe
+  Stripe* inner;   // locks that are taken while holding a stripe, each at the start of a cache line
+  std::size_t inner_count;
   std::byte* slots;
   std::size_t slot_bytes;
   std::size_t slot_count;
@@ -118,6 +119,10 @@ struct Stripes {
 
   [[nodiscard]] Slot& slot(std::size_t number) const {
     return *reinterpret_cast<Slot*>(slots + number * slot_bytes);
+  }
+
+  [[nodiscard]] Stripe& inner_lock(std::size_t number) const {
+    return inner[number * (64 / sizeof(Stripe))];
   }
 
   // Plain loads. Once they fail, nobody may be left to repair, and there is no point in waiting.
@@ -211,6 +216,8 @@ class Writer {
   // The stripe's word just before it was locked.
   [[nodiscard]] std::uint64_t word() const { return word_; }
   [[nodiscard]] std::byte* redo() const { return slot_->redo(); }
+  [[nodiscard]] std::size_t slot_number() const { return holder_ - 1; }
+  [[nodiscard]] const Caller& caller() const { return caller_; }
 
   // From here on the update happens, even if this process dies.
   [[gnu::always_inline]] void commit(std::span<const Extent> extents) {
@@ -224,8 +231,9 @@ class Writer {
     set_mark(Slot::mark_of(extents[0]));
   }
 
-  // Runs `action` with the inner lock as well. The caller holds a stripe.
-  void with_inner_lock(const std::function<void()>& action);
+  // The caller holds a stripe.
+  void lock_inner(std::size_t number);
+  void unlock_inner(std::size_t number);
 
   // The copy is whole, and the redo buffer free for the next record.
   [[gnu::always_inline]] void retire(std::size_t extents) {

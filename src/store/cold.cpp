@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/scratch.h"
+#include "store/eviction.h"
 #include "store/initial_values.h"
 #include "store/row_map.h"
 
@@ -56,8 +57,23 @@ const std::byte* copy_of(const Store& store, std::uint64_t key, const Caller& ca
   return store.read(key, caller, std::cref(copy)) ? values : nullptr;
 }
 
-std::uint64_t insert(const Store& store, Writer& writer, std::uint64_t key,
-                     std::span<const Extent> extents, bool has_values) {
+Found find(const Store& store, Writer& writer, std::uint64_t key, bool inserts) {
+  const std::uint64_t row = store.index()->find(key);
+  if (row != kAbsent || !inserts) return {row, Found::kNoPool};
+  return {row, store.index()->rows().reserve(writer).value_or(Found::kNoPool)};
+}
+
+// A call's rows count as used in their order, with one look at the clock.
+std::int64_t next_use(std::int64_t last) { return last != 0 ? last + 1 : time_of_use(); }
+
+void note_use(const Store& store, std::uint64_t row, std::int64_t now) {
+  Usage& usage = store.index()->usage()[row];
+  std::atomic_ref(usage.count).store(usage.count + 1, std::memory_order_relaxed);
+  std::atomic_ref(usage.last_use).store(now, std::memory_order_relaxed);
+}
+
+std::uint64_t insert(const Store& store, Writer& writer, std::size_t pool, std::uint64_t key,
+                     std::span<const Extent> extents, bool has_values, std::int64_t now) {
   const RecordFormat format(store.layout());
   const std::uint64_t row_bytes = store.layout().row_bytes;
   std::byte* const data = store.stripes().data;
@@ -70,6 +86,7 @@ std::uint64_t insert(const Store& store, Writer& writer, std::uint64_t key,
       const Extent state = format.extent_of(plane, run);
       std::memset(data + state.offset, 0, state.bytes);
     }
+    if (Usage* const usage = store.index()->usage()) usage[row] = {1, now};
     if (!has_values) store.load(RecordFormat::kValues, run, initial_values(store, key));
     const std::byte* from = writer.redo();
     for (const Extent& extent : extents) {
@@ -77,7 +94,7 @@ std::uint64_t insert(const Store& store, Writer& writer, std::uint64_t key,
       from += redo_bytes(extent.bytes);
     }
   };
-  store.index()->insert(writer, key, std::cref(fill));
+  store.index()->insert(writer, pool, key, std::cref(fill));
   return taken;
 }
 

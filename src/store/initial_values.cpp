@@ -7,8 +7,10 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <vector>
 
 #include "base/threads.h"
+#include "store/normal.h"
 #include "store/sharding.h"
 
 namespace mvd::core {
@@ -39,13 +41,32 @@ T uniform(double low, double high, std::uint64_t bits) {
 
 template <class T>
 T initial_value(const Spec& spec, std::uint64_t row, std::uint64_t column) {
-  if (spec.init == MVD_INIT_CONSTANT) return static_cast<T>(spec.init_a);
   const XXH128_hash_t bits = random_bits(spec.seed, row, column);
   if (spec.init == MVD_INIT_UNIFORM) return uniform<T>(spec.init_a, spec.init_b, bits.low64);
-  // The Box-Muller transform.
+  // The Box-Muller transform, as version 1 had it.
   const double radius = std::sqrt(-2 * std::log(1 - unit(bits.low64)));
   const double angle = 2 * std::numbers::pi * unit(bits.high64);
   return static_cast<T>(spec.init_a + spec.init_b * radius * std::cos(angle));
+}
+
+// Each row has a stream, or one for each 2^32 columns.
+template <class T>
+void fill_normal(const Spec& spec, std::uint64_t id, std::uint64_t first, std::span<T> values) {
+  constexpr std::size_t kAtOnce = 256;
+  std::array<float, kAtOnce> drawn;
+  for (std::size_t done = 0, count = 0; done < values.size(); done += count) {
+    const std::uint64_t column = first + done;
+    count = std::min(values.size() - done, kAtOnce - column % kAtOnce);
+    const XXH128_hash_t bits = random_bits(spec.seed, id, column >> 32);
+    draw_normal(
+        {static_cast<std::uint32_t>(bits.low64), static_cast<std::uint32_t>(bits.low64 >> 32),
+         static_cast<std::uint32_t>(bits.high64)},
+        static_cast<std::uint32_t>(column), {drawn.data(), count});
+    const auto mean = static_cast<T>(spec.init_a);
+    const auto deviation = static_cast<T>(spec.init_b);
+    for (std::size_t i = 0; i < count; ++i)
+      values[done + i] = mean + deviation * static_cast<T>(drawn[i]);
+  }
 }
 
 }  // namespace
@@ -54,26 +75,22 @@ void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
   if (spec.init == MVD_INIT_CONSTANT && spec.init_a == 0) return;
   const Codec codec(element_of(spec.type), spec.stored);
   const std::uint64_t elements = spec.rows * spec.cols;
-  visit_type(spec.type, [&]<class T>(T) {
-    run_parts((elements - 1) / kElementsPerPart + 1, threads, [&](std::size_t part) {
-      const std::uint64_t first = part * kElementsPerPart;
-      std::uint64_t row = first / spec.cols;
-      std::uint64_t id = id_in_table(spec, row);
-      std::uint64_t column = first % spec.cols;
-      for (std::uint64_t at = first; at < std::min(elements, first + kElementsPerPart); ++at) {
-        const T value = initial_value<T>(spec, id, column);
-        if (codec.converts()) {
-          codec.encode(reinterpret_cast<const std::byte*>(&value),
-                       data + codec.stored_bytes(at * sizeof value), sizeof value);
-        } else {
-          reinterpret_cast<T*>(data)[at] = value;
-        }
-        if (++column == spec.cols) {
-          column = 0;
-          id = id_in_table(spec, ++row);
-        }
-      }
-    });
+  const std::size_t size = element_bytes(spec.type);
+  run_parts((elements - 1) / kElementsPerPart + 1, threads, [&](std::size_t part) {
+    const std::uint64_t first = part * kElementsPerPart;
+    const std::uint64_t end = std::min(elements, first + kElementsPerPart);
+    std::vector<std::byte> unconverted(codec.converts() ? (end - first) * size : 0);
+    std::byte* const out = codec.converts() ? unconverted.data() : data + first * size;
+    std::uint64_t row = first / spec.cols;
+    std::uint64_t column = first % spec.cols;
+    for (std::uint64_t at = first, count = 0; at < end; at += count, column = 0) {
+      // A constant is the same in every row.
+      count = spec.init == MVD_INIT_CONSTANT ? end - at : std::min(end - at, spec.cols - column);
+      fill_initial_columns(spec, id_in_table(spec, row++), column, count,
+                           out + (at - first) * size);
+    }
+    if (codec.converts())
+      codec.encode(out, data + codec.stored_bytes(first * size), unconverted.size());
   });
 }
 
@@ -85,6 +102,8 @@ void fill_initial_columns(const Spec& spec, std::uint64_t id, std::uint64_t firs
       std::fill_n(values, count, static_cast<T>(spec.init_a));
       return;
     }
+    if (spec.init == MVD_INIT_NORMAL && spec.generator == Spec::Generator::kVersion2)
+      return fill_normal<T>(spec, id, first, {values, count});
     for (std::size_t i = 0; i < count; ++i) values[i] = initial_value<T>(spec, id, first + i);
   });
 }

@@ -1,183 +1,277 @@
 #include "store/key_index.h"
 
 #include <boost/container/small_vector.hpp>
+#include <boost/container/static_vector.hpp>
 
 #include <algorithm>
-#include <cstring>
+#include <bit>
 #include <utility>
 
 #include "base/error.h"
+#include "base/scope_exit.h"
 
 namespace mvd::core {
+namespace {
 
-// Stores to the index that all happen or none, even if the writer dies.
-class KeyIndex::Edit {
- public:
-  Edit(Writer& writer, const Stripes& stripes) : writer_(writer), data_(stripes.data) {}
-
-  template <class T>
-  void store(T* place, const T& value) {
-    static_assert(sizeof(T) <= kCacheLine);
-    std::memcpy(writer_.redo() + count_ * kCacheLine, &value, sizeof value);
-    extents_[count_++] = {static_cast<std::uint64_t>(reinterpret_cast<std::byte*>(place) - data_),
-                          sizeof value};
-  }
-  void apply() {
-    writer_.commit({extents_.data(), count_});
-    copy_extents(writer_.redo(), data_, {extents_.data(), count_});
-    writer_.retire(count_);
-  }
-
- private:
-  Writer& writer_;
-  std::byte* data_;
-  std::array<Extent, kRedoBytes / kCacheLine> extents_;
-  std::size_t count_ = 0;
-};
+static_assert(sizeof(Bucket) == kCacheLine && sizeof(Node) == 12);
+static_assert(KeyIndex::kStripesIfGrowing * sizeof(Splits) % kCacheLine == 0);
 
 // A full table has 10 keys for 3 buckets. With the nodes, that is 31.2 bytes a key, and one key in
-// sixteen is in a chain.
-std::uint64_t KeyIndex::buckets_for(std::uint64_t capacity) { return (capacity * 3 + 9) / 10; }
-
-std::uint64_t KeyIndex::bytes_for(std::uint64_t capacity) {
-  static_assert(sizeof(Bucket) == kCacheLine && sizeof(Node) == 12);
-  return kCacheLine + buckets_for(capacity) * sizeof(Bucket) + capacity * sizeof(Node);
+// sixteen is in a chain. Buckets that take turns to split are uneven, so there it is 3 keys for 1.
+std::uint64_t buckets_in_stripe_for(std::uint64_t rows) {
+  constexpr std::uint64_t kKeysInARound = 3 * KeyIndex::kStripesIfGrowing;
+  return (rows + kKeysInARound - 1) / kKeysInARound;
 }
 
-KeyIndex::KeyIndex(const Stripes& stripes, std::uint64_t offset, std::uint64_t capacity,
-                   std::uint64_t salt)
+std::uint64_t buckets_for(const Layout& layout, std::uint64_t rows) {
+  return layout.grows ? 1 + buckets_in_stripe_for(rows) * KeyIndex::kStripesIfGrowing
+                      : (layout.rows * 3 + 9) / 10;
+}
+
+std::uint64_t buckets_offset(const Layout& layout) {
+  return RowSupply::kBytes + (layout.grows ? KeyIndex::kStripesIfGrowing * sizeof(Splits) : 0);
+}
+
+// The first way with that key, or Bucket::kChain.
+std::uint32_t way_of(const Bucket& bucket, std::uint64_t key) {
+  return static_cast<std::uint32_t>(std::ranges::find(bucket.keys, key) - bucket.keys.begin());
+}
+
+}  // namespace
+
+// The supply, each stripe's splits and the buckets; then the nodes, of which a lookup that fails
+// reads the first.
+std::array<Extent, 2> KeyIndex::extents_for(const Layout& layout, std::uint64_t rows) {
+  const auto end_of_buckets = [&](std::uint64_t some) {
+    return buckets_offset(layout) + buckets_for(layout, some) * sizeof(Bucket);
+  };
+  return {{{0, end_of_buckets(rows)},
+           {end_of_buckets(layout.rows), std::max<std::uint64_t>(rows, 1) * sizeof(Node)}}};
+}
+
+KeyMap KeyIndex::map_of(const Stripes& stripes, const Layout& layout, std::uint64_t salt) {
+  std::byte* const start = stripes.data + layout.index_offset;
+  return {.buckets = reinterpret_cast<Bucket*>(start + buckets_offset(layout)),
+          .nodes = reinterpret_cast<Node*>(start + extents_for(layout, 0)[1].offset),
+          .splits = layout.grows ? reinterpret_cast<std::atomic<Splits>*>(start + RowSupply::kBytes)
+                                 : nullptr,
+          .bucket_count = static_cast<std::uint32_t>(
+              layout.grows ? buckets_in_stripe_for(layout.rows) : buckets_for(layout, layout.rows)),
+          .stripe_mask = static_cast<std::uint32_t>(stripes.mask),
+          .capacity = static_cast<std::uint32_t>(layout.rows),
+          .salt = salt};
+}
+
+KeyIndex::KeyIndex(const Stripes& stripes, const Layout& layout, std::uint64_t salt)
     : stripes_(&stripes),
-      free_rows_(reinterpret_cast<FreeRows*>(stripes.data + offset + sizeof(Stripe))),
-      map_{.buckets = reinterpret_cast<Bucket*>(stripes.data + offset + kCacheLine),
-           .nodes = reinterpret_cast<Node*>(stripes.data + offset + kCacheLine +
-                                            buckets_for(capacity) * sizeof(Bucket)),
-           .bucket_count = static_cast<std::uint32_t>(buckets_for(capacity)),
-           .capacity = static_cast<std::uint32_t>(capacity),
-           .salt = salt} {}
+      map_(map_of(stripes, layout, salt)),
+      rows_(stripes, map_, layout.row_bytes),
+      usage_(layout.has_usage ? reinterpret_cast<Usage*>(stripes.data + layout.usage_offset)
+                              : nullptr) {}
 
 // The first row of the chain for which `stop` holds. The count ends a cycle in a damaged index.
 template <class Stop>
 std::uint64_t KeyIndex::walk(const Bucket& bucket, const Stop& stop) const {
   std::uint64_t row = map_.row_of(bucket.links[Bucket::kChain]);
-  for (std::uint64_t steps = 0; row != kAbsent && steps < map_.capacity; ++steps) {
+  for (std::uint64_t steps = 0; row != kAbsent && (steps < 8 || steps < rows_.used()); ++steps) {
     if (stop(row)) return row;
     row = map_.row_of(map_.nodes[row].next);
   }
   return kAbsent;
 }
 
-// The first way with that key, or Bucket::kChain.
-std::uint32_t KeyIndex::way_of(const Bucket& bucket, std::uint64_t key) {
-  return static_cast<std::uint32_t>(std::ranges::find(bucket.keys, key) - bucket.keys.begin());
+template <class Entries>
+void KeyIndex::collect(const Bucket& bucket, Entries& entries) const {
+  for (std::size_t way = 0; way < Bucket::kWays; ++way) {
+    if (const std::uint64_t row = map_.row_of(bucket.links[way]); row != kAbsent)
+      entries.push_back({bucket.keys[way], row});
+  }
+  walk(bucket, [&](std::uint64_t row) {
+    entries.push_back({map_.nodes[row].key, row});
+    return false;
+  });
 }
 
-std::uint64_t KeyIndex::find(std::uint64_t key) const {
-  const Bucket& entries = map_.buckets[map_.bucket_of(key)];
-  if (const std::uint32_t way = way_of(entries, key); way < Bucket::kWays)
-    return map_.row_of(entries.links[way]);
-  return walk(entries, [&](std::uint64_t row) { return map_.nodes[row].key == key; });
+std::uint64_t KeyIndex::row_in(const Bucket& bucket, std::uint64_t key) const {
+  if (const std::uint32_t way = way_of(bucket, key); way < Bucket::kWays)
+    return map_.row_of(bucket.links[way]);
+  return walk(bucket, [&](std::uint64_t row) { return map_.nodes[row].key == key; });
 }
 
-// The invariants, as far as the key's bucket shows them. Both of its locks are held.
-bool KeyIndex::is_in_order(std::uint64_t key) const {
-  const Bucket& bucket = map_.buckets[map_.bucket_of(key)];
-  std::size_t copies = 0;
-  for (std::size_t way = 0; way < Bucket::kWays; ++way)
-    copies += bucket.links[way] != 0 && bucket.keys[way] == key ? 1 : 0;
-  walk(bucket,
-       [&](std::uint64_t row) { return (copies += map_.nodes[row].key == key ? 1 : 0) > 1; });
-  const FreeRows& rows = *free_rows_;
-  return copies <= 1 &&
-         std::ranges::is_partitioned(bucket.links, [](Link link) { return link != 0; }) &&
-         rows.keys <= rows.used && rows.used <= map_.capacity &&
-         (rows.free == 0) == (rows.keys == rows.used);
+// With no row, the bucket is where the key belongs.
+KeyIndex::Place KeyIndex::search(std::uint64_t key) const {
+  const std::uint64_t hash = map_.hash_of(key);
+  Bucket& own = map_.buckets[map_.bucket_of(hash)];
+  const std::uint64_t row = row_in(own, key);
+  if (row != kAbsent || map_.splits == nullptr) return {&own, row};
+  const std::uint32_t stripe = map_.stripe_of(hash);
+  if (const Splits splits = map_.splits_of(stripe);
+      splits.is_unfinished() && splits.buckets() > 1) {
+    Bucket& parent = map_.buckets[map_.bucket_among(splits.buckets() - 1, hash)];
+    if (const std::uint64_t left = row_in(parent, key); left != kAbsent) return {&parent, left};
+  }
+  return {&own, kAbsent};
 }
 
-void KeyIndex::insert(Writer& writer, std::uint64_t key,
-                      const std::function<void(std::uint64_t)>& fill) const {
-  const std::uint64_t bucket = map_.bucket_of(key);
-  Bucket entries = map_.buckets[bucket];
+// The invariants, as far as one bucket shows them.
+bool KeyIndex::is_in_order(const Bucket& bucket, std::uint64_t key, bool is_there) const {
+  std::vector<Entry> entries;
+  collect(bucket, entries);
+  return std::ranges::count(entries, key, &Entry::key) == (is_there ? 1 : 0) &&
+         std::ranges::is_partitioned(bucket.links, [](Link link) { return link != 0; });
+}
+
+// It takes up to two of the edit's stores.
+void KeyIndex::link(Edit& edit, Bucket& bucket, Entry entry) const {
+  Bucket entries = bucket;
+  const auto link = static_cast<Link>(entry.row + 1);
   const auto way =
       static_cast<std::size_t>(std::ranges::find(entries.links, 0) - entries.links.begin());
-  const auto take_row = [&] {
-    FreeRows free_rows = *free_rows_;
-    const bool reused = free_rows.free != 0;
-    const Link link = reused ? free_rows.free : ++free_rows.used;
-    const std::uint64_t row = map_.row_of(link);
-    if (row == kAbsent) {
-      fail(MVD_FULL,
-           "table '{}' is full: other calls took the last of its {} rows during this one, "
-           "which is partly done",
-           *stripes_->table, map_.capacity);
-    }
-    if (reused) free_rows.free = static_cast<Link>(map_.nodes[row].key);
-    ++free_rows.keys;
-    fill(row);
-
-    Edit edit(writer, *stripes_);
-    edit.store(free_rows_, free_rows);
-    if (way < Bucket::kWays) {
-      entries.keys[way] = key;
-      entries.links[way] = link;
-    } else {
-      edit.store(map_.nodes + row, {key, std::exchange(entries.links[Bucket::kChain], link)});
-    }
-    edit.store(map_.buckets + bucket, entries);
-    edit.apply();
-    assert(is_in_order(key));
-  };
-  writer.with_inner_lock(std::cref(take_row));
+  if (way < Bucket::kWays) {
+    entries.keys[way] = entry.key;
+    entries.links[way] = link;
+    if (usage_ != nullptr) edit.store(map_.nodes + entry.row, {entry.key, 0});
+  } else {
+    edit.store(map_.nodes + entry.row,
+               {entry.key, std::exchange(entries.links[Bucket::kChain], link)});
+  }
+  edit.store(&bucket, entries);
 }
 
-bool KeyIndex::erase(Writer& writer, std::uint64_t key) const {
-  const std::uint64_t bucket = map_.bucket_of(key);
-  const std::uint64_t row = find(key);
-  if (row == kAbsent) return false;
-  const auto link = static_cast<Link>(row + 1);
-  Bucket entries = map_.buckets[bucket];
-  const std::uint32_t way = way_of(entries, key);
+// It takes one.
+void KeyIndex::unlink(Edit& edit, Bucket& bucket, Entry entry) const {
+  Bucket entries = bucket;
+  const std::uint32_t way = way_of(entries, entry.key);
   const std::uint64_t head = map_.row_of(entries.links[Bucket::kChain]);
-
-  Edit edit(writer, *stripes_);
-  if (way < Bucket::kWays || head == row) {
-    if (head == kAbsent) {
-      std::uint32_t last = way;
-      while (last + 1 < Bucket::kWays && entries.links[last + 1] != 0) ++last;
-      entries.keys[way] = entries.keys[last];
-      entries.links[way] = entries.links[last];
-      entries.links[last] = 0;
-    } else {
-      // The chain's first key takes the place, so that only a full bucket has a chain.
-      if (way < Bucket::kWays) entries.keys[way] = map_.nodes[head].key;
-      entries.links[way] = entries.links[Bucket::kChain];
-      entries.links[Bucket::kChain] = map_.nodes[head].next;
-    }
-    edit.store(map_.buckets + bucket, entries);
-  } else {
+  if (way == Bucket::kChain && head != entry.row) {
     const std::uint64_t before =
-        walk(entries, [&](std::uint64_t at) { return map_.nodes[at].next == link; });
+        walk(entries, [&](std::uint64_t at) { return map_.nodes[at].next == entry.row + 1; });
     if (before == kAbsent)
       fail(MVD_MISMATCH, "the index of table '{}' is damaged", *stripes_->table);
-    edit.store(map_.nodes + before, {map_.nodes[before].key, map_.nodes[row].next});
+    return edit.store(map_.nodes + before, {map_.nodes[before].key, map_.nodes[entry.row].next});
   }
-  const auto free_row = [&] {
-    edit.store(map_.nodes + row, {free_rows_->free, map_.nodes[row].next});
-    edit.store(free_rows_, {link, free_rows_->used, free_rows_->keys - 1});
+  if (head == kAbsent) {
+    std::uint32_t last = way;
+    while (last + 1 < Bucket::kWays && entries.links[last + 1] != 0) ++last;
+    entries.keys[way] = entries.keys[last];
+    entries.links[way] = entries.links[last];
+    entries.links[last] = 0;
+  } else {
+    // The chain's first key takes the place, so that only a full bucket has a chain.
+    if (way < Bucket::kWays) entries.keys[way] = map_.nodes[head].key;
+    entries.links[way] = entries.links[Bucket::kChain];
+    entries.links[Bucket::kChain] = map_.nodes[head].next;
+  }
+  edit.store(&bucket, entries);
+}
+
+KeyIndex::Split KeyIndex::split_of(std::uint32_t buckets, std::uint32_t stripe) const {
+  const std::uint32_t last = buckets - 1;
+  return {map_.buckets[map_.bucket_at(last - std::bit_floor(last), stripe)],
+          map_.buckets[map_.bucket_at(last, stripe)]};
+}
+
+void KeyIndex::finish_split(Writer& writer, std::uint32_t stripe) const {
+  const std::uint32_t buckets = map_.splits_of(stripe).buckets();
+  if (buckets < 2) return;  // only in a damaged index
+  const auto [parent, child] = split_of(buckets, stripe);
+  const auto moves = [&, bit = std::uint64_t{std::bit_floor(buckets - 1)}
+                               << 32](std::uint64_t key) { return (map_.hash_of(key) & bit) != 0; };
+  if (parent.links[Bucket::kChain] == 0 && child.links[0] == 0) {
+    std::array<Bucket, 2> halves{};
+    std::array<std::size_t, 2> used{};
+    for (std::size_t way = 0; way < Bucket::kWays && parent.links[way] != 0; ++way) {
+      const std::size_t half = moves(parent.keys[way]) ? 1 : 0;
+      halves[half].keys[used[half]] = parent.keys[way];
+      halves[half].links[used[half]++] = parent.links[way];
+    }
+    Edit edit(writer, *stripes_);
+    edit.store(&parent, halves[0]);
+    edit.store(&child, halves[1]);
     edit.apply();
-    assert(is_in_order(key));
-  };
-  writer.with_inner_lock(std::cref(free_row));
+  } else {
+    // A chain may be of any length, so each key moves in a commit of its own.
+    boost::container::small_vector<Entry, 16> entries;
+    collect(parent, entries);
+    for (const Entry entry : entries) {
+      if (!moves(entry.key)) continue;
+      Edit edit(writer, *stripes_);
+      unlink(edit, parent, entry);
+      link(edit, child, entry);
+      edit.apply();
+      assert(is_in_order(parent, entry.key, false) && is_in_order(child, entry.key, true));
+    }
+  }
+  map_.splits[stripe].store({buckets}, std::memory_order_release);
+}
+
+// A key that was not found will probably be inserted.
+void KeyIndex::expect_writes(const Locations& locations, std::size_t count) const {
+  for (std::size_t i = 0; usage_ != nullptr && i < count; ++i)
+    prefetch<Intent::kLater>(usage_ + locations.rows[i]);
+  if (map_.splits == nullptr) return;
+  const std::uint64_t due = buckets_in_stripe_for(rows_.used());
+  boost::container::static_vector<const Bucket*, Locations::kMost> parents;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (locations.words[i] != Located::kUnknown) continue;
+    const std::uint32_t buckets = map_.splits_of(locations.stripes[i]).buckets();
+    if (buckets == 0 || buckets >= due) continue;
+    const Split split = split_of(buckets + 1, locations.stripes[i]);
+    prefetch<Intent::kLater>(parents.emplace_back(&split.parent));
+    prefetch<Intent::kLater>(&split.child);
+  }
+  for (const Bucket* const parent : parents) {
+    if (const std::uint64_t row = map_.row_of(parent->links[Bucket::kChain]); row != kAbsent)
+      prefetch<Intent::kLater>(map_.nodes + row);
+  }
+}
+
+// A stripe gets three insertions for each bucket that it is due, so one at a time keeps up.
+void KeyIndex::split_if_due(Writer& writer, std::uint32_t stripe) const {
+  const Splits splits = map_.splits_of(stripe);
+  if (splits.is_unfinished()) return finish_split(writer, stripe);
+  if (splits.buckets() >= buckets_in_stripe_for(rows_.used())) return;
+  map_.splits[stripe].store({(splits.buckets() + 1) | Splits::kUnfinished},
+                            std::memory_order_release);
+  finish_split(writer, stripe);
+}
+
+void KeyIndex::insert(Writer& writer, std::size_t pool, std::uint64_t key,
+                      const std::function<void(std::uint64_t)>& fill) const {
+  const std::uint64_t hash = map_.hash_of(key);
+  const std::uint32_t stripe = map_.stripe_of(hash);
+  const std::uint64_t row = rows_.next_row(pool);
+  fill(row);
+  if (map_.splits != nullptr && map_.splits_of(stripe).buckets() == 0)
+    map_.splits[stripe].store({1}, std::memory_order_release);
+  Bucket& bucket = map_.buckets[map_.bucket_of(hash)];
+  Edit edit(writer, *stripes_);
+  rows_.take(edit, pool);
+  link(edit, bucket, {key, row});
+  edit.apply();
+  assert(is_in_order(bucket, key, true));
+  if (map_.splits != nullptr) split_if_due(writer, stripe);
+}
+
+bool KeyIndex::erase(Writer& writer, std::uint64_t key, RowSupply::Cause cause) const {
+  const auto [bucket, row] = search(key);
+  if (row == kAbsent) return false;
+  const std::size_t pool = RowSupply::pool_of(writer);
+  writer.lock_inner(pool);
+  const ScopeExit unlock([&] { writer.unlock_inner(pool); });
+  Edit edit(writer, *stripes_);
+  unlink(edit, *bucket, {key, row});
+  rows_.give_back(edit, pool, row, cause);
+  if (usage_ != nullptr) edit.store(usage_ + row, {});
+  edit.apply();
+  assert(is_in_order(*bucket, key, false));
   return true;
 }
 
-std::uint64_t KeyIndex::recent_count() const {
-  return std::min<std::uint64_t>(std::atomic_ref(free_rows_->keys).load(std::memory_order_relaxed),
-                                 map_.capacity);
-}
-
 std::uint64_t KeyIndex::count(const Caller& caller) const {
-  static_cast<void>(stripes_->await_unlocked(*stripes_->inner, caller));
-  return recent_count();
+  for (std::size_t pool = 0; pool < RowSupply::kPools; ++pool)
+    static_cast<void>(stripes_->await_unlocked(stripes_->inner_lock(pool), caller));
+  return rows_.key_count();
 }
 
 std::vector<std::uint64_t> KeyIndex::sorted_keys(const Caller& caller) const {
@@ -187,28 +281,41 @@ std::vector<std::uint64_t> KeyIndex::sorted_keys(const Caller& caller) const {
   return keys;
 }
 
+// A key stays among the buckets of its stripe whose numbers are equal modulo a power of two, if the
+// stripe has split that many off. So each such family is read at one instant.
 void KeyIndex::for_each(const Caller& caller,
                         const std::function<void(std::uint64_t)>& visit) const {
-  boost::container::small_vector<std::pair<std::uint64_t, std::uint64_t>, 32> found;
-  std::vector<bool> is_visited(map_.capacity);
-  for (std::uint64_t number = 0; number < map_.bucket_count; ++number) {
-    const auto collect = [&] {
-      const Bucket& bucket = map_.buckets[number];
+  boost::container::small_vector<Entry, 32> found;
+  std::vector<bool> is_visited;
+  const auto read = [&](std::uint64_t stripe, const auto& collect_all) {
+    const auto from_the_start = [&] {
       found.clear();
-      for (std::size_t way = 0; way < Bucket::kWays; ++way) {
-        if (const std::uint64_t row = map_.row_of(bucket.links[way]); row != kAbsent)
-          found.emplace_back(bucket.keys[way], row);
-      }
-      walk(bucket, [&](std::uint64_t row) {
-        found.emplace_back(std::uint64_t{map_.nodes[row].key}, row);
-        return false;
-      });
+      collect_all();
     };
-    stripes_->read_stably(number & stripes_->mask, caller, std::cref(collect));
+    stripes_->read_stably(stripe, caller, std::cref(from_the_start));
     for (const auto& [key, row] : found) {
+      if (row >= is_visited.size()) is_visited.resize(std::max(row + 1, rows_.used()));
       if (is_visited[row]) continue;
       is_visited[row] = true;
       visit(key);
+    }
+  };
+  if (map_.splits == nullptr) {
+    for (std::uint64_t number = 0; number < map_.bucket_count; ++number)
+      read(number & map_.stripe_mask, [&] { collect(map_.buckets[number], found); });
+    return;
+  }
+  std::vector<std::uint32_t> families(kStripesIfGrowing);
+  for (std::uint32_t stripe = 0; stripe < families.size(); ++stripe)
+    families[stripe] = std::bit_floor(std::max(map_.splits_of(stripe).buckets(), 2U) - 1);
+  for (std::uint32_t family = 0, most = std::ranges::max(families); family < most; ++family) {
+    for (std::uint32_t stripe = 0; stripe < families.size(); ++stripe) {
+      if (family >= families[stripe]) continue;
+      read(stripe, [&] {
+        for (std::uint32_t at = family; at < map_.splits_of(stripe).buckets();
+             at += families[stripe])
+          collect(map_.buckets[map_.bucket_at(at, stripe)], found);
+      });
     }
   }
 }

@@ -6,86 +6,113 @@
 #include <functional>
 #include <vector>
 
-#include "shm/stripes.h"
 #include "store/key_map.h"
+#include "store/layout.h"
+#include "store/row_supply.h"
 
 namespace mvd::core {
 
-// A key's stripe covers its bucket, the bucket's chain, and the key's row and state. The inner lock
-// covers the rows that no key has. These hold between commits, and builds with assertions check
-// them:
+// What eviction goes by. It has no redo, since a write that is counted and then lost does no harm.
+struct Usage {
+  std::uint64_t count;
+  std::int64_t last_use;  // nanoseconds since 1970; 0 in a row that no key has
+};
+
+// A key's stripe covers its bucket, the bucket's chain, and the key's row and state. These hold
+// between commits, and builds with assertions check them:
 //
-// 1. A key is at most once in its bucket and that bucket's chain.
+// 1. A key is at most once in its bucket and that bucket's chain; or, while the bucket is being
+//    split off, in those of the parent.
 // 2. A bucket's ways in use come first, and only a full bucket has a chain.
-// 3. Each of the first `used` rows belongs to one key or is on the free list, and `keys` counts the
-//    former.
 class KeyIndex {
  public:
-  static constexpr std::size_t kRedoBytes = 3 * kCacheLine;
-  static std::uint64_t bytes_for(std::uint64_t capacity);
-  static Stripe* inner_lock_at(std::byte* index) { return reinterpret_cast<Stripe*>(index); }
+  static constexpr std::size_t kStripesIfGrowing = 1 << 12;
 
-  // `offset` counts from stripes.data. An index of zeros is empty.
-  KeyIndex(const Stripes& stripes, std::uint64_t offset, std::uint64_t capacity,
-           std::uint64_t salt);
+  // Its parts that so many rows need, from its start.
+  static std::array<Extent, 2> extents_for(const Layout& layout, std::uint64_t rows);
+
+  // An index of zeros is empty.
+  KeyIndex(const Stripes& stripes, const Layout& layout, std::uint64_t salt);
 
   [[nodiscard]] std::uint64_t stripe_of_key(std::uint64_t key) const {
-    return map_.bucket_of(key) & stripes_->mask;
+    return map_.stripe_of(map_.hash_of(key));
   }
 
   // The key's row, or kAbsent. With no lock the answer may be wrong, but is still one of these.
-  [[nodiscard]] std::uint64_t find(std::uint64_t key) const;
+  [[nodiscard]] std::uint64_t find(std::uint64_t key) const { return search(key).row; }
 
   // Much faster than find() for each. Calls work(position of the first, keys, locations) for as
   // many keys at a time as Locations holds.
   template <class Work>
-  void locate(const Ids& keys, const Work& work) const {
+  void locate(const Ids& keys, Intent intent, const Work& work) const {
     Locations locations;
     for (std::size_t first = 0; first < keys.count; first += Locations::kMost) {
       const Ids some = keys.slice(first, std::min(Locations::kMost, keys.count - first));
       core::locate(map_, *stripes_, some, locations);
+      if (intent == Intent::kWrite) expect_writes(locations, some.count);
       work(first, some, locations);
     }
   }
 
-  // For both, the writer holds the key's stripe. `fill` is the last that may use its redo buffer.
-  // Insertion has `fill` write the new row, which nobody can see yet. It throws MVD_FULL if there
-  // is no row left.
-  void insert(Writer& writer, std::uint64_t key,
+  // For these, the writer holds the key's stripe. An absent key gets the next row of a pool that
+  // the writer has reserved. `fill` writes that row, which nobody can see yet, and is the last that
+  // may use the redo buffer.
+  void insert(Writer& writer, std::size_t pool, std::uint64_t key,
               const std::function<void(std::uint64_t row)>& fill) const;
-  bool erase(Writer& writer, std::uint64_t key) const;
+  bool erase(Writer& writer, std::uint64_t key, RowSupply::Cause cause) const;
 
-  [[nodiscard]] std::uint64_t capacity() const { return map_.capacity; }
-  // It never waits, and so may miss the change that a dead writer has left to be finished.
-  [[nodiscard]] std::uint64_t recent_count() const;
-  // Rows that have ever had a key, which are the first. It takes no lock either.
-  [[nodiscard]] std::uint64_t used_rows() const {
-    return std::min<std::uint64_t>(free_rows_->used, capacity());
-  }
+  [[nodiscard]] const RowSupply& rows() const { return rows_; }
+  // Of each row. Null unless the table evicts.
+  [[nodiscard]] Usage* usage() const { return usage_; }
+  // If the table evicts. With no lock, or in a row that no key has, it may be any.
+  [[nodiscard]] std::uint64_t key_in(std::uint64_t row) const { return map_.nodes[row].key; }
+  void expect_key_in(std::uint64_t row) const { prefetch<Intent::kLater>(map_.nodes + row); }
+
+  // After finishing what dead writers have left.
   [[nodiscard]] std::uint64_t count(const Caller& caller) const;
-  // In no order. A key that has taken the row of one already visited is left out, so there are
-  // never more than the table holds.
+  // In no order, and none twice. A key that has taken the row of one already visited is left out,
+  // so there are never more than the table holds.
   void for_each(const Caller& caller, const std::function<void(std::uint64_t key)>& visit) const;
   [[nodiscard]] std::vector<std::uint64_t> sorted_keys(const Caller& caller) const;
 
  private:
-  struct FreeRows {
-    Link free;
-    std::uint32_t used;  // rows that have ever had a key
-    std::uint32_t keys;
+  struct Entry {
+    std::uint64_t key;
+    std::uint64_t row;
   };
-  class Edit;
+  struct Place {
+    Bucket* bucket;
+    std::uint64_t row;
+  };
 
-  static std::uint64_t buckets_for(std::uint64_t capacity);
+  static KeyMap map_of(const Stripes& stripes, const Layout& layout, std::uint64_t salt);
 
-  [[nodiscard]] bool is_in_order(std::uint64_t key) const;
-  static std::uint32_t way_of(const Bucket& bucket, std::uint64_t key);
+  // Prefetches what they need besides their rows.
+  void expect_writes(const Locations& locations, std::size_t count) const;
+
+  [[nodiscard]] Place search(std::uint64_t key) const;
+  [[nodiscard]] std::uint64_t row_in(const Bucket& bucket, std::uint64_t key) const;
   template <class Stop>
   std::uint64_t walk(const Bucket& bucket, const Stop& stop) const;
+  template <class Entries>
+  void collect(const Bucket& bucket, Entries& entries) const;
+  [[nodiscard]] bool is_in_order(const Bucket& bucket, std::uint64_t key, bool is_there) const;
+
+  void link(Edit& edit, Bucket& bucket, Entry entry) const;
+  void unlink(Edit& edit, Bucket& bucket, Entry entry) const;
+  // The last of so many buckets of a stripe, and the one that it is split from.
+  struct Split {
+    Bucket& parent;
+    Bucket& child;
+  };
+  [[nodiscard]] Split split_of(std::uint32_t buckets, std::uint32_t stripe) const;
+  void split_if_due(Writer& writer, std::uint32_t stripe) const;
+  void finish_split(Writer& writer, std::uint32_t stripe) const;
 
   const Stripes* stripes_;
-  FreeRows* free_rows_;
   KeyMap map_;
+  RowSupply rows_;
+  Usage* usage_;
 };
 
 }  // namespace mvd::core

@@ -62,20 +62,29 @@ HWY_INLINE void follow_chains(const KeyMap& map, const std::uint64_t* keys,
   const KeyMap map = shared;
   const Ids ids = given;
   const Stripe* const words = stripes.words;
-  const auto mask = static_cast<std::uint32_t>(stripes.mask);
 
   std::array<std::uint64_t, Locations::kMost> widened;
   for (std::size_t i = 0; !ids.wide && i < ids.count; ++i) widened[i] = ids[i];
   const std::uint64_t* const keys =
       ids.wide ? static_cast<const std::uint64_t*>(ids.data) : widened.data();
   std::array<std::uint32_t, Locations::kMost> buckets;
-  for (std::size_t i = 0; i < ids.count; ++i) {
-    buckets[i] = map.bucket_of(keys[i]);
-    locations.stripes[i] = buckets[i] & mask;
-  }
-  for (std::size_t i = 0; i < ids.count; ++i) {
-    prefetch<Intent::kLater>(map.buckets + buckets[i]);
-    locations.words[i] = words[locations.stripes[i]].load(std::memory_order_acquire);
+  if (map.splits == nullptr) {
+    for (std::size_t i = 0; i < ids.count; ++i) {
+      buckets[i] = map.bucket_of(map.hash_of(keys[i]));
+      locations.stripes[i] = buckets[i] & map.stripe_mask;
+    }
+    for (std::size_t i = 0; i < ids.count; ++i) {
+      prefetch<Intent::kLater>(map.buckets + buckets[i]);
+      locations.words[i] = words[locations.stripes[i]].load(std::memory_order_acquire);
+    }
+  } else {
+    for (std::size_t i = 0; i < ids.count; ++i) {
+      const std::uint64_t hash = map.hash_of(keys[i]);
+      locations.stripes[i] = map.stripe_of(hash);
+      locations.words[i] = words[locations.stripes[i]].load(std::memory_order_acquire);
+      buckets[i] = map.bucket_of(hash);
+    }
+    for (std::size_t i = 0; i < ids.count; ++i) prefetch<Intent::kLater>(map.buckets + buckets[i]);
   }
   std::array<std::uint32_t, Locations::kMost> ways;
   for (std::size_t i = 0; i < ids.count; ++i) {

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 
 #include "shm/stripes.h"
@@ -33,16 +34,54 @@ struct [[gnu::packed, gnu::aligned(4)]] Node {
   Link next;
 };
 
+// In a table that grows, each stripe adds buckets by linear hashing: one at a time, with those keys
+// of its parent that have the next bit of their hash set.
+struct Splits {
+  static constexpr std::uint32_t kUnfinished = 1U << 31;
+
+  [[nodiscard]] std::uint32_t buckets() const { return bits & ~kUnfinished; }
+  // The last one's parent may still have keys of it.
+  [[nodiscard]] bool is_unfinished() const { return (bits & kUnfinished) != 0; }
+
+  std::uint32_t bits;
+};
+
 struct KeyMap {
   Bucket* buckets;
   Node* nodes;
-  std::uint32_t bucket_count;
+  std::atomic<Splits>* splits;  // of each stripe; null unless it grows
+  std::uint32_t bucket_count;   // if it grows, the most that a stripe may have
+  std::uint32_t stripe_mask;
   std::uint32_t capacity;
   std::uint64_t salt;
 
-  [[gnu::always_inline]] std::uint32_t bucket_of(std::uint64_t key) const {
-    return static_cast<std::uint32_t>(
-        (XXH3_64bits_withSeed(&key, sizeof key, salt) >> 32) * bucket_count >> 32);
+  [[gnu::always_inline]] std::uint64_t hash_of(std::uint64_t key) const {
+    return XXH3_64bits_withSeed(&key, sizeof key, salt);
+  }
+  [[gnu::always_inline]] std::uint32_t stripe_of(std::uint64_t hash) const {
+    return (splits != nullptr ? static_cast<std::uint32_t>(hash) : bucket_of(hash)) & stripe_mask;
+  }
+  // If it grows, the answer holds for as long as the stripe has the word that it had before.
+  [[gnu::always_inline]] std::uint32_t bucket_of(std::uint64_t hash) const {
+    if (splits == nullptr) return static_cast<std::uint32_t>((hash >> 32) * bucket_count >> 32);
+    return bucket_among(splits_of(static_cast<std::uint32_t>(hash) & stripe_mask).buckets(), hash);
+  }
+
+  // The rest is for a table that grows.
+  [[gnu::always_inline]] Splits splits_of(std::uint32_t stripe) const {
+    const Splits found = splits[stripe].load(std::memory_order_acquire);
+    return found.buckets() <= bucket_count ? found : Splits{};
+  }
+  // Stripes take turns, so that the buckets in use are the first. Bucket 0 stays empty: it stands
+  // in for stripes that have none.
+  [[gnu::always_inline]] std::uint32_t bucket_at(std::uint32_t number, std::uint32_t stripe) const {
+    return 1 + number * (stripe_mask + 1) + stripe;
+  }
+  [[gnu::always_inline]] std::uint32_t bucket_among(std::uint32_t count, std::uint64_t hash) const {
+    const std::uint32_t half = 0x7fffffffU >> __builtin_clz(count | 1);
+    const auto bits = static_cast<std::uint32_t>(hash >> 32);
+    const std::uint32_t number = bits & ((bits & (2 * half + 1)) < count ? 2 * half + 1 : half);
+    return count != 0 ? bucket_at(number, static_cast<std::uint32_t>(hash) & stripe_mask) : 0;
   }
 
   // Any writer can damage the index, so a link is not trusted to stay inside the table.

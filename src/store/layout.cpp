@@ -1,5 +1,7 @@
 #include "store/layout.h"
 
+#include <unistd.h>
+
 #include <boost/align/align_up.hpp>
 
 #include <algorithm>
@@ -9,6 +11,7 @@
 #include "shm/stripes.h"
 #include "simd/prefetch.h"
 #include "store/key_index.h"
+#include "store/record_format.h"
 
 namespace mvd::core {
 namespace {
@@ -25,18 +28,51 @@ constexpr std::uint64_t kFewestSlots = 64;
 constexpr std::uint64_t kMostSlots = 1024;
 static_assert(kMostSlots < kHolderMask);
 
+// At least as much as the index and the usage take.
+constexpr std::uint64_t kBytesBesideAKey = 56;
+
+std::uint64_t record_bytes_of(const Spec& spec) {
+  const Optimizer* const optimizer = spec.optimizer();
+  const std::uint64_t row_bytes = spec.cols * element_bytes(spec.type);
+  if (optimizer == nullptr) return row_bytes;
+  return row_bytes + std::max<std::uint64_t>(spec.workers, 1) *
+                         (optimizer->part_count() * row_bytes + sizeof(double));
+}
+
+// Shards divide a bound among them, so that together they keep to it.
+std::uint64_t rows_of(const Spec& spec) {
+  std::uint64_t rows = spec.rows;
+  if (spec.grows()) {
+    const std::uint64_t most = kMaxTableBytes / (record_bytes_of(spec) + kBytesBesideAKey);
+    rows = std::clamp<std::uint64_t>(spec.most_keys, 1, std::min(kMaxKeys, most));
+  }
+  const std::uint64_t bound =
+      spec.eviction.max_keys > 0 ? spec.eviction.max_keys : spec.share.table_rows;
+  if (!spec.evicts() || bound == 0) return rows;
+  return std::min(rows, (bound + spec.share.shard) / spec.share.shards);
+}
+
 }  // namespace
 
 Layout::Layout(const Spec& spec)
     : codec(element_of(spec.type), spec.stored),
+      grows(spec.grows()),
+      has_usage(spec.evicts()),
+      rows(rows_of(spec)),
       row_bytes(spec.cols * element_bytes(spec.type)),
-      data_bytes(spec.rows * row_bytes),
+      data_bytes(rows * row_bytes),
       states(std::max<std::uint64_t>(spec.workers, 1)) {
   cut_into_blocks(spec);
   place_body(spec);
-  if (spec.locking == MVD_LOCKED) {
+  if (grows) {
+    // Few enough that a thousand empty tables fit in 200 MB.
+    constexpr std::uint64_t kBytesOfSlots = 64 << 10;
+    stripe_count = KeyIndex::kStripesIfGrowing;
+    slot_bytes = sizeof(Slot) + record_bytes;
+    slot_count = std::max(kBytesOfSlots / slot_bytes, kFewestSlots);
+  } else if (spec.locking == MVD_LOCKED) {
     // Stripes and slots each take at most 1/64 of the payload, unless the table is small.
-    const std::uint64_t blocks = (((spec.rows - 1) >> block_shift) + 1) * blocks_per_row;
+    const std::uint64_t blocks = (((rows - 1) >> block_shift) + 1) * blocks_per_row;
     const std::uint64_t share = std::max<std::uint64_t>(data_bytes / 64, 4096);
     stripe_count = std::min({std::bit_ceil(blocks), std::bit_floor(share / 8), kMostStripes});
     slot_bytes = sizeof(Slot) + record_bytes;
@@ -82,13 +118,55 @@ void Layout::place_body(const Spec& spec) {
   state_offset = align_up(codec.stored_bytes(data_bytes), kCacheLine) + stagger;
   part_stride = align_up(data_bytes, kCacheLine) + stagger;
   row_values_offset = part_offset(states, 0);
-  row_values_stride = align_up(spec.rows * values_per_row * sizeof(double), kCacheLine);
-  index_offset = row_value_offset(states, 0);
+  row_values_stride = align_up(rows * values_per_row * sizeof(double), kCacheLine);
+  usage_offset = row_value_offset(states, 0);
+  index_offset = align_up(usage_offset + (has_usage ? rows * sizeof(Usage) : 0), kCacheLine);
   body_bytes = index_offset;
   if (spec.kind == MVD_KIND_KEYED) {
-    body_bytes += KeyIndex::bytes_for(spec.rows);
-    record_bytes = std::max(record_bytes, KeyIndex::kRedoBytes);
+    const Extent last = KeyIndex::extents_for(*this, rows).back();
+    body_bytes += last.offset + last.bytes;
+    record_bytes = std::max(record_bytes, Edit::kRedoBytes);
   }
+}
+
+std::vector<Extent> Layout::extents_for(std::uint64_t ready) const {
+  // From here on, to round a plane up to huge pages adds less than a quarter.
+  constexpr std::uint64_t kLeastHugeBytes = 4 * kHugePageBytes;
+  if (!grows) return {{0, segment_bytes}};
+  const RecordFormat format(*this);
+  std::vector<Extent> planes;
+  planes.reserve(format.count() + 2);
+  // A lookup that fails reads the first row.
+  for (std::size_t plane = 0; plane < format.count(); ++plane)
+    planes.push_back(format.extent_of(plane, {0, std::max<std::uint64_t>(ready, 1) * row_bytes}));
+  for (const auto [offset, bytes] : KeyIndex::extents_for(*this, ready))
+    planes.push_back({index_offset + offset, bytes});
+
+  const std::uint64_t page_bytes = getpagesize();
+  const auto start_of = [&](const Extent& plane) {
+    return (data_offset + plane.offset) / page_bytes * page_bytes;
+  };
+  std::vector<Extent> extents;
+  for (std::size_t i = 0; i < planes.size(); ++i) {
+    const std::uint64_t begin = i > 0 ? start_of(planes[i]) : 0;
+    const std::uint64_t end =
+        align_up(data_offset + planes[i].offset + planes[i].bytes,
+                 planes[i].bytes >= kLeastHugeBytes ? kHugePageBytes : page_bytes);
+    const std::uint64_t next = i + 1 < planes.size() ? start_of(planes[i + 1]) : segment_bytes;
+    extents.push_back({begin, std::min(end, next) - begin});
+  }
+  return extents;
+}
+
+std::uint64_t Layout::bytes_for(std::uint64_t ready) const {
+  std::uint64_t bytes = 0;
+  for (const Extent& extent : extents_for(ready)) bytes += extent.bytes;
+  return bytes;
+}
+
+std::uint64_t Layout::bytes_per_row() const {
+  constexpr std::uint64_t kIndexBytes = 33;
+  return RecordFormat(*this).row_bytes() + kIndexBytes;
 }
 
 Layout::Position Layout::position_of(std::uint64_t offset) const {

@@ -3,9 +3,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "base/limits.h"
 #include "shm/mapping.h"
+#include "shm/stripes.h"
 #include "store/spec.h"
 
 namespace mvd::core {
@@ -16,16 +18,18 @@ inline constexpr std::uint64_t kMatrixBlockBytes = 256;
 
 struct TableHeader {
   SegmentHeader segment{SegmentKind::kTable};
-  std::uint64_t shape = 0;  // a hash of what the layout follows from
-  std::uint64_t salt = 0;   // of the keys' hash, so that no choice of keys is slow in every table
-  NodeSet partitions = {};  // empty unless its rows are partitioned
+  std::uint64_t shape = 0;   // a hash of what the layout follows from
+  std::uint64_t salt = 0;    // of the keys' hash, so that no choice of keys is slow in every table
+  std::int64_t created = 0;  // as Usage counts time
+  NodeSet partitions = {};   // empty unless its rows are partitioned
   std::atomic<std::uint32_t> removed = 0;
   alignas(64) std::atomic<std::uint64_t> repairs = 0;
+  std::atomic<std::uint64_t> refusals = 0;  // of calls, for want of room
 };
 
 // Where everything is in a table's segment: header, stripes, slots, then the body: rows, optimizer
-// state, index. Each process works it out from the spec and trusts nothing in the header, which any
-// writer could damage.
+// state, usage, index. Each process works it out from the spec and trusts nothing in the header,
+// which any writer could damage.
 //
 // A block is what one lock covers: a few narrow rows, one row, or chunks of an array or of a
 // very wide row. Rows and blocks are measured in the type that the table computes in.
@@ -52,7 +56,17 @@ struct Layout {
     return offset / row_bytes * values_per_row + offset % row_bytes / kChunkBytes;
   }
 
+  // The pages of the segment that a table needs with so many rows ready, in rising order. Only if
+  // it grows is that less than all.
+  [[nodiscard]] std::vector<Extent> extents_for(std::uint64_t ready) const;
+  [[nodiscard]] std::uint64_t bytes_for(std::uint64_t ready) const;
+  // About what each row adds to that.
+  [[nodiscard]] std::uint64_t bytes_per_row() const;
+
   Codec codec;
+  bool grows;
+  bool has_usage;
+  std::uint64_t rows;  // that there are places for
   std::uint64_t row_bytes;
   std::uint64_t data_bytes;
   unsigned block_shift = 0;          // a block has 2^block_shift rows
@@ -68,6 +82,7 @@ struct Layout {
   std::uint64_t values_per_row = 0;  // above 1 if rows are cut into chunks, which each have one
   std::uint64_t row_values_offset;
   std::uint64_t row_values_stride;
+  std::uint64_t usage_offset;
   std::uint64_t index_offset;
   std::uint64_t body_bytes;
   std::size_t record_bytes;  // the most that one commit needs of a redo buffer

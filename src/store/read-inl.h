@@ -50,16 +50,20 @@ class Reader : public RowMap<kRowBytes> {
       use(cold::copy_of(this->store_, this->run_of(row.id), caller));
   }
 
+  template <class Use>
+  [[nodiscard]] HWY_INLINE std::uint64_t try_read(const Located& key, const Use& use) const {
+    if (converts()) return 1;
+    use(this->data_ + key.row * this->row_bytes());
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return this->words_[key.stripe].load(std::memory_order_relaxed) ^ key.word;
+  }
+
   // False if the key is absent, though `use` may have been called.
   template <class Use>
   [[nodiscard]] HWY_INLINE bool read(const Located& key, const Caller& caller,
                                      const Use& use) const {
-    if (!converts()) {
-      use(this->data_ + key.row * this->row_bytes());
-      std::atomic_thread_fence(std::memory_order_acquire);
-      if (this->words_[key.stripe].load(std::memory_order_relaxed) == key.word) [[likely]]
-        return true;
-    }
+    if (try_read(key, use) == 0) [[likely]]
+      return true;
     const std::byte* const copy = cold::copy_of(this->store_, key.key(), caller);
     if (copy != nullptr) use(copy);
     return copy != nullptr;

@@ -1,5 +1,7 @@
 #include "store/record_format.h"
 
+#include "store/key_index.h"
+
 namespace mvd::core {
 
 PlaneSet RecordFormat::planes(Values values, std::uint64_t worker, std::size_t first_part,
@@ -22,6 +24,10 @@ Extent RecordFormat::extent_of(std::size_t plane, Run run) const {
   if (plane == kValues)
     return {layout_.codec.stored_bytes(run.begin), layout_.codec.stored_bytes(run.bytes())};
   if (plane < shaped()) return {layout_.part_offset(0, plane - 1) + run.begin, run.bytes()};
+  if (layout_.has_usage && plane == before_usage()) {
+    return {layout_.usage_offset + run.begin / layout_.row_bytes * sizeof(Usage),
+            run.bytes() / layout_.row_bytes * sizeof(Usage)};
+  }
   const std::uint64_t first = layout_.row_values_before(run.begin);
   return {layout_.row_value_offset(plane - shaped(), 0) + first * sizeof(double),
           (layout_.row_values_before(run.end) - first) * sizeof(double)};

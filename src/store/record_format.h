@@ -10,16 +10,15 @@
 namespace mvd::core {
 
 // The planes of a table's records, in the order that a checkpoint has them: the values, each part
-// of each worker's state, and each worker's row values. Each plane is an array of its own.
+// of each worker's state, each worker's row values, and the usage if the table evicts. Each plane
+// is an array of its own.
 class RecordFormat {
  public:
   static constexpr std::size_t kValues = 0;
 
   explicit RecordFormat(const Layout& layout) : layout_(layout) {}
 
-  [[nodiscard]] std::size_t count() const {
-    return shaped() + (layout_.values_per_row > 0 ? layout_.states : 0);
-  }
+  [[nodiscard]] std::size_t count() const { return before_usage() + (layout_.has_usage ? 1 : 0); }
   // Of one worker's state, whose row values count as the part after the last.
   [[nodiscard]] std::size_t state_parts() const {
     return layout_.parts + (layout_.values_per_row > 0 ? 1 : 0);
@@ -42,7 +41,8 @@ class RecordFormat {
   }
   // In all planes together.
   [[nodiscard]] std::uint64_t bytes_of(Run run) const {
-    return shaped() * run.bytes() + (count() - shaped()) * bytes_of(shaped(), run);
+    return shaped() * run.bytes() + (before_usage() - shaped()) * bytes_of(shaped(), run) +
+           (layout_.has_usage ? bytes_of(before_usage(), run) : 0);
   }
   [[nodiscard]] std::uint64_t row_bytes() const { return bytes_of({0, layout_.row_bytes}); }
 
@@ -56,6 +56,9 @@ class RecordFormat {
 
  private:
   [[nodiscard]] std::size_t shaped() const { return 1 + layout_.states * layout_.parts; }
+  [[nodiscard]] std::size_t before_usage() const {
+    return shaped() + (layout_.values_per_row > 0 ? layout_.states : 0);
+  }
 
   const Layout& layout_;
 };

@@ -19,6 +19,10 @@ Spec shard_spec(Spec table, std::uint32_t shard, std::uint32_t shards, std::uint
   if (shard >= shards || shards > kMaxShards)
     fail(MVD_INVALID, "there is no shard {} of {}", shard, shards);
   if (shards == 1) return table;
+  const std::uint64_t bound = table.eviction.max_keys > 0 ? table.eviction.max_keys : table.rows;
+  if (table.evicts() && bound > 0 && bound < shards)
+    fail(MVD_INVALID, "the table evicts at {} keys, but each of {} shards needs one", bound,
+         shards);
   table.share = {shard, shards, table.rows, table_id};
   if (table.kind == MVD_KIND_KEYED) {
     // Keys fall unevenly. With seven standard deviations, a shard is short of room once in 10^11.
@@ -35,6 +39,7 @@ Spec shard_spec(Spec table, std::uint32_t shard, std::uint32_t shards, std::uint
 Spec table_spec(Spec shard) {
   if (shard.share.shards > 1) shard.rows = shard.share.table_rows;
   shard.share = {};
+  shard.most_keys = 0;
   return shard;
 }
 

@@ -23,7 +23,7 @@ void check_shape(std::string_view table, const Spec& spec) {
     fail(MVD_INVALID, "table '{}': an array has its length in rows and 1 column, not {}", table,
          spec.cols);
   }
-  if (spec.rows == 0 || spec.cols == 0) {
+  if ((spec.rows == 0 && !spec.grows()) || spec.cols == 0) {
     fail(MVD_INVALID, "table '{}': it needs at least one row and one column, not {} x {}", table,
          spec.rows, spec.cols);
   }
@@ -56,6 +56,25 @@ void check_keyed(std::string_view table, const Spec& spec) {
   }
 }
 
+void check_eviction(std::string_view table, const Spec& spec) {
+  constexpr double kLongestTtl = 1e9;  // 31 years, which nanoseconds can count
+  const auto [by, max_keys, ttl] = spec.eviction;
+  check_choice(table, "evict", by, MVD_EVICT_LFU);
+  if (!spec.evicts() && (max_keys != 0 || ttl != 0))
+    fail(MVD_INVALID, "table '{}': max_keys and ttl are for eviction, and evict is not set", table);
+  if (spec.evicts() && spec.kind != MVD_KIND_KEYED)
+    fail(MVD_INVALID, "table '{}': only a keyed table can evict", table);
+  if (!(ttl >= 0 && ttl <= kLongestTtl))
+    fail(MVD_INVALID, "table '{}': the ttl {} is not from 0 to {} seconds", table, ttl,
+         kLongestTtl);
+  if (max_keys > kMaxKeys)
+    fail(MVD_LIMIT, "table '{}': max_keys {} is past the limit of {}", table, max_keys, kMaxKeys);
+  if (spec.rows > 0 && max_keys > spec.rows) {
+    fail(MVD_INVALID, "table '{}': max_keys is {}, but it has room for {}; give it no rows", table,
+         max_keys, spec.rows);
+  }
+}
+
 void check_optimizer(std::string_view table, const Spec& spec, const Optimizer& optimizer) {
   if (!is_floating(spec.type)) {
     fail(MVD_INVALID, "table '{}': the optimizer {} needs f32 or f64, not {}", table,
@@ -77,7 +96,7 @@ void check_optimizer(std::string_view table, const Spec& spec, const Optimizer& 
 }
 
 void check_whole_rows(std::string_view table, const Spec& spec, std::string_view needed_by) {
-  if (spec.cols * element_bytes(spec.type) > kMaxRecordBytes) {
+  if (spec.cols > kMaxRecordBytes / element_bytes(spec.type)) {
     fail(MVD_LIMIT, "table '{}': {} columns are past the limit of {} for {}", table, spec.cols,
          kMaxRecordBytes / element_bytes(spec.type), needed_by);
   }
@@ -122,6 +141,11 @@ void check_initial_values(std::string_view table, const Spec& spec) {
   visit_type(spec.type, [&]<class T>(T) { check_init<T>(table, spec); });
 }
 
+Spec::Generator checked_generator(std::int64_t number) {
+  if (number != 1 && number != 2) fail(MVD_INVALID, "the generator {} is unknown", number);
+  return static_cast<Spec::Generator>(number);
+}
+
 Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Optimizer* optimizer) {
   Spec spec = {given.kind,
                given.rows,
@@ -142,9 +166,12 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Opt
   check_choice(table, "lifetime", spec.lifetime, MVD_LIFETIME_JOB);
   check_choice(table, "init", spec.init, MVD_INIT_NORMAL);
   spec.stored = element_of(spec.type);
+  spec.eviction = {given.evict, given.max_keys, given.ttl};
+  if (given.generator != 0) spec.generator = checked_generator(given.generator);
   if (spec.kind == MVD_KIND_ARRAY && spec.cols == 0) spec.cols = 1;
   check_shape(table, spec);
   check_placement(table, spec);
+  check_eviction(table, spec);
   check_initial_values(table, spec);
   if (spec.kind == MVD_KIND_KEYED) {
     check_keyed(table, spec);
@@ -185,15 +212,19 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
           parameters.size(),
           spec.workers,
           spec.placement.form,
-          spec.placement.node};
+          spec.placement.node,
+          spec.eviction.max_keys,
+          spec.eviction.ttl,
+          spec.eviction.by,
+          spec.init == MVD_INIT_NORMAL ? static_cast<std::uint32_t>(spec.generator) : 0};
 }
 
 bool same_table(const Spec& a, const Spec& b) {
   return a.kind == b.kind && a.rows == b.rows && a.cols == b.cols && a.type == b.type &&
          a.stored == b.stored && a.locking == b.locking && a.lifetime == b.lifetime &&
          a.parameters.optimizer() == b.parameters.optimizer() && a.workers == b.workers &&
-         a.share.shard == b.share.shard && a.share.shards == b.share.shards &&
-         a.share.table_rows == b.share.table_rows;
+         a.eviction == b.eviction && a.share.shard == b.share.shard &&
+         a.share.shards == b.share.shards && a.share.table_rows == b.share.table_rows;
 }
 
 void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
@@ -209,12 +240,17 @@ void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
 std::string describe(const Spec& spec) {
   const std::uint64_t rows = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
   std::string text = spec.locking == MVD_HOGWILD ? "hogwild " : "";
-  text += spec.kind == MVD_KIND_ARRAY
+  text += spec.grows()
+              ? fmt::format("growing {} keyed table of {} columns", type_name(spec.type), spec.cols)
+          : spec.kind == MVD_KIND_ARRAY
               ? fmt::format("{} array of {}", type_name(spec.type), rows)
               : fmt::format("{} x {} {} {}", rows, spec.cols, type_name(spec.type),
                             spec.kind == MVD_KIND_KEYED ? "keyed table" : "matrix");
   if (spec.optimizer() != nullptr) text += fmt::format(" with {}", spec.optimizer()->name);
   if (spec.workers > 0) text += fmt::format(" for {} workers", spec.workers);
+  if (spec.evicts()) text += spec.eviction.by == MVD_EVICT_LFU ? ", lfu" : ", lru";
+  if (spec.eviction.max_keys > 0) text += fmt::format(" of {} keys", spec.eviction.max_keys);
+  if (spec.eviction.ttl > 0) text += fmt::format(", ttl {} s", spec.eviction.ttl);
   if (spec.share.shards > 1)
     text += fmt::format(", shard {} of {}", spec.share.shard + 1, spec.share.shards);
   return text + (spec.lifetime == MVD_LIFETIME_JOB ? ", owned by its job" : "");

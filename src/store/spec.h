@@ -30,6 +30,21 @@ struct Spec {
   Placement placement = {};  // as it was asked for
   Element stored = {};       // the values
 
+  struct Eviction {
+    mvd_eviction by = MVD_EVICT_NEVER;
+    std::uint64_t max_keys = 0;  // of the whole table
+    double ttl = 0;
+    bool operator==(const Eviction&) const = default;
+  } eviction = {};
+
+  // A table that grows is laid out for so many keys. Its daemon chooses that; until then, it is how
+  // many the table is about to get.
+  std::uint64_t most_keys = 0;
+
+  // How normal initial values are drawn. A table from a checkpoint of version 1 keeps its way.
+  enum class Generator : std::uint8_t { kVersion1 = 1, kVersion2 } generator = Generator::kVersion2;
+  bool is_loaded = false;  // its initial values came with a file, so they bind no ensure
+
   // If this is one shard of a table, whose own rows are the `rows` above.
   struct Share {
     std::uint32_t shard = 0;
@@ -38,6 +53,8 @@ struct Spec {
     std::uint64_t table_id = 0;
   } share = {};
 
+  [[nodiscard]] bool grows() const { return kind == MVD_KIND_KEYED && rows == 0; }
+  [[nodiscard]] bool evicts() const { return eviction.by != MVD_EVICT_NEVER; }
   // Null if the table has none.
   [[nodiscard]] const Optimizer* optimizer() const { return parameters.optimizer(); }
 };
@@ -47,6 +64,8 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Opt
 
 // The part of that check that is about init, init_a and init_b.
 void check_initial_values(std::string_view table, const Spec& spec);
+
+Spec::Generator checked_generator(std::int64_t number);
 
 // Throws if the parameters clip by a row's norm where a row is one element.
 void check_clipping(std::string_view table, mvd_kind kind, const Parameters& parameters);

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/scope_exit.h"
+#include "store/eviction.h"
 #include "store/initial_values.h"
 #include "store/update-inl.h"
 
@@ -18,7 +19,7 @@ namespace {
 // What two processes must agree on to find the same bytes in a segment.
 std::uint64_t shape_of(const Spec& spec) {
   const std::string text =
-      fmt::format("{} {} {}", describe(spec), spec.rows, static_cast<int>(spec.stored));
+      fmt::format("{} {} {}", describe(spec), Layout(spec).rows, static_cast<int>(spec.stored));
   return XXH3_64bits(text.data(), text.size());
 }
 
@@ -69,12 +70,15 @@ void Store::format(const Mapping& mapping, const Spec& spec, unsigned threads,
                    const NodeSet& partitions) {
   if (spec.kind != MVD_KIND_KEYED)
     fill_initial_values(spec, mapping.data() + Layout(spec).data_offset, threads);
-  new (mapping.data()) TableHeader{
-      .shape = shape_of(spec), .salt = std::random_device()(), .partitions = partitions};
+  std::random_device random;
+  new (mapping.data()) TableHeader{.shape = shape_of(spec),
+                                   .salt = std::uint64_t{random()} << 32 | random(),
+                                   .created = time_of_use(),
+                                   .partitions = partitions};
 }
 
 Store::Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinning,
-             std::optional<Mapping> counters)
+             std::optional<Mapping> counters, Grow grow)
     : Schema(std::move(name), spec),
       mapping_(std::move(mapping)),
       header_(mapping_.at<TableHeader>(0)),
@@ -82,9 +86,8 @@ Store::Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinnin
                .mask = layout_.stripe_count - 1,
                .data = mapping_.data() + layout_.data_offset,
                .has_locks = spec.locking == MVD_LOCKED,
-               .inner = is_keyed() ? KeyIndex::inner_lock_at(mapping_.data() + layout_.data_offset +
-                                                             layout_.index_offset)
-                                   : nullptr,
+               .inner = mapping_.at<Stripe>(layout_.data_offset + layout_.index_offset),
+               .inner_count = is_keyed() ? RowSupply::kLocks : 0,
                .slots = mapping_.data() + layout_.slots_offset,
                .slot_bytes = layout_.slot_bytes,
                .slot_count = layout_.slot_count,
@@ -94,11 +97,12 @@ Store::Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinnin
                .is_pinned = pinning == Pinning::kPinned,
                .table = &name_,
                .counters = &counters_},
-      counters_(std::move(counters)) {
+      counters_(std::move(counters)),
+      grow_(std::move(grow)) {
   header_->segment.check(SegmentKind::kTable);
   if (header_->shape != shape_of(spec_))
     fail(MVD_MISMATCH, "the header of table '{}' is damaged", name_);
-  if (is_keyed()) index_.emplace(stripes_, layout_.index_offset, spec.rows, header_->salt);
+  if (is_keyed()) index_.emplace(stripes_, layout_, header_->salt);
 }
 
 void Store::update(Run run, const PlaneSet& planes, const Caller& caller, const Fill& fill) const {
@@ -116,13 +120,14 @@ void Store::update(std::uint64_t key, const PlaneSet& planes, IfAbsent if_absent
 std::uint64_t Store::erase(const Ids& keys, const Caller& caller) const {
   std::uint64_t erased = 0;
   Writer writer(stripes_, caller);
-  index_->locate(keys, [&](std::size_t /*first*/, const Ids& some, const Locations& locations) {
-    for (std::size_t i = 0; i < some.count; ++i) {
-      writer.lock(locations.stripes[i]);
-      const ScopeExit unlock([&] { writer.unlock(); });
-      if (index_->erase(writer, some[i])) ++erased;
-    }
-  });
+  index_->locate(keys, Intent::kWrite,
+                 [&](std::size_t /*first*/, const Ids& some, const Locations& locations) {
+                   for (std::size_t i = 0; i < some.count; ++i) {
+                     writer.lock(locations.stripes[i]);
+                     const ScopeExit unlock([&] { writer.unlock(); });
+                     if (index_->erase(writer, some[i], RowSupply::Cause::kErased)) ++erased;
+                   }
+                 });
   return erased;
 }
 
@@ -148,9 +153,10 @@ bool Store::read(std::uint64_t key, const Caller& caller, const Use& use) const 
 bool Store::try_read_keyed(const std::function<void(const std::byte*, std::uint64_t)>& use) const {
   bool is_packed = false;
   const auto use_packed = [&](const std::byte* values) {
-    const std::uint64_t rows = index_->used_rows();
-    is_packed = rows == index_->recent_count();
-    if (is_packed) use(values, rows * layout_.row_bytes);
+    const std::optional<std::vector<RowRange>> packed = index_->rows().packed_rows();
+    is_packed = packed.has_value();
+    for (const auto [first, count] : packed.value_or(std::vector<RowRange>()))
+      use(values + first * layout_.row_bytes, count * layout_.row_bytes);
   };
   return try_read({0, layout_.data_bytes}, use_packed) && is_packed;
 }

@@ -18,6 +18,9 @@ namespace mvd::core {
 // A pinned table does not turn stale when it is removed.
 enum class Pinning : bool { kNone, kPinned };
 
+// Has the daemon give a table that grows memory for so many rows in all. Empty if it may not ask.
+using Grow = std::function<void(std::uint64_t rows, const WaitLimit& limit)>;
+
 class Store;
 
 // Records while they are being read. They may be torn; the read then starts over.
@@ -48,7 +51,7 @@ class Store : public Schema {
                      const NodeSet& partitions = {});
 
   Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinning = Pinning::kNone,
-        std::optional<Mapping> counters = {});
+        std::optional<Mapping> counters = {}, Grow grow = {});
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
 
@@ -59,6 +62,13 @@ class Store : public Schema {
               const Fill& fill) const;
   // Returns how many of the keys were there.
   [[nodiscard]] std::uint64_t erase(const Ids& keys, const Caller& caller) const;
+
+  // Throws unless a keyed table has, or can get, room for so many keys in all. `brought` of them
+  // are the call's.
+  void make_room(std::uint64_t keys, std::uint64_t brought, const Caller& caller) const;
+  // For a writer that found no row for a key, and holds no stripe. It throws, or is worth a new
+  // try.
+  void make_room(Writer& writer, unsigned tries) const;
 
   // `use` is called for each block's share of the run, and again until it has met no writer.
   using Use = std::function<void(const RecordView&)>;
@@ -75,7 +85,8 @@ class Store : public Schema {
     use(stripes_.data + run.begin);
     return watch.was_stable();
   }
-  // The same with use(values, bytes) for all keys' values. Also false if erasures have left gaps.
+  // The same with use(values, bytes) for each run of keys' values. Also false if erasures have left
+  // gaps.
   [[nodiscard]] bool try_read_keyed(
       const std::function<void(const std::byte*, std::uint64_t)>& use) const;
 
@@ -101,6 +112,9 @@ class Store : public Schema {
   // Finishes what writers that have died have left.
   void repair(const Caller& caller) const { stripes_.repair_all(caller); }
   [[nodiscard]] std::uint64_t repairs() const { return header_->repairs; }
+  [[nodiscard]] std::uint64_t refusals() const { return header_->refusals; }
+  [[nodiscard]] std::int64_t created() const { return header_->created; }
+  [[nodiscard]] std::uint64_t salt() const { return header_->salt; }
   // Waits until each lock that is held has been released once, though the table be stale.
   void await_writers(const Caller& caller) const;
   // Changes with every write. For a hogwild table, it reads all the records.
@@ -134,11 +148,15 @@ class Store : public Schema {
     std::uint64_t before_ = 0;
   };
 
+  [[nodiscard]] bool try_grow(std::uint64_t rows, const Caller& caller) const;
+
   const Mapping mapping_;
   TableHeader* const header_;
   const Stripes stripes_;
   std::optional<KeyIndex> index_;
   const Counters counters_;
+  const Grow grow_;
+  mutable std::atomic<std::int64_t> refused_at_ = 0;  // when the daemon last had no memory for it
 };
 
 }  // namespace mvd::core

@@ -70,17 +70,8 @@ class Updater : public RowMap<kRowBytes> {
   template <class Planes, class Kernel>
   HWY_INLINE void update(const Located& key, IfAbsent if_absent, const Planes& planes,
                          Kernel&& kernel) {
-    const Lock lock(*this, key.stripe);
-    Place place = place_of(key.row);
-    if (is_keyed_ && writer().word() != key.word) [[unlikely]] {
-      const std::uint64_t row = this->store_.index()->find(key.key());
-      if (row == kAbsent && if_absent == IfAbsent::kSkip) return;
-      place = place_of(row != kAbsent ? row : 0);
-      place.is_new = row == kAbsent;
-      place.needs_initial_values = if_absent == IfAbsent::kInsert;
-      place.key = key.key();
-    }
-    write(place, planes, kernel);
+    for (unsigned tries = 1; !update_if_room(key, if_absent, planes, kernel); ++tries)
+      [[unlikely]] this->store_.make_room(writer(), tries);
   }
 
   // kernel_for(is_chunk, offset, bytes) gives the kernel of each commit. The first argument's type
@@ -116,11 +107,12 @@ class Updater : public RowMap<kRowBytes> {
     bool is_new = false;
     bool needs_initial_values = false;
     std::uint64_t key = 0;
+    std::size_t pool = 0;  // that has a row for it
   };
 
   using Extents = std::array<Extent, Slot::kMostExtents>;
 
-  // Also released if a kernel throws, or the table is full.
+  // Also released if a kernel throws.
   class Lock {
    public:
     HWY_INLINE Lock(Updater& updater, std::uint64_t stripe) : updater_(updater) {
@@ -129,8 +121,12 @@ class Updater : public RowMap<kRowBytes> {
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     HWY_INLINE ~Lock() {
+      if (pool != cold::Found::kNoPool) [[unlikely]]
+        updater_.writer().unlock_inner(pool);
       if (updater_.has_locks()) updater_.writer().unlock();
     }
+
+    std::size_t pool = cold::Found::kNoPool;  // whose lock is held too
 
    private:
     Updater& updater_;
@@ -162,6 +158,34 @@ class Updater : public RowMap<kRowBytes> {
     const std::uint64_t first = layout.row_values_before(offset);
     return {offset, bytes, held_end - offset, first,
             layout.row_values_before(offset + bytes) - first};
+  }
+
+  // A new key's row is reserved before the kernel runs, so that no kernel runs twice.
+  template <class Planes, class Kernel>
+  HWY_INLINE bool update_if_room(const Located& key, IfAbsent if_absent, const Planes& planes,
+                                 Kernel& kernel) {
+    Lock lock(*this, key.stripe);
+    Place place = place_of(key.row);
+    if (is_keyed_) {
+      std::uint64_t row = key.row;
+      if (writer().word() != key.word) [[unlikely]] {
+        const bool inserts = if_absent != IfAbsent::kSkip;
+        const cold::Found found = cold::find(this->store_, writer(), key.key(), inserts);
+        row = found.row;
+        if (row == kAbsent && found.pool == cold::Found::kNoPool) return !inserts;
+        place = place_of(row != kAbsent ? row : 0);
+        place.is_new = row == kAbsent;
+        place.needs_initial_values = if_absent == IfAbsent::kInsert;
+        place.key = key.key();
+        place.pool = lock.pool = found.pool;
+      }
+      if (has_usage_ && if_absent != IfAbsent::kSkip) {
+        now_ = cold::next_use(now_);
+        if (row != kAbsent) cold::note_use(this->store_, row, now_);
+      }
+    }
+    write(place, planes, kernel);
+    return true;
   }
 
   // A run whose blocks follow each other evenly.
@@ -256,9 +280,9 @@ class Updater : public RowMap<kRowBytes> {
       this->store_.layout().codec.encode(change.to[0], redo_, place.bytes);
 
     if (place.is_new) [[unlikely]] {
-      change.offset =
-          this->row_bytes() * cold::insert(this->store_, writer(), place.key,
-                                           {Extents(extents).data(), count}, planes.has_values);
+      change.offset = this->row_bytes() * cold::insert(this->store_, writer(), place.pool,
+                                                       place.key, {Extents(extents).data(), count},
+                                                       planes.has_values, now_);
       if constexpr (kHasBeside) kernel.beside(change);
       return;
     }
@@ -275,6 +299,8 @@ class Updater : public RowMap<kRowBytes> {
   std::byte* redo_ = nullptr;
   bool converts_ = false;
   const bool is_keyed_ = this->store_.is_keyed();
+  const bool has_usage_ = this->store_.layout().has_usage;
+  std::int64_t now_ = 0;
 };
 
 }  // namespace mvd::core::HWY_NAMESPACE

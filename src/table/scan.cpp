@@ -1,6 +1,7 @@
 #include "table/scan.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace mvd::core {
 
@@ -9,11 +10,41 @@ Scan::Scan(const Table& table)
       keys_(table.is_keyed() ? table.sorted_keys() : std::vector<std::uint64_t>()),
       rows_(table.is_keyed() ? keys_.size() : table.spec().rows) {}
 
-void Scan::read(std::uint64_t first, const Dense& out) const {
+std::vector<std::uint8_t> Scan::get(std::uint64_t first, const Dense& out) const {
+  std::vector<std::uint8_t> found(keys_.empty() ? 0 : out.rows);
   table_.run(op::Move{
       {Verb::kGet,
        keys_.empty() ? mvd_range(first, out.rows) : mvd_unsigned_ids64(&keys_[first], out.rows),
-       out.type, out.data, out.rows * out.cols}});
+       out.type, out.data, out.rows * out.cols, found.empty() ? nullptr : found.data()}});
+  return found;
+}
+
+void Scan::read(std::uint64_t first, const Dense& out) const {
+  const std::uint64_t row_bytes = table_.layout().row_bytes;
+  if (settled_ != nullptr) {
+    std::copy_n(settled_ + first * row_bytes, out.rows * row_bytes, out.data);
+  } else if (std::ranges::count(get(first, out), 0) > 0) {
+    has_missed_ = true;
+  }
+}
+
+void Scan::settle(std::byte* memory) {
+  const std::uint64_t row_bytes = table_.layout().row_bytes;
+  const std::uint64_t step = kPartBytes / row_bytes + 1;
+  std::uint64_t kept = 0;
+  for (std::uint64_t first = 0; first < keys_.size(); first += step) {
+    std::byte* const block = memory + kept * row_bytes;
+    const std::vector<std::uint8_t> found = get(
+        first, Dense::row_major(spec().type, block, std::min(step, rows_ - first), spec().cols));
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      if (found[i] == 0) continue;
+      std::memmove(memory + kept * row_bytes, block + i * row_bytes, row_bytes);
+      keys_[kept++] = keys_[first + i];
+    }
+  }
+  keys_.resize(rows_ = kept);
+  settled_ = memory;
+  has_missed_ = false;
 }
 
 void Scan::for_each_block(const std::function<void(std::uint64_t, const Dense&)>& take,

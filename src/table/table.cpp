@@ -1,6 +1,7 @@
 #include "table/table.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -53,6 +54,32 @@ std::vector<std::uint64_t> Table::sorted_keys() const {
   std::vector<std::uint64_t> all = keys();
   std::ranges::sort(all);
   return all;
+}
+
+void Table::get_usage(const mvd_rows& keys, std::span<mvd_key_usage> usage) const {
+  if (!layout_.has_usage)
+    fail(MVD_INVALID, "table '{}' does not evict, so it keeps no record of its keys' use", name_);
+  if (check_rows(keys) != usage.size()) {
+    fail(MVD_INVALID, "table '{}': there are {} keys, but places for {}", name_, keys.count,
+         usage.size());
+  }
+  const std::uint64_t record_bytes = RecordFormat(layout_).row_bytes();
+  const std::size_t most = batch_bytes() / record_bytes + 1;
+  std::vector<std::byte> records;
+  std::vector<std::uint8_t> found;
+  for (std::size_t first = 0; first < usage.size(); first += most) {
+    found.resize(std::min(most, usage.size() - first));
+    records.resize(found.size() * record_bytes);
+    run(op::MoveRecords{
+        Verb::kGet,
+        {slice_of(keys, first, found.size()), {0, layout_.row_bytes}, records, found.data()}});
+    const std::span last_plane = std::span(records).last(found.size() * sizeof(Usage));
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      Usage stored{};
+      if (found[i] != 0) std::memcpy(&stored, &last_plane[i * sizeof stored], sizeof stored);
+      usage[first + i] = {stored.count, static_cast<double>(stored.last_use) * 1e-9};
+    }
+  }
 }
 
 bool Table::is_outdated() const {

@@ -52,6 +52,7 @@ class Table : public Schema {
   // What follows is the same for all.
   [[nodiscard]] std::vector<std::uint64_t> keys() const;  // in no order
   [[nodiscard]] std::vector<std::uint64_t> sorted_keys() const;
+  void get_usage(const mvd_rows& keys, std::span<mvd_key_usage> usage) const;
   // Also if a daemon cannot be asked.
   [[nodiscard]] bool is_outdated() const;
   // With the contract of mvd_visit_rows.

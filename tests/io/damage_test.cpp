@@ -52,7 +52,7 @@ TEST_F(Damage, AnyFlippedOrMissingByteIsFoundAndNothingChanges) {
     ASSERT_TRUE(refused(whole.substr(0, at), MVD_BAD_FILE, "truncated")) << at;
   }
   EXPECT_TRUE(refused(whole + "x", MVD_BAD_FILE, "more follows"));
-  EXPECT_TRUE(refused(std::string(whole).replace(8, 1, "\2"), MVD_MISMATCH, "format version 2"));
+  EXPECT_TRUE(refused(std::string(whole).replace(8, 1, "\3"), MVD_MISMATCH, "format version 3"));
   EXPECT_FALSE(kept.outdated());
   EXPECT_EQ(describe_every_object(session, group, false), before);
   EXPECT_TRUE(eventually([&] { return stat()["memory_used"] == memory; }));

@@ -96,8 +96,8 @@ TEST_F(StateFolder, OnlyDamageSendsItBackToAnOlderCheckpoint) {
   };
   EXPECT_TRUE(ended(refusal({"--memory", "1K"}), 1, {"--memory"}));
   const std::string whole = read_file("state/000002/checkpoint.mvd");
-  write_file("state/000002/checkpoint.mvd", std::string(whole).replace(8, 1, "\2"));
-  EXPECT_TRUE(ended(refusal(), 1, {"version 2"}));
+  write_file("state/000002/checkpoint.mvd", std::string(whole).replace(8, 1, "\3"));
+  EXPECT_TRUE(ended(refusal(), 1, {"version 3"}));
 
   write_file("state/000002/checkpoint.mvd", whole.substr(0, 5000));
   serve();

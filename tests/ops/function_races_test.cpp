@@ -97,7 +97,7 @@ TEST_P(FunctionRaces, AnUpdateKilledAtAnyStoreHappensWhollyOrNotAtAll) {
     table.set({0}, Floats(8, 1));
     SteppedChild writer([&] { update_rows(table, "abs", {0}); },
                         [&] { update_rows(table, "add", {0}, {1}); });
-    if (!writer.run_until_changed(segment, stores)) break;
+    if (!writer.run_until_changed({segment}, stores)) break;
     writer.kill();
     const double sum = reduce_rows(table, "sum", {0});
     ASSERT_THAT(sum, testing::AnyOf(8, 16)) << "after store " << stores;

@@ -96,7 +96,7 @@ class KillAtEachStep : public Kill {
       slot(number).stripe = ~std::uint64_t{0};
     }
     daemon().stop();
-    return writer->run_until_changed(segment_, step);
+    return writer->run_until_changed({segment_}, step);
   }
 
   [[nodiscard]] core::Slot& slot(std::size_t number) const {
@@ -172,7 +172,7 @@ TEST_P(KillAtEachStep, OfTheRepairerChangesNothing) {
     for (int repair_step = 0; !repaired; ++repair_step) {
       ASSERT_TRUE(kill_writer_after(step));
       repairer_->pass_system_call();  // the one that asks whether the writer lives
-      repaired = !repairer_->run_until_changed(segment_, repair_step) || !is_locked();
+      repaired = !repairer_->run_until_changed({segment_}, repair_step) || !is_locked();
       repairer_->kill();
       add(10);
       ASSERT_EQ(records(), undisturbed) << "steps " << step << " and " << repair_step;

@@ -15,13 +15,14 @@ using KeyList = std::vector<std::uint64_t>;
 
 class RecordKill : public WithDaemon {
  protected:
-  void create(Kind kind, std::uint64_t rows, std::uint64_t cols) {
+  void create(Kind kind, std::uint64_t rows, std::uint64_t cols, std::optional<Evict> evict = {}) {
     table_ = session.ensure("t", {.kind = kind,
                                   .rows = rows,
                                   .cols = cols,
                                   .type = Type::f64,
                                   .init = Init::constant(1),
-                                  .optimizer = {"adam", {{"lr", 1}}}});
+                                  .optimizer = {"adam", {{"lr", 1}}},
+                                  .evict = evict});
     shard_ = shard_of("t");
     ids_.resize(rows);
     std::iota(ids_.begin(), ids_.end(), 0);
@@ -57,7 +58,22 @@ class RecordKill : public WithDaemon {
 
 class RecordKillAtEachStore : public RecordKill {
  protected:
-  using Image = std::vector<std::byte>;
+  using Image = std::vector<std::vector<std::byte>>;
+
+  // Those parts of the segment that have memory.
+  [[nodiscard]] std::vector<SteppedChild::Memory> memory() const {
+    const core::Layout& layout = shard_->layout();
+    if (!layout.grows) return {{shard_->mapping().data(), layout.data_offset + layout.body_bytes}};
+    std::vector<SteppedChild::Memory> parts;
+    for (const auto [offset, bytes] : layout.extents_for(shard_->index()->rows().ready()))
+      parts.emplace_back(shard_->mapping().data() + offset, bytes);
+    return parts;
+  }
+  void put_back(const Image& image) const {
+    auto next = image.begin();
+    for (const SteppedChild::Memory part : memory())
+      std::memcpy(const_cast<std::byte*>(part.data()), next++->data(), part.size());
+  }
 
   void SetUp() override {
     if (!SteppedChild::is_allowed()) GTEST_SKIP() << "ptrace is not allowed here";
@@ -65,13 +81,13 @@ class RecordKillAtEachStore : public RecordKill {
 
   // The segment after each store that `call` makes to it, in a process that is then killed.
   std::vector<Image> images_of(const std::function<void()>& call) {
-    const std::span segment(shard_->mapping().data(),
-                            shard_->layout().data_offset + shard_->layout().body_bytes);
     SteppedChild writer([&] { step(0, 0); }, call);
     daemon().stop();
     std::vector<Image> images;
-    while (writer.run_until_changed(segment, 1))
-      images.emplace_back(segment.begin(), segment.end());
+    while (writer.run_until_changed(memory(), 1)) {
+      Image& image = images.emplace_back();
+      for (const SteppedChild::Memory part : memory()) image.emplace_back(part.begin(), part.end());
+    }
     return images;
   }
 
@@ -84,14 +100,14 @@ class RecordKillAtEachStore : public RecordKill {
     bool done = false;
     bool torn_by_control = false;
     for (const Image& image : images) {
-      std::ranges::copy(image, shard_->mapping().data());
+      put_back(image);
       const Numbers found = everything();
       done = done || found == after;
       ASSERT_EQ(found, done ? after : before) << "after store " << &image - images.data();
       expect_every_row_usable();
 
       // The control: a repair that knows only a change's first piece.
-      std::ranges::copy(image, shard_->mapping().data());
+      put_back(image);
       for (std::size_t slot = 0; slot < shard_->layout().slot_count; ++slot)
         shard_->stripes().slot(slot).further[0] = 0;
       const Numbers half = everything();
@@ -99,7 +115,7 @@ class RecordKillAtEachStore : public RecordKill {
     }
     EXPECT_TRUE(done);
     EXPECT_TRUE(torn_by_control);
-    std::ranges::copy(images.back(), shard_->mapping().data());
+    put_back(images.back());
     daemon().signal(SIGCONT);
   }
 
@@ -155,6 +171,63 @@ TEST_F(RecordKillAtEachStore, ErasesAKeyWholeOrNotAtAll) {
   step(0, 8);
   // From inside the chain, from its head, from a bucket with a chain, and from one without.
   for (const int which : {6, 7, 1, 2}) expect_atomic([&] { table_->erase(KeyList{ids_[which]}); });
+}
+
+// The eviction and the insertion are a commit each, so a kill may fall between them.
+TEST_F(RecordKillAtEachStore, EvictsAKeyWholeOrNotAtAll) {
+  create(Kind::keyed, 7, 3, Evict());
+  step(0, 7);
+  const std::uint64_t other = ids_.back() + 1;
+  const Numbers before = everything();
+  const std::vector<Image> images = images_of([&] { table_->add(KeyList{other}, Numbers(3, 2)); });
+  std::vector<Numbers> states;
+  for (const Image& image : images) {
+    put_back(image);
+    if (const Numbers found = everything(); states.empty() || found != states.back())
+      states.push_back(found);
+    step(0, 7);  // which takes every row, and so must be able to evict any key
+    EXPECT_THAT(table_->keys(), testing::UnorderedElementsAreArray(ids_));
+  }
+  ASSERT_EQ(states.size(), 3);
+  EXPECT_EQ(states[0], before);
+  EXPECT_EQ(states[1][0], 0) << "the oldest key's count of steps";
+  daemon().signal(SIGCONT);
+}
+
+// One stripe's bucket, with a chain, splits after the insertion's own commit.
+TEST_F(RecordKillAtEachStore, SplitsABucketWithNoKeyLostOrDoubled) {
+  table_ = session.ensure(
+      "t", {.kind = Kind::keyed, .cols = 1, .type = Type::f64, .optimizer = {"sgd"}});
+  shard_ = shard_of("t");
+  const core::KeyIndex& index = *shard_->index();
+  ids_ = colliding_keys(*shard_, 22);
+  Numbers values(ids_.size());
+  std::iota(values.begin(), values.end(), 1);
+  const auto put = [&](std::size_t first, std::size_t count) {
+    table_->set(std::span(ids_).subspan(first, count), std::span(values).subspan(first, count));
+  };
+  put(0, 20);
+  KeyList crowd;
+  for (std::uint64_t key = 1; crowd.size() < 3 * core::KeyIndex::kStripesIfGrowing; ++key) {
+    if (index.stripe_of_key(key) != index.stripe_of_key(0)) crowd.push_back(key);
+  }
+  table_->set(crowd, Numbers(crowd.size()));
+  table_->erase(crowd);
+
+  const std::vector<Image> images = images_of([&] { put(20, 1); });
+  EXPECT_GT(images.size(), 60) << "no key moved";
+  Numbers found(20);
+  for (const Image& image : images) {
+    put_back(image);
+    table_->get(std::span(ids_).first(20), found);
+    ASSERT_TRUE(std::equal(found.begin(), found.end(), values.begin()));
+    const std::size_t keys = table_->key_count();
+    ASSERT_EQ(table_->erase(std::span(ids_).first(10)), 10);
+    put(21, 1);  // which finishes the split
+    ASSERT_EQ(table_->erase(ids_), keys - 9);
+    ASSERT_EQ(table_->key_count(), 0);
+  }
+  daemon().signal(SIGCONT);
 }
 
 // Each step of gradient 0.5 takes 1 from every weight, so weights and step count must agree.

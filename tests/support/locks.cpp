@@ -69,14 +69,18 @@ void SteppedChild::pass_system_call() {
   }
 }
 
-bool SteppedChild::run_until_changed(std::span<const std::byte> memory, int changes) {
-  std::vector before(memory.begin(), memory.end());
+bool SteppedChild::run_until_changed(const std::vector<Memory>& memory, int changes) {
+  std::vector<std::vector<std::byte>> before;
+  before.reserve(memory.size());
+  for (const Memory part : memory) before.emplace_back(part.begin(), part.end());
   while (changes > 0) {
     ptrace(PTRACE_SINGLESTEP, child_.pid(), nullptr, nullptr);
     if (await_stop() != SIGTRAP) return false;
-    if (std::memcmp(before.data(), memory.data(), memory.size()) == 0) continue;
-    std::memcpy(before.data(), memory.data(), memory.size());
-    --changes;
+    for (std::size_t i = 0; i < memory.size(); ++i) {
+      if (std::memcmp(before[i].data(), memory[i].data(), memory[i].size()) == 0) continue;
+      std::memcpy(before[i].data(), memory[i].data(), memory[i].size());
+      --changes;
+    }
   }
   return true;
 }

@@ -29,7 +29,8 @@ class SteppedChild {
   void pass_system_call();
 
   // Runs until `changes` instructions have each changed `memory`. False if the call ended first.
-  bool run_until_changed(std::span<const std::byte> memory, int changes);
+  using Memory = std::span<const std::byte>;
+  bool run_until_changed(const std::vector<Memory>& memory, int changes);
 
   void kill() { child_.kill(); }
 

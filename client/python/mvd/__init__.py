@@ -35,7 +35,7 @@ from ._pool import pool, pool_step
 from ._products import add_product, multiply, step_product, top_k
 from ._session import Session, connect
 from ._sparse import Sparse
-from ._spec import Normal, Optimizer, Uniform
+from ._spec import Evict, Normal, Optimizer, Uniform
 from ._table import Table
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "Clock",
     "ConflictError",
     "Error",
+    "Evict",
     "ExistsError",
     "FullError",
     "Group",

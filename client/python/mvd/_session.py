@@ -76,7 +76,7 @@ class Session:
     def ensure(
         self,
         name: str,
-        rows: SupportsIndex,
+        rows: SupportsIndex | None = None,
         cols: SupportsIndex | None = None,
         *,
         dtype: DTypeLike | None = np.float32,
@@ -86,6 +86,7 @@ class Session:
         locking: _spec.Locking = "locked",
         lifetime: _spec.Lifetime = "daemon",
         placement: _spec.Placement = None,
+        evict: _spec.Evict | None = None,
     ) -> Table:
         """Create the table, or open it if it exists. Of racing callers, exactly one creates.
 
@@ -93,17 +94,18 @@ class Session:
         optimizer's parameters; in `init`, only if both it and this call have one. With none, a new
         table has zeros.
 
-        kind: by default "matrix", or with no `cols`, "array". "keyed" has room for `rows` rows,
-            each under any 64-bit key.
+        kind: by default "matrix", or with no `cols`, "array". "keyed" has rows under any 64-bit
+            keys: room for `rows` of them, or with no `rows`, it grows.
         dtype: float32, float64, int32 or int64.
         locking: "hogwild" has no locks, and promises nothing.
         lifetime: a "job" table is seen by this job alone, and goes when that is over.
         placement: "interleaved", "partitioned" or the number of a NUMA node.
+        evict: lets a keyed table forget keys.
         """
         kind = kind or ("array" if cols is None else "matrix")
         fields = {
             "kind": code_of("kind", kind, _spec.KINDS),
-            "rows": whole_number("rows", rows),
+            "rows": 0 if rows is None and kind == "keyed" else whole_number("rows", rows),
             "cols": 1 if cols is None and kind == "array" else whole_number("cols", cols),
             "type": type_code(np.float32 if dtype is None else dtype, TABLE_TYPES),
             "locking": code_of("locking", locking, _spec.LOCKINGS),
@@ -111,6 +113,7 @@ class Session:
             **_spec.init_fields(init, name),
             **_spec.optimizer_fields(optimizer),
             **_spec.placement_fields(placement),
+            **_spec.evict_fields(evict),
         }
         handle = self._handle.ensure(name, fields)
         return Table(handle, self._origin, name, "write", has_own_parameters=True)

@@ -9,16 +9,19 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from . import _native
 from ._arguments import code_of, whole_number
+from ._errors import InvalidError
 
 Kind: TypeAlias = Literal["matrix", "array", "keyed"]
 Locking: TypeAlias = Literal["locked", "hogwild"]
 Lifetime: TypeAlias = Literal["daemon", "job"]
 Access: TypeAlias = Literal["write", "read", "pinned"]
+EvictBy: TypeAlias = Literal["lru", "lfu"]
 Placement: TypeAlias = Literal["interleaved", "partitioned"] | int | None
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 LOCKINGS: tuple[Locking, ...] = get_args(Locking)
 LIFETIMES: tuple[Lifetime, ...] = get_args(Lifetime)
+EVICTIONS: tuple[EvictBy, ...] = get_args(EvictBy)
 ACCESSES: tuple[Access, ...] = get_args(Access)
 
 # Of each optimizer. Some are one float64 for a whole row.
@@ -55,6 +58,20 @@ class Normal:
     mean: float
     deviation: float
     seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Evict:
+    """Lets a keyed table forget keys. A key is used by each write or step of its row.
+
+    max_keys: with so many, or with no more room, a new key takes the place of another.
+    by: "lru" takes one that was last used long ago, and "lfu" one that was used seldom.
+    ttl: a key also goes so many seconds after its last use.
+    """
+
+    max_keys: int | None = None
+    by: EvictBy = "lru"
+    ttl: float | None = None
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -105,7 +122,7 @@ def worker_of(worker: int | None) -> int | None:
 
 def init_fields(init: float | Uniform | Normal | None, name: str) -> dict[str, Any]:
     if init is None:
-        return {"init": 0, "init_a": 0.0, "init_b": 0.0, "seed": 0}
+        return {"init": 0, "init_a": 0.0, "init_b": 0.0, "seed": 0, "generator": 0}
     if isinstance(init, Uniform):
         code, a, b, seed = 1, init.low, init.high, init.seed
     elif isinstance(init, Normal):
@@ -118,7 +135,7 @@ def init_fields(init: float | Uniform | Normal | None, name: str) -> dict[str, A
             " Table.set stores given values"
         )
     seed = zlib.crc32(os.fsencode(name)) if seed is None else whole_number("seed", seed, 64)
-    return {"init": code, "init_a": float(a), "init_b": float(b), "seed": seed}
+    return {"init": code, "init_a": float(a), "init_b": float(b), "seed": seed, "generator": 0}
 
 
 def optimizer_fields(given: Optimizer | str | None) -> dict[str, Any]:
@@ -126,6 +143,26 @@ def optimizer_fields(given: Optimizer | str | None) -> dict[str, Any]:
         raise TypeError(f"optimizer must be a name or an mvd.Optimizer, not {type(given).__name__}")
     rule = given if isinstance(given, Optimizer) else Optimizer(given or "")
     return {"optimizer": rule.name, "parameters": dict(rule.parameters), "workers": rule.workers}
+
+
+def evict_fields(given: Evict | None) -> dict[str, Any]:
+    if given is None:
+        return {"evict": 0, "max_keys": 0, "ttl": 0.0}
+    if not isinstance(given, Evict):
+        raise TypeError(f"evict must be an mvd.Evict, not {type(given).__name__}")
+    if given.max_keys == 0 or given.ttl == 0:
+        raise InvalidError("max_keys and ttl must be above 0; None sets no limit")
+    return {
+        "evict": 1 + code_of("by", given.by, EVICTIONS),
+        "max_keys": whole_number("max_keys", given.max_keys or 0),
+        "ttl": float(given.ttl or 0),
+    }
+
+
+def evict_of(fields: Mapping[str, Any]) -> Evict | None:
+    if not fields["evict"]:
+        return None
+    return Evict(fields["max_keys"] or None, EVICTIONS[fields["evict"] - 1], fields["ttl"] or None)
 
 
 def placement_fields(placement: Placement) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from . import _native, _spec
 from ._arrays import (
     FLOAT64,
+    INT64,
     TYPES,
     UINT64,
     Array,
@@ -87,7 +88,10 @@ class Table:
 
     @property
     def shape(self) -> Shape:
-        """Rows and columns. An array has no columns, and a keyed table's rows are its capacity."""
+        """Rows and columns. An array has no columns.
+
+        A keyed table's rows are its capacity, or 0 if it grows.
+        """
         rows, cols = self._fields["rows"], self._fields["cols"]
         return (rows,) if self.kind == "array" else (rows, cols)
 
@@ -103,6 +107,11 @@ class Table:
         if not name:
             return None
         return _spec.Optimizer(name, workers=workers, **self._fields["parameters"])
+
+    @property
+    def evict(self) -> _spec.Evict | None:
+        """Which keys it forgets, if any."""
+        return _spec.evict_of(self._fields)
 
     @property
     def access(self) -> _spec.Access:
@@ -193,6 +202,16 @@ class Table:
     def erase(self, keys: Ids) -> int:
         """Remove keys with their rows and state, and return how many were there."""
         return self._handle.erase(self._ids(keys))
+
+    def usage(self, keys: Ids = ...) -> tuple[Array, Array]:
+        """Return how often each key was written, and when last, as `time.time()` gives it.
+
+        Only a table that evicts keeps these. An absent key has zeros.
+        """
+        rows, _ = self._select(keys)
+        pairs = np.empty((*shape_of(rows, self.shape[0]), 2), INT64)
+        self._handle.get_usage(rows, pairs)
+        return pairs[..., 0].copy(), pairs[..., 1].view(np.float64).copy()
 
     def keys(self) -> Array:
         """Return a keyed table's keys in rising order, as uint64."""
@@ -296,8 +315,9 @@ class Table:
         return unpickled, (Table, {**kept, "_wanted": self._fields if is_tuned else None})
 
     def __repr__(self) -> str:
+        sides = " x ".join(str(side or "any") for side in self.shape)
         parts = [
-            f"{self.kind} of {' x '.join(map(str, self.shape))} {self.dtype}",
+            f"{self.kind} of {sides} {self.dtype}",
             self._fields["optimizer"],
             "hogwild" if _spec.LOCKINGS[self._fields["locking"]] == "hogwild" else "",
             "" if self._access == "write" else self._access,

@@ -43,7 +43,11 @@ Table ensure(const Session& session, nb::handle name, const nb::dict& fields) {
                                .parameter_count = listed.size(),
                                .workers = count("workers"),
                                .placement = code("placement"),
-                               .node = nb::cast<std::uint32_t>(fields["node"])};
+                               .node = nb::cast<std::uint32_t>(fields["node"]),
+                               .max_keys = count("max_keys"),
+                               .ttl = nb::cast<double>(fields["ttl"]),
+                               .evict = code("evict"),
+                               .generator = nb::cast<std::uint32_t>(fields["generator"])};
   return make<Table, mvd_table>(mvd_ensure, session.use(), Text(name), &spec);
 }
 

@@ -63,11 +63,15 @@ nb::dict describe_table(const Table& table) {
   fields["init_a"] = spec.init_a;
   fields["init_b"] = spec.init_b;
   fields["seed"] = spec.seed;
+  fields["generator"] = spec.generator;
   fields["optimizer"] = spec.optimizer != nullptr ? spec.optimizer : "";
   fields["parameters"] = parameters;
   fields["workers"] = spec.workers;
   fields["placement"] = spec.placement;
   fields["node"] = spec.node;
+  fields["evict"] = spec.evict;
+  fields["max_keys"] = spec.max_keys;
+  fields["ttl"] = spec.ttl;
   return fields;
 }
 
@@ -102,6 +106,12 @@ void bind_keys(nb::class_<Table>& tables) {
              std::uint64_t erased = 0;
              call(mvd_erase, table.use(), rows_of(keys), &erased);
              return erased;
+           })
+      .def("get_usage",
+           [](const Table& table, nb::handle keys, nb::handle out) {
+             const Array pairs = array_of(out);
+             call(mvd_get_usage, table.use(), rows_of(keys), pairs.as<mvd_key_usage>(),
+                  pairs.count / 2);
            })
       .def("count_keys",
            [](const Table& table) {

@@ -17,7 +17,9 @@ typedef int32_t mvd_kind;
 enum {
   MVD_KIND_MATRIX = 0, /* rows x cols; a row of up to 64 KiB is atomic */
   MVD_KIND_ARRAY = 1,  /* `rows` elements, locked in chunks so that ranges are fast; `cols` is 1 */
-  MVD_KIND_KEYED = 2 /* room for `rows` rows, each under any 64-bit key; a write inserts its keys */
+  /* Rows under any 64-bit keys; a write inserts its keys. It has room for `rows` of them, or with 0
+   * rows it grows. */
+  MVD_KIND_KEYED = 2
 };
 
 typedef int32_t mvd_locking;
@@ -51,6 +53,15 @@ enum {
   MVD_INIT_NORMAL = 2    /* mean init_a, standard deviation init_b; floating-point tables only */
 };
 
+/* Which key a keyed table forgets when it has no room for a new one. A key is used by each write or
+ * step of its row. */
+typedef int32_t mvd_eviction;
+enum {
+  MVD_EVICT_NEVER = 0,
+  MVD_EVICT_LRU = 1, /* one that was last used long ago */
+  MVD_EVICT_LFU = 2  /* one that was used seldom */
+};
+
 /* A setting of an optimizer, such as {"lr", 0.01}. docs/training.md lists them. */
 typedef struct mvd_parameter {
   const char* name;
@@ -74,7 +85,13 @@ typedef struct mvd_table_spec {
   size_t parameter_count;
   uint64_t workers; /* how many have optimizer state of their own; default one state for all */
   mvd_placement placement;
-  uint32_t node; /* for MVD_PLACEMENT_NODE, as the kernel numbers them */
+  uint32_t node;     /* for MVD_PLACEMENT_NODE, as the kernel numbers them */
+  uint64_t max_keys; /* for eviction; by default `rows`, or with none, what memory allows */
+  double ttl;        /* for eviction: a key also goes so many seconds after its last use */
+  mvd_eviction evict;
+  /* Of normal initial values: by default the latest, 2. A table from a checkpoint of version 1
+   * has 1, which gives other values for a seed. */
+  uint32_t generator;
 } mvd_table_spec;
 
 typedef int32_t mvd_access;
@@ -197,6 +214,15 @@ MVD_API mvd_status mvd_count_keys(mvd_table* table, uint64_t* count);
 /* Stores the first `room` keys, in no particular order, and in `count` how many there are. A key
  * that is there for the whole call is counted, and none is counted twice. */
 MVD_API mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t* count);
+
+typedef struct mvd_key_usage {
+  uint64_t count;  /* of uses since it was inserted */
+  double last_use; /* in seconds since 1970 */
+} mvd_key_usage;
+
+/* Of each key, in a table that evicts. An absent key has zeros. */
+MVD_API mvd_status mvd_get_usage(mvd_table* table, mvd_rows keys, mvd_key_usage* usage,
+                                 size_t count);
 
 /* ---- Optimizers ---- */
 

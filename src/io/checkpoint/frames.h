@@ -14,7 +14,7 @@
 
 namespace mvd::core {
 
-inline constexpr std::uint32_t kCheckpointVersion = 1;
+inline constexpr std::uint32_t kCheckpointVersion = 2;
 
 // What a frame of data is meant to hold: it is hashed while it is still in the cache.
 inline constexpr std::uint64_t kFrameBytes = 4 << 20;

@@ -42,7 +42,7 @@ ManifestEntry::ManifestEntry(Json fields)
   spec = spec_from_json(id.name, description.at("spec"));
   if ((spec.lifetime == MVD_LIFETIME_JOB) == id.job.empty())
     fail(MVD_INVALID, "a table's lifetime does not go with its job");
-  bytes = Layout(spec).segment_bytes;
+  bytes = Layout(spec).bytes_for(std::min(spec.most_keys, Layout(spec).rows));
 }
 
 Manifest read_manifest(FrameReader& file) {

@@ -26,9 +26,10 @@ struct Source {
       table = open_table(link.cluster, request);
       Spec spec = table->spec();
       if (table->is_keyed()) keys = table->keys();
-      spec.rows = std::max(spec.rows, keys.size());  // shards have some room to spare
+      std::uint64_t& room = spec.grows() ? spec.most_keys : spec.rows;
+      room = std::max(spec.rows, keys.size());  // shards have some to spare
       description["spec"] = spec_to_json(spec);
-      bytes = table->layout().segment_bytes;
+      bytes = Layout(spec).segment_bytes;
       return;
     }
     const Message lent = link.ask(request);

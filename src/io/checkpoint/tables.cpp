@@ -135,10 +135,10 @@ void read_keyed_frames(FrameReader& file, const Table& table) {
   const std::uint64_t record_bytes = RecordFormat(table.layout()).row_bytes();
   std::vector<std::uint64_t> keys;
   Buffer<std::byte> records;
+  const std::uint64_t most = table.spec().grows() ? kMaxKeys : table.spec().rows;
   std::uint64_t known = 0;
   while (const std::uint64_t count = file.begin()) {
-    if (count > table.spec().rows - known ||
-        count * (sizeof keys[0] + record_bytes) != file.bytes())
+    if (count > most - known || count * (sizeof keys[0] + record_bytes) != file.bytes())
       file.reject("a frame does not fit its table");
     keys.resize(count);
     records.resize(count * record_bytes);
@@ -146,7 +146,10 @@ void read_keyed_frames(FrameReader& file, const Table& table) {
     table.run(op::MoveRecords{
         Verb::kSet,
         {mvd_unsigned_ids64(keys.data(), count), {0, table.layout().row_bytes}, records}});
-    if (table.run(op::CountKeys()) != (known += count)) file.reject("a table has a key twice");
+    known += count;
+    // On other shards than it had, a table that evicts may be at its bound sooner.
+    if (!table.spec().evicts() && table.run(op::CountKeys()) != known)
+      file.reject("a table has a key twice");
   }
 }
 

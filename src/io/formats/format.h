@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "io/file.h"
@@ -54,7 +55,9 @@ struct Reading {
 
   std::optional<SparseData> sparse = {};
   std::optional<std::vector<std::uint64_t>> keys = {};
-  std::uint64_t capacity = 0;  // as the file has it
+  // As the file has them, for a keyed table. With a capacity of 0 it grows.
+  std::optional<std::uint64_t> capacity = {};
+  std::optional<std::tuple<mvd_init, double, double, std::uint64_t, Spec::Generator>> init = {};
 };
 
 struct Format {

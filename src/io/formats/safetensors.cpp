@@ -16,12 +16,13 @@ namespace {
 
 using Tensors = nlohmann::json;
 
-// Our own files say in their metadata which tensors have the rows and the keys, and how many the
-// table could hold.
+// Our own files say in their metadata which tensors have the rows and the keys, how many the
+// table could hold, and what an absent key read as.
 constexpr const char* kMetadata = "__metadata__";
 constexpr const char* kRowsNote = "mvd.rows";
 constexpr const char* kKeysNote = "mvd.keys";
 constexpr const char* kCapacityNote = "mvd.capacity";
+constexpr const char* kInitNote = "mvd.init";
 
 struct Tensor {
   StoredArray array;
@@ -119,6 +120,24 @@ std::string note_in(const Tensors& metadata, const char* name) {
                                                                : "";
 }
 
+void read_notes_on_keys(const Tensors& metadata, Reading& reading) {
+  const std::string text = note_in(metadata, kCapacityNote);
+  if (std::uint64_t capacity = 0;
+      std::from_chars(text.data(), text.data() + text.size(), capacity).ec == std::errc())
+    reading.capacity = capacity;
+  const std::string note = note_in(metadata, kInitNote);
+  if (note.empty()) return;
+  try {
+    const Tensors init = Tensors::parse(note);
+    const auto form = init.at("init").get<mvd_init>();
+    if (form < 0 || form > MVD_INIT_NORMAL) reading.input.reject("its init {} is unknown", form);
+    reading.init.emplace(form, init.at("init_a"), init.at("init_b"), init.at("seed"),
+                         checked_generator(init.at("generator")));
+  } catch (const Tensors::exception&) {
+    reading.input.reject("its note {} is malformed: {}", kInitNote, shown_text(note));
+  }
+}
+
 }  // namespace
 
 void read_safetensors(Reading& reading) {
@@ -142,8 +161,7 @@ void read_safetensors(Reading& reading) {
   }
   const Tensor values = take_tensor(
       input, tensors, options.tensor.empty() ? std::string(tensors.begin().key()) : options.tensor);
-  const std::string capacity = note_in(metadata, kCapacityNote);
-  std::from_chars(capacity.data(), capacity.data() + capacity.size(), reading.capacity);
+  read_notes_on_keys(metadata, reading);
 
   // In the file's order, since a gzip stream cannot go back.
   std::uint64_t at = 0;
@@ -165,7 +183,15 @@ void write_safetensors(Output& output, const Scan& table, const FileOptions& opt
   const Spec& spec = table.spec();
   Tensors header;
   std::uint64_t key_bytes = 0;
-  if (spec.kind == MVD_KIND_KEYED) header[kMetadata][kCapacityNote] = std::to_string(spec.rows);
+  if (spec.kind == MVD_KIND_KEYED) {
+    header[kMetadata][kCapacityNote] = std::to_string(spec.rows);
+    header[kMetadata][kInitNote] = Tensors{
+        {"init", spec.init},
+        {"init_a", spec.init_a},
+        {"init_b", spec.init_b},
+        {"seed", spec.seed},
+        {"generator", spec.generator}}.dump();
+  }
   if (spec.kind == MVD_KIND_KEYED && !options.has_key_file()) {
     const std::string name = !options.keys.empty() ? options.keys : options.tensor + ".keys";
     key_bytes = table.rows() * sizeof(std::uint64_t);

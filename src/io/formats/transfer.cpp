@@ -73,19 +73,31 @@ class Loader {
       fail(MVD_INVALID, "--capacity is {}, but there are {} rows", options_.capacity, shape.rows);
     mvd_table_spec given{};
     given.kind = is_keyed ? MVD_KIND_KEYED : shape.is_vector ? MVD_KIND_ARRAY : MVD_KIND_MATRIX;
-    given.rows = options_.capacity > 0 ? options_.capacity
-                 : is_keyed            ? std::max({shape.rows, reading.capacity, std::uint64_t{1}})
-                                       : shape.rows;
+    given.rows = shape.rows;
+    if (options_.capacity > 0) {
+      given.rows = options_.capacity;
+    } else if (is_keyed) {
+      const std::uint64_t capacity = reading.capacity.value_or(1);
+      given.rows = capacity > 0 ? std::max(shape.rows, capacity) : 0;
+    }
     given.cols = shape.cols;
     given.type = shape.type;
     given.lifetime = lifetime_;
     given.optimizer = options_.optimizer.c_str();
     given.placement = options_.placement.form;
     given.node = options_.placement.node;
-    if (given.rows == 0 || given.cols == 0)
+    if ((given.rows == 0 && !is_keyed) || given.cols == 0)
       fail(MVD_BAD_FILE, "its array is {} x {}, and a table cannot be empty", shape.rows,
            shape.cols);
-    table_ = &publication_.draft_table(checked_spec(name_, given));
+    Spec spec = checked_spec(name_, given);
+    if (spec.grows()) spec.most_keys = shape.rows;
+    // Integers that were floats could not start as those did.
+    if (is_keyed && reading.init && (!options_.type || is_floating(*options_.type))) {
+      std::tie(spec.init, spec.init_a, spec.init_b, spec.seed, spec.generator) = *reading.init;
+      spec.is_loaded = true;
+      check_initial_values(name_, spec);
+    }
+    table_ = &publication_.draft_table(spec);
     const std::span memory =
         is_keyed ? std::span<std::byte>()
                  : table_->memory_to_fill(RecordFormat::kValues, {0, table_->layout().data_bytes});
@@ -116,6 +128,27 @@ class Loader {
   std::optional<OwnedDense> rows_;  // unless they go straight into it
 };
 
+// A file's header counts its keys, so it is of no worth if one goes before its row is read. Then
+// the rows are copied first; and so they are at once if the file cannot be taken back.
+bool try_writing(Scan& scan, bool copies, const Format& format, const std::string& path,
+                 const FileOptions& options) {
+  Output output(path);
+  std::optional<Output> keys;
+  if (options.has_key_file()) keys.emplace(options.keys);
+  std::optional<Mapping> spool;
+  if (!scan.keys().empty() && (copies || !output.is_unseen() || (keys && !keys->is_unseen()))) {
+    spool = output.spool(checked_bytes(scan.spec().type, scan.rows(), scan.spec().cols));
+    scan.settle(spool->data());
+  }
+  if (keys) write_npy_keys(*keys, scan.keys());
+  format.write_table(output, scan, options);
+  if (scan.has_missed()) return false;
+  output.finish();  // so that neither file is replaced unless both are whole
+  if (keys) keys->commit();
+  output.commit();
+  return true;
+}
+
 void write_table(const Table& table, const std::string& path, FileOptions options) {
   const Format& format = format_for(path, options);
   refuse_load_options(options);
@@ -140,14 +173,9 @@ void write_table(const Table& table, const std::string& path, FileOptions option
   if (is_keyed && !options.keys.empty() && !options.has_key_file())
     check_name("tensor name", options.keys);
 
-  const Scan scan(table);
-  Output output(path);
-  std::optional<Output> keys;
-  if (options.has_key_file()) write_npy_keys(keys.emplace(options.keys), scan.keys());
-  format.write_table(output, scan, options);
-  output.finish();  // so that neither file is replaced unless both are whole
-  if (keys) keys->commit();
-  output.commit();
+  Scan scan(table);
+  if (!try_writing(scan, false, format, path, options))
+    try_writing(scan, true, format, path, options);
 }
 
 }  // namespace

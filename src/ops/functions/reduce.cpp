@@ -65,13 +65,13 @@ class Reduction {
 
   // Of a whole keyed table, read where it is; unless keys have left gaps, or a writer is met.
   [[nodiscard]] std::optional<Partial> of_packed_keys(unsigned threads) const {
-    Partial total = 0;
+    std::vector<Partial> runs;
     const auto fold = [&](const std::byte* values, std::uint64_t all) {
-      total = by_parts(0, all, threads, [&](std::uint64_t at, std::uint64_t bytes) {
+      runs.push_back(by_parts(0, all, threads, [&](std::uint64_t at, std::uint64_t bytes) {
         return of_values(at, values + at, values + at, bytes);
-      });
+      }));
     };
-    return shard_.try_read_keyed(fold) ? std::optional(total) : std::nullopt;
+    return shard_.try_read_keyed(fold) ? std::optional(merge(runs)) : std::nullopt;
   }
 
   // Of each pair of rows. If it `skips`, a key that is not there comes to nothing.

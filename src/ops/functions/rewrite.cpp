@@ -182,13 +182,11 @@ void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& calle
                            .run_bytes(0, edges[part] - edges[0], edges[part + 1] - edges[0]);
                      });
   }
-  if (shard.is_keyed() && rewrite.inserts) {
-    // A range's keys differ, so one more than the table holds are too many already.
+  if (shard.is_keyed() && rewrite.inserts && (!shard.spec().evicts() || rows.count() > kMaxKeys)) {
     const mvd_rows keys = rows.all();
-    check_room(
-        shard,
-        as_ids(has_ids(keys) ? keys : rows.slice(0, std::min(keys.count, shard.spec().rows + 1))),
-        caller);
+    // A range's keys differ, so one that is too long is refused before it is spelled out.
+    if (!has_ids(keys)) shard.make_room(keys.count, keys.count, caller);
+    check_room(shard, as_ids(keys), caller);
   }
   Rewriter rewriter(shard, rewrite, caller);
   for (std::uint64_t position = 0; position < rows.count(); ++position) {

@@ -79,6 +79,7 @@ void plan_random(const Shard& shard, std::string_view function,
   spec.init_a = arguments[0].number;
   spec.init_b = arguments[1].number;
   spec.seed = seed;
+  spec.generator = Spec::Generator::kVersion2;
   check_initial_values(shard.name(), spec);
   rewrite.compute = [spec](const Cells& cells, const Mapper::Inputs& /*none*/, std::byte* out) {
     for_each_row(spec, cells, out, [&](const Cells& row, std::byte* values) {

@@ -85,9 +85,12 @@ class TableModule(Anchored):
     def _build_over(self, table: Table, dtype: torch.dtype | None, options: dict[str, Any]) -> None:
         _check_table(table)
         padding, dtype = options.pop("padding_idx"), dtype or getattr(torch, table.dtype.name)
-        super().__init__(*table.shape, _weight=meta(table.shape, dtype), **options)
+        rows = Rows(table)
+        super().__init__(
+            rows.count, rows.cols, _weight=meta((rows.count, rows.cols), dtype), **options
+        )
         self._anchor = anchor_for(self)
-        self.weight = Weight(Rows(table), dtype, table.access == "write")
+        self.weight = Weight(rows, dtype, table.access == "write")
         if padding is None:
             return
         self.padding_idx = int(integers_of(padding, "padding_idx").astype(INT64))
@@ -116,7 +119,7 @@ class TableModule(Anchored):
         else:
             self.weight.rows.attach(table)
             self.weight.show_as(self.weight.dtype)
-        self.num_embeddings, self.embedding_dim = table.shape
+        self.num_embeddings, self.embedding_dim = self.weight.shape
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         weight = self._parameters.get("weight")
@@ -182,6 +185,7 @@ def _fields_of(rows: int, cols: int, dtype: torch.dtype) -> dict[str, Any]:
         **_spec.init_fields(0.0, ""),
         **_spec.optimizer_fields("sgd"),  # which has no state
         **_spec.placement_fields(None),
+        **_spec.evict_fields(None),
     }
 
 
@@ -214,7 +218,7 @@ def _load_keyed(
         missing += absent
         return
     values, keys = state[names[0]], kept_integers(state[names[1]], "keys")
-    if values.shape != (len(keys), rows.cols) or len(keys) > rows.count:
+    if values.shape != (len(keys), rows.cols) or 0 < rows.table.shape[0] < len(keys):
         errors.append(f"{names[0]} of shape {tuple(values.shape)} is not for {rows.table!r}")
         return
 

@@ -57,7 +57,9 @@ class Rows:
         _latest[identity_of(table)] = self
 
     def _describe(self, table: Table) -> None:
-        self.count, self.cols = table.shape
+        # A table that grows shows as two rows: PyTorch passes an empty parameter by, and a single
+        # row would pass for the whole.
+        self.count, self.cols = table.shape[0] or 2, table.shape[1]
         self.is_keyed = table.kind == "keyed"
         self.can_train = table.access == "write" and table.optimizer is not None
         self.settings = tuple(table._fields["parameters"])

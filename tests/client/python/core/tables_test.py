@@ -1,6 +1,7 @@
 import gc
 import inspect
 import re
+import time
 
 import numpy as np
 import pytest
@@ -206,6 +207,29 @@ def test_only_a_hogwild_view_can_be_written(session, table):
         wild = session.ensure(f"wild{len(shape)}", *shape, locking="hogwild")
         wild.view(writable=True)[2] = 4
         assert_array_equal(wild[2], np.full(shape[1:], 4))
+
+
+def test_a_keyed_table_grows_and_evicts(session):
+    table = session.ensure("grown", cols=2, kind="keyed")
+    table.add(np.arange(5000), 1)
+    assert (len(table), table.shape, table.evict) == (5000, (0, 2), None)
+    assert "any x 2" in repr(table)
+    with pytest.raises(TypeError, match="rows"):
+        session.ensure("matrix", cols=2)
+
+    rule = mvd.Evict(max_keys=2, by="lfu")
+    table = session.ensure("bounded", cols=2, kind="keyed", evict=rule)
+    start = time.time()
+    for key in (1, 1, 2, 3):
+        table.add(key, 1)
+    assert (table.keys().tolist(), table.evict) == ([1, 3], rule)
+    counts, last_uses = table.usage([[1, 2, 3]])
+    assert counts.tolist() == [[2, 0, 1]]
+    assert start <= last_uses[0, 0] <= last_uses[0, 2] <= time.time()
+    assert table.usage()[0].tolist() == [2, 1]
+    for bad in (mvd.Evict(max_keys=0), mvd.Evict(by="fifo"), mvd.Evict(ttl=-1)):
+        with pytest.raises(mvd.InvalidError):
+            session.ensure("bad", cols=2, kind="keyed", evict=bad)
 
 
 def test_keyed_tables_act_as_a_dict_of_rows(session):

@@ -221,6 +221,25 @@ def test_state_dicts_are_those_of_pytorch(session):
         ours.load_state_dict({})
 
 
+def test_a_table_that_grows_trains_as_a_matrix_does(session):
+    spec = {"cols": 3, "init": mvd.Normal(0, 1, seed=1), "optimizer": "adagrad"}
+    grown = mvd.torch.EmbeddingBag(session.ensure("grown", kind="keyed", **spec))
+    plain = torch.nn.EmbeddingBag(500, 3, sparse=True)
+    plain.weight.data = torch.from_numpy(grown.table.get(range(500)))
+    ids = torch.randint(500, (5, 40, 4), generator=torch.Generator().manual_seed(0))
+    for module in (grown, plain):
+        optimizer = torch.optim.Adagrad(module.parameters(), lr=0.1)
+        for batch in ids:
+            optimizer.zero_grad()
+            module(batch).square().sum().backward()
+            optimizer.step()
+    resumed = mvd.torch.EmbeddingBag(session.ensure("resumed", kind="keyed", **spec))
+    resumed.load_state_dict(grown.state_dict())
+    everything = torch.arange(500)[:, None]
+    for module in (grown, resumed, copy.deepcopy(grown)):
+        torch.testing.assert_close(module(everything), plain(everything))
+
+
 def test_a_keyed_state_dict_replaces_the_keys(session):
     layer = mvd.torch.Embedding(session.ensure("k", 2, 2, kind="keyed"))
     layer.table.set([-5, 7], [[1, 2], [3, 4]])
