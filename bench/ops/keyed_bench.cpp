@@ -1,5 +1,6 @@
-// A keyed table that is full with 10 million random keys, beside a matrix of as many rows. Each
-// iteration times both in turn, so the counter vs_dense holds on a noisy machine.
+// A keyed table with 10 million random keys, beside a matrix of as many rows. It has that capacity,
+// or grows and evicts at that bound. Each iteration times both in turn, so the counter vs_dense
+// holds on a noisy machine.
 #include <benchmark/benchmark.h>
 #include <mvd/mvd.hpp>
 
@@ -19,9 +20,12 @@ enum class KeyedVerb { kGet, kAdd };
 
 class KeyedAndDense {
  public:
-  explicit KeyedAndDense(std::size_t cols)
-      : keyed_(open("keyed", mvd::Kind::keyed, cols)),
-        dense_(open("dense", mvd::Kind::matrix, cols)),
+  KeyedAndDense(std::size_t cols, bool evicts)
+      : keyed_(open("keyed", {.kind = mvd::Kind::keyed,
+                              .rows = evicts ? 0 : kKeys,
+                              .cols = cols,
+                              .evict = evicts ? std::optional(mvd::Evict{kKeys}) : std::nullopt})),
+        dense_(open("dense", {.rows = kKeys, .cols = cols})),
         values_(kBatch * cols, 1) {
     for (std::uint64_t& key : keys_) key = random_();
     inserts_per_second_ = kKeys / seconds(keyed_, KeyedVerb::kAdd, keys_);
@@ -50,9 +54,9 @@ class KeyedAndDense {
   }
 
  private:
-  mvd::Table open(const char* name, mvd::Kind kind, std::size_t cols) const {
-    return session_.ensure(
-        name, {.kind = kind, .rows = kKeys, .cols = cols, .lifetime = mvd::Lifetime::job});
+  mvd::Table open(const char* name, mvd::TableSpec spec) const {
+    spec.lifetime = mvd::Lifetime::job;
+    return session_.ensure(name, spec);
   }
 
   double seconds(const mvd::Table& table, KeyedVerb verb, std::span<const std::uint64_t> ids) {
@@ -76,12 +80,12 @@ class KeyedAndDense {
 };
 
 void keyed(benchmark::State& state, KeyedVerb verb) {
-  KeyedAndDense(state.range(0)).compare(state, verb);
+  KeyedAndDense(state.range(0), state.range(1) != 0).compare(state, verb);
 }
 
 void keyed_shapes(benchmark::internal::Benchmark* benchmark) {
   benchmark->Iterations(bench::kIterations)->UseManualTime()->Unit(benchmark::kMillisecond);
-  benchmark->ArgName("cols")->Arg(64)->Arg(16)->Arg(1);
+  benchmark->ArgNames({"cols", "evicts"})->ArgsProduct({{64, 16, 1}, {0, 1}});
 }
 
 BENCHMARK_CAPTURE(keyed, get, KeyedVerb::kGet)->Apply(keyed_shapes);
