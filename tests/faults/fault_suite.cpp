@@ -24,7 +24,11 @@ enum Role : std::size_t { kRankZero = Ledger::kWriters, kRankOne, kLoader, kChec
 
 struct Board {
   Ledger ledger;
+  GrowthLedger growth;
+  ChurnLedger churn;
   std::array<std::atomic<bool>, kRoles> is_working;
+  // In a call that may need a table to grow, which only a daemon can do.
+  std::array<std::atomic<bool>, Ledger::kWriters> may_need_daemon;
   // What had been acknowledged before the latest two checkpoints began, and how many have ended.
   std::array<Ledger::Counts, 2> floors;
   std::atomic<std::size_t> checkpoints;
@@ -42,6 +46,8 @@ class Faults : public Sandbox {
     }
     session_ = connect({.job = "suite"});
     tables_ = Ledger::ensure_tables(*session_);
+    // At its bound, it never needs the daemon again.
+    ChurnLedger::expect_all_rows(ChurnLedger::ensure_table(*session_));
     load(*session_, "loaded", path("1.npy"));
     checkpoint(*session_, path("checkpoint"));
     ASSERT_TRUE(eventually([&] { return std::filesystem::exists(path("witness")); }));
@@ -72,6 +78,8 @@ class Faults : public Sandbox {
   }
 
   void end() {
+    for (std::size_t writer = 0; writer < Ledger::kWriters; ++writer)
+      EXPECT_TRUE(!actors_[writer] || actors_[writer]->running()) << "writer " << writer;
     for (std::optional<Child>& actor : actors_) actor.reset();
     tables_ = Ledger::ensure_tables(*session_);
     check_after({0, 1, 2, kCheckpointer});
@@ -79,7 +87,14 @@ class Faults : public Sandbox {
         "{} kills ({} of the daemon), {} stops; {} locks repaired, {} rows of unacknowledged "
         "calls, {} checkpoints restored\n",
         kills_, daemon_kills_, stops_, count_repairs(), unacknowledged_, restores_);
+    const auto evictions = stat(ChurnLedger::kName)["evictions"].get<std::uint64_t>();
+    fmt::print(
+        "{} tables grown, with {} keys of unacknowledged calls; {} evictions, with {} such keys\n",
+        board_->growth.retired(), unacknowledged_fresh_, evictions, unacknowledged_churned_);
+    EXPECT_GT(board_->growth.retired(), 0);
+    EXPECT_GT(evictions, 10 * ChurnLedger::kMaxKeys);
     EXPECT_GT(unacknowledged_, 0);
+    EXPECT_GT(unacknowledged_fresh_ + unacknowledged_churned_, 0);
     EXPECT_GT(daemon_kills_, 0);
   }
 
@@ -111,16 +126,34 @@ class Faults : public Sandbox {
     const Session session = connect({.address = socket(), .job = "suite"});
     if (role == kRankZero || role == kRankOne)
       return reduce_for_ever(session.join({role == kRankOne ? 1 : 0, 2}), role);
-    const Ledger::Tables tables = Ledger::ensure_tables(session);
+    if (role < Ledger::kWriters) return write_for_ever(session, role, random);
     for (board_->is_working[role] = true;;) {
       if (role == kLoader) {
         load(session, "loaded", path(random() % 2 == 0 ? "1.npy" : "2.npy"), {}, {.replace = true});
-      } else if (role == kCheckpointer) {
-        board_->floors[(board_->checkpoints + 1) % 2] = board_->ledger.acknowledged();
-        checkpoint(session, path("checkpoint"), {.names = {"adds", "steps", "keys", "loaded"}});
-        ++board_->checkpoints;
       } else {
-        board_->ledger.write(tables, role, random);
+        board_->floors[(board_->checkpoints + 1) % 2] = board_->ledger.acknowledged();
+        checkpoint(session, path("checkpoint"),
+                   {.names = {"adds", "steps", "keys", "loaded", ChurnLedger::kName}});
+        ++board_->checkpoints;
+      }
+    }
+  }
+
+  // It ends at a failure, which a kill would hide.
+  void write_for_ever(const Session& session, std::size_t writer, std::mt19937_64& random) {
+    const Ledger::Tables tables = Ledger::ensure_tables(session);
+    const Table evicting = ChurnLedger::ensure_table(session);
+    GrowthLedger::Handle growing;
+    for (board_->is_working[writer] = true; !HasFailure();) {
+      // The first two take far longer, so at these odds they still get about half of the kills.
+      const std::uint64_t choice = random() % 32;
+      board_->may_need_daemon[writer] = choice == 0;
+      if (choice == 0) {
+        board_->growth.write(session, growing, writer, random);
+      } else if (choice == 1) {
+        board_->churn.write(evicting, writer, random);
+      } else {
+        board_->ledger.write(tables, writer, random);
       }
     }
   }
@@ -171,21 +204,32 @@ class Faults : public Sandbox {
     restore(witness, path("checkpoint"));
     board_->ledger.expect_between(floor, Ledger::read(Ledger::ensure_tables(witness)));
     expect_whole_load(witness);
+    EXPECT_LE(ChurnLedger::count_whole_rows(witness.open(ChurnLedger::kName)),
+              ChurnLedger::kMaxKeys);
     ++restores_;
   }
 
   void check_after(const std::vector<std::size_t>& dead) {
     const Ledger::Counts found = Ledger::read(*tables_);
+    const Table evicting = session_->open(ChurnLedger::kName);
+    std::size_t dead_writers = 0;
     for (const std::size_t role : dead) {
-      if (role < Ledger::kWriters) unacknowledged_ += board_->ledger.settle(found, role);
+      if (role < Ledger::kWriters) {
+        unacknowledged_ += board_->ledger.settle(found, role);
+        unacknowledged_fresh_ += board_->growth.settle(*session_, role);
+        unacknowledged_churned_ += board_->churn.settle(evicting, role);
+        ++dead_writers;
+      }
       if (role == kLoader) expect_whole_load(*session_);
       if (role == kCheckpointer) try_checkpoint();
     }
+    if (dead_writers == Ledger::kWriters) ChurnLedger::expect_all_rows(evicting);
+    board_->growth.retire_tables(*session_);
   }
 
   static int count_repairs() {
     return stat("adds")["repairs"].get<int>() + stat("steps")["repairs"].get<int>() +
-           stat("keys")["repairs"].get<int>();
+           stat("keys")["repairs"].get<int>() + stat(ChurnLedger::kName)["repairs"].get<int>();
   }
 
   void kill_the_daemon() {
@@ -195,16 +239,23 @@ class Faults : public Sandbox {
     ++daemon_kills_;
   }
 
-  // It has no state folder. Writers go on while there is none, and nobody's call may fail.
-  void replace_the_daemon(const std::vector<std::size_t>& victims) {
+  void expect_progress(const std::vector<std::size_t>& victims, bool has_daemon) {
     const Ledger::Counts floor = board_->ledger.acknowledged();
     for (std::size_t writer = 0; writer < Ledger::kWriters; ++writer) {
       if (!board_->is_working[writer] || std::ranges::count(victims, writer) > 0) continue;
       EXPECT_TRUE(eventually([&] {
-        return board_->ledger.acknowledged()[writer] != floor[writer];
+        return board_->ledger.acknowledged()[writer] != floor[writer] ||
+               (!has_daemon && board_->may_need_daemon[writer]);
       })) << "writer "
           << writer << " is stuck";
     }
+  }
+
+  // It has no state folder. Writers go on while there is none, until a table must grow, and
+  // nobody's call may fail.
+  void replace_the_daemon(const std::vector<std::size_t>& victims) {
+    const Ledger::Counts floor = board_->ledger.acknowledged();
+    expect_progress(victims, false);
     while (random_() % 4 == 0) {  // a successor dies too, perhaps as it adopts
       Program successor({built("mvd"), "serve"});
       std::this_thread::sleep_for(std::chrono::microseconds(random_() % start_time_.count()));
@@ -221,6 +272,7 @@ class Faults : public Sandbox {
     const Session session = connect({.job = "suite"});
     board_->ledger.expect_between(floor, Ledger::read(Ledger::ensure_tables(session)));
     expect_whole_load(session);
+    expect_progress(victims, true);
   }
 
   Program witness_{{built("mvd"), "serve", "--socket", path("witness")}};  // for trying checkpoints
@@ -233,6 +285,8 @@ class Faults : public Sandbox {
   int daemon_kills_ = 0;
   int stops_ = 0;
   int unacknowledged_ = 0;
+  int unacknowledged_fresh_ = 0;
+  int unacknowledged_churned_ = 0;
   int restores_ = 0;
 };
 
