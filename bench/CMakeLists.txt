@@ -36,6 +36,18 @@ target_link_libraries(checkpoint_vs_file PRIVATE mvd_bench_support fmt::fmt)
 add_executable(counters_cost EXCLUDE_FROM_ALL ops/counters_cost.cpp)
 target_link_libraries(counters_cost PRIVATE mvd_bench_support mvd_core)
 
+add_executable(keyed_scale EXCLUDE_FROM_ALL ops/keyed_scale.cpp)
+target_link_libraries(keyed_scale PRIVATE mvd_bench_support CLI11::CLI11 fmt::fmt)
+
+# This header came with bulk visitation, in Boost 1.84. scripts/bench installs one in build/boost.
+find_path(RECENT_BOOST_INCLUDE_DIR boost/unordered/concurrent_flat_set.hpp
+  HINTS ${PROJECT_SOURCE_DIR}/build/boost/include)
+if(RECENT_BOOST_INCLUDE_DIR)
+  add_executable(keyed_vs_boost EXCLUDE_FROM_ALL ops/keyed_vs_boost.cpp)
+  target_include_directories(keyed_vs_boost SYSTEM PRIVATE ${RECENT_BOOST_INCLUDE_DIR})
+  target_link_libraries(keyed_vs_boost PRIVATE mvd_bench_support CLI11::CLI11 fmt::fmt)
+endif()
+
 add_executable(tcp_vs_socket EXCLUDE_FROM_ALL transport/tcp_vs_socket.cpp)
 target_link_libraries(tcp_vs_socket PRIVATE mvd_bench_support fmt::fmt)
 
