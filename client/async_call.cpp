@@ -15,16 +15,19 @@ AsyncCall::AsyncCall(std::shared_ptr<const TableHandle> table, core::Call call,
       })) {
   const core::Table& rows = table_->table();
   rows.check_current();
+  call.rows = keys_(call.rows);
+  keys_.copy_text();
   std::optional<core::Method> method;
   if (step) method = table_->method_of(*step);
   method ? table_->check(core::op::Step{call, *method}) : table_->check(core::op::Move{call});
+  if (call.verb != core::Verb::kGet) table_->note_signs(call.rows);
   const core::Ids given = core::ids_of(call.rows);
   std::vector<std::uint64_t> ids(given.count);
   for (std::size_t i = 0; i < ids.size(); ++i) ids[i] = given[i];
 
   outcome_ =
       queue_.push([&rows, call, method, ids = std::move(ids)](core::Exchange& exchange) mutable {
-        if (!ids.empty()) call.rows = {MVD_ROWS_U64, ids.size(), 0, ids.data()};
+        if (!ids.empty()) call.rows = core::listed(rows.spec(), ids);
         rows.post(exchange,
                   method ? core::Operation(core::op::Step{call, *method}) : core::op::Move{call},
                   nullptr);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "call_keys.h"
 #include "table.h"
 
 namespace mvd::client {
@@ -26,6 +27,7 @@ class AsyncCall {
 
   // Held here and not by the task, so that the queue's thread never ends its own session.
   const std::shared_ptr<const TableHandle> table_;
+  CallKeys keys_;
   CallQueue& queue_;
   std::shared_future<void> outcome_;
 };

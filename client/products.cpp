@@ -29,6 +29,9 @@ void check_inner(const Dense& a, const Dense& b) {
 // A side of a sparse matrix whose indices are ids of the table.
 void check_reach(std::uint64_t side, const TableHandle& table) {
   const core::Schema& schema = table.table();
+  if (schema.spec().has_strings())
+    fail(MVD_INVALID, "table '{}' has strings as its keys, and a sparse matrix numbers",
+         schema.name());
   if (!schema.is_keyed() && side > schema.spec().rows) {
     fail(MVD_INVALID,
          "table '{}' has {} rows, but the sparse matrix has {} features; slice off the rest",
@@ -67,6 +70,27 @@ void multiply_by_table(double alpha, const Operand& a, const Operand& b, double 
 
 const Session* session_of(const Operand& a, const Operand& b) {
   return b.session() != nullptr ? b.session() : a.session();
+}
+
+// The ids of strings last as long as what it returns.
+std::unique_ptr<const core::Scan> search(const TableHandle& table, const Dense& queries,
+                                         const Dense& scores, std::span<std::uint64_t> ids) {
+  table.table().check_current();
+  const core::Spec& spec = table.table().spec();
+  check_fit(queries, "the matrix of queries", spec.type, queries.rows, spec.cols);
+  check_fit(scores, "the matrix of scores", spec.type, queries.rows, scores.cols);
+  check_apart({queries}, scores);
+  if (ids.size() != scores.rows * scores.cols)
+    fail(MVD_INVALID, "{} x {} scores need as many ids, but there are {}", scores.rows, scores.cols,
+         ids.size());
+  if (!ids.empty() && core::is_null_or_misaligned(ids.data(), sizeof ids[0]))
+    fail(MVD_INVALID, "the pointer to the ids is null or misaligned");
+  auto rows = std::make_unique<const core::Scan>(table.table());
+  if (scores.cols > rows->rows())
+    fail(MVD_INVALID, "table '{}' has {} rows, fewer than the {} asked for", table.table().name(),
+         rows->rows(), scores.cols);
+  core::top_k(*rows, queries, scores, ids.data(), table.session()->thread_budget());
+  return rows;
 }
 
 }  // namespace
@@ -133,21 +157,15 @@ void apply_product(const TableHandle& table, double alpha, const Operand& a, con
 
 void top_k(const TableHandle& table, const Dense& queries, const Dense& scores,
            std::span<std::uint64_t> ids) {
-  table.table().check_current();
-  const core::Spec& spec = table.table().spec();
-  check_fit(queries, "the matrix of queries", spec.type, queries.rows, spec.cols);
-  check_fit(scores, "the matrix of scores", spec.type, queries.rows, scores.cols);
-  check_apart({queries}, scores);
-  if (ids.size() != scores.rows * scores.cols)
-    fail(MVD_INVALID, "{} x {} scores need as many ids, but there are {}", scores.rows, scores.cols,
-         ids.size());
-  if (!ids.empty() && core::is_null_or_misaligned(ids.data(), sizeof ids[0]))
-    fail(MVD_INVALID, "the pointer to the ids is null or misaligned");
-  const core::Scan rows(table.table());
-  if (scores.cols > rows.rows())
-    fail(MVD_INVALID, "table '{}' has {} rows, fewer than the {} asked for", table.table().name(),
-         rows.rows(), scores.cols);
-  core::top_k(rows, queries, scores, ids.data(), table.session()->thread_budget());
+  table.table().check_key_type(mvd_range(0, 1));
+  search(table, queries, scores, ids);
+}
+
+core::KeyList top_k_strings(const TableHandle& table, const Dense& queries, const Dense& scores) {
+  table.table().check_key_type(mvd_strings(nullptr, 0));
+  core::Buffer<std::uint64_t> ids(scores.rows * scores.cols);
+  const std::unique_ptr<const core::Scan> rows = search(table, queries, scores, ids);
+  return {rows->spec(), pack_keys(rows->spec(), {ids.data(), ids.size()})};
 }
 
 void scale_add(double alpha, const Operand& a, double beta, const Dense& c) {

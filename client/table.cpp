@@ -70,6 +70,18 @@ void TableHandle::report_read_only() const {
   fail(MVD_READ_ONLY, "table '{}' was opened for reading only", table_.name());
 }
 
+void TableHandle::note_signs(const mvd_rows& keys) const {
+  const std::uint64_t noted = noted_signs_.load(std::memory_order_relaxed);
+  if (!table_.is_keyed() || keys.form == MVD_ROWS_ALL ||
+      (noted & core::KeyHistory::kPastSigned) != 0)
+    return;
+  table_.check_rows(keys);
+  if (const std::uint64_t signs = core::signs_of(keys) & ~noted) {
+    table_.add_history({.signs = signs});
+    noted_signs_ |= signs;
+  }
+}
+
 core::Method TableHandle::method_of(const mvd_step_options& options) const {
   if (!is_writable()) report_read_only();
   return core::checked_method(table_, options, parameters_, worker_of(options.worker));
@@ -89,6 +101,7 @@ std::int64_t TableHandle::worker_of(const std::int32_t* given) const {
 void TableHandle::transform(const mvd_rows& rows, mvd_type type,
                             const core::RowWriter& writer) const {
   if (!is_writable()) report_read_only();
+  note_signs(rows);
   table_.transform(rows, type, writer);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,6 +9,13 @@
 #include "table/table.h"
 
 namespace mvd::client {
+
+inline const mvd_rows& inserted_by(const core::op::Move& move) { return move.call.rows; }
+inline const mvd_rows& inserted_by(const core::op::Step& step) { return step.call.rows; }
+inline const mvd_rows& inserted_by(const core::op::MoveState& move) { return move.call.rows; }
+inline const mvd_rows& inserted_by(const core::op::PoolStep& step) { return step.bags.given_ids; }
+inline const mvd_rows& inserted_by(const core::op::Update& update) { return update.rows; }
+inline const mvd_rows& inserted_by(const core::op::Admit& admit) { return admit.keys; }
 
 // A table as one session has opened it. Any thread may call it.
 class TableHandle {
@@ -36,8 +44,15 @@ class TableHandle {
   template <class Asked>
   std::uint64_t run(const Asked& asked) const {
     check(asked);
+    if constexpr (requires { inserted_by(asked); }) {
+      if (table_.is_keyed() && asked.writes()) note_signs(inserted_by(asked));
+    }
     return table_.run(asked);
   }
+
+  // Before keys are written, so that they can be listed as they were given. It asks the table only
+  // when they tell this handle something new.
+  void note_signs(const mvd_rows& keys) const;
 
   // With this handle's parameters and the launcher's rank for what is left out.
   [[nodiscard]] core::Method method_of(const mvd_step_options& options) const;
@@ -70,6 +85,7 @@ class TableHandle {
   const core::Parameters parameters_;
   const std::vector<mvd_parameter> listed_;
   const std::string identity_;
+  mutable std::atomic<std::uint64_t> noted_signs_ = 0;
 };
 
 }  // namespace mvd::client

@@ -20,6 +20,7 @@ add_library(mvd_service STATIC
   service/drafts.cpp
   service/endpoint.cpp service/expiry.cpp
   service/groups.cpp
+  service/growth.cpp
   service/job.cpp
   service/jobs.cpp
   service/log.cpp
@@ -46,6 +47,7 @@ add_executable(mvd_program
   commands/ls.cpp
   commands/query.cpp
   commands/readiness.cpp
+  commands/resize.cpp
   commands/rm.cpp
   commands/run.cpp
   commands/serve.cpp

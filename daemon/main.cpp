@@ -44,6 +44,12 @@ std::string in_bytes(const std::string& size) {
   return std::to_string(*bytes);
 }
 
+CLI::Validator in_seconds() {
+  const std::map<std::string, double> units = {{"ms", 1e-3}, {"s", 1},    {"m", 60},
+                                               {"min", 60},  {"h", 3600}, {"d", 86400}};
+  return CLI::AsNumberWithUnit(units).description("");
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -124,11 +130,7 @@ class CommandLine {
         .add_option("--checkpoint-every", serve_.checkpoint_seconds,
                     "Save this often, such as 30s, 10m or 2h (default: about every minute, if "
                     "anything has changed)")
-        ->transform(
-            CLI::AsNumberWithUnit(
-                std::map<std::string, double>{
-                    {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}})
-                .description(""))
+        ->transform(in_seconds())
         ->check(CLI::Range(1e-3, 1e9).description(""))
         ->type_name("TIME")
         ->needs(state);
@@ -189,6 +191,13 @@ class CommandLine {
       command->add_option("NAME", query_.name, "The object")->required(command == &rm);
       command->add_option("--job", query_.job, "The job that owns the object");
     }
+    CLI::App& larger = add("resize", "Give a table more rows, keeping its values", resize, resize_);
+    larger.add_option("NAME", resize_.name, "The table")->required();
+    larger.add_option("ROWS", resize_.rows, "In all; with 0, a keyed table grows from now on")
+        ->required()
+        ->transform(in_decimal)
+        ->check(CLI::Range(std::int64_t{0}, INT64_MAX).description(""));
+    larger.add_option("--job", resize_.job, "The job that owns the table");
   }
 
   void add_files() {
@@ -209,14 +218,33 @@ class CommandLine {
           "--type", [this, types](const std::string& name) { file_.type = types.at(name); },
           "Convert the values (default: the file's type, and f64 for text)")
         ->transform(CLI::IsMember(types, CLI::ignore_case));
-    in.add_option("--capacity", file_.capacity, "Room for this many keys in a keyed table")
-        ->transform(in_decimal)
-        ->check(CLI::Range(std::int64_t{1}, std::int64_t{core::kMaxKeys}).description(""));
+    add_key_options(in);
     in.add_option("--optimizer", file_.optimizer, "Give the table this optimizer, such as adam");
     in.add_option("--placement", file_.placement, "A table's: interleaved, partitioned or node:N");
     in.add_flag("--replace", file_.replace, "Take the name from the object that has it");
     in.add_option("--job", file_.job, "Into the daemon of that job");
     out.add_option("--job", file_.job, "The job that owns the object");
+  }
+
+  void add_key_options(CLI::App& in) {
+    const auto add_count = [&](const char* name, auto& count, std::int64_t most, const char* help) {
+      in.add_option(name, count, help)
+          ->transform(in_decimal)
+          ->check(CLI::Range(std::int64_t{1}, most).description(""));
+    };
+    add_count("--capacity", file_.capacity, core::kMaxKeys,
+              "Room for this many keys in a keyed table");
+    in.add_flag("--grow", file_.grows, "No capacity; the default with the next four");
+    in.add_option("--evict", file_.evict,
+                  "Forget keys by this rule (default with the next two: lru)")
+        ->check(CLI::IsMember({"lru", "lfu"}));
+    add_count("--max-keys", file_.max_keys, core::kMaxKeys, "Evict beyond this many keys");
+    in.add_option("--ttl", file_.ttl, "Evict a key this long after its last write, such as 30d")
+        ->transform(in_seconds())
+        ->check(CLI::Range(1e-3, 1e9).description(""))
+        ->type_name("TIME");
+    add_count("--admit-after", file_.admit_after, core::kMaxAdmitAfter,
+              "A new key gets its row at this write");
   }
 
   void add_checkpoints() {
@@ -256,6 +284,7 @@ class CommandLine {
   StopOptions stop_;
   RunOptions run_;
   QueryOptions query_;
+  ResizeOptions resize_;
   FileCommandOptions file_;
   CheckpointCommandOptions checkpoint_;
   TopOptions top_;

@@ -64,11 +64,12 @@ mvd_layer(shm
   TOGETHER .)
 
 mvd_layer(store
-  SOURCES cold.cpp element.cpp eviction.cpp initial_values.cpp key_index.cpp layout.cpp lists.cpp
-    optimizer.cpp record_format.cpp room.cpp row_supply.cpp schema.cpp sharding.cpp spec.cpp store.cpp
+  SOURCES admission.cpp cold.cpp element.cpp eviction.cpp initial_values.cpp key_index.cpp
+    key_list.cpp key_text.cpp layout.cpp lists.cpp optimizer.cpp record_format.cpp room.cpp
+    row_supply.cpp schema.cpp sharding.cpp spec.cpp store.cpp string_keys.cpp
   LOOPS key_map.cpp normal.cpp
-  TOGETHER "(cold|element|layout|lists|record_format|room|sharding|spec)"
-    "(eviction|key_index|row_supply)")
+  TOGETHER "(cold|element|key_list|layout|lists|record_format|room|sharding|spec|string_keys)"
+    "(admission|eviction|key_index|key_text|row_supply)")
 # The same bits on every processor.
 set_property(SOURCE store/normal.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 

@@ -57,6 +57,7 @@ add_executable(mvd_tests
   daemon/endurance_test.cpp
   daemon/jobs_test.cpp
   daemon/memory_test.cpp
+  daemon/resize_test.cpp
   daemon/run_test.cpp
   daemon/serve_test.cpp
   daemon/stop_test.cpp
@@ -76,6 +77,7 @@ add_executable(mvd_tests
   matrix/publish_test.cpp
   matrix/sparse_test.cpp
   matrix/table_product_test.cpp
+  ops/admission_test.cpp
   ops/eviction_test.cpp
   ops/features_test.cpp
   ops/function_races_test.cpp
@@ -86,6 +88,7 @@ add_executable(mvd_tests
   ops/pool_test.cpp
   ops/rows_test.cpp
   ops/step_test.cpp
+  ops/string_keys_test.cpp
   protocol/protocol_test.cpp
   shm/counters_test.cpp
   shm/liveness_test.cpp

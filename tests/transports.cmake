@@ -1,6 +1,7 @@
 # The tests of behaviour again: with one daemon over TCP, and with three, of which one is mapped.
 
 set(behaviour
+  Admission.* Resize.* StringKeys.*
   Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Activity.*
   Eviction.* Features.* Files.* Functions.* FunctionRaces.* Groups.* Growth.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
   Published.* Rabit.* Restart.* Scores.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
@@ -21,7 +22,7 @@ set(not_with_shards
   Functions.KeysAreInserted* KeyedTables.Agree* BadInput.AShapeThatCannotBe Kmeans.ANamedJob*)
 if(MVD_SANITIZE)  # to save minutes, each is left to the transport that asks more of it
   list(APPEND never Word2Vec.* FunctionRaces.NoFunctionSeesATornRow*)
-  list(APPEND not_with_tcp Commands.* Eviction.* Files.* Growth.* Logreg.* Multiverso* Optimizers.* Paddle.* Pools.* Step.*)
+  list(APPEND not_with_tcp Admission.* Resize.* Commands.* Eviction.* Files.* Growth.* Logreg.* Multiverso* Optimizers.* Paddle.* Pools.* Step.*)
   list(APPEND not_with_shards Clocks.* Collectives.* Groups.* Kmeans.* Rabit.* Restart.* Snapshots.*)
 endif()
 

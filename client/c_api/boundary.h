@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "c_api/short_way.h"
+#include "call_keys.h"
 #include "group.h"
 #include "session.h"
 #include "sparse.h"
@@ -24,6 +25,12 @@ struct mvd_group : mvd::client::Group {
 struct mvd_table {
   std::shared_ptr<const mvd::client::TableHandle> table;
   mvd::client::ShortWay short_way{*table};
+};
+struct mvd_string_list {
+  explicit mvd_string_list(mvd::core::KeyList listed);
+
+  mvd::core::KeyList keys;
+  std::vector<mvd_string> strings;
 };
 struct mvd_sparse {
   mvd::client::Sparse sparse;

@@ -39,19 +39,23 @@ class Features {
     if (first_ == nullptr) first_ = &handle;
     const core::Call buffer{
         verb_, {}, given.type, static_cast<std::byte*>(given.values), given.count};
-    return {
+    core::Feature feature = {
         &handle.table(),
         &handle.cluster(),
         handle.identity(),
-        checked_feature(handle.table(), bags_of(given.bags), buffer, given.stride, memory_),
+        checked_feature(handle.table(), keys_(handle.table(), bags_of(given.bags)), buffer,
+                        given.stride, memory_),
         buffer.values,
         verb_ == core::Verb::kGet ? core::Method() : handle.method_of(step_options(given.options))};
+    if (verb_ != core::Verb::kGet) handle.note_signs(feature.bags.given_ids);
+    return feature;
   }
 
   const core::Verb verb_;
   const mvd_feature* const given_;
   const std::size_t count_;
   const TableHandle* first_ = nullptr;
+  CallKeys keys_;
   std::pmr::monotonic_buffer_resource memory_;
 };
 

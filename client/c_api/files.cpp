@@ -32,7 +32,10 @@ core::FileOptions file_options(const mvd_file_options* options, const Session* s
           .optimizer = text(given.optimizer),
           .placement = {given.placement, given.node},
           .threads = threads_for(given.threads, session),
-          .progress = progress_of(given, session)};
+          .progress = progress_of(given, session),
+          .eviction = {given.evict, given.max_keys, given.ttl},
+          .admit_after = given.admit_after,
+          .grows = given.grows != 0};
 }
 
 mvd_status run_on_folder(decltype(core::checkpoint)* action, core::Collective purpose,

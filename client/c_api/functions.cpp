@@ -16,9 +16,10 @@ std::span<T> checked_span(T* data, std::size_t count, const char* what) {
   return {data, count};
 }
 
-op::Reduce reduction(const char* function, const mvd_rows& rows, const mvd_rows* others) {
-  return {&required(function, "name of the function"), rows,
-          others != nullptr ? std::optional(*others) : std::nullopt};
+op::Reduce reduction(const char* function, const mvd_rows& rows, const mvd_rows* others,
+                     CallKeys& keys) {
+  return {&required(function, "name of the function"), keys(rows),
+          others != nullptr ? std::optional(keys(*others)) : std::nullopt};
 }
 
 void go_on_if_zero(int answer) {
@@ -31,14 +32,16 @@ mvd_status mvd_reduce_rows(mvd_table* handle, const char* function, mvd_rows row
                            const mvd_rows* others, double* result) {
   return guarded([&] {
     double& place = required(result, "place for the result");
-    place = std::bit_cast<double>(table_of(handle).run(reduction(function, rows, others)));
+    CallKeys keys;
+    place = std::bit_cast<double>(table_of(handle).run(reduction(function, rows, others, keys)));
   });
 }
 
 mvd_status mvd_reduce_each_row(mvd_table* handle, const char* function, mvd_rows rows,
                                const mvd_rows* others, double* results, size_t count) {
   return guarded([&] {
-    op::Reduce reduce = reduction(function, rows, others);
+    CallKeys keys;
+    op::Reduce reduce = reduction(function, rows, others, keys);
     reduce.each = checked_span(results, count, "results");
     table_of(handle).run(reduce);
   });
@@ -48,7 +51,8 @@ mvd_status mvd_get_columns(mvd_table* handle, mvd_rows rows, mvd_rows columns, m
                            void* values, size_t count) {
   return guarded([&] {
     table_of(handle).run(op::GetColumns{
-        {core::Verb::kGet, rows, type, static_cast<std::byte*>(values), count}, columns});
+        {core::Verb::kGet, CallKeys()(rows), type, static_cast<std::byte*>(values), count},
+        columns});
   });
 }
 
@@ -56,8 +60,14 @@ mvd_status mvd_update_rows(mvd_table* handle, const char* function, mvd_rows row
                            const mvd_argument* arguments, size_t argument_count,
                            const mvd_update_options* options) {
   return guarded([&] {
-    table_of(handle).run(op::Update{&required(function, "name of the function"), rows,
-                                    checked_span(arguments, argument_count, "arguments"),
+    CallKeys keys;
+    rows = keys(rows);
+    std::vector<mvd_argument> given;
+    for (mvd_argument argument : checked_span(arguments, argument_count, "arguments")) {
+      if (argument.form == MVD_ARGUMENT_ROWS) argument.rows = keys(argument.rows);
+      given.push_back(argument);
+    }
+    table_of(handle).run(op::Update{&required(function, "name of the function"), rows, given,
                                     read_struct(options, "mvd_update_options")});
   });
 }
@@ -69,7 +79,7 @@ mvd_status mvd_visit_rows(mvd_table* handle, mvd_rows rows, mvd_type type, mvd_r
     const auto read = [&](std::span<const std::uint64_t> ids, const std::byte* values) {
       go_on_if_zero(reader(context, ids.data(), values, ids.size()));
     };
-    table_of(handle).table().visit(rows, type, read);
+    table_of(handle).table().visit(CallKeys()(rows), type, read);
   });
 }
 
@@ -81,6 +91,6 @@ mvd_status mvd_transform_rows(mvd_table* handle, mvd_rows rows, mvd_type type,
                            std::size_t count) {
       go_on_if_zero(writer(context, id, first_column, values, count));
     };
-    table_of(handle).transform(rows, type, write);
+    table_of(handle).transform(CallKeys()(rows), type, write);
   });
 }

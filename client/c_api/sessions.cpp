@@ -2,6 +2,7 @@
 #include <array>
 
 #include "c_api/boundary.h"
+#include "cluster/lifecycle.h"
 
 using namespace mvd::client;
 
@@ -44,6 +45,15 @@ void mvd_session_resume(mvd_session* session) {
 
 void mvd_check_waits(int (*check)(void* context), void* context) {
   mvd::core::check_waits(check, context);
+}
+
+mvd_status mvd_resize(mvd_session* session, const char* name, uint64_t rows) {
+  return guarded([&] {
+    const mvd::core::control::Resize request{.name = object_name(name), .rows = rows};
+    required(session, "session").session->with_cluster([&](const ClusterPtr& cluster) {
+      mvd::core::resize_table(*cluster, request);
+    });
+  });
 }
 
 mvd_status mvd_remove(mvd_session* session, const char* name) {

@@ -30,7 +30,7 @@ template <Verb kVerb>
 [[gnu::noinline]] mvd_status run_usually(mvd_table* handle, const mvd_rows& rows, mvd_type type,
                                          const void* values, size_t count) {
   return guarded([&] {
-    table_of(handle).run(op::Move{{kVerb, rows, type, bytes(values), count}});
+    table_of(handle).run(op::Move{{kVerb, CallKeys()(rows), type, bytes(values), count}});
   });
 }
 
@@ -57,8 +57,10 @@ mvd_status run_row(mvd_table* handle, int64_t id, mvd_type type, const void* val
   return run_as_batch<kVerb>(handle, id, type, values, count);
 }
 
-mvd_status move_state(mvd_table* table, const char* part, const int32_t* worker, const Call& call) {
+mvd_status move_state(mvd_table* table, const char* part, const int32_t* worker, Call call) {
   return guarded([&] {
+    CallKeys keys;
+    call.rows = keys(call.rows);
     const TableHandle& handle = table_of(table);
     handle.run(op::MoveState{call, &required(part, "name of the state"), handle.worker_of(worker)});
   });
@@ -139,52 +141,11 @@ mvd_status mvd_near_rows(const mvd_table* table, uint64_t* first, uint64_t* coun
   return run_row<Verb::kAdd>(table, id, type, values, count);
 }
 
-mvd_status mvd_find(mvd_table* table, mvd_rows keys, mvd_type type, void* values, size_t count,
-                    uint8_t* found, size_t found_count) {
-  return guarded([&] {
-    const TableHandle& handle = table_of(table);
-    const op::Move get{{Verb::kGet, keys, type, bytes(values), count, found}};
-    handle.table().check_keyed("find keys in");
-    handle.check(get);
-    if (found_count != keys.count || (found_count > 0 && found == nullptr)) {
-      fail(MVD_INVALID, "table '{}': {} keys need as many places in `found`, but it has {}",
-           handle.table().name(), keys.count, found != nullptr ? found_count : 0);
-    }
-    handle.table().run(get);
-  });
-}
-
-mvd_status mvd_erase(mvd_table* table, mvd_rows keys, uint64_t* erased) {
-  return guarded([&] {
-    const std::uint64_t count = table_of(table).run(op::Erase{keys});
-    if (erased != nullptr) *erased = count;
-  });
-}
-
-mvd_status mvd_count_keys(mvd_table* table, uint64_t* count) {
-  return guarded(
-      [&] { required(count, "place for the count") = table_of(table).run(op::CountKeys()); });
-}
-
-mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t* count) {
-  return guarded([&] {
-    if (room > 0) required(keys, "place for the keys");
-    required(count, "place for the count") = table_of(table).run(op::ListKeys{{keys, room}});
-  });
-}
-
-mvd_status mvd_get_usage(mvd_table* table, mvd_rows keys, mvd_key_usage* usage, size_t count) {
-  return guarded([&] {
-    if (count > 0) required(usage, "place for the usage");
-    table_of(table).table().get_usage(keys, {usage, count});
-  });
-}
-
 mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, const void* gradients,
                     size_t count, const mvd_step_options* options) {
   return guarded([&] {
     const TableHandle& handle = table_of(table);
-    handle.run(op::Step{{Verb::kAdd, rows, type, bytes(gradients), count},
+    handle.run(op::Step{{Verb::kAdd, CallKeys()(rows), type, bytes(gradients), count},
                         handle.method_of(step_options(options))});
   });
 }
@@ -200,7 +161,7 @@ mvd_status mvd_set_state(mvd_table* table, const char* part, const int32_t* work
 }
 
 mvd_status mvd_reset_state(mvd_table* table, mvd_rows rows) {
-  return guarded([&] { table_of(table).run(op::ResetState{rows}); });
+  return guarded([&] { table_of(table).run(op::ResetState{CallKeys()(rows)}); });
 }
 
 mvd_status mvd_pool(mvd_table* table, const mvd_bags* bags, mvd_type type, void* pooled,
@@ -208,7 +169,9 @@ mvd_status mvd_pool(mvd_table* table, const mvd_bags* bags, mvd_type type, void*
   return guarded([&] {
     const TableHandle& handle = table_of(table);
     const Call buffer{Verb::kGet, {}, type, bytes(pooled), count};
-    handle.run(op::Pool{checked_bags(handle.table(), bags_of(bags), buffer), buffer.values});
+    handle.run(
+        op::Pool{checked_bags(handle.table(), CallKeys()(handle.table(), bags_of(bags)), buffer),
+                 buffer.values});
   });
 }
 
@@ -218,8 +181,9 @@ mvd_status mvd_pool_step(mvd_table* table, const mvd_bags* bags, mvd_type type,
     const TableHandle& handle = table_of(table);
     const mvd::core::Method method = handle.method_of(step_options(options));
     const Call buffer{Verb::kAdd, {}, type, bytes(gradients), count};
-    handle.run(
-        op::PoolStep{checked_bags(handle.table(), bags_of(bags), buffer), buffer.values, method});
+    handle.run(op::PoolStep{
+        checked_bags(handle.table(), CallKeys()(handle.table(), bags_of(bags)), buffer),
+        buffer.values, method});
   });
 }
 

@@ -49,6 +49,15 @@ struct FileCommandOptions : QueryOptions {
   std::string optimizer;
   std::string placement = "default";
   bool replace = false;
+  bool grows = false;
+  std::string evict;
+  std::uint64_t max_keys = 0;
+  double ttl = 0;
+  std::uint32_t admit_after = 0;
+};
+
+struct ResizeOptions : QueryOptions {
+  std::uint64_t rows = 0;
 };
 
 struct CheckpointCommandOptions : QueryOptions {
@@ -78,6 +87,7 @@ int show(const QueryOptions& given);
 int top(const TopOptions& given);
 int doctor(bool json);
 int remove(const QueryOptions& given);
+int resize(const ResizeOptions& given);
 int load(const FileCommandOptions& given);
 int save(const FileCommandOptions& given);
 int checkpoint(const CheckpointCommandOptions& given);

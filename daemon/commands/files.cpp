@@ -10,6 +10,7 @@ namespace {
 
 core::FileOptions file_options(const FileCommandOptions& given, Percentage& percentage) {
   core::check_name("name", *given.name);
+  const bool evicts = !given.evict.empty() || given.max_keys > 0 || given.ttl > 0;
   return {.format = given.format,
           .type = given.type,
           .index_base = given.index_base,
@@ -19,7 +20,13 @@ core::FileOptions file_options(const FileCommandOptions& given, Percentage& perc
           .optimizer = given.optimizer,
           .placement = core::parse_placement(given.placement),
           .threads = core::unshared_threads(),
-          .progress = [&](double done) { percentage.show(done); }};
+          .progress = [&](double done) { percentage.show(done); },
+          .eviction = {given.evict == "lfu" ? MVD_EVICT_LFU
+                       : evicts             ? MVD_EVICT_LRU
+                                            : MVD_EVICT_NEVER,
+                       given.max_keys, given.ttl},
+          .admit_after = given.admit_after,
+          .grows = given.grows};
 }
 
 }  // namespace

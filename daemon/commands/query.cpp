@@ -147,6 +147,11 @@ Report object_report(const core::Json& entry) {
                    {"cols", spec.cols},
                    {"locking", spec.locking == MVD_HOGWILD ? "hogwild" : "locked"}});
     if (spec.grows()) report["rows"] = nullptr;
+    if (spec.has_strings()) report["key_type"] = "str";
+    if (spec.admits()) report["admit_after"] = spec.admit_after;
+    if (spec.evicts()) report["evict"] = spec.eviction.by == MVD_EVICT_LFU ? "lfu" : "lru";
+    if (spec.eviction.max_keys > 0) report["max_keys"] = spec.eviction.max_keys;
+    if (spec.eviction.ttl > 0) report["ttl"] = spec.eviction.ttl;
     if (spec.share.shards > 1) report["shards"] = spec.share.shards;
     if (spec.optimizer() != nullptr) report["optimizer"] = spec.optimizer()->name;
   } else {

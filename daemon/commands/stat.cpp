@@ -29,7 +29,7 @@ void add_turnover(const core::DaemonLink& link, const core::Json& table, Report&
   const core::Json report = link.ask(control::Report{.activity = true}).body;
   for (const core::Json& entry : report.at("objects")) {
     if (entry.at("name") != table.at("name") || entry.at("job") != table.at("job")) continue;
-    for (const char* field : {"insertions", "evictions", "refusals"})
+    for (const char* field : {"waiting_keys", "insertions", "evictions", "refusals"})
       facts[field] = entry.value(core::Json::json_pointer("/activity") / field, std::uint64_t{0});
   }
 }

@@ -140,7 +140,8 @@ std::uint64_t RemoteClient::run_on_table(const core::Request& request) const {
   static const core::ThreadBudget threads{[most = core::unshared_threads()] { return most; }};
   const auto table = find<HeldTable>(request.handle);
   const core::Operation operation = core::decode(*table.shard, request);
-  const bool is_for_drafts = std::holds_alternative<core::op::MoveRecords>(operation);
+  const bool is_for_drafts = std::holds_alternative<core::op::MoveRecords>(operation) ||
+                             std::holds_alternative<core::op::MoveWaiting>(operation);
   if (core::writes(operation) && !(is_for_drafts ? table.is_draft : table.is_writable))
     fail(MVD_READ_ONLY, "table '{}' was opened for reading only", table.shard->name());
   const core::Caller caller{daemon_.id, daemon_.control, {request.seconds, &ended_}};

@@ -144,10 +144,13 @@ std::uint64_t Allocator::most_keys_for(const core::Spec& spec) {
   constexpr std::uint64_t kForAny = std::uint64_t{16} << 30;
   const std::uint64_t memory = sysconf(_SC_PHYS_PAGES) * getpagesize();
   const std::uint64_t row_bytes = core::Layout(spec).bytes_per_row();
+  // What the layout sets aside for long strings and for keys that wait, at most.
+  const std::uint64_t addresses =
+      row_bytes + (spec.has_strings() ? 512 : 0) + (spec.admits() ? 80 : 0);
   const std::lock_guard lock(mutex_);
   const std::uint64_t share = std::max(kForTheFirst / (growth_.size() + 1), kForAny);
   const std::uint64_t expected = std::min(spec.most_keys, core::kMaxKeys);
-  return std::min(memory / row_bytes + 1, std::max(share / row_bytes, 2 * expected));
+  return std::min(memory / row_bytes + 1, std::max(share / addresses, 2 * expected));
 }
 
 void Allocator::charge_growth(const core::Segment& segment, std::uint64_t bytes) {
@@ -164,10 +167,12 @@ void Allocator::extend(const std::string& what, const core::Segment& segment,
   for (std::size_t i = 0; i < after.size(); ++i) {
     if (after[i].bytes == before[i].bytes) continue;
     bytes += after[i].bytes - before[i].bytes;
-    // With the small pages of the huge one that this may complete.
-    const std::uint64_t begin =
-        std::max(after[i].offset, (before[i].offset + before[i].bytes) / core::kHugePageBytes *
-                                      core::kHugePageBytes);
+    // With the small pages that are to become huge: all of them, when it first ends on a huge one.
+    const std::uint64_t end = before[i].offset + before[i].bytes;
+    const std::uint64_t last_huge = end / core::kHugePageBytes * core::kHugePageBytes;
+    const bool turns_huge =
+        end != last_huge && (after[i].offset + after[i].bytes) % core::kHugePageBytes == 0;
+    const std::uint64_t begin = turns_huge ? after[i].offset : std::max(after[i].offset, last_huge);
     added.push_back({begin, after[i].offset + after[i].bytes - begin});
   }
   if (added.empty()) return;
@@ -220,8 +225,9 @@ Allocator::Allocation Allocator::allocate_table(const std::string& what, const c
   const core::Layout layout(spec);
   if (!layout.grows)
     return allocate(what, layout.segment_bytes, Charge::kData, placer_.arrange_table(what, spec));
-  Allocation memory = allocate(what, layout.segment_bytes, Charge::kData,
-                               placer_.arrange_growth(what, spec.placement, layout.extents_for(0)));
+  Allocation memory =
+      allocate(what, layout.segment_bytes, Charge::kData,
+               placer_.arrange_growth(what, spec.placement, layout.extents_for({})));
   charge_growth(*memory.segment, 0);
   return memory;
 }

@@ -17,9 +17,9 @@ std::string object_key(const Object& object) {
 
 }  // namespace
 
-bool Catalog::is_being_created(const std::string& name) const {
+bool Catalog::is_unsettled(const std::string& name) const {
   const auto found = objects_.find(name);
-  return found != objects_.end() && !found->second;
+  return (found != objects_.end() && !found->second) || renewed_.contains(name);
 }
 
 bool Catalog::has(const Object& object) const {
@@ -41,7 +41,7 @@ ObjectPtr Catalog::find_or_create(const std::string& name, const core::Spec& spe
                                   Allocator& allocator) {
   ObjectPtr table;  // outlives the lock, because unmapping is slow
   std::unique_lock lock(registry_.mutex);
-  registry_.settled.wait(lock, [&] { return !is_being_created(name); });
+  registry_.settled.wait(lock, [&] { return !is_unsettled(name); });
   const auto [entry, is_new] = objects_.emplace(name, nullptr);
   if (!is_new) return entry->second;
   const core::ScopeExit settle([&, entry = entry] {
@@ -65,7 +65,7 @@ bool Catalog::install(std::span<const Entry> entries, bool replace, core::Json c
   std::unique_lock lock(registry.mutex);
   registry.settled.wait(lock, [&] {
     return std::ranges::none_of(entries, [](const Entry& entry) {
-      return entry.catalog->is_being_created(entry.object->name());
+      return entry.catalog->is_unsettled(entry.object->name());
     });
   });
   for (const auto& [catalog, object] : entries) {
@@ -82,6 +82,32 @@ bool Catalog::install(std::span<const Entry> entries, bool replace, core::Json c
   return true;
 }
 
+bool Catalog::renew(const std::string& name, const std::function<ObjectPtr(const Object&)>& make) {
+  ObjectPtr old;  // these outlive the lock, because unmapping is slow
+  ObjectPtr next;
+  std::unique_lock lock(registry_.mutex);
+  registry_.settled.wait(lock, [&] { return !is_unsettled(name); });
+  const auto found = objects_.find(name);
+  if (found == objects_.end()) return false;
+  old = found->second;
+  renewed_.insert(name);
+  const core::ScopeExit settle([&] {
+    if (!lock) lock.lock();
+    if (has(*old) && old->shard() != nullptr) old->shard()->mark_removed(false);
+    renewed_.erase(name);
+    registry_.settled.notify_all();
+  });
+  lock.unlock();
+  next = make(*old);
+  lock.lock();
+  if (!next || !has(*old)) return has(*old);
+  core::Json change = record_of(*next);
+  change[object_key(*old)] = nullptr;
+  registry_.journal.commit(change);
+  objects_[name] = next;
+  return true;
+}
+
 void Catalog::adopt(const ObjectPtr& object) {
   const std::lock_guard lock(registry_.mutex);
   objects_[object->name()] = object;
@@ -93,7 +119,8 @@ void Catalog::record_again(const Object& object) {
 }
 
 ObjectPtr Catalog::find(const std::string& name) const {
-  const std::lock_guard lock(registry_.mutex);
+  std::unique_lock lock(registry_.mutex);
+  registry_.settled.wait(lock, [&] { return !renewed_.contains(name); });
   const auto found = objects_.find(name);
   return found != objects_.end() ? found->second : nullptr;
 }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,6 +39,10 @@ class Catalog {
   };
   static bool install(std::span<const Entry> entries, bool replace, core::Json change);
 
+  // Gives the object of that name the successor that `make` returns, if any. Meanwhile, calls about
+  // the name wait, so `make` may mark the table removed. False if there is no such object.
+  bool renew(const std::string& name, const std::function<ObjectPtr(const Object&)>& make);
+
   // For an object that the journal has already.
   void adopt(const ObjectPtr& object);
   // For one whose record has changed.
@@ -55,7 +60,7 @@ class Catalog {
   std::vector<ObjectPtr> close();
 
  private:
-  [[nodiscard]] bool is_being_created(const std::string& name) const;
+  [[nodiscard]] bool is_unsettled(const std::string& name) const;
   [[nodiscard]] bool has(const Object& object) const;
   void check_open() const;
   [[nodiscard]] core::Json record_of(const Object& object) const;
@@ -64,6 +69,7 @@ class Catalog {
   const std::string job_;  // empty for the daemon's
   // Guarded by the registry's lock.
   std::map<std::string, ObjectPtr> objects_;  // null while some thread creates it
+  std::set<std::string> renewed_;             // just now
   bool is_closed_ = false;
 };
 

@@ -31,7 +31,7 @@ constexpr std::array<Figure, 3> kMemoryFigures = {{
     {"memory_budget", "mvd_memory_budget_bytes", "The daemon's --memory."},
 }};
 
-constexpr std::array<Figure, 11> kTableFigures = {{
+constexpr std::array<Figure, 12> kTableFigures = {{
     {"reads", "mvd_table_reads_total", "Calls that read rows."},
     {"rows_read", "mvd_table_rows_read_total", "Rows that they read."},
     {"writes", "mvd_table_writes_total", "Calls that wrote rows."},
@@ -41,6 +41,8 @@ constexpr std::array<Figure, 11> kTableFigures = {{
      "Time spent in the longer of those waits.", 1e-9},
     {"repairs", "mvd_table_repairs_total", "Locks taken from workers that died."},
     {"keys", "mvd_table_keys", "Keys that a keyed table holds.", 1, MetricType::Gauge},
+    {"waiting_keys", "mvd_table_waiting_keys", "Keys that it has yet to admit.", 1,
+     MetricType::Gauge},
     {"insertions", "mvd_table_insertions_total", "Keys that it has taken."},
     {"evictions", "mvd_table_evictions_total", "Keys that it has evicted."},
     {"refusals", "mvd_table_refusals_total", "Calls that it has refused for want of room."},

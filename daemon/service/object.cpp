@@ -37,7 +37,7 @@ Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents
   serial_ = memory.serial;
   counters_ = allocator.counters_for(serial_, nullptr);
   core::Spec filled = spec;
-  if (contents != kInitialValues) {
+  if (contents == kBlank || contents == kToBeRestored) {
     filled.init = MVD_INIT_CONSTANT;
     filled.init_a = 0;
   }
@@ -48,6 +48,7 @@ Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents
   segment_ = std::move(memory.segment);
   shard_ = std::make_shared<const core::Shard>(name_, spec, std::move(memory.mapping),
                                                core::Pinning::kNone, counters_->map());
+  if (shard_->layout().grows && !spec.grows()) grow({shard_->layout().rows});
   spdlog::info("created table '{}': {}", name_, core::describe(spec));
 }
 
@@ -91,7 +92,7 @@ Object::Object(std::uint64_t serial, const core::Json& record, Remains& remains,
 void Object::adopt_memory(const core::Json& record, Remains& remains) {
   std::optional<core::Spec> spec;
   if (kind_ == core::kTableObject) spec = core::spec_from_json(name_, record.at("spec"));
-  const bool grows = spec && spec->grows();
+  const bool grows = spec && core::Layout(*spec).grows;
   Allocator::Allocation memory =
       grows ? allocator_.adopt(remains, serial_, core::Layout(*spec).segment_bytes,
                                Allocator::Charge::kNone)
@@ -107,8 +108,8 @@ void Object::adopt_memory(const core::Json& record, Remains& remains) {
     }
     counters_ = std::move(counters);
     if (grows) {
-      ready_rows_ = shard_->index()->rows().ready();
-      allocator_.charge_growth(*memory.segment, shard_->layout().bytes_for(ready_rows_));
+      reserved_ = ready_ = shard_->index()->ready();
+      allocator_.charge_growth(*memory.segment, shard_->layout().bytes_for(ready_));
     }
     shard_->mark_removed(false);  // as it is if the daemon died in its last save
   } else {
@@ -147,7 +148,10 @@ void Object::check_place(std::uint32_t shard, std::uint32_t shards) const {
   if (shard_) core::check_share(name_, shard_->spec(), shard, shards);
 }
 
-std::uint64_t Object::fingerprint() const { return shard_ ? shard_->fingerprint() : 0; }
+std::uint64_t Object::fingerprint() const {
+  finish_reserving();  // whose splits would pass for writes
+  return shard_ ? shard_->fingerprint() : 0;
+}
 
 bool Object::is_saved() const {
   if (is_lost()) return true;
@@ -180,6 +184,7 @@ bool Object::end_save(const std::string& save) const {
 }
 
 Object::~Object() {
+  finish_reserving();
   if (shard_) allocator_.keep_mapped(*segment_, std::move(shard_));
 }
 
@@ -188,7 +193,7 @@ core::Json Object::description() const {
     return {{"name", name_}, {"object", kind_}, {"bytes", 0}, {"facts", {{"kind", "lost"}}}};
   core::Json json = {{"name", name_}, {"object", kind_}, {"bytes", segment_->size()}};
   if (shard_ && shard_->layout().grows)
-    json.update({{"bytes", shard_->layout().bytes_for(ready_rows_)}, {"segment", serial_}});
+    json.update({{"bytes", shard_->layout().bytes_for(reserved())}, {"segment", serial_}});
   shard_ ? json["spec"] = core::spec_to_json(shard_->spec()) : json["facts"] = facts_;
   if (making_ != Making::kFinished) json["unfinished"] = true;
   return json;
@@ -202,36 +207,10 @@ core::Message Object::lend(bool writable) const {
   return reply;
 }
 
-// The table learns of its pages last, so a death here leaves at most some that nobody uses yet.
-void Object::grow(std::uint64_t rows, Spare wish) const {
-  // It doubles while it is small, and then adds an eighth, but no more than takes about 10 ms.
-  constexpr std::uint64_t kSmallBytes = 1 << 20;
-  constexpr std::uint64_t kLargestStepBytes = 32 << 20;
-  if (!shard_ || !shard_->layout().grows || rows > shard_->layout().rows)
-    core::fail(MVD_INVALID, "'{}' cannot grow to {} rows", name_, rows);
-  const core::Layout& layout = shard_->layout();
-  const std::lock_guard lock(growing_);
-  const std::uint64_t row_bytes = layout.bytes_per_row();
-  std::uint64_t spare =
-      std::clamp(rows / 8, std::min(rows, kSmallBytes / row_bytes), kLargestStepBytes / row_bytes);
-  if (wish == Spare::kNone) spare = 0;
-  for (; ready_rows_ < rows; spare /= 4) {
-    const std::uint64_t wanted = std::min(rows + spare, layout.rows);
-    try {
-      allocator_.extend("table '" + name_ + "', to hold more keys,", *segment_, placement_,
-                        layout.extents_for(ready_rows_), layout.extents_for(wanted));
-      ready_rows_ = wanted;
-    } catch (const core::Error& error) {
-      if (error.status() != MVD_NO_MEMORY || spare == 0) throw;
-    }
-  }
-  shard_->index()->rows().set_ready(ready_rows_);
-}
-
 core::Json Object::pages() const {
   check_whole();
   const core::Pages pages =
-      core::find_pages(*segment_, shard_ ? shard_->layout().extents_for(ready_rows_)
+      core::find_pages(*segment_, shard_ ? shard_->layout().extents_for(reserved())
                                          : std::vector{core::Extent{0, segment_->size()}});
   return {
       {"placement", placement_ != core::Placement() ? core::Json(core::placement_name(placement_))
@@ -253,11 +232,13 @@ core::Json Object::activity() const {
                        {"lock_wait_nanoseconds", nanoseconds},
                        {"repairs", shard_->repairs()}};
   if (const core::KeyIndex* const index = shard_->index()) {
-    const core::RowSupply::Totals totals = index->rows().totals();
-    counts.update({{"keys", index->rows().key_count()},
-                   {"insertions", totals.insertions},
-                   {"evictions", totals.evictions},
-                   {"refusals", shard_->refusals()}});
+    const core::KeyHistory history = shard_->history();
+    counts.update(
+        {{"keys", index->rows().key_count()},
+         {"insertions", shard_->insertions()},
+         {"evictions", history.evictions},
+         {"refusals", history.refusals},
+         {"waiting_keys", index->admission() != nullptr ? index->admission()->key_count() : 0}});
   }
   return counts;
 }

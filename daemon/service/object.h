@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,7 +17,7 @@ namespace mvd::daemon {
 class Object {
  public:
   // A restored table is blank too, and may come from a machine with other NUMA nodes.
-  enum Contents : std::uint8_t { kInitialValues, kBlank, kToBeRestored };
+  enum Contents : std::uint8_t { kInitialValues, kBlank, kToBeRestored, kToBeCopied };
   Object(std::string name, core::Spec spec, Allocator& allocator,
          Contents contents = kInitialValues);
   // Room for an image, which a client will fill. `facts` are only listed.
@@ -61,9 +62,13 @@ class Object {
   void begin_save(const std::string& save) const;
   bool end_save(const std::string& save) const;
 
-  // Gives a table that grows at least so many rows.
-  enum class Spare : bool { kNone, kSome };
-  void grow(std::uint64_t rows, Spare wish) const;
+  // Gives a table that grows so much. With the daemon's own `caller` it gets some to spare, and if
+  // it is large, its next rows are prepared meanwhile.
+  void grow(const core::Room& wanted, const std::optional<core::Caller>& caller = {}) const;
+  // A copy of a table with so many rows, which has all its writes that succeeded. So this one is
+  // marked removed first, also if that then fails.
+  [[nodiscard]] std::shared_ptr<const Object> resized(std::uint64_t rows,
+                                                      const core::Caller& caller) const;
 
   // Where its memory is, from the kernel.
   [[nodiscard]] core::Json pages() const;
@@ -83,6 +88,9 @@ class Object {
 
  private:
   void adopt_memory(const core::Json& record, Remains& remains);
+  [[nodiscard]] core::Room reserved() const;
+  void reserve(const core::Room& room) const;
+  void finish_reserving() const;
 
   Allocator& allocator_;
   const std::string name_;
@@ -98,10 +106,11 @@ class Object {
   mutable std::atomic<Making> making_ = Making::kFinished;
 
   mutable std::mutex growing_;
-  // Our own count, since any writer can change the table's.
-  mutable std::atomic<std::uint64_t> ready_rows_ = 0;
+  mutable core::Room ready_;             // our own record, since any writer can change the table's
+  mutable std::future<void> reserving_;  // the next step, while writers fill this one
 
-  mutable std::mutex mutex_;  // guards the fingerprints
+  mutable std::mutex mutex_;  // guards the rest
+  mutable core::Room reserved_;
   mutable std::optional<std::uint64_t> saved_;
   mutable std::deque<std::pair<std::string, std::uint64_t>> saves_;
 };

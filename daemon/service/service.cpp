@@ -194,12 +194,26 @@ Message Service::handle(const control::Open& open, const Request& request) {
 Message Service::handle(const control::Grow& grow, const Request& /*request*/) {
   ObjectPtr table = drafts_.find_if_any(grow.segment);
   // A draft's spare rows might be what the rest of its checkpoint lacks.
-  const auto spare = table ? Object::Spare::kNone : Object::Spare::kSome;
+  const auto caller = table ? std::nullopt : std::optional(own_caller());
   for (const auto& [object, job] : objects()) {
     if (object->serial() == grow.segment) table = object;
   }
   if (!table) fail(MVD_STALE, "table '{}' is stale: it was removed or replaced", grow.name);
-  table->grow(grow.rows, spare);
+  table->grow(grow.room, caller);
+  return {};
+}
+
+Message Service::handle(const control::Resize& resize, const Request& request) {
+  const JobPtr job = find_object(request, resize.name, resize.owner, core::kTableObject).job;
+  const auto enlarge = [&](const Object& table) -> ObjectPtr {
+    table.check_kind(core::kTableObject);
+    table.check_place(resize.shard, resize.shards);
+    if (core::has_rows(table.shard()->spec(), resize.rows)) return nullptr;
+    return table.resized(resize.rows, own_caller());
+  };
+  if (!catalog_of(job).renew(resize.name, enlarge))
+    fail(MVD_NOT_FOUND, "there is no table '{}'", resize.name);
+  allocator_.collect();
   return {};
 }
 

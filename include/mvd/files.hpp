@@ -27,6 +27,9 @@ struct FileOptions {
   unsigned threads = 0;
   /// Gets how much is done, from 0 to 1. What it throws ends the call, and comes out of it.
   std::function<void(double)> progress = {};
+  bool grows = false;
+  std::optional<Evict> evict = {};
+  std::uint32_t admit_after = 0;
 };
 
 namespace detail {
@@ -37,6 +40,7 @@ inline void with_file_options(const FileOptions& options, const auto& call) {
   const auto report = [&](double done) {
     if (options.progress) options.progress(done);
   };
+  const Evict evict = options.evict.value_or(Evict{0, EvictBy{MVD_EVICT_NEVER}, 0});
   with_callback(report, [&](int (*progress)(void*, double), void* context) {
     const mvd_file_options c = {sizeof c,
                                 options.threads,
@@ -50,7 +54,12 @@ inline void with_file_options(const FileOptions& options, const auto& call) {
                                 options.placement.form,
                                 options.placement.node,
                                 progress,
-                                context};
+                                context,
+                                evict.max_keys,
+                                evict.ttl,
+                                static_cast<mvd_eviction>(evict.by),
+                                options.admit_after,
+                                options.grows ? 1 : 0};
     return call(&c);
   });
 }

@@ -98,6 +98,13 @@ inline void update_rows(const Table& table, const std::string& function, const R
                                 given.data(), given.size(), &c));
 }
 
+/// In a table of strings, the key of an id that one of the next two calls has given your function.
+/// It lasts until that returns.
+inline std::string_view string_of(std::uint64_t id) {
+  const mvd_string key = mvd_string_of_id(id);
+  return {key.data, key.size};
+}
+
 /// Copies of some consecutive rows of the selection.
 template <Element T>
 struct RowBlock {

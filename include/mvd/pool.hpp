@@ -41,6 +41,8 @@ struct Bags {
   std::optional<std::int64_t> padding = {};
   /// For Pooling::max, as long as the result: pool() fills it, and pool_step() needs it.
   std::span<std::int64_t> winners = {};
+  /// `padding`, for a table of strings: a list of one.
+  std::optional<Rows> padding_string = {};
 };
 
 namespace detail {
@@ -57,6 +59,12 @@ inline mvd_bags to_c(const Bags& bags) {
   c.padding = bags.padding ? &*bags.padding : nullptr;
   c.winners = bags.winners.data();
   c.winner_count = bags.winners.size();
+  if (bags.padding_string) {
+    const mvd_rows listed = bags.padding_string->handle();
+    if (listed.form != MVD_ROWS_STRINGS || listed.count != 1)
+      throw Error(MVD_INVALID, "padding_string must be a list of one string");
+    c.padding_string = static_cast<const mvd_string*>(listed.ids);
+  }
   return c;
 }
 

@@ -10,6 +10,8 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
+#include <vector>
 
 namespace mvd {
 
@@ -53,6 +55,14 @@ inline void top_k(const Table& table, const Matrix& queries, const MutableMatrix
                   std::span<std::uint64_t> ids) {
   detail::check(
       mvd_top_k(table.handle(), queries.handle(), scores.handle(), ids.data(), ids.size()));
+}
+
+/// The same for a table of strings. It returns k for each query.
+inline std::vector<std::string> top_k(const Table& table, const Matrix& queries,
+                                      const MutableMatrix& scores) {
+  mvd_string_list* keys = nullptr;
+  detail::check(mvd_top_k_strings(table.handle(), queries.handle(), scores.handle(), &keys));
+  return detail::strings_in(keys);
 }
 
 /// c = alpha a + beta c

@@ -14,6 +14,8 @@
 #include <memory>
 #include <ranges>
 #include <span>
+#include <string>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -45,6 +47,23 @@ constexpr mvd_type type_of(const R& /*buffer*/) {
   return static_cast<mvd_type>(kTypeOf<std::ranges::range_value_t<R>>);
 }
 
+struct Strings {
+  std::vector<std::string> copies;
+  std::vector<mvd_string> listed;
+};
+
+// Takes ownership of a C handle.
+inline std::vector<std::string> strings_in(mvd_string_list* handle) {
+  const std::unique_ptr<mvd_string_list, void (*)(mvd_string_list*)> list(handle,
+                                                                          mvd_string_list_close);
+  std::vector<std::string> strings;
+  strings.reserve(mvd_string_list_size(handle));
+  for (const auto [data, size] :
+       std::span(mvd_string_list_data(handle), mvd_string_list_size(handle)))
+    strings.emplace_back(data, size);
+  return strings;
+}
+
 }  // namespace detail
 
 /// Which rows a call is about. Like a span, it refers to a container's ids and does not own them;
@@ -64,9 +83,23 @@ class Rows {
     if (has_few_) {
       std::ranges::copy(ids, few_.begin());
     } else {
-      many_ = std::make_shared<const std::vector<std::int64_t>>(ids);
-      rows_.ids = many_->data();
+      const auto copies = std::make_shared<const std::vector<std::int64_t>>(ids);
+      rows_.ids = copies->data();
+      many_ = copies;
     }
+  }
+
+  /// The keys of a table of strings: std::string, std::string_view or const char*.
+  template <std::ranges::contiguous_range R>
+  requires std::convertible_to<std::ranges::range_value_t<R>, std::string_view> Rows(const R& keys)
+      : rows_() {
+    list_strings(keys, std::make_shared<detail::Strings>());
+  }
+  template <std::convertible_to<std::string_view> Key>
+  Rows(std::initializer_list<Key> keys) : rows_() {
+    const auto strings = std::make_shared<detail::Strings>();
+    for (const std::string_view key : keys) strings->copies.emplace_back(key);
+    list_strings(strings->copies, strings);
   }
 
   /// The ids, which must be a list of that type.
@@ -94,6 +127,13 @@ class Rows {
 
  private:
   friend class Table;
+
+  void list_strings(const auto& keys, const std::shared_ptr<detail::Strings>& strings) {
+    strings->listed.reserve(std::ranges::size(keys));
+    for (const std::string_view key : keys) strings->listed.push_back({key.data(), key.size()});
+    rows_ = mvd_strings(strings->listed.data(), strings->listed.size());
+    many_ = strings;
+  }
 
   // Negative unless there is just one.
   [[nodiscard]] std::int64_t only_id() const {
@@ -131,7 +171,7 @@ class Rows {
   mvd_rows rows_;
   bool has_few_ = false;
   std::array<std::int64_t, kFew> few_{};
-  std::shared_ptr<const std::vector<std::int64_t>> many_;
+  std::shared_ptr<const void> many_;
 };
 
 }  // namespace mvd

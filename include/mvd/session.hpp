@@ -59,6 +59,8 @@ class Session {
       c.ttl = spec.evict->ttl;
       c.evict = static_cast<mvd_eviction>(spec.evict->by);
     }
+    c.key_type = static_cast<mvd_key_type>(spec.key_type);
+    c.admit_after = spec.admit_after;
     mvd_table* table = nullptr;
     detail::check(mvd_ensure(handle(), detail::whole(name), &c, &table));
     return Table(table);
@@ -68,6 +70,12 @@ class Session {
     mvd_table* table = nullptr;
     detail::check(mvd_open(handle(), detail::whole(name), static_cast<mvd_access>(access), &table));
     return Table(table);
+  }
+
+  /// Gives a table more rows or a larger capacity, as mvd_resize does, and opens it.
+  Table resize(const std::string& name, std::uint64_t rows) const {
+    detail::check(mvd_resize(handle(), detail::whole(name), rows));
+    return open(name);
   }
 
   void remove(const std::string& name) const {

@@ -15,6 +15,7 @@ enum class Kind : mvd_kind {
   array = MVD_KIND_ARRAY,
   keyed = MVD_KIND_KEYED
 };
+enum class KeyType : mvd_key_type { integer = MVD_KEY_INTEGER, string = MVD_KEY_STRING };
 enum class Locking : mvd_locking { locked = MVD_LOCKED, hogwild = MVD_HOGWILD };
 enum class Lifetime : mvd_lifetime { daemon = MVD_LIFETIME_DAEMON, job = MVD_LIFETIME_JOB };
 enum class Access : mvd_access {
@@ -76,6 +77,8 @@ struct TableSpec {
   Lifetime lifetime = Lifetime::daemon;
   Placement placement = {};
   std::optional<Evict> evict = {};
+  KeyType key_type = KeyType::integer;
+  std::uint32_t admit_after = 0;  ///< a key gets its row at this write
 };
 
 /// How a sparse matrix, a batch or a loaded file gets its name.

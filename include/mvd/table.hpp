@@ -102,7 +102,9 @@ class Table {
             .placement = {c.placement, c.node},
             .evict = c.evict != MVD_EVICT_NEVER
                          ? std::optional(Evict{c.max_keys, EvictBy{c.evict}, c.ttl})
-                         : std::nullopt};
+                         : std::nullopt,
+            .key_type = KeyType{c.key_type},
+            .admit_after = c.admit_after};
   }
 
   /// Those on this thread's NUMA node if the table is partitioned, and otherwise all.
@@ -183,17 +185,36 @@ class Table {
     return count;
   }
 
-  /// In no particular order.
-  [[nodiscard]] std::vector<std::uint64_t> keys() const {
-    std::vector<std::uint64_t> listed;
-    std::uint64_t count = key_count();
-    do {
-      listed.resize(count + count / 16 + 64);  // others may be inserting
-      detail::check(mvd_list_keys(handle(), listed.data(), listed.size(), &count));
-    } while (count > listed.size());
-    listed.resize(count);
-    return listed;
+  /// In no particular order, as std::uint64_t, std::int64_t or std::string.
+  template <class Key = std::uint64_t>
+  [[nodiscard]] std::vector<Key> keys() const {
+    if constexpr (std::is_same_v<Key, std::string>) {
+      mvd_string_list* list = nullptr;
+      detail::check(mvd_list_strings(handle(), &list));
+      return detail::strings_in(list);
+    } else {
+      static_assert(std::is_same_v<std::make_unsigned_t<Key>, std::uint64_t>);
+      std::vector<Key> listed;
+      std::uint64_t count = key_count();
+      do {
+        listed.resize(count + count / 16 + 64);  // others may be inserting
+        detail::check(mvd_list_keys(handle(), reinterpret_cast<std::uint64_t*>(listed.data()),
+                                    listed.size(), &count));
+      } while (count > listed.size());
+      listed.resize(count);
+      return listed;
+    }
   }
+
+  /// Whether its integer keys were written as signed ones.
+  [[nodiscard]] bool has_signed_keys() const {
+    int is_signed = 0;
+    detail::check(mvd_has_signed_keys(handle(), &is_signed));
+    return is_signed != 0;
+  }
+
+  /// Gives absent keys their rows now, whatever `admit_after` is.
+  void admit(const Rows& keys) const { detail::check(mvd_admit(handle(), keys.handle())); }
 
   /// For tables that evict: how often and how lately each key was written.
   void get_usage(const Rows& keys, std::span<mvd_key_usage> out) const {

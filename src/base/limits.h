@@ -11,6 +11,8 @@ inline constexpr std::uint64_t kMaxTableBytes = std::uint64_t{1} << 46;
 inline constexpr std::size_t kMaxRecordBytes = 64 << 10;  // a wider row is atomic by chunk
 inline constexpr std::size_t kChunkBytes = 256;
 inline constexpr std::uint64_t kMaxKeys = 0xffffffff;  // the index holds 32-bit row numbers
+inline constexpr std::size_t kMaxKeyBytes = 0xffff;
+inline constexpr std::uint32_t kMaxAdmitAfter = 4096;
 inline constexpr std::size_t kMaxFeatures = 1 << 16;
 inline constexpr std::size_t kMaxStepIds =
     0x7fffffff;  // also for the ids and bags of a pooled call

@@ -53,6 +53,18 @@ void check_name(std::string_view what, std::string_view name) {
   }
 }
 
+bool is_utf8(std::string_view text) {
+  namespace utf = boost::locale::utf;
+  char bits = 0;
+  for (const char each : text) bits |= each;
+  if ((bits & 0x80) == 0) return true;
+  for (const auto* next = text.begin(); next != text.end();) {
+    const utf::code_point code = utf::utf_traits<char>::decode(next, text.end());
+    if (code == utf::illegal || code == utf::incomplete) return false;
+  }
+  return true;
+}
+
 std::string environment(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr ? value : "";

@@ -12,6 +12,8 @@ namespace mvd::core {
 // `what` says what it names.
 void check_name(std::string_view what, std::string_view name);
 
+bool is_utf8(std::string_view text);
+
 // Any bytes, in quotes, short and safe to print.
 std::string shown_text(std::string_view text, std::size_t most_bytes = 40);
 

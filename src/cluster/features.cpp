@@ -91,6 +91,10 @@ FeatureStep::FeatureStep(std::span<const Feature> features, const ThreadBudget& 
       const Ids& ids = features[at].bags.ids;
       for (std::size_t i = 0; whole.table->is_keyed() && i < ids.count; ++i) keys.push_back(ids[i]);
     }
+    if (whole.table->spec().admits()) {  // the step counts as one write of each
+      std::ranges::sort(keys);
+      keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+    }
     if (same.size() == 1 && rows.owners == 1) continue;
     JoinedBags& joined = joined_.emplace_back(whole.table->spec());
     for (const std::size_t at : same) joined.append(features[at].bags, features[at].values, rows);
@@ -143,8 +147,8 @@ void FeatureStep::check_tables() const {
   try {
     for (std::size_t at = 0; at < tables_.size(); ++at) {
       if (keys_[at].empty()) continue;
-      tables_[at].table->post(
-          exchange, op::CheckRoom{mvd_unsigned_ids64(keys_[at].data(), keys_[at].size())}, nullptr);
+      tables_[at].table->post(exchange, op::CheckRoom{listed(tables_[at].table->spec(), keys_[at])},
+                              nullptr);
     }
   } catch (const std::exception&) {
     exchange.note_failure();

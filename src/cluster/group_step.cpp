@@ -15,7 +15,7 @@ constexpr const char* kTask = "step";
 
 // What a rank tells the others of its gradient for one table.
 struct Counts {
-  std::uint64_t ids;
+  std::uint64_t id_bytes;  // packed
   std::uint64_t bags;
   std::uint64_t weights;
 };
@@ -24,8 +24,8 @@ struct Counts {
 struct Packing {
   Packing(const Counts& told, const Spec& spec) {
     const std::size_t size = element_bytes(spec.type);
-    sizes = {told.ids * sizeof(std::uint64_t), (told.bags + 1) * sizeof(std::uint32_t),
-             told.weights * size, told.bags * spec.cols * size};
+    sizes = {told.id_bytes, (told.bags + 1) * sizeof(std::uint32_t), told.weights * size,
+             told.bags * spec.cols * size};
     for (std::size_t part = 0; part < sizes.size(); ++part)
       starts[part + 1] = starts[part] + (sizes[part] + 7) / 8 * 8;
   }
@@ -35,9 +35,9 @@ struct Packing {
   std::array<std::size_t, 5> starts = {};
 };
 
-void pack(const JoinedBags& joined, const Packing& packing, std::byte* to) {
+void pack(const JoinedBags& joined, const void* ids, const Packing& packing, std::byte* to) {
   const Bags bags = joined.bags();
-  const std::array<const void*, 4> parts = {bags.ids.data, bags.offsets.data(), bags.weights,
+  const std::array<const void*, 4> parts = {ids, bags.offsets.data(), bags.weights,
                                             joined.gradients()};
   for (std::size_t part = 0; part < parts.size(); ++part) {
     if (packing.sizes[part] > 0)
@@ -45,9 +45,12 @@ void pack(const JoinedBags& joined, const Packing& packing, std::byte* to) {
   }
 }
 
-Feature unpacked(Feature feature, const Counts& told, std::byte* from) {
+Feature unpacked(Feature feature, const Counts& told, std::byte* from, StringKeys& strings) {
   const Packing packing(told, feature.table->spec());
-  const mvd_rows ids = mvd_unsigned_ids64(reinterpret_cast<std::uint64_t*>(from), told.ids);
+  const mvd_rows ids = feature.table->spec().has_strings()
+                           ? strings.unpack({from, told.id_bytes})
+                           : mvd_unsigned_ids64(reinterpret_cast<std::uint64_t*>(from),
+                                                told.id_bytes / sizeof(std::uint64_t));
   feature.bags = {
       .pooling = MVD_POOL_SUM,
       .given_ids = ids,
@@ -69,7 +72,7 @@ void check_agreement(Participant& member, std::span<const Feature> tables, const
   for (const Feature& feature : tables) {
     mix(std::hash<std::string>()(feature.table->name()));
     mix(feature.table->spec().rows);
-    mix(feature.table->spec().cols);
+    mix(feature.table->spec().cols * 2 + feature.table->spec().key_type);
     mix(feature.table->spec().type * 2 + (feature.method.merge ? 1 : 0));
     for (const mvd_parameter& parameter : feature.method.parameters.list())
       mix(std::bit_cast<std::uint64_t>(parameter.value));
@@ -81,16 +84,21 @@ void check_agreement(Participant& member, std::span<const Feature> tables, const
          "the ranks of a step differ in their tables, the order of those, or their options");
 }
 
-// Every rank's gradients for `tables`, in the order of the ranks. They lie in `memory`.
+// Every rank's gradients for `tables`, in the order of the ranks. They lie in `memory` and
+// `strings`.
 std::vector<Feature> gather(Participant& member, std::span<const Feature> tables,
                             const std::deque<JoinedBags>& own, Buffer<std::byte>& memory,
-                            const WaitLimit& limit) {
+                            StringKeys& strings, const WaitLimit& limit) {
   std::vector<Counts> counts(member.ranks() * tables.size());
   const std::size_t first = member.rank() * tables.size();
+  std::vector<PackedKeys> texts(tables.size());
   for (std::size_t at = 0; at < tables.size(); ++at) {
     const Bags bags = own[at].bags();
-    counts[first + at] = {bags.ids.count, bags.count(),
-                          bags.weights != nullptr ? bags.ids.count : 0};
+    const Spec& spec = tables[at].table->spec();
+    if (spec.has_strings()) texts[at] = pack_keys(spec, bags.ids);
+    counts[first + at] = {
+        spec.has_strings() ? texts[at].size() : bags.ids.count * sizeof(std::uint64_t),
+        bags.count(), bags.weights != nullptr ? bags.ids.count : 0};
   }
   member.allgather(counts.data(), counts.size() * sizeof(Counts), first * sizeof(Counts),
                    tables.size() * sizeof(Counts), limit, Collective::kAllgather);
@@ -103,14 +111,15 @@ std::vector<Feature> gather(Participant& member, std::span<const Feature> tables
     starts[at + 1] = starts[at] + packing(at).bytes();
   member.together(kTask, limit, [&] { memory.resize(starts.back()); });
   for (std::size_t at = 0; at < tables.size(); ++at)
-    pack(own[at], packing(first + at), &memory[starts[first + at]]);
+    pack(own[at], texts[at].empty() ? own[at].bags().ids.data : texts[at].data(),
+         packing(first + at), &memory[starts[first + at]]);
   member.allgather(memory.data(), memory.size(), starts[first],
                    starts[first + tables.size()] - starts[first], limit, Collective::kAllgather);
 
   std::vector<Feature> all;
   all.reserve(counts.size());
   for (std::size_t at = 0; at < counts.size(); ++at)
-    all.push_back(unpacked(tables[at % tables.size()], counts[at], &memory[starts[at]]));
+    all.push_back(unpacked(tables[at % tables.size()], counts[at], &memory[starts[at]], strings));
   return all;
 }
 
@@ -138,7 +147,9 @@ void step_as_group(Participant& member, Given given,
   check_agreement(member, tables, limit);
 
   Buffer<std::byte> memory;
-  if (given == Given::kOwn && !tables.empty()) tables = gather(member, tables, own, memory, limit);
+  StringKeys strings;
+  if (given == Given::kOwn && !tables.empty())
+    tables = gather(member, tables, own, memory, strings, limit);
   // No rank steps until all have read the rows, and none reads again until all have stepped.
   member.together(kTask, limit, [&] {
     if (given == Given::kOwn) step.emplace(tables, threads, rows);

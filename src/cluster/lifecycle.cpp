@@ -132,6 +132,19 @@ TablePtr open_table(const Cluster& cluster, const control::Open& request) {
   }
 }
 
+// The first shard says how many rows the table has, and others may have more. So it comes last, and
+// a resize that is cut short leaves a whole table of the old size.
+void resize_table(const Cluster& cluster, control::Resize request) {
+  const Spec spec =
+      open_table(cluster, {.name = request.name, .owner = request.owner, .pinned = true})->spec();
+  const Layout layout(resized(request.name, spec, request.rows));
+  const WaitLimit limit = stretched(
+      cluster.limit(), std::max(layout.bytes_for({}), Layout(spec).bytes_for({spec.rows})));
+  request.shards = static_cast<std::uint32_t>(cluster.peers().size());
+  for (request.shard = request.shards; request.shard-- > 0;)
+    static_cast<void>(cluster.peers()[request.shard].ask(request, limit));
+}
+
 TableDraft draft_table(const Cluster& cluster, const Spec& spec, control::Draft request) {
   if (spec.share.shards > 1 && (cluster.peers().size() > 1 || cluster.home().remote)) {
     fail(MVD_MISMATCH,

@@ -15,6 +15,9 @@ TablePtr ensure_table(const Cluster& cluster, const std::string& name, const Spe
 
 TablePtr open_table(const Cluster& cluster, const control::Open& request);
 
+// With the contract of mvd_resize.
+void resize_table(const Cluster& cluster, control::Resize request);
+
 // A table of zeros that nobody else sees, for as long as this is kept.
 struct TableDraft {
   TablePtr table;

@@ -29,7 +29,7 @@ std::uint64_t NetworkTable::run(const Operation& operation) const {
 }
 
 void RemoteTable::post(Exchange& exchange, const Operation& operation, Done done) const {
-  auto [request, parameters] = encode(*this, operation);
+  auto [request, kept] = encode(*this, operation);
   request.handle = handle_->number();
   request.seconds = limit().seconds;
   // How far a table has grown is not known here. The minutes that this gives do for a terabyte.
@@ -38,7 +38,7 @@ void RemoteTable::post(Exchange& exchange, const Operation& operation, Done done
   const double slack = may_scan(operation) ? stretched({0}, bytes).seconds : 0;
   exchange.post(
       handle_->link(), request,
-      [kept = std::move(parameters), done = std::move(done)](const Reply& reply) {
+      [kept = std::move(kept), done = std::move(done)](const Reply& reply) {
         if (done) done(reply.number);
       },
       slack);

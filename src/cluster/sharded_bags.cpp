@@ -11,8 +11,8 @@ namespace {
 // The bags that have ids on one shard, with those ids alone.
 template <class T>
 struct ShardBags {
-  [[nodiscard]] Bags bags(mvd_pooling pooling) const {
-    const mvd_rows given = mvd_unsigned_ids64(ids.data(), ids.size());
+  [[nodiscard]] Bags bags(const Spec& spec, mvd_pooling pooling) const {
+    const mvd_rows given = listed(spec, ids);
     return {.pooling = pooling,
             .given_ids = given,
             .ids = ids_of(given),
@@ -137,7 +137,8 @@ void pool_sharded(FanOut& shards, const Bags& bags, T* out) {
   for (ShardBags<T>& own : pooling->shards) own.winners.resize(is_max ? own.rows.size() : 0);
   shards.then([pooling] { pooling->merge(); });
   post_bags(shards, pooling->shards, [&](const ShardBags<T>& own) {
-    return op::Pool{own.bags(is_max ? MVD_POOL_MAX : MVD_POOL_SUM), own.row_bytes()};
+    return op::Pool{own.bags(shards.table().spec(), is_max ? MVD_POOL_MAX : MVD_POOL_SUM),
+                    own.row_bytes()};
   });
 }
 
@@ -159,7 +160,7 @@ void step_winners(FanOut& shards, const Bags& bags, const T* gradients, const Me
     }
   }
   shards.then([ids, each] {});
-  split(shards, op::Step{{Verb::kAdd, mvd_unsigned_ids64(ids->data(), ids->size()), spec.type,
+  split(shards, op::Step{{Verb::kAdd, listed(spec, *ids), spec.type,
                           reinterpret_cast<std::byte*>(each->data()), each->size()},
                          method});
 }
@@ -176,7 +177,7 @@ void step_sharded(FanOut& shards, const Bags& bags, const T* gradients, const Me
   }
   shards.then([all] {});
   post_bags(shards, *all, [&](const ShardBags<T>& own) {
-    return op::PoolStep{own.bags(MVD_POOL_SUM), own.row_bytes(), method};
+    return op::PoolStep{own.bags(shards.table().spec(), MVD_POOL_SUM), own.row_bytes(), method};
   });
 }
 

@@ -91,7 +91,7 @@ class ShardedReduction {
       const RowCopies x = copy_rows(table_, xs.slice(first, some));
       const RowCopies y = copy_rows(table_, ys.slice(first, some));
       for (std::uint64_t i = 0; i < some; ++i) {
-        const RowCopies& other = xs[first + i] == ys[first + i] ? x : y;
+        const RowCopies& other = is_same_key(table_.spec(), xs[first + i], ys[first + i]) ? x : y;
         Partial pair = reducer_.of_nothing;
         for (std::uint64_t at = 0; at < cols; at += kTileBytes) {
           pair = reducer_.merged(
@@ -191,10 +191,12 @@ class ShardedUpdate {
     const std::uint64_t most =
         is_diagonal_ ? 1 : std::min(batch_rows(table_), rows.count() - first);
     std::unordered_set<std::uint64_t> changed;
-    for (std::uint64_t at = first; at < first + most; changed.insert(rows[at++])) {
+    const Spec& spec = table_.spec();
+    for (std::uint64_t at = first; at < first + most; changed.insert(word_of(spec, rows[at++]))) {
       for (const auto& [k, source] : sources_) {
-        const bool is_own = source[at] == rows[at];
-        if (is_own != (source[first] == rows[first]) || (!is_own && changed.contains(source[at])))
+        const bool is_own = is_same_key(spec, source[at], rows[at]);
+        if (is_own != is_same_key(spec, source[first], rows[first]) ||
+            (!is_own && changed.contains(word_of(spec, source[at]))))
           return at - first;
       }
     }
@@ -221,7 +223,8 @@ class ShardedUpdate {
     }
     std::vector<Buffer<std::byte>> fetched;
     for (const auto& [k, source] : sources_) {
-      is_own[k] = table_.shards().size() > 1 && source[first] == rows[first];
+      is_own[k] =
+          table_.shards().size() > 1 && is_same_key(table_.spec(), source[first], rows[first]);
       if (table_.shards().size() == 1) {
         arguments[k] = mvd_of_rows(source.all());
         piece_bytes = ByRows::kUncut;

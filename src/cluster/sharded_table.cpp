@@ -80,10 +80,17 @@ void split(FanOut& shards, const op::CheckRoom& room) {
                ByRows::kUncut});
 }
 
-void split(FanOut& shards, op::Swap swap) {
-  const Sharding sharding(shards.table().spec(), shards.table().shards().size());
-  const std::uint64_t id = std::exchange(swap.id, sharding.in_shard(swap.id));
-  shards.post(sharding.shard_of(id), swap);
+void split(FanOut& shards, const op::Admit& admit) {
+  shards.post({admit.keys,
+               {},
+               [](const mvd_rows& own, Places /*none*/) { return op::Admit{own}; },
+               kMaxFrameBytes / 4});
+}
+
+void split(FanOut& shards, const op::Swap& swap) {
+  shards.post({swap.row, {}, [&](const mvd_rows& own, Places /*none*/) {
+                 return op::Swap{own, swap.first_column, swap.seen, swap.wanted};
+               }});
 }
 
 void split(FanOut& shards, const op::MoveRecords& move) {
@@ -107,17 +114,49 @@ void split(FanOut& shards, const op::MoveRecords& move) {
   shards.post(by_rows);
 }
 
-void split(FanOut& shards, const op::ListKeys& list) {
+// Stores as much as fits of each shard's list, and comes to the size of all.
+template <class T>
+void join_lists(FanOut& shards, std::span<T> out, const auto& list_of) {
   shards.run_alone([&] {
     std::uint64_t count = 0;
     for (const TablePtr& shard : shards.table().shards()) {
-      const std::vector<std::uint64_t> keys = shard->keys();
-      const std::span room = list.keys.subspan(std::min(count, list.keys.size()));
-      std::copy_n(keys.begin(), std::min(keys.size(), room.size()), room.begin());
-      count += keys.size();
+      const auto own = list_of(*shard);
+      const std::span room = out.subspan(std::min(count, out.size()));
+      std::copy_n(own.begin(), std::min(own.size(), room.size()), room.begin());
+      count += own.size();
     }
     return count;
   });
+}
+
+void split(FanOut& shards, const op::ListKeys& list) {
+  join_lists(shards, list.packed, [](const Table& shard) { return shard.packed_keys(); });
+}
+
+void split(FanOut& shards, const op::MoveWaiting& move) {
+  if (!move.writes())
+    return join_lists(shards, move.counts,
+                      [&](const Table& shard) { return shard.waiting(move.group); });
+  const Sharding sharding(shards.table().spec(), shards.table().shards().size());
+  const auto all =
+      std::make_shared<std::vector<std::vector<std::uint64_t>>>(shards.table().shards().size());
+  for (const std::uint64_t count : move.counts)
+    (*all)[sharding.shard_of_hash(count)].push_back(count);
+  shards.then([all] {});
+  for (const std::size_t shard : shards.table().order())
+    shards.post(shard, op::MoveWaiting{move.verb, (*all)[shard]});
+}
+
+// The first shard keeps what is added.
+void split(FanOut& shards, const op::MoveHistory& move) {
+  if (move.writes()) return shards.post(0, move);
+  const auto all = std::make_shared<std::vector<KeyHistory>>(shards.table().shards().size());
+  shards.then([all, sum = move.history.data()] {
+    *sum = {};
+    for (const KeyHistory& own : *all) sum->add(own);
+  });
+  for (const std::size_t shard : shards.table().order())
+    shards.post(shard, op::MoveHistory{move.verb, {&(*all)[shard], 1}});
 }
 
 void split(FanOut& shards, const op::CountKeys& count) { shards.post_to_all(count); }

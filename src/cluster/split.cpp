@@ -40,7 +40,7 @@ std::vector<ShardRows> split_rows(const Spec& table, std::size_t shards, const m
       own.ids.push_back(sharding.in_shard(id));
       own.stretches.push_back({position + i, 1});
     }
-    for (ShardRows& own : all) own.rows = mvd_unsigned_ids64(own.ids.data(), own.ids.size());
+    for (ShardRows& own : all) own.rows = listed(table, own.ids);
     return all;
   }
   const std::uint64_t end = rows.first + rows.count;

@@ -65,7 +65,7 @@ bool narrow_offsets(const T* offsets, std::uint64_t last, std::span<std::uint32_
 // With `memory` they are a feature's, which may pick any stretch of the ids.
 std::span<std::uint32_t> checked_offsets(const Schema& shard, const mvd_bags& given,
                                          std::pmr::memory_resource* memory) try {
-  check_list(given.ids, "the bags' ids");
+  if (given.ids.form != kRowsOfStringKeys) check_list(given.ids, "the bags' ids");
   check_list(given.offsets, "the bags' offsets");
   const Ids offsets = ids_of(given.offsets);
   thread_local Scratch<std::uint32_t> scratch;
@@ -134,6 +134,7 @@ void check_winners_are_members(const Schema& shard, const Bags& bags) {
 }
 
 void check_pooling(const Schema& shard, const mvd_bags& given) {
+  shard.check_key_type(given.ids);
   if (!is_floating(shard.spec().type)) {
     fail(MVD_INVALID, "table '{}': pooling needs f32 or f64, not {}", shard.name(),
          type_name(shard.spec().type));

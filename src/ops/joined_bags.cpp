@@ -7,8 +7,8 @@
 
 namespace mvd::core {
 
-bool Ownership::has(std::uint64_t id) const {
-  return (id * kGoldenRatio >> 32) * owners >> 32 == owner;
+bool Ownership::has(std::uint64_t word) const {
+  return (word * kGoldenRatio >> 32) * owners >> 32 == owner;
 }
 
 template <class T>
@@ -27,7 +27,7 @@ void JoinedBags::append_as(const Bags& bags, const T* gradients, Ownership rows)
   for (std::size_t bag = 0; bag < bags.count(); ++bag) {
     const T* const gradient = gradients + bag * bags.stride_for(cols_);
     for (std::size_t entry = bags.offsets[bag]; entry < bags.offsets[bag + 1]; ++entry) {
-      if (!rows.has(bags.ids[entry])) continue;
+      if (!rows.has(word_of(spec_, bags.ids[entry]))) continue;
       ids_.push_back(bags.ids[entry]);
       if (has_weights_) weigh(bags.weight<T>(entry));
       if (bags.pooling != MVD_POOL_MAX) continue;
@@ -47,12 +47,12 @@ void JoinedBags::append_as(const Bags& bags, const T* gradients, Ownership rows)
 void JoinedBags::append(const Bags& bags, const std::byte* gradients, Ownership rows) {
   if (ids_.size() + bags.ids.count > kMaxStepIds)
     fail(MVD_LIMIT, "a table's ids in one step are past the limit of {}", kMaxStepIds);
-  visit_floating(type_,
+  visit_floating(spec_.type,
                  [&]<class T>(T) { append_as(bags, reinterpret_cast<const T*>(gradients), rows); });
 }
 
 Bags JoinedBags::bags() const {
-  const mvd_rows ids = mvd_unsigned_ids64(ids_.data(), ids_.size());
+  const mvd_rows ids = listed(spec_, ids_);
   return {.pooling = MVD_POOL_SUM,
           .given_ids = ids,
           .ids = ids_of(ids),

@@ -10,7 +10,7 @@ namespace mvd::core {
 
 // Some of a table's rows: those that fall to one of several owners.
 struct Ownership {
-  [[nodiscard]] bool has(std::uint64_t id) const;
+  [[nodiscard]] bool has(std::uint64_t word) const;
 
   std::uint32_t owner = 0;
   std::uint32_t owners = 1;
@@ -20,7 +20,7 @@ struct Ownership {
 // takes one step for all of them. A row's gradients stay in the order that they were appended in.
 class JoinedBags {
  public:
-  explicit JoinedBags(const Spec& spec) : type_(spec.type), cols_(spec.cols) {}
+  explicit JoinedBags(const Spec& spec) : spec_(spec), cols_(spec.cols) {}
 
   void append(const Bags& bags, const std::byte* gradients, Ownership rows = {});
 
@@ -34,7 +34,7 @@ class JoinedBags {
   template <class T>
   T* close_bag();
 
-  const mvd_type type_;
+  const Spec& spec_;
   const std::size_t cols_;
   std::vector<std::uint64_t> ids_;
   std::vector<std::uint32_t> offsets_ = {0};

@@ -9,11 +9,21 @@
 
 namespace mvd::core {
 
+// That their strings take, if they have any.
+std::uint64_t cells_for(const Store& store, const Ids& keys);
+
 // Throws MVD_FULL unless those of the keys that are new fit.
 void check_room(const Store& store, const Ids& keys, const Caller& caller);
 
-// Stores as many as fit, and returns how many there are.
-std::uint64_t list_keys(const Store& store, std::span<std::uint64_t> keys, const Caller& caller);
+// Packs as many as fit, and returns how many bytes all take.
+std::uint64_t list_keys(const Store& store, std::span<std::byte> packed, const Caller& caller);
+
+// The same for the counts of the keys that wait, in one of so many groups; it returns how many.
+inline constexpr std::uint64_t kWaitingGroups = 64;
+std::uint64_t list_waiting(const Store& store, std::uint64_t group,
+                           std::span<std::uint64_t> counts);
+
+void admit_keys(const Shard& shard, const Ids& keys, const Caller& caller);
 
 // The same keys, for a call that skips absent ones. No buffer bounds the length of a range, so a
 // long one becomes a list, in `listed`, of the table's keys within it.

@@ -58,16 +58,16 @@ void write_keys(const Chunk& chunk) {
   const std::size_t count = batch.ids.count;
 
   const RowFetcher fetcher(row_bytes);
-  const auto [far, near] = distances(fetcher.bytes(), count);
-  for (std::size_t i = 0; i < far; ++i)
-    rows.template fetch<Intent::kLater>({locations.rows[i]}, fetcher);
+  // In bursts, since each lock waits for the page walks before it. Measured: one row at a time
+  // takes half as long again in a table of gigabytes.
+  const auto [burst, near] = distances(fetcher.bytes(), count, Distances::kPlans - 1);
   Updater<kAccess, Span::kFixedBytes> updater(rows, chunk.caller);
-  for (std::size_t i = 0; i < count; ++i) {
-    if (i + far < count) rows.template fetch<Intent::kLater>({locations.rows[i + far]}, fetcher);
-    if (i + near < count) {
-      rows.template fetch<Intent::kWrite>({locations.rows[i + near]}, fetcher);
-      rows.template fetch_lock<Intent::kWrite>(locations.stripes[i + near]);
+  for (std::size_t i = 0, asked = 0; i < count; ++i) {
+    if (asked <= i + burst / 2) {
+      for (const std::size_t end = std::min(count, asked + burst); asked < end; ++asked)
+        rows.template fetch<Intent::kLater>({locations.rows[asked]}, fetcher);
     }
+    if (i + near < count) rows.template fetch_lock<Intent::kWrite>(locations.stripes[i + near]);
     const std::size_t position = batch.positions != nullptr ? batch.positions[i] : i;
     updater.update(locations.at(i, batch.ids),
                    kVerb == Verb::kAdd ? IfAbsent::kInsert : IfAbsent::kOverwrite, OnlyValues(),

@@ -1,6 +1,7 @@
 #include "ops/records.h"
 
 #include "base/error.h"
+#include "ops/keyed.h"
 
 namespace mvd::core {
 namespace {
@@ -75,7 +76,10 @@ void write_records(const Shard& shard, const Records& records, const Caller& cal
   if (shard.spec().evicts()) {
     shard.make_room(std::min(shard.index()->count(caller) + rows.count, shard.layout().rows),
                     rows.count, caller);
+    if (const std::uint64_t cells = cells_for(shard, as_ids(rows)))
+      shard.make_room_for_text(cells, caller);
   }
+  if (shard.spec().admits()) admit_keys(shard, as_ids(rows), caller);
   shard.run(
       {Verb::kSet, rows, shard.spec().type, records.bytes.data(), rows.count * shard.spec().cols},
       caller);
@@ -87,6 +91,45 @@ void write_records(const Shard& shard, const Records& records, const Caller& cal
     };
     for_each_plane(format, records, {0, rows.count * row_bytes}, {0, i * row_bytes}, load_state);
   }
+}
+
+void copy_records(const Shard& from, const Shard& to, const Caller& caller) {
+  const RecordFormat format(from.layout());
+  Buffer<std::byte> bytes;
+  if (!from.is_keyed()) {
+    return from.read({0, from.layout().data_bytes}, caller, [&](const RecordView& some) {
+      for (std::size_t plane = 0; plane < format.count(); ++plane) {
+        bytes.resize(format.bytes_of(plane, some.run()));
+        some.copy(plane, bytes.data());
+        to.load(plane, some.run(), bytes.data());
+      }
+    });
+  }
+  const KeyList keys = from.keys(caller);
+  const std::size_t most = kPartBytes / format.row_bytes() + 1;
+  for (std::size_t first = 0; first < keys.size(); first += most) {
+    const std::span some = keys.ids().subspan(first, std::min(most, keys.size() - first));
+    bytes.resize(some.size() * format.row_bytes());
+    std::vector<std::uint8_t> found(some.size());
+    Records records{listed(from.spec(), some), {0, from.layout().row_bytes}, bytes, found.data()};
+    // A write that was under way when the table turned stale may still erase or evict.
+    for (read_records(from, records, caller); std::ranges::count(found, 0) > 0;
+         read_records(from, records, caller)) {
+      std::size_t kept = 0;
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        if (found[i] != 0) some[kept++] = some[i];
+      }
+      found.resize(records.rows.count = kept);
+      records.bytes = records.bytes.first(kept * format.row_bytes());
+    }
+    write_records(to, records, caller);
+  }
+  for (std::size_t part = 0; from.spec().admits() && part < Admission::kParts; ++part) {
+    from.index()->admission()->list(part, [&](const std::uint64_t count) {
+      to.add_waiting({&count, 1}, caller);
+    });
+  }
+  to.add_history(from.history());
 }
 
 }  // namespace mvd::core

@@ -28,5 +28,7 @@ void check_records(const Schema& table, const Records& records);
 void read_records(const Shard& shard, const Records& records, const Caller& caller);
 // Into a table that nobody else sees.
 void write_records(const Shard& shard, const Records& records, const Caller& caller);
+// All of them, into such a table that differs only in having more rows.
+void copy_records(const Shard& from, const Shard& to, const Caller& caller);
 
 }  // namespace mvd::core

@@ -48,7 +48,14 @@ void describe(auto& wire, Open& open) {
 }
 
 void describe(auto& wire, Grow& grow) {
-  wire.is("grow").name("name", grow.name).field("segment", grow.segment).field("rows", grow.rows);
+  wire.is("grow").name("name", grow.name).field("segment", grow.segment);
+  wire.optional("rows", grow.room.rows).optional("cells", grow.room.cells);
+  wire.optional("lines", grow.room.lines);
+}
+
+void describe(auto& wire, Resize& resize) {
+  wire.is("resize").name("name", resize.name).optional("owner", resize.owner);
+  wire.field("rows", resize.rows).optional("shard", resize.shard).optional("shards", resize.shards);
 }
 
 void describe(auto& wire, Saved& saved) { wire.is("saved").field("save", saved.save); }

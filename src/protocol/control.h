@@ -13,7 +13,7 @@
 
 #include "base/processes.h"
 #include "shm/control.h"
-#include "store/spec.h"
+#include "store/layout.h"
 
 namespace mvd::core {
 
@@ -78,11 +78,21 @@ struct Open {
   std::optional<std::string> save = {};  // the id of a save that begins with this
 };
 
-// Gives a table that grows, or its draft, memory for so many rows in all.
+// Gives a table that grows, or its draft, memory for so much in all.
 struct Grow {
   std::string name;
   std::uint64_t segment;
-  std::uint64_t rows;
+  core::Room room;
+};
+
+// Replaces a table, or this shard of so many, with a copy that has so many rows, unless it has
+// them.
+struct Resize {
+  std::string name;
+  Owner owner = {};
+  std::uint64_t rows = 0;
+  std::uint32_t shard = 0;
+  std::uint32_t shards = 1;
 };
 
 // That save is on the disk.
@@ -186,7 +196,7 @@ struct Stop {
 };
 
 using Body =
-    std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Grow, Saved, Remove,
+    std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Grow, Resize, Saved, Remove,
                  Vacancy, Room, Draft, OpenDraft, Publish, PublishSet, Join, DraftSnapshot,
                  KeepSnapshot, OpenSnapshot, Restart, Finish, Agree, Report, Pages, Listen, Stop>;
 

@@ -50,7 +50,24 @@ bool describe(Wire& wire, op::CountKeys& /*count*/) {
 
 template <class Wire>
 bool describe(Wire& wire, op::ListKeys& list) {
-  return wire.is(22) && wire.array(0, Part::kOutput, list.keys);
+  return wire.is(22) && wire.array(0, Part::kOutput, list.packed);
+}
+
+template <class Wire>
+bool describe(Wire& wire, op::MoveWaiting& move) {
+  return wire.is(move.verb, {27, 43}) && wire.word(0, move.group) &&
+         wire.array(0, move.writes() ? Part::kInput : Part::kOutput, move.counts);
+}
+
+template <class Wire>
+bool describe(Wire& wire, op::MoveHistory& move) {
+  return wire.is(move.verb, {28, 44}) &&
+         wire.array(0, move.writes() ? Part::kInput : Part::kOutput, move.history);
+}
+
+template <class Wire>
+bool describe(Wire& wire, op::Admit& admit) {
+  return wire.is(42) && wire.rows(0, admit.keys);
 }
 
 template <class Wire>
@@ -104,7 +121,7 @@ bool describe(Wire& wire, op::Update& update) {
 
 template <class Wire>
 bool describe(Wire& wire, op::Swap& swap) {
-  return wire.is(38) && wire.word(0, swap.id) && wire.word(1, swap.first_column) &&
+  return wire.is(38) && wire.word(0, swap.first_column) && wire.rows(0, swap.row) &&
          wire.array(1, Part::kInput, swap.seen) && wire.array(2, Part::kInput, swap.wanted);
 }
 
@@ -133,7 +150,14 @@ class Encoder {
     out_.request.words.at(at) = static_cast<std::uint64_t>(value);
     return true;
   }
-  bool rows(std::size_t at, const mvd_rows& rows) { return part(at, Part::rows(rows)); }
+  bool rows(std::size_t at, const mvd_rows& rows) {
+    if (at == 0) first_rows_ = rows;
+    if (rows.form != kRowsOfStringKeys) return part(at, Part::rows(rows));
+    table_.check_key_type(rows);
+    const auto packed = std::make_shared<PackedKeys>(pack_keys(table_.spec(), ids_of(rows)));
+    out_.kept.push_back(packed);
+    return part(at, {MVD_ROWS_STRINGS, 0, packed->size(), packed->data()});
+  }
   bool text(std::size_t at, std::string_view text) { return part(at, Part::text(text)); }
   template <class T>
   bool array(std::size_t at, Part::Form form, std::span<T> elements) {
@@ -153,8 +177,8 @@ class Encoder {
 
   bool other_rows(std::size_t at, const std::optional<mvd_rows>& others) {
     if (!others) return true;
-    return is_same_selection(*others, out_.request.rows(0)) ? part(at, {Part::kSameRows})
-                                                            : rows(at, *others);
+    return is_same_selection(*others, first_rows_) ? part(at, {Part::kSameRows})
+                                                   : rows(at, *others);
   }
 
   bool arguments(std::size_t at, std::span<const mvd_argument> arguments) {
@@ -172,7 +196,7 @@ class Encoder {
     const auto values = std::make_shared<std::vector<double>>();
     for (const mvd_parameter& parameter : method.parameters.list())
       values->push_back(parameter.value);
-    out_.parameters = values;
+    out_.kept.push_back(values);
     return word(0, method.merge ? 0 : MVD_STEP_EACH_REPEAT) && word(1, method.worker) &&
            array(at, Part::kInput, std::span(*values));
   }
@@ -200,12 +224,21 @@ class Encoder {
 
   const Schema& table_;
   EncodedOperation& out_;
+  mvd_rows first_rows_ = {};
 };
 
 // Each member loads a field, or throws. Only is() returns false: the request is another operation.
 class Decoder {
  public:
-  Decoder(const Schema& table, const Request& request) : table_(table), request_(request) {}
+  Decoder(const Schema& table, const Request& request) : table_(table), request_(request) {
+    thread_local std::optional<StringKeys> strings;
+    strings.reset();
+    for (std::size_t at = 0; at < request.parts.size(); ++at) {
+      if (request.parts[at].form != MVD_ROWS_STRINGS) continue;
+      if (!strings) strings.emplace();
+      strings_[at] = strings->unpack(request.parts[at].memory());
+    }
+  }
 
   [[nodiscard]] bool is(std::uint16_t code) const { return request_.op == Op{code}; }
   bool is(Verb& verb, Codes codes) const {
@@ -220,7 +253,7 @@ class Decoder {
     return true;
   }
   bool rows(std::size_t at, mvd_rows& rows) const {
-    rows = request_.rows(at);
+    rows = rows_at(at);
     return true;
   }
   bool text(std::size_t at, std::string_view& text) const {
@@ -259,8 +292,7 @@ class Decoder {
   }
 
   bool other_rows(std::size_t at, std::optional<mvd_rows>& others) const {
-    if (request_.has(at))
-      others = request_.rows(request_.parts[at].form == Part::kSameRows ? 0 : at);
+    if (request_.has(at)) others = rows_at(request_.parts[at].form == Part::kSameRows ? 0 : at);
     return true;
   }
 
@@ -273,7 +305,7 @@ class Decoder {
       kept[count++] = part.form == Part::kNumber ? mvd_of_number(std::bit_cast<double>(part.first))
                       : part.form == Part::kInput
                           ? mvd_of_values(type, part.data, part.count / element_bytes(type))
-                          : mvd_of_rows(request_.rows(part.form == Part::kSameRows ? 0 : at));
+                          : mvd_of_rows(rows_at(part.form == Part::kSameRows ? 0 : at));
     }
     arguments = {kept.data(), count};
     return true;
@@ -315,8 +347,13 @@ class Decoder {
   }
 
  private:
+  [[nodiscard]] mvd_rows rows_at(std::size_t at) const {
+    return strings_.at(at).form == kRowsOfStringKeys ? strings_[at] : request_.rows(at);
+  }
+
   const Schema& table_;
   const Request& request_;
+  std::array<mvd_rows, Request::kMostParts> strings_ = {};
 };
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace mvd::core {
 // A request points to the operation's arrays, and to what is kept here.
 struct EncodedOperation {
   Request request;
-  std::shared_ptr<const std::vector<double>> parameters = {};
+  std::vector<std::shared_ptr<const void>> kept = {};
 };
 
 // Bags must have had no padding, and a pooled step must be a sum.

@@ -22,10 +22,10 @@ const Part& part_between(const Request& request, std::size_t at, std::int32_t le
 }  // namespace
 
 std::uint64_t Part::bytes() const {
-  const std::uint64_t size = form == kInput || form == kOutput              ? 1
-                             : form == MVD_ROWS_I32 || form == MVD_ROWS_U32 ? 4
-                             : form == MVD_ROWS_I64 || form == MVD_ROWS_U64 ? 8
-                                                                            : 0;
+  const std::uint64_t size = form == kInput || form == kOutput || form == MVD_ROWS_STRINGS ? 1
+                             : form == MVD_ROWS_I32 || form == MVD_ROWS_U32                ? 4
+                             : form == MVD_ROWS_I64 || form == MVD_ROWS_U64                ? 8
+                                                                                           : 0;
   return std::min(count, kMaxTableBytes) * size;
 }
 

@@ -46,7 +46,8 @@ constexpr bool reads_table(Op op) { return op >= Op::kFirstRead && op < Op::kFir
 constexpr bool writes_table(Op op) { return op >= Op::kFirstWrite && op < Op::kAwaitGroup; }
 constexpr bool only_reads(Op op) { return op == Op::kReadImage || reads_table(op); }
 
-// An argument: a selection of rows in any form of mvd_rows, or one of these.
+// An argument: a selection of rows in any form of mvd_rows, or one of these. Strings are packed,
+// and counted in bytes.
 struct Part {
   enum Form : std::int32_t { kNone = 16, kInput, kOutput, kNumber, kSameRows };
 

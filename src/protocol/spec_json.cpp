@@ -20,6 +20,8 @@ Json spec_to_json(const Spec& spec) {
     json["placement"] = {{"form", spec.placement.form}, {"node", spec.placement.node}};
   if (const auto& [by, max_keys, ttl] = spec.eviction; spec.evicts())
     json["evict"] = {{"by", by}, {"max_keys", max_keys}, {"ttl", ttl}};
+  if (spec.has_strings()) json["key_type"] = spec.key_type;
+  if (spec.admits()) json["admit_after"] = spec.admit_after;
   if (spec.grows()) json["most_keys"] = spec.most_keys;
   if (spec.init == MVD_INIT_NORMAL) json["generator"] = spec.generator;
   if (spec.is_loaded) json["loaded"] = true;
@@ -48,6 +50,8 @@ Spec spec_from_json(std::string_view table, const Json& json) {
     given.max_keys = evict->at("max_keys");
     given.ttl = evict->at("ttl");
   }
+  given.key_type = json.value("key_type", mvd_key_type{MVD_KEY_INTEGER});
+  given.admit_after = json.value("admit_after", 0U);
   Spec spec = checked_spec(table, given);
   if (spec.grows()) spec.most_keys = json.at("most_keys");
   if (spec.init == MVD_INIT_NORMAL) spec.generator = checked_generator(json.value("generator", 1));

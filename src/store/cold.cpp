@@ -57,10 +57,19 @@ const std::byte* copy_of(const Store& store, std::uint64_t key, const Caller& ca
   return store.read(key, caller, std::cref(copy)) ? values : nullptr;
 }
 
-Found find(const Store& store, Writer& writer, std::uint64_t key, bool inserts) {
-  const std::uint64_t row = store.index()->find(key);
-  if (row != kAbsent || !inserts) return {row, Found::kNoPool};
-  return {row, store.index()->rows().reserve(writer).value_or(Found::kNoPool)};
+Found find(const Store& store, Writer& writer, std::uint64_t key, IfAbsent if_absent) {
+  const KeyIndex& index = *store.index();
+  const std::uint64_t row = index.find(key);
+  if (row != kAbsent || if_absent == IfAbsent::kSkip) return {row};
+  if (index.admission() != nullptr && if_absent != IfAbsent::kAdmit) {
+    const Admission::Verdict verdict =
+        index.admission()->count(writer, index.word_of(key), store.lines_to_hope_for());
+    if (verdict != Admission::Verdict::kDue)
+      return {.row = row,
+              .lack = verdict == Admission::Verdict::kWaits ? Lack::kNothing : Lack::kLines};
+  }
+  const auto [pool, lack] = index.reserve(writer, key);
+  return {row, lack == Lack::kNothing ? pool : Found::kNoPool, lack};
 }
 
 // A call's rows count as used in their order, with one look at the clock.

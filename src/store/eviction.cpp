@@ -31,13 +31,12 @@ Usage usage_of(const KeyIndex& index, std::uint64_t row) {
 // Unless its key has been used since, or has gone.
 void evict(const Store& store, Writer& writer, const Victim& victim) {
   const KeyIndex& index = *store.index();
-  const std::uint64_t key = index.key_in(victim.row);
-  writer.lock(index.stripe_of_key(key));
+  const std::uint64_t word = index.word_in(victim.row);
+  writer.lock(index.stripe_of_word(word));
   const ScopeExit unlock([&] { writer.unlock(); });
   const Usage usage = usage_of(index, victim.row);
-  if (usage.last_use == victim.usage.last_use && usage.count == victim.usage.count &&
-      index.find(key) == victim.row)
-    index.erase(writer, key, RowSupply::Cause::kEvicted);
+  if (usage.last_use == victim.usage.last_use && usage.count == victim.usage.count)
+    index.evict(writer, word, victim.row);
 }
 
 // The worst comes last. A small table is looked at whole, and so evicts exactly by its rule.
@@ -68,7 +67,7 @@ void choose_victims(const Store& store, Victims& victims) {
   while (is_whole && by_count && victims.back().usage.count > 1 && victims.size() > 1)
     victims.pop_back();
   std::ranges::reverse(victims);
-  for (const Victim& victim : victims) index.expect_key_in(victim.row);
+  for (const Victim& victim : victims) index.expect_word_in(victim.row);
 }
 
 }  // namespace

@@ -13,6 +13,10 @@
 
 namespace mvd::core {
 
+// The form of a list of string keys inside the engine: 64-bit ids, each the address of a StringKey.
+// Only StringKeys makes such ids, and no request can have this form.
+inline constexpr std::int32_t kRowsOfStringKeys = 0x5354;
+
 // Ids or keys of any of the four types, read as 64 bits.
 struct Ids {
   const void* data;
@@ -48,7 +52,7 @@ constexpr bool is_same_selection(const mvd_rows& a, const mvd_rows& b) {
 // The ids of a selection that has some; for a range, none.
 constexpr Ids ids_of(const mvd_rows& rows) {
   return {rows.ids, has_ids(rows) ? rows.count : 0,
-          rows.form == MVD_ROWS_I64 || rows.form == MVD_ROWS_U64,
+          rows.form == MVD_ROWS_I64 || rows.form >= MVD_ROWS_U64,
           rows.form == MVD_ROWS_I32 ? 1U << 31 : 0};
 }
 
@@ -62,10 +66,7 @@ inline Ids as_ids(const mvd_rows& rows) {
 }
 
 // An id as its caller wrote it, for messages.
-inline std::string shown_id(const mvd_rows& rows, std::uint64_t id) {
-  const bool is_signed = rows.form == MVD_ROWS_I32 || rows.form == MVD_ROWS_I64;
-  return is_signed ? std::to_string(static_cast<std::int64_t>(id)) : std::to_string(id);
-}
+std::string shown_id(const mvd_rows& rows, std::uint64_t id);
 
 // Some of a selection that is a range or ids.
 inline mvd_rows slice_of(const mvd_rows& rows, std::uint64_t first, std::uint64_t count) {

@@ -1,7 +1,7 @@
 #include "store/key_index.h"
 
+#include <boost/align/align_up.hpp>
 #include <boost/container/small_vector.hpp>
-#include <boost/container/static_vector.hpp>
 
 #include <algorithm>
 #include <bit>
@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/scope_exit.h"
+#include "store/string_keys.h"
 
 namespace mvd::core {
 namespace {
@@ -28,46 +29,71 @@ std::uint64_t buckets_for(const Layout& layout, std::uint64_t rows) {
                       : (layout.rows * 3 + 9) / 10;
 }
 
-std::uint64_t buckets_offset(const Layout& layout) {
-  return RowSupply::kBytes + (layout.grows ? KeyIndex::kStripesIfGrowing * sizeof(Splits) : 0);
+std::uint64_t splits_offset(const Layout& layout) {
+  return KeyIndex::inner_locks(layout) * kCacheLine;
 }
 
-// The first way with that key, or Bucket::kChain.
-std::uint32_t way_of(const Bucket& bucket, std::uint64_t key) {
-  return static_cast<std::uint32_t>(std::ranges::find(bucket.keys, key) - bucket.keys.begin());
+std::uint64_t buckets_offset(const Layout& layout) {
+  return splits_offset(layout) + (layout.grows ? KeyIndex::kStripesIfGrowing * sizeof(Splits) : 0);
 }
 
 }  // namespace
 
-// The supply, each stripe's splits and the buckets; then the nodes, of which a lookup that fails
-// reads the first.
-std::array<Extent, 2> KeyIndex::extents_for(const Layout& layout, std::uint64_t rows) {
-  const auto end_of_buckets = [&](std::uint64_t some) {
-    return buckets_offset(layout) + buckets_for(layout, some) * sizeof(Bucket);
+std::size_t KeyIndex::inner_locks(const Layout& layout) {
+  if (layout.lines > 0) return Admission::kFirstLock + Admission::kLocks;
+  return layout.cells > 0 ? KeyText::kLock + 1 : RowSupply::kLocks;
+}
+
+// The inner locks, each stripe's splits and the buckets; the nodes; any strings' heads and cells;
+// and any keys that wait. A lookup that fails reads the first node and the first head.
+KeyIndex::Extents KeyIndex::extents_for(const Layout& layout, const Room& room) {
+  Extents extents;
+  std::uint64_t offset = 0;
+  const auto append = [&](const auto& bytes_for) {
+    extents.push_back({offset, bytes_for(room)});
+    offset = boost::alignment::align_up(offset + bytes_for(layout.most()), kCacheLine);
   };
-  return {{{0, end_of_buckets(rows)},
-           {end_of_buckets(layout.rows), std::max<std::uint64_t>(rows, 1) * sizeof(Node)}}};
+  const auto rows_of = [](const Room& some) { return std::max<std::uint64_t>(some.rows, 1); };
+  append([&](const Room& some) {
+    return buckets_offset(layout) + buckets_for(layout, some.rows) * sizeof(Bucket);
+  });
+  append([&](const Room& some) { return rows_of(some) * sizeof(Node); });
+  if (layout.cells > 0) {
+    append([&](const Room& some) { return rows_of(some) * KeyText::kCellBytes; });
+    append([&](const Room& some) { return (some.cells + 1) * KeyText::kCellBytes; });
+  }
+  if (layout.lines > 0) append([](const Room& some) { return Admission::bytes_for(some.lines); });
+  return extents;
 }
 
 KeyMap KeyIndex::map_of(const Stripes& stripes, const Layout& layout, std::uint64_t salt) {
   std::byte* const start = stripes.data + layout.index_offset;
-  return {.buckets = reinterpret_cast<Bucket*>(start + buckets_offset(layout)),
-          .nodes = reinterpret_cast<Node*>(start + extents_for(layout, 0)[1].offset),
-          .splits = layout.grows ? reinterpret_cast<std::atomic<Splits>*>(start + RowSupply::kBytes)
-                                 : nullptr,
-          .bucket_count = static_cast<std::uint32_t>(
-              layout.grows ? buckets_in_stripe_for(layout.rows) : buckets_for(layout, layout.rows)),
-          .stripe_mask = static_cast<std::uint32_t>(stripes.mask),
-          .capacity = static_cast<std::uint32_t>(layout.rows),
-          .salt = salt};
+  return {
+      .buckets = reinterpret_cast<Bucket*>(start + buckets_offset(layout)),
+      .nodes = reinterpret_cast<Node*>(start + extents_for(layout, {})[1].offset),
+      .splits = layout.grows ? reinterpret_cast<std::atomic<Splits>*>(start + splits_offset(layout))
+                             : nullptr,
+      .bucket_count = static_cast<std::uint32_t>(layout.grows ? buckets_in_stripe_for(layout.rows)
+                                                              : buckets_for(layout, layout.rows)),
+      .stripe_mask = static_cast<std::uint32_t>(stripes.mask),
+      .capacity = static_cast<std::uint32_t>(layout.rows),
+      .salt = salt};
 }
 
-KeyIndex::KeyIndex(const Stripes& stripes, const Layout& layout, std::uint64_t salt)
+KeyIndex::KeyIndex(const Stripes& stripes, const Spec& spec, const Layout& layout,
+                   std::uint64_t salt)
     : stripes_(&stripes),
       map_(map_of(stripes, layout, salt)),
       rows_(stripes, map_, layout.row_bytes),
       usage_(layout.has_usage ? reinterpret_cast<Usage*>(stripes.data + layout.usage_offset)
-                              : nullptr) {}
+                              : nullptr) {
+  if (!spec.has_strings() && !spec.admits()) return;
+  std::vector<std::byte*> parts;
+  for (const Extent& part : extents_for(layout, {}))
+    parts.push_back(stripes.data + layout.index_offset + part.offset);
+  if (spec.has_strings()) text_.emplace(stripes, parts.at(2), parts.at(3), layout.cells);
+  if (spec.admits()) admission_.emplace(parts.back(), spec.admit_after, layout.lines);
+}
 
 // The first row of the chain for which `stop` holds. The count ends a cycle in a damaged index.
 template <class Stop>
@@ -92,32 +118,62 @@ void KeyIndex::collect(const Bucket& bucket, Entries& entries) const {
   });
 }
 
-std::uint64_t KeyIndex::row_in(const Bucket& bucket, std::uint64_t key) const {
-  if (const std::uint32_t way = way_of(bucket, key); way < Bucket::kWays)
-    return map_.row_of(bucket.links[way]);
-  return walk(bucket, [&](std::uint64_t row) { return map_.nodes[row].key == key; });
+template <class IsMeant>
+std::uint64_t KeyIndex::row_in(const Bucket& bucket, std::uint64_t word,
+                               const IsMeant& is_meant) const {
+  for (std::size_t way = 0; way < Bucket::kWays; ++way) {
+    if (bucket.keys[way] != word) continue;
+    const std::uint64_t row = map_.row_of(bucket.links[way]);
+    if (row == kAbsent || is_meant(row)) return row;
+  }
+  return walk(bucket,
+              [&](std::uint64_t row) { return map_.nodes[row].key == word && is_meant(row); });
 }
 
-// With no row, the bucket is where the key belongs.
-KeyIndex::Place KeyIndex::search(std::uint64_t key) const {
-  const std::uint64_t hash = map_.hash_of(key);
+// With no row, the bucket is where the word belongs.
+template <class IsMeant>
+KeyIndex::Place KeyIndex::search(std::uint64_t word, const IsMeant& is_meant) const {
+  const std::uint64_t hash = map_.hash_of(word);
   Bucket& own = map_.buckets[map_.bucket_of(hash)];
-  const std::uint64_t row = row_in(own, key);
+  const std::uint64_t row = row_in(own, word, is_meant);
   if (row != kAbsent || map_.splits == nullptr) return {&own, row};
   const std::uint32_t stripe = map_.stripe_of(hash);
   if (const Splits splits = map_.splits_of(stripe);
       splits.is_unfinished() && splits.buckets() > 1) {
     Bucket& parent = map_.buckets[map_.bucket_among(splits.buckets() - 1, hash)];
-    if (const std::uint64_t left = row_in(parent, key); left != kAbsent) return {&parent, left};
+    if (const std::uint64_t left = row_in(parent, word, is_meant); left != kAbsent)
+      return {&parent, left};
   }
   return {&own, kAbsent};
 }
 
+KeyIndex::Place KeyIndex::search(std::uint64_t key) const {
+  return search(word_of(key),
+                [&](std::uint64_t row) { return !text_ || text_->is(row, string_key(key).text); });
+}
+
+// A string that another one's word has led astray is left to find().
+void KeyIndex::locate_strings(const Ids& keys, Locations& locations) const {
+  std::array<std::uint64_t, Locations::kMost> words;
+  for (std::size_t i = 0; i < keys.count; ++i) words[i] = string_key(keys[i]).hash;
+  core::locate(map_, *stripes_, {words.data(), keys.count}, locations);
+  const KeyText& texts = *text();
+  for (std::size_t i = 0; i < keys.count; ++i) texts.expect_head(locations.rows[i]);
+  for (std::size_t i = 0; i < keys.count; ++i) texts.expect_rest(locations.rows[i]);
+  for (std::size_t i = 0; i < keys.count; ++i) {
+    if (!texts.is(locations.rows[i], string_key(keys[i]).text))
+      locations.words[i] = Located::kUnknown;
+  }
+}
+
 // The invariants, as far as one bucket shows them.
-bool KeyIndex::is_in_order(const Bucket& bucket, std::uint64_t key, bool is_there) const {
+bool KeyIndex::is_in_order(const Bucket& bucket, Entry entry, bool is_there) const {
   std::vector<Entry> entries;
   collect(bucket, entries);
-  return std::ranges::count(entries, key, &Entry::key) == (is_there ? 1 : 0) &&
+  const auto is_same = [&](Entry other) {
+    return text_ ? other.row == entry.row : other.word == entry.word;
+  };
+  return std::ranges::count_if(entries, is_same) == (is_there ? 1 : 0) &&
          std::ranges::is_partitioned(bucket.links, [](Link link) { return link != 0; });
 }
 
@@ -128,12 +184,12 @@ void KeyIndex::link(Edit& edit, Bucket& bucket, Entry entry) const {
   const auto way =
       static_cast<std::size_t>(std::ranges::find(entries.links, 0) - entries.links.begin());
   if (way < Bucket::kWays) {
-    entries.keys[way] = entry.key;
+    entries.keys[way] = entry.word;
     entries.links[way] = link;
-    if (usage_ != nullptr) edit.store(map_.nodes + entry.row, {entry.key, 0});
+    if (usage_ != nullptr) edit.store(map_.nodes + entry.row, {entry.word, 0});
   } else {
     edit.store(map_.nodes + entry.row,
-               {entry.key, std::exchange(entries.links[Bucket::kChain], link)});
+               {entry.word, std::exchange(entries.links[Bucket::kChain], link)});
   }
   edit.store(&bucket, entries);
 }
@@ -141,7 +197,9 @@ void KeyIndex::link(Edit& edit, Bucket& bucket, Entry entry) const {
 // It takes one.
 void KeyIndex::unlink(Edit& edit, Bucket& bucket, Entry entry) const {
   Bucket entries = bucket;
-  const std::uint32_t way = way_of(entries, entry.key);
+  const auto way = static_cast<std::uint32_t>(
+      std::find(entries.links.begin(), entries.links.begin() + Bucket::kWays, entry.row + 1) -
+      entries.links.begin());
   const std::uint64_t head = map_.row_of(entries.links[Bucket::kChain]);
   if (way == Bucket::kChain && head != entry.row) {
     const std::uint64_t before =
@@ -194,12 +252,12 @@ void KeyIndex::finish_split(Writer& writer, std::uint32_t stripe) const {
     boost::container::small_vector<Entry, 16> entries;
     collect(parent, entries);
     for (const Entry entry : entries) {
-      if (!moves(entry.key)) continue;
+      if (!moves(entry.word)) continue;
       Edit edit(writer, *stripes_);
       unlink(edit, parent, entry);
       link(edit, child, entry);
       edit.apply();
-      assert(is_in_order(parent, entry.key, false) && is_in_order(child, entry.key, true));
+      assert(is_in_order(parent, entry, false) && is_in_order(child, entry, true));
     }
   }
   map_.splits[stripe].store({buckets}, std::memory_order_release);
@@ -226,46 +284,94 @@ void KeyIndex::expect_writes(const Locations& locations, std::size_t count) cons
   }
 }
 
-// A stripe gets three insertions for each bucket that it is due, so one at a time keeps up.
-void KeyIndex::split_if_due(Writer& writer, std::uint32_t stripe) const {
+void KeyIndex::split_if_due(Writer& writer, std::uint32_t stripe, std::uint64_t due) const {
   const Splits splits = map_.splits_of(stripe);
   if (splits.is_unfinished()) return finish_split(writer, stripe);
-  if (splits.buckets() >= buckets_in_stripe_for(rows_.used())) return;
+  if (splits.buckets() == 0 || splits.buckets() >= due) return;
   map_.splits[stripe].store({(splits.buckets() + 1) | Splits::kUnfinished},
                             std::memory_order_release);
   finish_split(writer, stripe);
 }
 
+void KeyIndex::split_ahead(std::uint64_t rows, const Caller& caller) const {
+  constexpr std::uint32_t kStripesAhead = 16;
+  Writer writer(*stripes_, caller);
+  for (std::uint64_t due = std::max<std::uint64_t>(buckets_in_stripe_for(rows_.used()), 2);
+       due <= buckets_in_stripe_for(rows); ++due) {
+    for (std::uint32_t stripe = 0; stripe < kStripesIfGrowing; ++stripe) {
+      const Bucket& soon =
+          split_of(static_cast<std::uint32_t>(due), (stripe + kStripesAhead) % kStripesIfGrowing)
+              .parent;
+      if (const std::uint64_t row = map_.row_of(soon.links[Bucket::kChain]); row != kAbsent)
+        prefetch<Intent::kRead>(map_.nodes + row);
+      writer.lock(stripe);
+      const ScopeExit unlock([&] { writer.unlock(); });
+      split_if_due(writer, stripe, due);
+    }
+  }
+}
+
+KeyIndex::Reserved KeyIndex::reserve(Writer& writer, std::uint64_t key) const {
+  const std::optional<std::size_t> pool = rows_.reserve(writer);
+  if (!pool) return {0, Lack::kRow};
+  bool is_kept = false;
+  const ScopeExit unlock([&] {
+    if (!is_kept) writer.unlock_inner(*pool);
+  });
+  is_kept = !text_ || text_->assign(writer, rows_.next_row(*pool), string_key(key).text);
+  return {static_cast<std::uint32_t>(*pool), is_kept ? Lack::kNothing : Lack::kCells};
+}
+
 void KeyIndex::insert(Writer& writer, std::size_t pool, std::uint64_t key,
                       const std::function<void(std::uint64_t)>& fill) const {
-  const std::uint64_t hash = map_.hash_of(key);
+  const Entry entry = {word_of(key), rows_.next_row(pool)};
+  const std::uint64_t hash = map_.hash_of(entry.word);
   const std::uint32_t stripe = map_.stripe_of(hash);
-  const std::uint64_t row = rows_.next_row(pool);
-  fill(row);
+  fill(entry.row);
   if (map_.splits != nullptr && map_.splits_of(stripe).buckets() == 0)
     map_.splits[stripe].store({1}, std::memory_order_release);
   Bucket& bucket = map_.buckets[map_.bucket_of(hash)];
   Edit edit(writer, *stripes_);
   rows_.take(edit, pool);
-  link(edit, bucket, {key, row});
+  link(edit, bucket, entry);
   edit.apply();
-  assert(is_in_order(bucket, key, true));
-  if (map_.splits != nullptr) split_if_due(writer, stripe);
+  assert(is_in_order(bucket, entry, true));
+  // A stripe gets three insertions for each bucket that it is due, so one at a time keeps up.
+  if (map_.splits != nullptr) split_if_due(writer, stripe, buckets_in_stripe_for(rows_.used()));
+  if (admission_) admission_->forget(writer, entry.word);
 }
 
-bool KeyIndex::erase(Writer& writer, std::uint64_t key, RowSupply::Cause cause) const {
-  const auto [bucket, row] = search(key);
-  if (row == kAbsent) return false;
+void KeyIndex::remove(Writer& writer, Bucket& bucket, Entry entry, RowSupply::Cause cause) const {
   const std::size_t pool = RowSupply::pool_of(writer);
-  writer.lock_inner(pool);
-  const ScopeExit unlock([&] { writer.unlock_inner(pool); });
+  const InnerLock lock(writer, pool);
   Edit edit(writer, *stripes_);
-  unlink(edit, *bucket, {key, row});
-  rows_.give_back(edit, pool, row, cause);
-  if (usage_ != nullptr) edit.store(usage_ + row, {});
+  unlink(edit, bucket, entry);
+  rows_.give_back(edit, pool, entry.row, cause);
+  if (usage_ != nullptr) edit.store(usage_ + entry.row, {});
   edit.apply();
-  assert(is_in_order(*bucket, key, false));
-  return true;
+  assert(is_in_order(bucket, entry, false));
+  if (text_) text_->clear(writer, entry.row);
+}
+
+bool KeyIndex::erase(Writer& writer, std::uint64_t key) const {
+  const auto [bucket, row] = search(key);
+  if (row != kAbsent) remove(writer, *bucket, {word_of(key), row}, RowSupply::Cause::kErased);
+  return row != kAbsent;
+}
+
+void KeyIndex::evict(Writer& writer, std::uint64_t word, std::uint64_t row) const {
+  const Place place = search(word, [&](std::uint64_t found) { return found == row; });
+  if (place.row != kAbsent) remove(writer, *place.bucket, {word, row}, RowSupply::Cause::kEvicted);
+}
+
+Room KeyIndex::ready() const {
+  return {rows_.ready(), text_ ? text_->ready() : 0, admission_ ? admission_->ready() : 0};
+}
+
+void KeyIndex::set_ready(const Room& room) const {
+  rows_.set_ready(room.rows);
+  if (text_) text_->set_ready(room.cells);
+  if (admission_) admission_->set_ready(room.lines);
 }
 
 std::uint64_t KeyIndex::count(const Caller& caller) const {
@@ -274,35 +380,14 @@ std::uint64_t KeyIndex::count(const Caller& caller) const {
   return rows_.key_count();
 }
 
-std::vector<std::uint64_t> KeyIndex::sorted_keys(const Caller& caller) const {
-  std::vector<std::uint64_t> keys;
-  for_each(caller, [&](std::uint64_t key) { keys.push_back(key); });
-  std::ranges::sort(keys);
-  return keys;
-}
-
 // A key stays among the buckets of its stripe whose numbers are equal modulo a power of two, if the
-// stripe has split that many off. So each such family is read at one instant.
-void KeyIndex::for_each(const Caller& caller,
-                        const std::function<void(std::uint64_t)>& visit) const {
-  boost::container::small_vector<Entry, 32> found;
-  std::vector<bool> is_visited;
-  const auto read = [&](std::uint64_t stripe, const auto& collect_all) {
-    const auto from_the_start = [&] {
-      found.clear();
-      collect_all();
-    };
-    stripes_->read_stably(stripe, caller, std::cref(from_the_start));
-    for (const auto& [key, row] : found) {
-      if (row >= is_visited.size()) is_visited.resize(std::max(row + 1, rows_.used()));
-      if (is_visited[row]) continue;
-      is_visited[row] = true;
-      visit(key);
-    }
-  };
+// stripe has split that many off.
+template <class Read>
+void KeyIndex::for_each_family(const Read& read) const {
   if (map_.splits == nullptr) {
     for (std::uint64_t number = 0; number < map_.bucket_count; ++number)
-      read(number & map_.stripe_mask, [&] { collect(map_.buckets[number], found); });
+      read(number & map_.stripe_mask,
+           [&](auto& entries) { collect(map_.buckets[number], entries); });
     return;
   }
   std::vector<std::uint32_t> families(kStripesIfGrowing);
@@ -311,13 +396,39 @@ void KeyIndex::for_each(const Caller& caller,
   for (std::uint32_t family = 0, most = std::ranges::max(families); family < most; ++family) {
     for (std::uint32_t stripe = 0; stripe < families.size(); ++stripe) {
       if (family >= families[stripe]) continue;
-      read(stripe, [&] {
+      read(stripe, [&](auto& entries) {
         for (std::uint32_t at = family; at < map_.splits_of(stripe).buckets();
              at += families[stripe])
-          collect(map_.buckets[map_.bucket_at(at, stripe)], found);
+          collect(map_.buckets[map_.bucket_at(at, stripe)], entries);
       });
     }
   }
+}
+
+// Each family is read at one instant, so that no key moves unseen.
+void KeyIndex::for_each(const Caller& caller,
+                        const std::function<void(std::uint64_t)>& visit) const {
+  boost::container::small_vector<Entry, 32> found;
+  std::vector<std::string> texts;
+  std::vector<bool> is_visited;
+  for_each_family([&](std::uint64_t stripe, const auto& collect_family) {
+    const auto from_the_start = [&] {
+      found.clear();
+      collect_family(found);
+      if (!text_) return;
+      texts.resize(std::max(texts.size(), found.size()));
+      for (const Entry entry : found) text_->expect_head(entry.row);
+      for (std::size_t i = 0; i < found.size(); ++i) text_->read(found[i].row, texts[i]);
+    };
+    stripes_->read_stably(stripe, caller, std::cref(from_the_start));
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      const auto [word, row] = found[i];
+      if (row >= is_visited.size()) is_visited.resize(std::max(row + 1, rows_.used()));
+      if (is_visited[row]) continue;
+      is_visited[row] = true;
+      visit(text_ ? StringKey{texts[i], word}.id() : word);
+    }
+  });
 }
 
 }  // namespace mvd::core

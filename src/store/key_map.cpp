@@ -67,10 +67,13 @@ HWY_INLINE void follow_chains(const KeyMap& map, const std::uint64_t* keys,
   for (std::size_t i = 0; !ids.wide && i < ids.count; ++i) widened[i] = ids[i];
   const std::uint64_t* const keys =
       ids.wide ? static_cast<const std::uint64_t*>(ids.data) : widened.data();
+  std::array<std::uint64_t, Locations::kMost> hashes;
+#pragma omp simd
+  for (std::size_t i = 0; i < ids.count; ++i) hashes[i] = map.hash_of(keys[i]);
   std::array<std::uint32_t, Locations::kMost> buckets;
   if (map.splits == nullptr) {
     for (std::size_t i = 0; i < ids.count; ++i) {
-      buckets[i] = map.bucket_of(map.hash_of(keys[i]));
+      buckets[i] = map.bucket_of(hashes[i]);
       locations.stripes[i] = buckets[i] & map.stripe_mask;
     }
     for (std::size_t i = 0; i < ids.count; ++i) {
@@ -79,10 +82,9 @@ HWY_INLINE void follow_chains(const KeyMap& map, const std::uint64_t* keys,
     }
   } else {
     for (std::size_t i = 0; i < ids.count; ++i) {
-      const std::uint64_t hash = map.hash_of(keys[i]);
-      locations.stripes[i] = map.stripe_of(hash);
+      locations.stripes[i] = map.stripe_of(hashes[i]);
       locations.words[i] = words[locations.stripes[i]].load(std::memory_order_acquire);
-      buckets[i] = map.bucket_of(hash);
+      buckets[i] = map.bucket_of(hashes[i]);
     }
     for (std::size_t i = 0; i < ids.count; ++i) prefetch<Intent::kLater>(map.buckets + buckets[i]);
   }

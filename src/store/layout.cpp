@@ -29,7 +29,7 @@ constexpr std::uint64_t kMostSlots = 1024;
 static_assert(kMostSlots < kHolderMask);
 
 // At least as much as the index and the usage take.
-constexpr std::uint64_t kBytesBesideAKey = 56;
+constexpr std::uint64_t kBytesBesideAKey = 88;
 
 std::uint64_t record_bytes_of(const Spec& spec) {
   const Optimizer* const optimizer = spec.optimizer();
@@ -54,11 +54,20 @@ std::uint64_t rows_of(const Spec& spec) {
 
 }  // namespace
 
+void KeyHistory::add(const KeyHistory& more) {
+  std::atomic_ref(removals) += more.removals;
+  std::atomic_ref(evictions) += more.evictions;
+  std::atomic_ref(refusals) += more.refusals;
+  std::atomic_ref(signs) |= more.signs;
+}
+
 Layout::Layout(const Spec& spec)
     : codec(element_of(spec.type), spec.stored),
-      grows(spec.grows()),
+      grows(spec.grows() || spec.has_strings() || spec.admits()),
       has_usage(spec.evicts()),
       rows(rows_of(spec)),
+      cells(spec.has_strings() ? KeyText::most_cells(rows) : 0),
+      lines(spec.admits() ? Admission::most_lines(rows, spec.evicts()) : 0),
       row_bytes(spec.cols * element_bytes(spec.type)),
       data_bytes(rows * row_bytes),
       states(std::max<std::uint64_t>(spec.workers, 1)) {
@@ -123,22 +132,23 @@ void Layout::place_body(const Spec& spec) {
   index_offset = align_up(usage_offset + (has_usage ? rows * sizeof(Usage) : 0), kCacheLine);
   body_bytes = index_offset;
   if (spec.kind == MVD_KIND_KEYED) {
-    const Extent last = KeyIndex::extents_for(*this, rows).back();
+    const Extent last = KeyIndex::extents_for(*this, most()).back();
     body_bytes += last.offset + last.bytes;
     record_bytes = std::max(record_bytes, Edit::kRedoBytes);
   }
 }
 
-std::vector<Extent> Layout::extents_for(std::uint64_t ready) const {
+std::vector<Extent> Layout::extents_for(const Room& ready) const {
   // From here on, to round a plane up to huge pages adds less than a quarter.
   constexpr std::uint64_t kLeastHugeBytes = 4 * kHugePageBytes;
   if (!grows) return {{0, segment_bytes}};
   const RecordFormat format(*this);
   std::vector<Extent> planes;
-  planes.reserve(format.count() + 2);
+  planes.reserve(format.count() + KeyIndex::Extents::static_capacity);
   // A lookup that fails reads the first row.
   for (std::size_t plane = 0; plane < format.count(); ++plane)
-    planes.push_back(format.extent_of(plane, {0, std::max<std::uint64_t>(ready, 1) * row_bytes}));
+    planes.push_back(
+        format.extent_of(plane, {0, std::max<std::uint64_t>(ready.rows, 1) * row_bytes}));
   for (const auto [offset, bytes] : KeyIndex::extents_for(*this, ready))
     planes.push_back({index_offset + offset, bytes});
 
@@ -158,7 +168,7 @@ std::vector<Extent> Layout::extents_for(std::uint64_t ready) const {
   return extents;
 }
 
-std::uint64_t Layout::bytes_for(std::uint64_t ready) const {
+std::uint64_t Layout::bytes_for(const Room& ready) const {
   std::uint64_t bytes = 0;
   for (const Extent& extent : extents_for(ready)) bytes += extent.bytes;
   return bytes;
@@ -166,7 +176,7 @@ std::uint64_t Layout::bytes_for(std::uint64_t ready) const {
 
 std::uint64_t Layout::bytes_per_row() const {
   constexpr std::uint64_t kIndexBytes = 33;
-  return RecordFormat(*this).row_bytes() + kIndexBytes;
+  return RecordFormat(*this).row_bytes() + kIndexBytes + (cells > 0 ? KeyText::kCellBytes : 0);
 }
 
 Layout::Position Layout::position_of(std::uint64_t offset) const {

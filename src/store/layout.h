@@ -16,6 +16,20 @@ namespace mvd::core {
 // less would make ranges take a lock every few bytes.
 inline constexpr std::uint64_t kMatrixBlockBytes = 256;
 
+// What a keyed table knows of its keys besides their records.
+struct KeyHistory {
+  enum Sign : std::uint8_t { kSigned = 1, kPastSigned = 2 };
+
+  [[nodiscard]] bool has_signed_keys() const { return signs == kSigned; }
+  // Other threads and processes may be adding too.
+  void add(const KeyHistory& more);
+
+  std::uint64_t removals = 0;  // by erasure or eviction
+  std::uint64_t evictions = 0;
+  std::uint64_t refusals = 0;  // of calls, for want of room
+  std::uint64_t signs = 0;     // of the integers that were written as keys
+};
+
 struct TableHeader {
   SegmentHeader segment{SegmentKind::kTable};
   std::uint64_t shape = 0;   // a hash of what the layout follows from
@@ -24,7 +38,18 @@ struct TableHeader {
   NodeSet partitions = {};   // empty unless its rows are partitioned
   std::atomic<std::uint32_t> removed = 0;
   alignas(64) std::atomic<std::uint64_t> repairs = 0;
-  std::atomic<std::uint64_t> refusals = 0;  // of calls, for want of room
+  KeyHistory history = {};  // without the removals and evictions that the index has counted
+};
+
+// How much of a keyed table has memory.
+struct Room {
+  [[nodiscard]] bool covers(const Room& other) const {
+    return rows >= other.rows && cells >= other.cells && lines >= other.lines;
+  }
+
+  std::uint64_t rows = 0;
+  std::uint64_t cells = 0;  // for what long strings have beyond their heads
+  std::uint64_t lines = 0;  // in each part of the keys that wait
 };
 
 // Where everything is in a table's segment: header, stripes, slots, then the body: rows, optimizer
@@ -56,17 +81,21 @@ struct Layout {
     return offset / row_bytes * values_per_row + offset % row_bytes / kChunkBytes;
   }
 
-  // The pages of the segment that a table needs with so many rows ready, in rising order. Only if
+  // The pages of the segment that a table needs with that much ready, in rising order. Only if
   // it grows is that less than all.
-  [[nodiscard]] std::vector<Extent> extents_for(std::uint64_t ready) const;
-  [[nodiscard]] std::uint64_t bytes_for(std::uint64_t ready) const;
+  [[nodiscard]] std::vector<Extent> extents_for(const Room& ready) const;
+  [[nodiscard]] std::uint64_t bytes_for(const Room& ready) const;
   // About what each row adds to that.
   [[nodiscard]] std::uint64_t bytes_per_row() const;
 
+  [[nodiscard]] Room most() const { return {rows, cells, lines}; }
+
   Codec codec;
-  bool grows;
+  bool grows;  // also with a capacity, if it has strings or keys that wait
   bool has_usage;
-  std::uint64_t rows;  // that there are places for
+  std::uint64_t rows;   // that there are places for
+  std::uint64_t cells;  // 0 unless it has strings
+  std::uint64_t lines;  // 0 unless it admits
   std::uint64_t row_bytes;
   std::uint64_t data_bytes;
   unsigned block_shift = 0;          // a block has 2^block_shift rows

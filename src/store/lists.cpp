@@ -2,9 +2,16 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "store/ids.h"
+#include "base/text.h"
+#include "store/string_keys.h"
 
 namespace mvd::core {
+
+std::string shown_id(const mvd_rows& rows, std::uint64_t id) {
+  if (rows.form == kRowsOfStringKeys) return shown_text(string_key(id).text);
+  const bool is_signed = rows.form == MVD_ROWS_I32 || rows.form == MVD_ROWS_I64;
+  return is_signed ? std::to_string(static_cast<std::int64_t>(id)) : std::to_string(id);
+}
 
 void check_optional_list(const mvd_rows& list, std::string_view what) {
   if (list.form == MVD_ROWS_ALL && list.count == 0) return;

@@ -46,7 +46,11 @@ enum class IfAbsent : std::uint8_t {
   kSkip,
   kInsert,     // the kernel gets its initial values, and state of zeros
   kOverwrite,  // the same for a kernel that does not read the old values
+  kAdmit,      // as kInsert, though the key would have to wait
 };
+
+// What a keyed table has no room for.
+enum class Lack : std::uint8_t { kNothing, kRow, kCells, kLines };
 
 // The planes that an update changes together. RecordFormat::planes() makes one.
 struct PlaneSet {

@@ -28,14 +28,15 @@ const std::byte* initial_state(const Store& store);
 // Copies of values, with no record torn; null if the key is absent.
 const std::byte* copy_of(const Store& store, Run run, const Caller& caller);
 const std::byte* copy_of(const Store& store, std::uint64_t key, const Caller& caller);
-// With the key's stripe held. If it is absent and `inserts`, a pool is reserved for it, unless the
-// table has no room.
+// With the key's stripe held. If it is absent and is to be inserted now, a pool is reserved for it,
+// unless the table lacks room.
 struct Found {
-  static constexpr std::size_t kNoPool = RowSupply::kPools;
+  static constexpr std::uint32_t kNoPool = RowSupply::kPools;
   std::uint64_t row;
-  std::size_t pool;
+  std::uint32_t pool = kNoPool;
+  Lack lack = Lack::kNothing;
 };
-Found find(const Store& store, Writer& writer, std::uint64_t key, bool inserts);
+Found find(const Store& store, Writer& writer, std::uint64_t key, IfAbsent if_absent);
 // The time of the use after `last`, which is 0 for a call's first.
 std::int64_t next_use(std::int64_t last);
 void note_use(const Store& store, std::uint64_t row, std::int64_t now);

@@ -11,11 +11,6 @@ namespace {
 // Enough that writers seldom meet at the source, and the hardware follows each one's new rows.
 constexpr std::uint64_t kBatchBytes = 64 << 10;
 
-template <class T>
-T peek(T& shared) {
-  return std::atomic_ref(shared).load(std::memory_order_acquire);
-}
-
 }  // namespace
 
 RowSupply::RowSupply(const Stripes& stripes, const KeyMap& map, std::uint64_t row_bytes)
@@ -55,8 +50,7 @@ std::optional<std::size_t> RowSupply::choose(std::size_t own) const {
 }
 
 void RowSupply::refill(Writer& writer, std::size_t pool) const {
-  writer.lock_inner(kPools);
-  const ScopeExit unlock([&] { writer.unlock_inner(kPools); });
+  const InnerLock lock(writer, kPools);
   Pool rows = *pool_at(pool);
   rows.next = static_cast<std::uint32_t>(used());
   rows.end = static_cast<std::uint32_t>(std::min(rows.next + batch_, ready()));

@@ -19,7 +19,6 @@ class RowSupply {
  public:
   static constexpr std::size_t kPools = 16;
   static constexpr std::size_t kLocks = kPools + 1;  // the last is the source's
-  static constexpr std::size_t kBytes = kLocks * kCacheLine;
 
   // It is at stripes.inner, where zeros are a supply that has given nothing out.
   RowSupply(const Stripes& stripes, const KeyMap& map, std::uint64_t row_bytes);
@@ -64,13 +63,8 @@ class RowSupply {
     std::uint64_t ready;
   };
 
-  template <class T>
-  [[nodiscard]] T* beside_lock(std::size_t lock) const {
-    static_assert(sizeof(Stripe) + sizeof(T) <= kCacheLine);
-    return reinterpret_cast<T*>(&stripes_->inner_lock(lock) + 1);
-  }
-  [[nodiscard]] Pool* pool_at(std::size_t pool) const { return beside_lock<Pool>(pool); }
-  [[nodiscard]] Source* source() const { return beside_lock<Source>(kPools); }
+  [[nodiscard]] Pool* pool_at(std::size_t pool) const { return beside_lock<Pool>(*stripes_, pool); }
+  [[nodiscard]] Source* source() const { return beside_lock<Source>(*stripes_, kPools); }
 
   [[nodiscard]] bool has_row(std::size_t pool) const;
   [[nodiscard]] std::optional<std::size_t> choose(std::size_t own) const;

@@ -11,11 +11,23 @@ void Schema::reject_id(const mvd_rows& rows, std::size_t position) const {
        shown_id(rows, ids_of(rows)[position]), position, spec_.rows);
 }
 
+void Schema::check_key_type(const mvd_rows& rows) const {
+  const bool has_strings = rows.form == kRowsOfStringKeys || rows.form == MVD_ROWS_STRINGS;
+  if (has_strings == spec_.has_strings() || (rows.count == 0 && !has_strings)) return;
+  fail(MVD_INVALID, "table '{}' takes {}", name_,
+       has_strings ? "integers and not strings, since it was not created with string keys"
+                   : "strings as its keys, and not integers");
+}
+
 std::uint64_t Schema::check_rows(const mvd_rows& rows) const {
   if (rows.form == MVD_ROWS_ALL) {
     if (is_keyed())
       fail(MVD_INVALID, "table '{}' is keyed, so its rows have no order; name the keys", name_);
     return spec_.rows;
+  }
+  if (spec_.has_strings() || rows.form == MVD_ROWS_STRINGS || rows.form == kRowsOfStringKeys) {
+    check_key_type(rows);
+    if (rows.form == kRowsOfStringKeys) return rows.count;
   }
   if (rows.form == MVD_ROWS_RANGE) {
     if (!is_keyed() && (rows.first > spec_.rows || rows.count > spec_.rows - rows.first)) {

@@ -8,6 +8,7 @@
 #include "store/ids.h"
 #include "store/layout.h"
 #include "store/lists.h"
+#include "store/string_keys.h"
 
 namespace mvd::core {
 
@@ -33,6 +34,8 @@ class Schema {
 
   // The parts of that check. A selection's form and range, which returns how many rows it has:
   std::uint64_t check_rows(const mvd_rows& rows) const;
+  // that it has strings if, and only if, the table has:
+  void check_key_type(const mvd_rows& rows) const;
   // that its ids are rows of the table:
   void check_ids(const mvd_rows& rows) const;
   [[noreturn]] void reject_id(const mvd_rows& rows, std::size_t position) const;

@@ -10,10 +10,7 @@
 
 namespace mvd::core {
 
-std::uint64_t Sharding::shard_of_key(std::uint64_t key) const {
-  return static_cast<std::uint64_t>(
-      static_cast<__uint128_t>(XXH3_64bits(&key, sizeof key)) * shards_ >> 64);
-}
+std::uint64_t Sharding::hash_of(std::uint64_t word) { return XXH3_64bits(&word, sizeof word); }
 
 Spec shard_spec(Spec table, std::uint32_t shard, std::uint32_t shards, std::uint64_t table_id) {
   if (shard >= shards || shards > kMaxShards)

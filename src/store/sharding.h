@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "store/spec.h"
+#include "store/string_keys.h"
 
 namespace mvd::core {
 
@@ -22,12 +22,19 @@ class Sharding {
         shift_(std::bit_width(std::max<std::uint64_t>(
                    1, kBlockBytes / (spec.cols * element_bytes(spec.type)))) -
                1),
-        is_keyed_(spec.kind == MVD_KIND_KEYED) {}
+        is_keyed_(spec.kind == MVD_KIND_KEYED),
+        has_strings_(spec.has_strings()) {}
 
   [[nodiscard]] std::uint64_t block_rows() const { return std::uint64_t{1} << shift_; }
 
   [[nodiscard]] std::uint64_t shard_of(std::uint64_t id) const {
-    return is_keyed_ ? shard_of_key(id) : (id >> shift_) % shards_;
+    return is_keyed_ ? shard_of_hash(hash_of(has_strings_ ? string_key(id).hash : id))
+                     : (id >> shift_) % shards_;
+  }
+  // Of a key's word. Its high bits choose the shard.
+  [[nodiscard]] static std::uint64_t hash_of(std::uint64_t word);
+  [[nodiscard]] std::uint64_t shard_of_hash(std::uint64_t hash) const {
+    return static_cast<std::uint64_t>(static_cast<__uint128_t>(hash) * shards_ >> 64);
   }
   [[nodiscard]] std::uint64_t in_shard(std::uint64_t id) const {
     return is_keyed_ ? id : (id >> shift_) / shards_ << shift_ | (id & (block_rows() - 1));
@@ -46,19 +53,19 @@ class Sharding {
   }
 
  private:
-  [[nodiscard]] std::uint64_t shard_of_key(std::uint64_t key) const;
-
   std::uint64_t shards_;
   std::uint64_t shift_;
   bool is_keyed_;
+  bool has_strings_;
 };
 
 // The spec of one shard of a table, and the way back. With one shard, both change nothing.
 Spec shard_spec(Spec table, std::uint32_t shard, std::uint32_t shards, std::uint64_t table_id);
 Spec table_spec(Spec shard);
 
-// The id that a row of a shard has in its table.
+// The id that a row of a shard has in its table; of a key, its word.
 inline std::uint64_t id_in_table(const Spec& spec, std::uint64_t row) {
+  if (spec.kind == MVD_KIND_KEYED) return word_of(spec, row);
   const Spec::Share& share = spec.share;
   return share.shards == 1 ? row : Sharding(spec, share.shards).in_table(row, share.shard);
 }

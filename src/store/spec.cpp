@@ -75,6 +75,18 @@ void check_eviction(std::string_view table, const Spec& spec) {
   }
 }
 
+void check_keys(std::string_view table, const Spec& spec) {
+  check_choice(table, "key_type", spec.key_type, MVD_KEY_STRING);
+  if (spec.kind != MVD_KIND_KEYED && (spec.has_strings() || spec.admits())) {
+    fail(MVD_INVALID, "table '{}': only a keyed table can have {}", table,
+         spec.has_strings() ? "string keys" : "admit_after");
+  }
+  if (spec.admit_after > kMaxAdmitAfter) {
+    fail(MVD_LIMIT, "table '{}': admit_after {} is past the limit of {}", table, spec.admit_after,
+         kMaxAdmitAfter);
+  }
+}
+
 void check_optimizer(std::string_view table, const Spec& spec, const Optimizer& optimizer) {
   if (!is_floating(spec.type)) {
     fail(MVD_INVALID, "table '{}': the optimizer {} needs f32 or f64, not {}", table,
@@ -167,11 +179,14 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Opt
   check_choice(table, "init", spec.init, MVD_INIT_NORMAL);
   spec.stored = element_of(spec.type);
   spec.eviction = {given.evict, given.max_keys, given.ttl};
+  spec.key_type = given.key_type;
+  spec.admit_after = given.admit_after > 1 ? given.admit_after : 0;
   if (given.generator != 0) spec.generator = checked_generator(given.generator);
   if (spec.kind == MVD_KIND_ARRAY && spec.cols == 0) spec.cols = 1;
   check_shape(table, spec);
   check_placement(table, spec);
   check_eviction(table, spec);
+  check_keys(table, spec);
   check_initial_values(table, spec);
   if (spec.kind == MVD_KIND_KEYED) {
     check_keyed(table, spec);
@@ -216,15 +231,34 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
           spec.eviction.max_keys,
           spec.eviction.ttl,
           spec.eviction.by,
-          spec.init == MVD_INIT_NORMAL ? static_cast<std::uint32_t>(spec.generator) : 0};
+          spec.init == MVD_INIT_NORMAL ? static_cast<std::uint32_t>(spec.generator) : 0,
+          spec.key_type,
+          spec.admit_after};
 }
 
 bool same_table(const Spec& a, const Spec& b) {
   return a.kind == b.kind && a.rows == b.rows && a.cols == b.cols && a.type == b.type &&
          a.stored == b.stored && a.locking == b.locking && a.lifetime == b.lifetime &&
          a.parameters.optimizer() == b.parameters.optimizer() && a.workers == b.workers &&
-         a.eviction == b.eviction && a.share.shard == b.share.shard &&
-         a.share.shards == b.share.shards && a.share.table_rows == b.share.table_rows;
+         a.eviction == b.eviction && a.key_type == b.key_type && a.admit_after == b.admit_after &&
+         a.share.shard == b.share.shard && a.share.shards == b.share.shards &&
+         a.share.table_rows == b.share.table_rows;
+}
+
+bool has_rows(const Spec& spec, std::uint64_t rows) {
+  const std::uint64_t own = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
+  return spec.grows() || (rows > 0 && own >= rows);
+}
+
+Spec resized(std::string_view table, Spec spec, std::uint64_t rows) {
+  if (spec.grows() && rows > 0) fail(MVD_INVALID, "table '{}' grows by itself", table);
+  if (rows < spec.rows && (rows > 0 || spec.kind != MVD_KIND_KEYED))
+    fail(MVD_INVALID, "table '{}' has {} rows, and cannot shrink to {}", table, spec.rows, rows);
+  spec.rows = rows;
+  check_shape(table, spec);
+  if (spec.kind == MVD_KIND_KEYED) check_keyed(table, spec);
+  if (spec.optimizer() != nullptr) check_optimizer(table, spec, *spec.optimizer());
+  return spec;
 }
 
 void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
@@ -248,6 +282,8 @@ std::string describe(const Spec& spec) {
                             spec.kind == MVD_KIND_KEYED ? "keyed table" : "matrix");
   if (spec.optimizer() != nullptr) text += fmt::format(" with {}", spec.optimizer()->name);
   if (spec.workers > 0) text += fmt::format(" for {} workers", spec.workers);
+  if (spec.has_strings()) text += ", string keys";
+  if (spec.admits()) text += fmt::format(", admit_after {}", spec.admit_after);
   if (spec.evicts()) text += spec.eviction.by == MVD_EVICT_LFU ? ", lfu" : ", lru";
   if (spec.eviction.max_keys > 0) text += fmt::format(" of {} keys", spec.eviction.max_keys);
   if (spec.eviction.ttl > 0) text += fmt::format(", ttl {} s", spec.eviction.ttl);

@@ -36,6 +36,8 @@ struct Spec {
     double ttl = 0;
     bool operator==(const Eviction&) const = default;
   } eviction = {};
+  mvd_key_type key_type = MVD_KEY_INTEGER;
+  std::uint32_t admit_after = 0;  // never 1
 
   // A table that grows is laid out for so many keys. Its daemon chooses that; until then, it is how
   // many the table is about to get.
@@ -55,6 +57,8 @@ struct Spec {
 
   [[nodiscard]] bool grows() const { return kind == MVD_KIND_KEYED && rows == 0; }
   [[nodiscard]] bool evicts() const { return eviction.by != MVD_EVICT_NEVER; }
+  [[nodiscard]] bool has_strings() const { return key_type == MVD_KEY_STRING; }
+  [[nodiscard]] bool admits() const { return admit_after > 0; }
   // Null if the table has none.
   [[nodiscard]] const Optimizer* optimizer() const { return parameters.optimizer(); }
 };
@@ -75,6 +79,11 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
 
 // Whether two specs describe the same table, initial values, placement and parameters aside.
 bool same_table(const Spec& a, const Spec& b);
+
+// Whether a table, or its shard's table, has at least so many rows; 0 means that it grows.
+bool has_rows(const Spec& spec, std::uint64_t rows);
+// Of a whole table. Throws if it has more rows already, or cannot have so many.
+Spec resized(std::string_view table, Spec spec, std::uint64_t rows);
 
 // Throws unless it is that shard of so many.
 void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,

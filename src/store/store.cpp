@@ -87,7 +87,7 @@ Store::Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinnin
                .data = mapping_.data() + layout_.data_offset,
                .has_locks = spec.locking == MVD_LOCKED,
                .inner = mapping_.at<Stripe>(layout_.data_offset + layout_.index_offset),
-               .inner_count = is_keyed() ? RowSupply::kLocks : 0,
+               .inner_count = is_keyed() ? KeyIndex::inner_locks(layout_) : 0,
                .slots = mapping_.data() + layout_.slots_offset,
                .slot_bytes = layout_.slot_bytes,
                .slot_count = layout_.slot_count,
@@ -102,7 +102,7 @@ Store::Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinnin
   header_->segment.check(SegmentKind::kTable);
   if (header_->shape != shape_of(spec_))
     fail(MVD_MISMATCH, "the header of table '{}' is damaged", name_);
-  if (is_keyed()) index_.emplace(stripes_, layout_, header_->salt);
+  if (is_keyed()) index_.emplace(stripes_, spec_, layout_, header_->salt);
 }
 
 void Store::update(Run run, const PlaneSet& planes, const Caller& caller, const Fill& fill) const {
@@ -125,10 +125,29 @@ std::uint64_t Store::erase(const Ids& keys, const Caller& caller) const {
                    for (std::size_t i = 0; i < some.count; ++i) {
                      writer.lock(locations.stripes[i]);
                      const ScopeExit unlock([&] { writer.unlock(); });
-                     if (index_->erase(writer, some[i], RowSupply::Cause::kErased)) ++erased;
+                     if (index_->erase(writer, some[i])) ++erased;
                    }
                  });
   return erased;
+}
+
+KeyList Store::keys(const Caller& caller) const {
+  PackedKeys packed;
+  index_->for_each(caller, [&](std::uint64_t key) { pack_key(spec_, key, packed); });
+  return {spec_, std::move(packed)};
+}
+
+KeyList Store::sorted_keys(const Caller& caller) const {
+  KeyList all = keys(caller);
+  all.sort(false);
+  return all;
+}
+
+KeyHistory Store::history() const {
+  KeyHistory& kept = header_->history;
+  const RowSupply::Totals totals = index_->rows().totals();
+  return {peek(kept.removals) + totals.removals, peek(kept.evictions) + totals.evictions,
+          peek(kept.refusals), peek(kept.signs)};
 }
 
 void Store::read(Run run, const Caller& caller, const Use& use) const {

@@ -10,6 +10,7 @@
 #include "shm/mapping.h"
 #include "shm/stripes.h"
 #include "store/key_index.h"
+#include "store/key_list.h"
 #include "store/record_format.h"
 #include "store/schema.h"
 
@@ -18,8 +19,8 @@ namespace mvd::core {
 // A pinned table does not turn stale when it is removed.
 enum class Pinning : bool { kNone, kPinned };
 
-// Has the daemon give a table that grows memory for so many rows in all. Empty if it may not ask.
-using Grow = std::function<void(std::uint64_t rows, const WaitLimit& limit)>;
+// Has the daemon give a table that grows memory for so much in all. Empty if it may not ask.
+using Grow = std::function<void(const Room& room, const WaitLimit& limit)>;
 
 class Store;
 
@@ -66,9 +67,25 @@ class Store : public Schema {
   // Throws unless a keyed table has, or can get, room for so many keys in all. `brought` of them
   // are the call's.
   void make_room(std::uint64_t keys, std::uint64_t brought, const Caller& caller) const;
-  // For a writer that found no row for a key, and holds no stripe. It throws, or is worth a new
+  // The same for so many cells of text, beyond those that keys have.
+  void make_room_for_text(std::uint64_t cells, const Caller& caller) const;
+  // For a writer that found no room for a key, and holds no stripe. It throws, or is worth a new
   // try.
-  void make_room(Writer& writer, unsigned tries) const;
+  void make_room(Writer& writer, Lack lack, std::uint64_t key, unsigned tries) const;
+  // The most that a part of the keys that wait may have, before it must forget some.
+  [[nodiscard]] std::uint64_t lines_to_hope_for() const;
+  // Into a table that nobody else sees; as Admission::list() gave them.
+  void add_waiting(std::span<const std::uint64_t> counts, const Caller& caller) const;
+
+  // In no order, and in rising order.
+  [[nodiscard]] KeyList keys(const Caller& caller) const;
+  [[nodiscard]] KeyList sorted_keys(const Caller& caller) const;
+  [[nodiscard]] KeyHistory history() const;
+  // With those of the keys that have gone.
+  [[nodiscard]] std::uint64_t insertions() const {
+    return peek(header_->history.removals) + index_->rows().totals().insertions;
+  }
+  void add_history(const KeyHistory& more) const { header_->history.add(more); }
 
   // `use` is called for each block's share of the run, and again until it has met no writer.
   using Use = std::function<void(const RecordView&)>;
@@ -112,7 +129,6 @@ class Store : public Schema {
   // Finishes what writers that have died have left.
   void repair(const Caller& caller) const { stripes_.repair_all(caller); }
   [[nodiscard]] std::uint64_t repairs() const { return header_->repairs; }
-  [[nodiscard]] std::uint64_t refusals() const { return header_->refusals; }
   [[nodiscard]] std::int64_t created() const { return header_->created; }
   [[nodiscard]] std::uint64_t salt() const { return header_->salt; }
   // Waits until each lock that is held has been released once, though the table be stale.
@@ -148,7 +164,14 @@ class Store : public Schema {
     std::uint64_t before_ = 0;
   };
 
-  [[nodiscard]] bool try_grow(std::uint64_t rows, const Caller& caller) const;
+  [[nodiscard]] bool try_grow(const Room& room, const Caller& caller) const;
+  [[nodiscard]] bool try_grow_midway(const Room& room, bool can_do_without,
+                                     const Caller& caller) const;
+  [[nodiscard]] bool may_ask() const;
+  [[noreturn]] void refuse_text() const;
+  void make_room_for_row(Writer& writer) const;
+  void make_room_for_text(Writer& writer, std::uint64_t cells) const;
+  void make_room_to_wait(const Caller& caller) const;
 
   const Mapping mapping_;
   TableHeader* const header_;

@@ -70,8 +70,12 @@ class Updater : public RowMap<kRowBytes> {
   template <class Planes, class Kernel>
   HWY_INLINE void update(const Located& key, IfAbsent if_absent, const Planes& planes,
                          Kernel&& kernel) {
-    for (unsigned tries = 1; !update_if_room(key, if_absent, planes, kernel); ++tries)
-      [[unlikely]] this->store_.make_room(writer(), tries);
+    for (unsigned tries = 1;; ++tries) {
+      const Lack lack = update_if_room(key, if_absent, planes, kernel);
+      if (lack == Lack::kNothing) [[likely]]
+        return;
+      this->store_.make_room(writer(), lack, key.key(), tries);
+    }
   }
 
   // kernel_for(is_chunk, offset, bytes) gives the kernel of each commit. The first argument's type
@@ -162,20 +166,19 @@ class Updater : public RowMap<kRowBytes> {
 
   // A new key's row is reserved before the kernel runs, so that no kernel runs twice.
   template <class Planes, class Kernel>
-  HWY_INLINE bool update_if_room(const Located& key, IfAbsent if_absent, const Planes& planes,
+  HWY_INLINE Lack update_if_room(const Located& key, IfAbsent if_absent, const Planes& planes,
                                  Kernel& kernel) {
     Lock lock(*this, key.stripe);
     Place place = place_of(key.row);
     if (is_keyed_) {
       std::uint64_t row = key.row;
       if (writer().word() != key.word) [[unlikely]] {
-        const bool inserts = if_absent != IfAbsent::kSkip;
-        const cold::Found found = cold::find(this->store_, writer(), key.key(), inserts);
+        const cold::Found found = cold::find(this->store_, writer(), key.key(), if_absent);
         row = found.row;
-        if (row == kAbsent && found.pool == cold::Found::kNoPool) return !inserts;
+        if (row == kAbsent && found.pool == cold::Found::kNoPool) return found.lack;
         place = place_of(row != kAbsent ? row : 0);
         place.is_new = row == kAbsent;
-        place.needs_initial_values = if_absent == IfAbsent::kInsert;
+        place.needs_initial_values = if_absent != IfAbsent::kOverwrite;
         place.key = key.key();
         place.pool = lock.pool = found.pool;
       }
@@ -185,7 +188,7 @@ class Updater : public RowMap<kRowBytes> {
       }
     }
     write(place, planes, kernel);
-    return true;
+    return Lack::kNothing;
   }
 
   // A run whose blocks follow each other evenly.

@@ -90,7 +90,8 @@ std::uint64_t Update::run(const Execution& on) const {
 }
 
 void Swap::check(const Schema& table, const ThreadBudget& /*threads*/) const {
-  if (seen.size() != table.layout().row_bytes || wanted.size() != seen.size())
+  if (table.check_rows(row) != 1 || seen.size() != table.layout().row_bytes ||
+      wanted.size() != seen.size())
     fail(MVD_INVALID, "table '{}': a swap needs the old row and the new", table.name());
 }
 
@@ -106,7 +107,7 @@ std::uint64_t Swap::run(const Execution& on) const {
     done = first + count;
   };
   try {
-    transform_rows(on.shard, mvd_range(id, 1), on.shard.spec().type, swap, on.caller);
+    transform_rows(on.shard, row, on.shard.spec().type, swap, on.caller);
   } catch (const Changed&) {
     // The caller reads it again.
   }
@@ -120,6 +121,18 @@ void Erase::check(const Schema& table, const ThreadBudget& /*threads*/) const {
 
 std::uint64_t Erase::run(const Execution& on) const {
   return erase_keys(on.shard, keys, on.caller);
+}
+
+void Admit::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  table.check_keyed("admit keys to");
+  if (table.check_rows(keys) > kMaxStepIds)
+    fail(MVD_LIMIT, "table '{}': {} keys are past the limit of {}", table.name(), keys.count,
+         kMaxStepIds);
+}
+
+std::uint64_t Admit::run(const Execution& on) const {
+  admit_keys(on.shard, as_ids(keys), on.caller);
+  return 0;
 }
 
 void CheckRoom::check(const Schema& table, const ThreadBudget& /*threads*/) const {
@@ -144,7 +157,31 @@ void ListKeys::check(const Schema& table, const ThreadBudget& /*threads*/) {
 }
 
 std::uint64_t ListKeys::run(const Execution& on) const {
-  return list_keys(on.shard, keys, on.caller);
+  return list_keys(on.shard, packed, on.caller);
+}
+
+void MoveWaiting::check(const Schema& table, const ThreadBudget& /*threads*/) {
+  if (!table.spec().admits()) fail(MVD_INVALID, "no key waits for table '{}'", table.name());
+}
+
+std::uint64_t MoveWaiting::run(const Execution& on) const {
+  if (!writes()) return list_waiting(on.shard, group, counts);
+  on.shard.add_waiting(counts, on.caller);
+  return 0;
+}
+
+void MoveHistory::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  table.check_keyed("ask about the keys of");
+  if (history.size() != 1) fail(MVD_INVALID, "table '{}' has one history", table.name());
+}
+
+std::uint64_t MoveHistory::run(const Execution& on) const {
+  if (writes()) {
+    on.shard.add_history(history[0]);
+  } else {
+    history[0] = on.shard.history();
+  }
+  return 0;
 }
 
 void MoveRecords::check(const Schema& table, const ThreadBudget& /*threads*/) const {

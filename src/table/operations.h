@@ -138,7 +138,7 @@ struct Swap {
   void check(const Schema& table, const ThreadBudget& threads) const;
   [[nodiscard]] std::uint64_t run(const Execution& on) const;
 
-  std::uint64_t id;
+  mvd_rows row;  // one
   std::uint64_t first_column;
   std::span<const std::byte> seen;
   std::span<const std::byte> wanted;
@@ -146,6 +146,14 @@ struct Swap {
 
 // Comes to how many were there.
 struct Erase {
+  static bool writes() { return true; }
+  void check(const Schema& table, const ThreadBudget& threads) const;
+  [[nodiscard]] std::uint64_t run(const Execution& on) const;
+
+  mvd_rows keys;
+};
+
+struct Admit {
   static bool writes() { return true; }
   void check(const Schema& table, const ThreadBudget& threads) const;
   [[nodiscard]] std::uint64_t run(const Execution& on) const;
@@ -168,13 +176,35 @@ struct CountKeys {
   [[nodiscard]] static std::uint64_t run(const Execution& on);
 };
 
-// Stores as many as fit, in no order, and comes to how many there are.
+// Packs as many as fit, in no order, and comes to the bytes that all take.
 struct ListKeys {
   static bool writes() { return false; }
   static void check(const Schema& table, const ThreadBudget& threads);
   [[nodiscard]] std::uint64_t run(const Execution& on) const;
 
-  std::span<std::uint64_t> keys;
+  std::span<std::byte> packed;
+};
+
+// The counts of keys that wait. A Get stores as many of one group's as fit, and comes to how many
+// there are. A set is for a table that nobody else sees yet.
+struct MoveWaiting {
+  [[nodiscard]] bool writes() const { return verb != Verb::kGet; }
+  static void check(const Schema& table, const ThreadBudget& threads);
+  [[nodiscard]] std::uint64_t run(const Execution& on) const;
+
+  Verb verb;
+  std::span<std::uint64_t> counts;
+  std::uint64_t group = 0;
+};
+
+// Gets it, or with Verb::kSet adds to it.
+struct MoveHistory {
+  [[nodiscard]] bool writes() const { return verb != Verb::kGet; }
+  void check(const Schema& table, const ThreadBudget& threads) const;
+  [[nodiscard]] std::uint64_t run(const Execution& on) const;
+
+  Verb verb;
+  std::span<KeyHistory> history;  // one
 };
 
 // Reads records, or writes them into a table that nobody else sees yet.
@@ -204,8 +234,9 @@ struct CountRepairs {
 
 using Operation =
     std::variant<op::Move, op::Step, op::MoveState, op::ResetState, op::Pool, op::PoolStep,
-                 op::GetColumns, op::Reduce, op::Update, op::Swap, op::Erase, op::CheckRoom,
-                 op::CountKeys, op::ListKeys, op::MoveRecords, op::IsOutdated, op::CountRepairs>;
+                 op::GetColumns, op::Reduce, op::Update, op::Swap, op::Erase, op::Admit,
+                 op::CheckRoom, op::CountKeys, op::ListKeys, op::MoveWaiting, op::MoveHistory,
+                 op::MoveRecords, op::IsOutdated, op::CountRepairs>;
 
 inline bool writes(const Operation& operation) {
   return std::visit([](const auto& asked) { return asked.writes(); }, operation);

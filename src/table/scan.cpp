@@ -7,15 +7,18 @@ namespace mvd::core {
 
 Scan::Scan(const Table& table)
     : table_(table),
-      keys_(table.is_keyed() ? table.sorted_keys() : std::vector<std::uint64_t>()),
-      rows_(table.is_keyed() ? keys_.size() : table.spec().rows) {}
+      keys_(table.is_keyed() ? table.keys() : KeyList()),
+      rows_(table.is_keyed() ? keys_.size() : table.spec().rows) {
+  if (table.is_keyed()) keys_.sort(table.history().has_signed_keys());
+}
 
 std::vector<std::uint8_t> Scan::get(std::uint64_t first, const Dense& out) const {
-  std::vector<std::uint8_t> found(keys_.empty() ? 0 : out.rows);
-  table_.run(op::Move{
-      {Verb::kGet,
-       keys_.empty() ? mvd_range(first, out.rows) : mvd_unsigned_ids64(&keys_[first], out.rows),
-       out.type, out.data, out.rows * out.cols, found.empty() ? nullptr : found.data()}});
+  std::vector<std::uint8_t> found(table_.is_keyed() ? out.rows : 0);
+  table_.run(
+      op::Move{{Verb::kGet,
+                table_.is_keyed() ? listed(spec(), keys_.ids().subspan(first, out.rows))
+                                  : mvd_range(first, out.rows),
+                out.type, out.data, out.rows * out.cols, found.empty() ? nullptr : found.data()}});
   return found;
 }
 
@@ -39,10 +42,10 @@ void Scan::settle(std::byte* memory) {
     for (std::size_t i = 0; i < found.size(); ++i) {
       if (found[i] == 0) continue;
       std::memmove(memory + kept * row_bytes, block + i * row_bytes, row_bytes);
-      keys_[kept++] = keys_[first + i];
+      keys_.ids()[kept++] = keys_.ids()[first + i];
     }
   }
-  keys_.resize(rows_ = kept);
+  keys_.keep_first(rows_ = kept);
   settled_ = memory;
   has_missed_ = false;
 }

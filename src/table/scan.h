@@ -19,9 +19,9 @@ class Scan {
 
   [[nodiscard]] const Spec& spec() const { return table_.spec(); }
   [[nodiscard]] std::uint64_t rows() const { return rows_; }
-  [[nodiscard]] const std::vector<std::uint64_t>& keys() const { return keys_; }
+  [[nodiscard]] const KeyList& keys() const { return keys_; }
   [[nodiscard]] std::uint64_t id_of(std::uint64_t row) const {
-    return keys_.empty() ? row : keys_[row];
+    return table_.is_keyed() ? keys_.ids()[row] : row;
   }
 
   // `out` is packed.
@@ -42,7 +42,7 @@ class Scan {
   [[nodiscard]] std::vector<std::uint8_t> get(std::uint64_t first, const Dense& out) const;
 
   const Table& table_;
-  std::vector<std::uint64_t> keys_;
+  KeyList keys_;
   std::uint64_t rows_;
   const std::byte* settled_ = nullptr;
   mutable std::atomic<bool> has_missed_ = false;

@@ -15,14 +15,15 @@ void transform_by_swaps(const Table& table, std::uint64_t id, bool skips_if_abse
   const std::uint64_t cols = table.spec().cols;
   const std::size_t size = element_bytes(table.spec().type);
   const Buffer<std::byte> wanted(cols * size);
+  const mvd_rows row = listed(table.spec(), {&id, 1});
   Wait wait(table.limit());
   for (std::uint64_t done = 0; done < cols;) {
-    const RowCopies seen = copy_rows(table, mvd_range(id, 1));
+    const RowCopies seen = copy_rows(table, row);
     if (skips_if_absent && seen.is_absent(0)) return;
     std::copy_n(seen[0], wanted.size(), wanted.data());
     for (std::uint64_t first = done; first < cols; first += kMaxRecordBytes / size)
       writer(id, first, &wanted[first * size], std::min(kMaxRecordBytes / size, cols - first));
-    done = table.run(op::Swap{id, done, {seen[0], wanted.size()}, {wanted.data(), wanted.size()}});
+    done = table.run(op::Swap{row, done, {seen[0], wanted.size()}, {wanted.data(), wanted.size()}});
     if (done < cols && wait.expired()) {
       fail(MVD_TIMEOUT, "waited {} s for a row of table '{}' that is written without pause",
            wait.seconds(), table.name());
@@ -39,22 +40,43 @@ void Table::transform(const mvd_rows& rows, mvd_type type, const RowWriter& writ
     transform_by_swaps(*this, chosen[i], chosen.is_listing(), writer);
 }
 
-std::vector<std::uint64_t> Table::keys() const {
-  std::vector<std::uint64_t> all;
-  std::uint64_t count = run(op::CountKeys());
-  do {  // again if many were inserted meanwhile
-    all.resize(count + count / 16 + 64);
-    count = run(op::ListKeys{all});
-  } while (count > all.size());
-  all.resize(count);
+PackedKeys Table::packed_keys() const {
+  constexpr std::uint64_t kUsualStringBytes = 24;
+  PackedKeys all;
+  std::uint64_t bytes =
+      run(op::CountKeys()) * (spec_.has_strings() ? kUsualStringBytes : sizeof(std::uint64_t));
+  do {  // again if they are longer, or many were inserted meanwhile
+    all.resize(bytes + bytes / 16 + 512);
+    bytes = run(op::ListKeys{all});
+  } while (bytes > all.size());
+  all.resize(bytes);
   return all;
 }
 
-std::vector<std::uint64_t> Table::sorted_keys() const {
-  std::vector<std::uint64_t> all = keys();
-  std::ranges::sort(all);
+KeyList Table::sorted_keys() const {
+  KeyList all = keys();
+  all.sort(false);
   return all;
 }
+
+std::vector<std::uint64_t> Table::waiting(std::uint64_t group) const {
+  std::vector<std::uint64_t> counts;
+  std::uint64_t found = 0;
+  do {
+    counts.resize(found + found / 16 + 64);
+    found = run(op::MoveWaiting{Verb::kGet, counts, group});
+  } while (found > counts.size());
+  counts.resize(found);
+  return counts;
+}
+
+KeyHistory Table::history() const {
+  KeyHistory found;
+  run(op::MoveHistory{Verb::kGet, {&found, 1}});
+  return found;
+}
+
+void Table::add_history(KeyHistory more) const { run(op::MoveHistory{Verb::kSet, {&more, 1}}); }
 
 void Table::get_usage(const mvd_rows& keys, std::span<mvd_key_usage> usage) const {
   if (!layout_.has_usage)

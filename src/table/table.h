@@ -50,8 +50,13 @@ class Table : public Schema {
   [[nodiscard]] const WaitLimit& limit() const { return limit_; }
 
   // What follows is the same for all.
-  [[nodiscard]] std::vector<std::uint64_t> keys() const;  // in no order
-  [[nodiscard]] std::vector<std::uint64_t> sorted_keys() const;
+  [[nodiscard]] PackedKeys packed_keys() const;  // in no order
+  [[nodiscard]] KeyList keys() const { return {spec_, packed_keys()}; }
+  [[nodiscard]] KeyList sorted_keys() const;
+  // Of one of kWaitingGroups.
+  [[nodiscard]] std::vector<std::uint64_t> waiting(std::uint64_t group) const;
+  [[nodiscard]] KeyHistory history() const;
+  void add_history(KeyHistory more) const;
   void get_usage(const mvd_rows& keys, std::span<mvd_key_usage> usage) const;
   // Also if a daemon cannot be asked.
   [[nodiscard]] bool is_outdated() const;

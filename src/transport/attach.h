@@ -18,10 +18,10 @@ inline std::shared_ptr<const Shard> attach_table(const std::string& name, const 
                                                  bool counts = true, AskToGrow ask = {}) {
   const Spec spec = spec_from_json(name, reply.body.at("spec"));
   Grow grow;
-  if (spec.grows() && writable && ask) {
+  if (Layout(spec).grows && writable && ask) {
     grow = [ask = std::move(ask), segment = reply.body.at("segment").get<std::uint64_t>(), name](
-               std::uint64_t rows, const WaitLimit& limit) {
-      ask({name, segment, rows}, limit);
+               const Room& room, const WaitLimit& limit) {
+      ask({name, segment, room}, limit);
     };
   }
   return std::make_shared<Shard>(

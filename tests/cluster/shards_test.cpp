@@ -75,6 +75,30 @@ TEST_F(Shards, KeysSpreadEvenlyAndComeBackInOrder) {
   }
 }
 
+TEST_F(Shards, KeysThatWaitKeepTheirCountsOnAnotherNumber) {
+  const TableSpec spec = {.kind = Kind::keyed, .cols = 1, .admit_after = 2};
+  const Session two = connect({.address = start(2)});
+  two.ensure("t", spec).add(Rows::range(0, 3000), Floats(3000, 1));
+  checkpoint(two, path("saved"));
+  const Session three = connect({.address = start(3)});
+  restore(three, path("saved"));
+  three.open("t").add(Rows::range(0, 6000), Floats(6000, 1));
+  EXPECT_EQ(three.open("t").key_count(), 3000);
+}
+
+TEST_F(Shards, AResizeThatIsCutShortLeavesAWholeTable) {
+  const Session session = connect({.address = start(3)});
+  const TableSpec spec = {.rows = 20, .cols = 256, .init = Init::normal(0, 1, 3)};
+  const Floats before = all_of(session.ensure("t", spec));
+  const auto link = std::make_shared<core::RemoteLink>(
+      core::HostPort::parse(daemons[2].host_port()), core::Token::for_client(),
+      core::control::Hello{"j"}, core::WaitLimit{});
+  link->ask(core::control::Resize{.name = "t", .rows = 90, .shard = 2, .shards = 3}, {});
+  EXPECT_TRUE(all_of(session.ensure("t", spec)) == before);
+  EXPECT_TRUE(all_of(session.resize("t", 50)) ==
+              all_of(session.ensure("other", {.rows = 50, .cols = 256, .init = spec.init})));
+}
+
 TEST_F(Shards, ListsThatDisagreeAreRefused) {
   start(3);
   const Session first = connect({.address = list({0, 1}), .job = "j"});

@@ -43,14 +43,29 @@ Numbers numbers_from(std::uint64_t first, std::uint64_t count) {
   return numbers;
 }
 
-// The ledgers of growth and churn know keys only by number. These two say what kind they are.
-TableSpec keyed_spec(std::uint64_t cols) {
-  return {.kind = Kind::keyed, .cols = cols, .type = Type::i64};
+// The ledgers of growth and churn know keys only by number.
+TableSpec keyed_spec(std::uint64_t cols, KeyType type) {
+  return {.kind = Kind::keyed, .cols = cols, .type = Type::i64, .key_type = type};
 }
 
-auto keys_of(Numbers numbers) {
-  for (std::uint64_t& number : numbers) number *= 0x9e3779b97f4a7c15;  // odd, so none collide
-  return numbers;
+// Strings take from no cell to three.
+struct Keys {
+  Keys(const Table& table, Numbers given) : numbers(std::move(given)) {
+    const bool has_strings = table.spec().key_type == KeyType::string;
+    for (std::uint64_t& number : numbers) {
+      if (has_strings) strings.push_back(std::string(number % 100, '-') + std::to_string(number));
+      number *= 0x9e3779b97f4a7c15;  // odd, so none collide
+    }
+  }
+  operator Rows() const { return strings.empty() ? Rows(numbers) : Rows(strings); }
+
+  Numbers numbers;
+  std::vector<std::string> strings;
+};
+
+std::size_t count_listed(const Table& table) {
+  return table.spec().key_type == KeyType::string ? table.keys<std::string>().size()
+                                                  : table.keys().size();
 }
 
 // A row starts with the stamp of its write, and every other cell depends on that and on its key.
@@ -73,7 +88,7 @@ Numbers read_stamps(const Table& table, const Numbers& numbers) {
   const std::uint64_t cols = table.cols();
   std::vector<std::int64_t> rows(numbers.size() * cols);
   std::vector<std::uint8_t> found(numbers.size());
-  table.find(keys_of(numbers), rows, found);
+  table.find(Keys(table, numbers), rows, found);
   Numbers stamps(numbers.size());
   for (std::size_t i = 0; i < numbers.size(); ++i) {
     stamps[i] = found[i] != 0 ? rows[i * cols] : 0;
@@ -98,7 +113,8 @@ std::string generation_name(std::uint64_t generation) {
 }
 
 Table ensure_generation(const Session& session, std::uint64_t generation) {
-  return session.ensure(generation_name(generation), keyed_spec(12));
+  return session.ensure(generation_name(generation),
+                        keyed_spec(12, generation % 3 == 1 ? KeyType::string : KeyType::integer));
 }
 
 // The number of the writer's next key, after so many in all tables.
@@ -230,7 +246,7 @@ void GrowthLedger::write(const Session& session, Handle& handle, std::size_t wri
     expect_fresh_keys(table, numbers_from(next - back, kKeysInACall));
   }
   const Numbers numbers = numbers_from(next, kKeysInACall);
-  table.add(keys_of(numbers), rows_of(table, numbers, kFreshStamp));
+  table.add(Keys(table, numbers), rows_of(table, numbers, kFreshStamp));
   acknowledged_[writer] = keys + kKeysInACall;
 }
 
@@ -242,7 +258,7 @@ int GrowthLedger::settle(const Session& session, std::size_t writer) {
   expect_fresh_keys(table, numbers_from(next - earlier, earlier));
   const Numbers last_call = numbers_from(next, kKeysInACall);
   const auto found = std::ranges::count(read_stamps(table, last_call), kFreshStamp);
-  EXPECT_EQ(table.erase(keys_of(last_call)), found);
+  EXPECT_EQ(table.erase(Keys(table, last_call)), found);
   return static_cast<int>(found);
 }
 
@@ -253,13 +269,13 @@ void GrowthLedger::retire_tables(const Session& session) {
     const Table table = session.open(generation_name(retired_));
     expect_fresh_keys(table, numbers_from(retired_ * kKeys, kKeys));
     EXPECT_EQ(table.key_count(), kKeys);
-    EXPECT_EQ(table.keys().size(), kKeys);
+    EXPECT_EQ(count_listed(table), kKeys);
     session.remove(generation_name(retired_));
   }
 }
 
 Table ChurnLedger::ensure_table(const Session& session) {
-  TableSpec spec = keyed_spec(40);
+  TableSpec spec = keyed_spec(40, KeyType::string);
   spec.evict = Evict{.max_keys = kMaxKeys};
   return session.ensure(kName, spec);
 }
@@ -276,9 +292,9 @@ void ChurnLedger::write(const Table& table, std::size_t writer, std::mt19937_64&
     entry.attempted = stamp;
   }
   if (stamp == 0) {
-    table.erase(keys_of(numbers));
+    table.erase(Keys(table, numbers));
   } else {
-    table.set(keys_of(numbers), rows_of(table, numbers, stamp));
+    table.set(Keys(table, numbers), rows_of(table, numbers, stamp));
   }
   for (const std::uint64_t number : numbers) entries_[number].acknowledged = stamp;
 }
@@ -309,11 +325,11 @@ void ChurnLedger::expect_all_rows(const Table& table) {
   const std::uint64_t held = count_whole_rows(table);
   ASSERT_LE(held, kMaxKeys);
   EXPECT_EQ(table.key_count(), held);
-  EXPECT_EQ(table.keys().size(), held);
+  EXPECT_EQ(count_listed(table), held);
   const Numbers more = numbers_from(Ledger::kWriters * kKeysEach, kMaxKeys - held + kKeysInACall);
-  table.set(keys_of(more), rows_of(table, more, 1));
+  table.set(Keys(table, more), rows_of(table, more, 1));
   EXPECT_EQ(count_whole_rows(table), kMaxKeys);
-  table.erase(keys_of(more));
+  table.erase(Keys(table, more));
 }
 
 }  // namespace mvd::test

@@ -91,7 +91,7 @@ TEST_F(Damage, ASaveOfSomeObjectsRefusesToLoseOthersThatItCannotRead) {
   checkpoint(session, path("c"));
   const std::string whole = read_file("c/checkpoint.mvd");
   const auto flipped = [&](std::size_t at) {
-    return std::string(whole).replace(at, 1, 1, static_cast<char>(whole[at] ^ 2));
+    return std::string(whole).replace(at, 1, 1, static_cast<char>(whole[at] ^ 4));
   };
   const auto save_a = [&] { checkpoint(session, path("c"), {.names = {"a"}}); };
   for (const auto& [bytes, status] : {std::pair(flipped(8), MVD_MISMATCH),

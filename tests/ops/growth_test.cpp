@@ -182,7 +182,8 @@ TEST(GrowthOfALayout, StaysWithinHalfAgainAtAnySize) {
     spec.most_keys = core::kMaxKeys;
     const core::Layout layout(spec);
     for (std::uint64_t keys = 1000; keys < 2'000'000'000; keys += keys / 7) {
-      EXPECT_LE(layout.bytes_for(keys + keys / 8), keys * (cols * 12 + 8 + 32) * 3 / 2 + (2 << 20))
+      EXPECT_LE(layout.bytes_for({keys + keys / 8}),
+                keys * (cols * 12 + 8 + 32) * 3 / 2 + (2 << 20))
           << keys << " keys of " << cols;
     }
   }

@@ -65,7 +65,7 @@ class RecordKillAtEachStore : public RecordKill {
     const core::Layout& layout = shard_->layout();
     if (!layout.grows) return {{shard_->mapping().data(), layout.data_offset + layout.body_bytes}};
     std::vector<SteppedChild::Memory> parts;
-    for (const auto [offset, bytes] : layout.extents_for(shard_->index()->rows().ready()))
+    for (const auto [offset, bytes] : layout.extents_for(shard_->index()->ready()))
       parts.emplace_back(shard_->mapping().data() + offset, bytes);
     return parts;
   }
@@ -226,6 +226,62 @@ TEST_F(RecordKillAtEachStore, SplitsABucketWithNoKeyLostOrDoubled) {
     put(21, 1);  // which finishes the split
     ASSERT_EQ(table_->erase(ids_), keys - 9);
     ASSERT_EQ(table_->key_count(), 0);
+  }
+  daemon().signal(SIGCONT);
+}
+
+// The text and the key are a commit each, and a row that has only the text stays free.
+TEST_F(RecordKillAtEachStore, InsertsAndErasesAStringWholeAndLosesNoCell) {
+  table_ = session.ensure("t", {.kind = Kind::keyed,
+                                .rows = 3,
+                                .cols = 1,
+                                .type = Type::f64,
+                                .optimizer = {"sgd"},
+                                .key_type = KeyType::string});
+  shard_ = shard_of("t");
+  using Names = std::vector<std::string>;
+  const Names keys = {std::string(400, 'a'), std::string(30, 'b'), std::string(90, 'c')};
+  table_->set(std::span(keys).first(2), Numbers{1, 2});
+  table_->erase({keys[1]});  // so that the next takes both free and fresh cells
+  const std::vector<std::function<void()>> calls = {[&] { table_->set({keys[2]}, Numbers{3}); },
+                                                    [&] { table_->erase({keys[2]}); }};
+  for (const auto& call : calls) {
+    const std::vector<Image> images = images_of(call);
+    std::vector<Names> states;
+    for (const Image& image : images) {
+      put_back(image);
+      if (const Names found = table_->keys<std::string>(); states.empty() || found != states.back())
+        states.push_back(found);
+      Numbers values(3);
+      table_->get(keys, values);
+      ASSERT_THAT(values, ElementsAre(1, 0, states.back().size() == 2 ? 3 : 0));
+      table_->set(keys, Numbers{4, 5, 6});
+      ASSERT_EQ(table_->keys<std::string>(), keys);
+      ASSERT_EQ(shard_->index()->text()->taken(), 14 + 1 + 3);
+    }
+    EXPECT_THAT(states, testing::UnorderedElementsAre(Names{keys[0]}, Names{keys[0], keys[2]}));
+    put_back(images.back());
+    daemon().signal(SIGCONT);
+  }
+}
+
+TEST_F(RecordKillAtEachStore, AdmitsNoKeyEarlyAndEachInTheEnd) {
+  table_ = session.ensure(
+      "t",
+      {.kind = Kind::keyed, .cols = 1, .type = Type::f64, .optimizer = {"sgd"}, .admit_after = 2});
+  shard_ = shard_of("t");
+  table_->admit(Rows::range(100, 20));  // so that no daemon is needed for rows
+  table_->add({1}, Numbers{1});
+  const KeyList keys = {1, 2};
+  for (const Image& image : images_of([&] { table_->add(keys, Numbers{1, 1}); })) {
+    put_back(image);
+    Numbers before(2);
+    table_->get(keys, before);
+    ASSERT_THAT(before, ElementsAre(testing::AnyOf(0, 1), 0));
+    for (int turn = 0; turn < 2; ++turn) table_->add(keys, Numbers{1, 1});
+    Numbers after(2);
+    table_->get(keys, after);
+    ASSERT_THAT(after, ElementsAre(before[0] + 2, testing::AnyOf(1, 2)));
   }
   daemon().signal(SIGCONT);
 }

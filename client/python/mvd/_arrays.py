@@ -82,6 +82,13 @@ def integers_of(given: object, what: str = "ids") -> Array:
     raise TypeError(f"{what} must be integers, not {found}{hint}")
 
 
+def strings_of(given: object) -> Array:
+    """As objects, which libmvd's binding then checks to be str."""
+    if isinstance(given, slice | range):
+        raise TypeError(f"keys must be strings, not a {type(given).__name__}")
+    return np.asarray(given, object, order="C")
+
+
 def ids_of(given: Ids, length: int | None, what: str = "ids") -> ReadyIds:
     """`length` is what a slice refers to. A keyed table has none."""
     if given is ...:

@@ -30,6 +30,9 @@ def _options(
     capacity: int | None = None,
     optimizer: str | None = None,
     placement: _spec.Placement = None,
+    grow: bool = False,
+    evict: _spec.Evict | None = None,
+    admit_after: int | None = None,
 ) -> dict[str, Any]:
     return {
         "format": format or "",
@@ -42,6 +45,8 @@ def _options(
         "capacity": whole_number("capacity", capacity or 0),
         "optimizer": optimizer or "",
         **_spec.placement_fields(placement),
+        "grow": bool(grow),
+        **_spec.key_fields(evict=evict, admit_after=admit_after),
     }
 
 
@@ -66,6 +71,9 @@ def load(
     capacity: int | None = None,
     optimizer: str | None = None,
     placement: _spec.Placement = None,
+    grow: bool = False,
+    evict: _spec.Evict | None = None,
+    admit_after: int | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> None:
@@ -86,6 +94,9 @@ def load(
         capacity=capacity,
         optimizer=optimizer,
         placement=placement,
+        grow=grow,
+        evict=evict,
+        admit_after=admit_after,
     )
     code = code_of("lifetime", lifetime, _spec.LIFETIMES)
     _native.load(session._handle, name, _existing(path), options, code, bool(replace))

@@ -7,7 +7,19 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from . import _native
 from ._arguments import code_of, seconds_of
-from ._arrays import INT64, Array, Buffer, Out, Shape, Values, fill, integers_of, ready, values_of
+from ._arrays import (
+    INT64,
+    Array,
+    Buffer,
+    Out,
+    Shape,
+    Values,
+    fill,
+    integers_of,
+    ready,
+    strings_of,
+    values_of,
+)
 from ._errors import Error, InvalidError
 from ._group import Group
 from ._spec import step_options
@@ -22,11 +34,17 @@ class _Bags(NamedTuple):
     offsets: Array
     pooling: int
     weights: Array | None
-    padding: int | None
+    padding: int | str | None
     winners: Array | None = None
 
     def pooled_shape(self, table: Table) -> Shape:
         return (max(len(self.offsets) - 1, 0), *table.shape[1:])
+
+
+def padding_of(given: int | str | None, what: str) -> int | str | None:
+    if given is None or isinstance(given, str):
+        return given
+    return int(integers_of(given, what).astype(INT64))
 
 
 def _bags_of(
@@ -35,9 +53,10 @@ def _bags_of(
     offsets: Values,
     pooling: Pooling,
     weights: Values | None,
-    padding: int | None,
+    padding: int | str | None,
 ) -> _Bags:
-    members, bounds = integers_of(ids), integers_of(offsets, "offsets")
+    members = strings_of(ids) if table.key_type == "str" else integers_of(ids)
+    bounds = integers_of(offsets, "offsets")
     if members.ndim != 1 or bounds.ndim != 1:
         raise InvalidError(f"ids and offsets must be flat, not {members.shape} and {bounds.shape}")
     return _Bags(
@@ -45,7 +64,7 @@ def _bags_of(
         bounds,
         code_of("pooling", pooling, POOLINGS),
         None if weights is None else values_of(weights, table.dtype, members.shape),
-        None if padding is None else int(integers_of(padding, "padding").astype(INT64)),
+        padding_of(padding, "padding"),
     )
 
 
@@ -91,7 +110,7 @@ def pool(
     pooling: Pooling = "sum",
     *,
     weights: Values | None = None,
-    padding: int | None = None,
+    padding: int | str | None = None,
     winners: Buffer | None = None,
     out: Out | None = None,
 ) -> Out:
@@ -137,7 +156,7 @@ def pool_step(
     pooling: Pooling = "sum",
     *,
     weights: Values | None = None,
-    padding: int | None = None,
+    padding: int | str | None = None,
     winners: Values | None = None,
     merge: bool = True,
     check_finite: bool = True,

@@ -87,6 +87,8 @@ class Session:
         lifetime: _spec.Lifetime = "daemon",
         placement: _spec.Placement = None,
         evict: _spec.Evict | None = None,
+        key_type: _spec.KeyType = "int",
+        admit_after: int | None = None,
     ) -> Table:
         """Create the table, or open it if it exists. Of racing callers, exactly one creates.
 
@@ -94,13 +96,15 @@ class Session:
         optimizer's parameters; in `init`, only if both it and this call have one. With none, a new
         table has zeros.
 
-        kind: by default "matrix", or with no `cols`, "array". "keyed" has rows under any 64-bit
-            keys: room for `rows` of them, or with no `rows`, it grows.
+        kind: by default "matrix", or with no `cols`, "array". "keyed" has rows under keys:
+            room for `rows` of them, or with no `rows`, it grows.
         dtype: float32, float64, int32 or int64.
         locking: "hogwild" has no locks, and promises nothing.
         lifetime: a "job" table is seen by this job alone, and goes when that is over.
         placement: "interleaved", "partitioned" or the number of a NUMA node.
         evict: lets a keyed table forget keys.
+        key_type: "int" for any 64 bits, or "str".
+        admit_after: a key gets its row at this write, and earlier ones are only counted.
         """
         kind = kind or ("array" if cols is None else "matrix")
         fields = {
@@ -113,7 +117,7 @@ class Session:
             **_spec.init_fields(init, name),
             **_spec.optimizer_fields(optimizer),
             **_spec.placement_fields(placement),
-            **_spec.evict_fields(evict),
+            **_spec.key_fields(key_type, evict, admit_after),
         }
         handle = self._handle.ensure(name, fields)
         return Table(handle, self._origin, name, "write", has_own_parameters=True)
@@ -122,6 +126,14 @@ class Session:
         """Open a table that exists. A "pinned" handle reads on after the table is replaced."""
         handle = self._handle.open(name, code_of("access", access, _spec.ACCESSES))
         return Table(handle, self._origin, name, access)
+
+    def resize(self, name: str, rows: SupportsIndex | None) -> Table:
+        """Give a table more rows or a larger capacity, and open it. With None, a keyed one grows.
+
+        It keeps its values and state. Its handles turn stale, and `Table.latest` renews them.
+        """
+        self._handle.resize(name, 0 if rows is None else whole_number("rows", rows))
+        return self.open(name)
 
     def remove(self, name: str) -> None:
         """Free the name of a table or sparse matrix. Memory goes with the last handle or view."""

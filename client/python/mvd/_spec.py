@@ -15,14 +15,19 @@ Kind: TypeAlias = Literal["matrix", "array", "keyed"]
 Locking: TypeAlias = Literal["locked", "hogwild"]
 Lifetime: TypeAlias = Literal["daemon", "job"]
 Access: TypeAlias = Literal["write", "read", "pinned"]
+KeyType: TypeAlias = Literal["int", "str"]
 EvictBy: TypeAlias = Literal["lru", "lfu"]
 Placement: TypeAlias = Literal["interleaved", "partitioned"] | int | None
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 LOCKINGS: tuple[Locking, ...] = get_args(Locking)
 LIFETIMES: tuple[Lifetime, ...] = get_args(Lifetime)
+KEY_TYPES: tuple[KeyType, ...] = get_args(KeyType)
 EVICTIONS: tuple[EvictBy, ...] = get_args(EvictBy)
 ACCESSES: tuple[Access, ...] = get_args(Access)
+
+INIT_FIELDS = "init", "init_a", "init_b", "seed", "generator"
+GENERATOR = 2  # of normal values, as a table that was given none describes it
 
 # Of each optimizer. Some are one float64 for a whole row.
 STATE_PARTS = {
@@ -145,7 +150,7 @@ def optimizer_fields(given: Optimizer | str | None) -> dict[str, Any]:
     return {"optimizer": rule.name, "parameters": dict(rule.parameters), "workers": rule.workers}
 
 
-def evict_fields(given: Evict | None) -> dict[str, Any]:
+def _evict_fields(given: Evict | None) -> dict[str, Any]:
     if given is None:
         return {"evict": 0, "max_keys": 0, "ttl": 0.0}
     if not isinstance(given, Evict):
@@ -156,6 +161,16 @@ def evict_fields(given: Evict | None) -> dict[str, Any]:
         "evict": 1 + code_of("by", given.by, EVICTIONS),
         "max_keys": whole_number("max_keys", given.max_keys or 0),
         "ttl": float(given.ttl or 0),
+    }
+
+
+def key_fields(
+    key_type: KeyType = "int", evict: Evict | None = None, admit_after: int | None = None
+) -> dict[str, Any]:
+    return {
+        "key_type": code_of("key_type", key_type, KEY_TYPES),
+        "admit_after": whole_number("admit_after", admit_after or 0, 32),
+        **_evict_fields(evict),
     }
 
 

@@ -24,6 +24,7 @@ from ._arrays import (
     fill,
     ids_of,
     shape_of,
+    strings_of,
     values_of,
 )
 from ._item import Item
@@ -35,9 +36,9 @@ _PLAIN_STEP = _spec.step_options(True, True, None, {})
 class Table:
     """Rows in shared memory, from `Session.ensure` or `Session.open`. Threads may share it.
 
-    `ids` are integers of any shape, a range, a slice, or `...` for all rows. Values have the shape
-    of the ids and then the columns, or are broadcast to it. Each row is read or changed atomically,
-    and a whole call is checked before any row is touched.
+    `ids` are integers of any shape, a range, a slice, or `...` for all rows; in a table of
+    strings, those. Values have the shape of the ids and then the columns, or are broadcast to it.
+    Each row is read or changed atomically, and a whole call is checked before any row is touched.
     """
 
     _last_item: tuple[object, weakref.ref[Item]] | None = None
@@ -112,6 +113,16 @@ class Table:
     def evict(self) -> _spec.Evict | None:
         """Which keys it forgets, if any."""
         return _spec.evict_of(self._fields)
+
+    @property
+    def key_type(self) -> _spec.KeyType:
+        """Either "int" or "str"."""
+        return _spec.KEY_TYPES[int(self._fields["key_type"])]
+
+    @property
+    def admit_after(self) -> int | None:
+        """The write at which a key gets its row, unless that is the first."""
+        return int(self._fields["admit_after"]) or None
 
     @property
     def access(self) -> _spec.Access:
@@ -203,6 +214,10 @@ class Table:
         """Remove keys with their rows and state, and return how many were there."""
         return self._handle.erase(self._ids(keys))
 
+    def admit(self, keys: Ids) -> None:
+        """Give absent keys their rows now, with initial values, whatever `admit_after` is."""
+        self._handle.admit(self._ids(keys))
+
     def usage(self, keys: Ids = ...) -> tuple[Array, Array]:
         """Return how often each key was written, and when last, as `time.time()` gives it.
 
@@ -214,13 +229,15 @@ class Table:
         return pairs[..., 0].copy(), pairs[..., 1].view(np.float64).copy()
 
     def keys(self) -> Array:
-        """Return a keyed table's keys in rising order, as uint64."""
+        """Return a keyed table's keys in rising order, as they came: int64, uint64 or str."""
+        if self.key_type == "str":
+            return strings_of(self._handle.list_strings())
         count = self._handle.count_keys()
         while True:
             keys = np.empty(count + count // 8 + 64, UINT64)  # others may be inserting
             count = self._handle.list_keys(keys)
             if count <= len(keys):
-                return np.sort(keys[:count])
+                return np.sort(keys[:count].view(self._key_dtype()))
 
     @property
     def outdated(self) -> bool:
@@ -244,7 +261,12 @@ class Table:
         """Let go of the table now, and not when the object is collected. The table stays."""
         self._handle.close()
 
+    def _key_dtype(self) -> Type:
+        return INT64 if self.kind != "keyed" or self._handle.has_signed_keys() else UINT64
+
     def _ids(self, ids: Ids) -> ReadyIds:
+        if self.key_type == "str" and ids is not ...:
+            return strings_of(ids)
         return ids_of(ids, None if self.kind == "keyed" else self._fields["rows"])
 
     def _select(self, ids: Ids) -> tuple[ReadyIds, Shape]:
@@ -293,7 +315,7 @@ class Table:
     def __iter__(self) -> Iterator[Any]:
         return iter(self.keys().tolist() if self.kind == "keyed" else self.get())
 
-    def __contains__(self, key: int) -> bool:
+    def __contains__(self, key: int | str) -> bool:
         return bool(self.find(key)[1])
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
@@ -318,6 +340,7 @@ class Table:
         sides = " x ".join(str(side or "any") for side in self.shape)
         parts = [
             f"{self.kind} of {sides} {self.dtype}",
+            "string keys" if self.key_type == "str" else "",
             self._fields["optimizer"],
             "hogwild" if _spec.LOCKINGS[self._fields["locking"]] == "hogwild" else "",
             "" if self._access == "write" else self._access,

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <climits>
+#include <memory>
 #include <string_view>
 
 #include "tensors.h"
@@ -107,9 +108,54 @@ std::optional<mvd_rows> try_rows(nb::handle object) {
   return std::nullopt;
 }
 
-mvd_rows rows_of(nb::handle object) {
-  if (const std::optional<mvd_rows> rows = try_rows(object)) return *rows;
+mvd_string string_of(nb::handle text) {
+  if (!PyUnicode_Check(text.ptr()))
+    nb::raise_type_error("keys must be strings, not %s", nb::inst_name(text).c_str());
+  Py_ssize_t size = 0;
+  const char* const data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (data == nullptr) throw nb::python_error();
+  return {data, static_cast<std::size_t>(size)};
+}
+
+std::optional<Rows> try_strings(nb::handle object) {
+  if (!PyArray_Check(object.ptr())) return std::nullopt;
+  auto* const array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  if (PyArray_TYPE(array) != NPY_OBJECT || !PyArray_ISCARRAY_RO(array)) return std::nullopt;
+  const std::span items(static_cast<PyObject**>(PyArray_DATA(array)), PyArray_SIZE(array));
+  Rows rows{{}, Shape(PyArray_DIMS(array), PyArray_NDIM(array))};
+  rows.strings.reserve(items.size());
+  rows.held.reserve(items.size());
+  for (PyObject* const item : items)
+    rows.strings.push_back(
+        string_of(rows.held.emplace_back(nb::borrow(item != nullptr ? item : Py_None))));
+  rows.c = mvd_strings(rows.strings.data(), rows.strings.size());
+  return rows;
+}
+
+Rows rows_of(nb::handle object) {
+  if (const std::optional<mvd_rows> rows = try_rows(object)) return {*rows};
+  if (std::optional<Rows> rows = try_strings(object)) return std::move(*rows);
   throw nb::type_error("expected Ellipsis, a range or a contiguous array of ids");
+}
+
+nb::list strings_in(mvd_string_list* handle) {
+  const std::unique_ptr<mvd_string_list, void (*)(mvd_string_list*)> list(handle,
+                                                                          mvd_string_list_close);
+  nb::list strings;
+  for (const auto [data, size] :
+       std::span(mvd_string_list_data(handle), mvd_string_list_size(handle)))
+    strings.append(nb::str(data, size));
+  return strings;
+}
+
+void Padding::give(nb::handle padding, mvd_bags& bags) {
+  if (nb::isinstance<nb::str>(padding)) {
+    string_ = string_of(padding);
+    bags.padding_string = &string_;
+  } else if (!padding.is_none()) {
+    id_ = nb::cast<std::int64_t>(padding);
+    bags.padding = &id_;
+  }
 }
 
 nb::object new_array(mvd_type type, Shape shape) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "call.h"
 
@@ -37,7 +38,34 @@ Array array_of(nb::handle object);
 
 // From Ellipsis for all, a range in steps of 1, or an array of integers.
 std::optional<mvd_rows> try_rows(nb::handle object);
-mvd_rows rows_of(nb::handle object);
+
+// Such rows, or strings. It holds those, since another thread may change their array meanwhile.
+struct Rows {
+  operator const mvd_rows&() const { return c; }
+
+  mvd_rows c;
+  Shape shape = {};  // of the strings
+  std::vector<mvd_string> strings = {};
+  std::vector<nb::object> held = {};
+};
+// From a contiguous array of objects, which must all be str.
+std::optional<Rows> try_strings(nb::handle object);
+Rows rows_of(nb::handle object);
+
+mvd_string string_of(nb::handle text);
+// As a list of str. It closes the handle.
+nb::list strings_in(mvd_string_list* handle);
+
+// The id that bags skip: None, an int or a str.
+class Padding {
+ public:
+  // They then point into this, and into the object.
+  void give(nb::handle padding, mvd_bags& bags);
+
+ private:
+  std::int64_t id_ = 0;
+  mvd_string string_ = {};
+};
 
 nb::object new_array(mvd_type type, Shape shape);
 

@@ -25,7 +25,7 @@ struct Batch {
   }
 
   nb::handle source;
-  mvd_rows ids;
+  Rows ids;
   Array offsets;
   Array matrix;
   std::optional<Array> weights;
@@ -36,13 +36,13 @@ struct Batch {
 class Features {
  public:
   explicit Features(const nb::list& given) : parts_(given.size()) {
-    std::deque<Batch> batches;
     const StepOptions* latest = nullptr;
     c_.reserve(parts_.size());
     for (const nb::handle each : given) {
       const auto fields = nb::cast<nb::tuple>(each);
-      if (batches.empty() || !batches.back().source.is(fields[1])) batches.emplace_back(fields[1]);
-      append(nb::cast<const Table&>(fields[0]), batches.back(), nb::cast<nb::tuple>(fields[2]));
+      if (batches_.empty() || !batches_.back().source.is(fields[1]))
+        batches_.emplace_back(fields[1]);
+      append(nb::cast<const Table&>(fields[0]), batches_.back(), nb::cast<nb::tuple>(fields[2]));
       if (fields[3].is_none()) continue;
       const auto* const wanted = nb::cast<const StepOptions*>(fields[3]);
       if (std::exchange(latest, wanted) != wanted) options_.emplace_back(*wanted);
@@ -56,7 +56,7 @@ class Features {
   struct Part {
     InUse<mvd_table> table;
     mvd_bags bags = {};
-    std::int64_t padding = 0;
+    Padding padding;
   };
 
   void append(const Table& table, const Batch& batch, const nb::tuple& place) {
@@ -77,10 +77,7 @@ class Features {
       part.bags.weight_count = batch.weights->count;
       part.bags.weight_type = batch.weights->type;
     }
-    if (!place[3].is_none()) {
-      part.padding = nb::cast<std::int64_t>(place[3]);
-      part.bags.padding = &part.padding;
-    }
+    part.padding.give(place[3], part.bags);
     const std::size_t skipped = rows > 0 ? column : 0;
     const std::size_t size = rows > 0 ? batch.matrix.bytes / batch.matrix.count : 0;
     c_.push_back({sizeof(mvd_feature), batch.matrix.type, part.table, &part.bags,
@@ -88,6 +85,7 @@ class Features {
                   width, nullptr});
   }
 
+  std::deque<Batch> batches_;
   std::vector<Part> parts_;
   std::deque<StepArgument> options_;
   std::vector<mvd_feature> c_;

@@ -42,7 +42,12 @@ class FileArgument {
                  .placement = nb::cast<mvd_placement>(fields["placement"]),
                  .node = nb::cast<std::uint32_t>(fields["node"]),
                  .progress = report_progress,
-                 .context = progress_.ptr()} {}
+                 .context = progress_.ptr(),
+                 .max_keys = nb::cast<std::uint64_t>(fields["max_keys"]),
+                 .ttl = nb::cast<double>(fields["ttl"]),
+                 .evict = nb::cast<mvd_eviction>(fields["evict"]),
+                 .admit_after = nb::cast<std::uint32_t>(fields["admit_after"]),
+                 .grows = nb::cast<bool>(fields["grow"]) ? 1 : 0} {}
   FileArgument(const FileArgument&) = delete;
   FileArgument& operator=(const FileArgument&) = delete;
 

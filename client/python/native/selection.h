@@ -11,7 +11,12 @@ namespace mvd::python {
 class Selection {
  public:
   Selection(const mvd_table_spec& table, nb::handle ids) : type_(table.type) {
-    if (PyLong_CheckExact(ids.ptr())) {
+    if (table.key_type == MVD_KEY_STRING) {
+      strings_ = try_strings(ids);
+      if (!strings_ || strings_->shape.size() >= sides_.size()) return;
+      rows_ = strings_->c;
+      for (const std::intptr_t side : strings_->shape) append(side);
+    } else if (PyLong_CheckExact(ids.ptr())) {
       int overflow = 0;
       id_ = PyLong_AsLongLongAndOverflow(ids.ptr(), &overflow);
       if (overflow == 0) rows_ = mvd_ids64(&id_, 1);
@@ -63,6 +68,7 @@ class Selection {
   const mvd_type type_;
   std::int64_t id_ = 0;
   std::optional<mvd_rows> rows_;
+  std::optional<Rows> strings_;
   std::span<const std::byte> list_;
   std::size_t dimensions_ = 0;
   std::array<std::intptr_t, 64> sides_;  // NumPy's most

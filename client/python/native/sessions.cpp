@@ -47,7 +47,9 @@ Table ensure(const Session& session, nb::handle name, const nb::dict& fields) {
                                .max_keys = count("max_keys"),
                                .ttl = nb::cast<double>(fields["ttl"]),
                                .evict = code("evict"),
-                               .generator = nb::cast<std::uint32_t>(fields["generator"])};
+                               .generator = nb::cast<std::uint32_t>(fields["generator"]),
+                               .key_type = code("key_type"),
+                               .admit_after = nb::cast<std::uint32_t>(fields["admit_after"])};
   return make<Table, mvd_table>(mvd_ensure, session.use(), Text(name), &spec);
 }
 
@@ -62,6 +64,8 @@ void bind_sessions(nb::module_& module) {
            [](const Session& session, nb::handle name, mvd_access access) {
              return make<Table, mvd_table>(mvd_open, session.use(), Text(name), access);
            })
+      .def("resize", [](const Session& session, nb::handle name,
+                        std::uint64_t rows) { call(mvd_resize, session.use(), Text(name), rows); })
       .def("remove", [](const Session& session,
                         nb::handle name) { call(mvd_remove, session.use(), Text(name)); })
       .def("cancel", [](const Session& session) { mvd_session_cancel(session.use()); })

@@ -102,6 +102,12 @@ void bind_products(nb::module_& module) {
            [](const Table& table, nb::handle a, nb::handle b, const StepOptions& options) {
              call(mvd_step_product, table.use(), Operand(a), Operand(b), StepArgument(options));
            })
+      .def("top_k_strings",
+           [](const Table& table, nb::handle queries, nb::handle scores) {
+             mvd_string_list* keys = nullptr;
+             call(mvd_top_k_strings, table.use(), Operand(queries), Operand(scores), &keys);
+             return strings_in(keys);
+           })
       .def("top_k", [](const Table& table, nb::handle queries, nb::handle scores, nb::handle out) {
         const Array ids = array_of(out);
         call(mvd_top_k, table.use(), Operand(queries), Operand(scores), ids.as<std::uint64_t>(),

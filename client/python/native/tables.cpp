@@ -72,6 +72,8 @@ nb::dict describe_table(const Table& table) {
   fields["evict"] = spec.evict;
   fields["max_keys"] = spec.max_keys;
   fields["ttl"] = spec.ttl;
+  fields["key_type"] = spec.key_type;
+  fields["admit_after"] = spec.admit_after;
   return fields;
 }
 
@@ -112,6 +114,20 @@ void bind_keys(nb::class_<Table>& tables) {
              const Array pairs = array_of(out);
              call(mvd_get_usage, table.use(), rows_of(keys), pairs.as<mvd_key_usage>(),
                   pairs.count / 2);
+           })
+      .def("admit",
+           [](const Table& table, nb::handle keys) { call(mvd_admit, table.use(), rows_of(keys)); })
+      .def("has_signed_keys",
+           [](const Table& table) {
+             int is_signed = 0;
+             call(mvd_has_signed_keys, table.use(), &is_signed);
+             return is_signed != 0;
+           })
+      .def("list_strings",
+           [](const Table& table) {
+             mvd_string_list* keys = nullptr;
+             call(mvd_list_strings, table.use(), &keys);
+             return strings_in(keys);
            })
       .def("count_keys",
            [](const Table& table) {

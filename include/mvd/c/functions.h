@@ -67,6 +67,10 @@ MVD_API mvd_status mvd_update_rows(mvd_table* table, const char* function, mvd_r
 /* The two calls below run the caller's function on the calling thread, in order. It returns 0 to go
  * on; anything else ends the call with MVD_CANCELLED. */
 
+/* In a table of strings, the key that such a function's id stands for, until the function returns.
+ */
+MVD_API mvd_string mvd_string_of_id(uint64_t id);
+
 /* Gets copies of some consecutive rows of the selection. */
 typedef int (*mvd_row_reader)(void* context, const uint64_t* ids, const void* values, size_t rows);
 MVD_API mvd_status mvd_visit_rows(mvd_table* table, mvd_rows rows, mvd_type type,

@@ -81,6 +81,12 @@ typedef struct mvd_file_options {
    * call with MVD_CANCELLED. */
   int (*progress)(void* context, double done);
   void* context;
+  /* The rest is for a keyed table that is loaded, and as in mvd_table_spec. */
+  uint64_t max_keys;
+  double ttl;
+  mvd_eviction evict;
+  uint32_t admit_after;
+  int32_t grows; /* 1 for no capacity, which is also the default if it evicts or admits */
 } mvd_file_options;
 
 /* Publishes a sparse file as a sparse matrix, and a dense one as a table. If it fails, or the

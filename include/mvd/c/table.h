@@ -17,9 +17,15 @@ typedef int32_t mvd_kind;
 enum {
   MVD_KIND_MATRIX = 0, /* rows x cols; a row of up to 64 KiB is atomic */
   MVD_KIND_ARRAY = 1,  /* `rows` elements, locked in chunks so that ranges are fast; `cols` is 1 */
-  /* Rows under any 64-bit keys; a write inserts its keys. It has room for `rows` of them, or with 0
-   * rows it grows. */
+  /* Rows under keys; a write inserts its keys. It has room for `rows` of them, or with 0 rows it
+   * grows. */
   MVD_KIND_KEYED = 2
+};
+
+typedef int32_t mvd_key_type;
+enum {
+  MVD_KEY_INTEGER = 0, /* any 64 bits */
+  MVD_KEY_STRING = 1   /* UTF-8, of up to 65,535 bytes; equal only if all their bytes are */
 };
 
 typedef int32_t mvd_locking;
@@ -92,6 +98,8 @@ typedef struct mvd_table_spec {
   /* Of normal initial values: by default the latest, 2. A table from a checkpoint of version 1
    * has 1, which gives other values for a seed. */
   uint32_t generator;
+  mvd_key_type key_type;
+  uint32_t admit_after; /* a key gets its row at this write, and earlier ones are only counted */
 } mvd_table_spec;
 
 typedef int32_t mvd_access;
@@ -110,6 +118,12 @@ MVD_API mvd_status mvd_ensure(mvd_session* session, const char* name, const mvd_
                               mvd_table** table);
 MVD_API mvd_status mvd_open(mvd_session* session, const char* name, mvd_access access,
                             mvd_table** table);
+
+/* Gives a table more rows, or a keyed table a larger capacity; with 0 rows, that grows from now on.
+ * It keeps its values and state, and needs memory for both sizes meanwhile. Its handles become
+ * stale, as when it is replaced, and mvd_table_reopen waits for the larger table. With the rows
+ * that it has, nothing happens. */
+MVD_API mvd_status mvd_resize(mvd_session* session, const char* name, uint64_t rows);
 
 /* Frees the name of a table, sparse matrix or batch. A table's handles become stale. The memory
  * goes with the last handle or view. */
@@ -146,8 +160,15 @@ enum {
   MVD_ROWS_I32 = 2,
   MVD_ROWS_I64 = 3,
   MVD_ROWS_U32 = 4,
-  MVD_ROWS_U64 = 5
+  MVD_ROWS_U64 = 5,
+  MVD_ROWS_STRINGS = 6
 };
+
+/* It needs no NUL at its end, and may hold some. */
+typedef struct mvd_string {
+  const char* data;
+  size_t size;
+} mvd_string;
 
 static inline mvd_rows mvd_all_rows(void) {
   const mvd_rows rows = {MVD_ROWS_ALL, 0, 0, NULL};
@@ -173,6 +194,11 @@ static inline mvd_rows mvd_unsigned_ids32(const uint32_t* ids, size_t count) {
 }
 static inline mvd_rows mvd_unsigned_ids64(const uint64_t* ids, size_t count) {
   const mvd_rows rows = {MVD_ROWS_U64, count, 0, ids};
+  return rows;
+}
+/* The keys of a table of MVD_KEY_STRING, which takes no other ids. */
+static inline mvd_rows mvd_strings(const mvd_string* keys, size_t count) {
+  const mvd_rows rows = {MVD_ROWS_STRINGS, count, 0, keys};
   return rows;
 }
 
@@ -214,6 +240,22 @@ MVD_API mvd_status mvd_count_keys(mvd_table* table, uint64_t* count);
 /* Stores the first `room` keys, in no particular order, and in `count` how many there are. A key
  * that is there for the whole call is counted, and none is counted twice. */
 MVD_API mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t* count);
+
+/* 1 if its integer keys are meant as signed: some were written so, and no unsigned one was past
+ * INT64_MAX. Else 0. */
+MVD_API mvd_status mvd_has_signed_keys(mvd_table* table, int* is_signed);
+
+/* Strings that the library has made. They last until the list is closed. */
+typedef struct mvd_string_list mvd_string_list;
+MVD_API const mvd_string* mvd_string_list_data(const mvd_string_list* list);
+MVD_API size_t mvd_string_list_size(const mvd_string_list* list);
+MVD_API void mvd_string_list_close(mvd_string_list* list);
+
+/* mvd_list_keys for a table of strings. They come in the order of their bytes. */
+MVD_API mvd_status mvd_list_strings(mvd_table* table, mvd_string_list** keys);
+
+/* Gives absent keys their rows now, with their initial values, whatever `admit_after` is. */
+MVD_API mvd_status mvd_admit(mvd_table* table, mvd_rows keys);
 
 typedef struct mvd_key_usage {
   uint64_t count;  /* of uses since it was inserted */
@@ -281,6 +323,7 @@ typedef struct mvd_bags {
    * mvd_pool writes them, if there are any, and mvd_pool_step needs them. */
   int64_t* winners;
   size_t winner_count;
+  const mvd_string* padding_string; /* `padding`, for a table of strings */
 } mvd_bags;
 
 /* Stores one row for each bag; an empty bag gives zeros. The table holds MVD_F32 or MVD_F64. */

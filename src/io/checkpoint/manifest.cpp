@@ -8,6 +8,9 @@
 #include "store/layout.h"
 
 namespace mvd::core {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeyHistory, removals, evictions, refusals, signs)
+
 namespace {
 
 // Not through the parser's callback, with which it takes quadratic time in the length of an array.
@@ -42,8 +45,12 @@ ManifestEntry::ManifestEntry(Json fields)
   spec = spec_from_json(id.name, description.at("spec"));
   if ((spec.lifetime == MVD_LIFETIME_JOB) == id.job.empty())
     fail(MVD_INVALID, "a table's lifetime does not go with its job");
-  bytes = Layout(spec).bytes_for(std::min(spec.most_keys, Layout(spec).rows));
+  if (description.contains("history")) history = description.at("history").get<KeyHistory>();
+  bytes =
+      Layout(spec).bytes_for({std::min(std::max(spec.most_keys, spec.rows), Layout(spec).rows)});
 }
+
+Json history_to_json(const KeyHistory& history) { return history; }
 
 Manifest read_manifest(FrameReader& file) {
   if (file.begin() == 0 || file.bytes() > kMaxFileHeaderBytes)

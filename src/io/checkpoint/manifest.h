@@ -21,6 +21,7 @@ struct ManifestEntry {
   Checkpointed id;
   std::string kind;
   Spec spec{};
+  std::optional<KeyHistory> history;  // of a keyed table, unless it is from version 1
   std::optional<ImagePlan> image;
   std::uint64_t bytes;  // in memory
 };
@@ -37,6 +38,8 @@ struct Manifest {
   std::string latest_job;
   std::vector<JobSave> saves;  // the latest last
 };
+
+Json history_to_json(const KeyHistory& history);
 
 Manifest read_manifest(FrameReader& file);
 // With these descriptions in place of the entries of `rest`.

@@ -77,7 +77,8 @@ class DraftSet {
     control::Draft request{.to = to, .object = target.kind, .set = set_, .owner = target.id.job};
     if (!target.image) {
       return read_table_frames(
-          file, *tables_.emplace_back(draft_table(link_.cluster, target.spec, request)).table);
+          file, *tables_.emplace_back(draft_table(link_.cluster, target.spec, request)).table,
+          target.history);
     }
     request.bytes = target.bytes;
     request.facts = target.image->facts();

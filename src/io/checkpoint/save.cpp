@@ -25,11 +25,14 @@ struct Source {
     if (kind == kTableObject) {
       table = open_table(link.cluster, request);
       Spec spec = table->spec();
-      if (table->is_keyed()) keys = table->keys();
+      if (table->is_keyed()) {
+        keys = table->keys();
+        description["history"] = history_to_json(table->history());
+      }
       std::uint64_t& room = spec.grows() ? spec.most_keys : spec.rows;
       room = std::max(spec.rows, keys.size());  // shards have some to spare
       description["spec"] = spec_to_json(spec);
-      bytes = Layout(spec).segment_bytes;
+      bytes = Layout(spec).bytes_for({std::min(room, Layout(spec).rows)});
       return;
     }
     const Message lent = link.ask(request);
@@ -41,7 +44,7 @@ struct Source {
   Json description;
   std::uint64_t bytes = 0;
   TablePtr table;
-  std::vector<std::uint64_t> keys;
+  KeyList keys;
   std::optional<LentImage> image;
   Payload arrays;
 };

@@ -6,9 +6,13 @@
 
 #include "base/buffer.h"
 #include "ops/functions/selection.h"
+#include "ops/keyed.h"
 
 namespace mvd::core {
 namespace {
+
+// In the count of a frame that has the counts of keys that wait.
+constexpr std::uint64_t kWaitingFrame = std::uint64_t{1} << 63;
 
 // The run as one operation takes it: whole rows, or a part of one. They have no memory yet.
 Records records_of(const Layout& layout, Run run) {
@@ -48,14 +52,17 @@ void write_keyed_frame(FrameWriter& file, const Table& table, std::span<const st
   const RecordFormat format(table.layout());
   std::vector<std::uint8_t> found(keys.size());
   records.resize(keys.size() * format.row_bytes());
-  table.run(op::MoveRecords{Verb::kGet,
-                            {mvd_unsigned_ids64(keys.data(), keys.size()),
-                             {0, table.layout().row_bytes},
-                             records,
-                             found.data()}});
+  table.run(op::MoveRecords{
+      Verb::kGet,
+      {listed(table.spec(), keys), {0, table.layout().row_bytes}, records, found.data()}});
   const auto count = static_cast<std::size_t>(std::ranges::count(found, 1));
   if (count == 0) return;
-  file.write(count, count * (sizeof keys[0] + format.row_bytes()), [&](std::byte* out) {
+  PackedKeys packed;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (found[i] != 0) pack_key(table.spec(), keys[i], packed);
+  }
+  file.write(count, packed.size() + count * format.row_bytes(), [&](std::byte* out) {
+    out = std::ranges::copy(packed, out).out;
     const auto copy_found = [&](const std::byte* from, std::size_t bytes) {
       for (auto first = found.begin(); (first = std::find(first, found.end(), 1)) != found.end();) {
         const auto end = std::find(first, found.end(), 0);
@@ -64,7 +71,6 @@ void write_keyed_frame(FrameWriter& file, const Table& table, std::span<const st
       }
       return from + keys.size() * bytes;
     };
-    copy_found(std::as_bytes(keys).data(), sizeof keys[0]);
     const std::byte* next = records.data();
     for (std::size_t plane = 0; plane < format.count(); ++plane)
       next = copy_found(next, format.row_bytes(plane));
@@ -73,13 +79,22 @@ void write_keyed_frame(FrameWriter& file, const Table& table, std::span<const st
 
 void write_keyed_frames(FrameWriter& file, const Table& table, std::span<const std::uint64_t> keys,
                         const Progress& wrote) {
-  const std::uint64_t most = std::max<std::uint64_t>(
-      1, kFrameBytes / (sizeof keys[0] + RecordFormat(table.layout()).row_bytes()));
+  const std::uint64_t record_bytes = sizeof keys[0] + RecordFormat(table.layout()).row_bytes();
+  const auto bytes_of = [&](std::uint64_t key) {
+    return record_bytes + (table.spec().has_strings() ? string_key(key).text.size() : 0);
+  };
   Buffer<std::byte> records;
-  for (std::uint64_t first = 0, count = 0; first < keys.size(); first += count) {
-    count = std::min(most, keys.size() - first);
-    write_keyed_frame(file, table, keys.subspan(first, count), records);
-    wrote(static_cast<double>(first + count) / static_cast<double>(keys.size()));
+  for (std::uint64_t first = 0, end = 0; first < keys.size(); first = end) {
+    for (std::uint64_t bytes = bytes_of(keys[end++]);
+         end < keys.size() && (bytes += bytes_of(keys[end])) <= kFrameBytes;)
+      ++end;
+    write_keyed_frame(file, table, keys.subspan(first, end - first), records);
+    wrote(static_cast<double>(end) / static_cast<double>(keys.size()));
+  }
+  for (std::uint64_t group = 0; table.spec().admits() && group < kWaitingGroups; ++group) {
+    std::vector<std::uint64_t> counts = table.waiting(group);
+    if (!counts.empty())
+      file.write(kWaitingFrame | counts.size(), {std::as_writable_bytes(std::span(counts))});
   }
 }
 
@@ -131,39 +146,67 @@ void read_dense_frames(FrameReader& file, const Table& table) {
   if (run.end < all) file.reject("a table lacks rows");
 }
 
-void read_keyed_frames(FrameReader& file, const Table& table) {
+void read_waiting_frame(FrameReader& file, const Table& table, std::uint64_t count) {
+  if (!table.spec().admits() || count > kMaxKeys || count * sizeof(std::uint64_t) != file.bytes())
+    file.reject("a frame does not fit its table");
+  Buffer<std::uint64_t> counts(count);
+  file.read({std::as_writable_bytes(std::span(counts))});
+  table.run(op::MoveWaiting{Verb::kSet, counts});
+}
+
+KeyList read_keyed_frame(FrameReader& file, const Table& table, Buffer<std::byte>& records) {
+  PackedKeys packed(file.bytes() - records.size());
+  file.read({packed, records});
+  try {
+    return {table.spec(), std::move(packed)};
+  } catch (const Error& error) {
+    file.reject(error.what());
+  }
+}
+
+// Returns the signs of its keys, if they are taken as unsigned.
+std::uint64_t read_keyed_frames(FrameReader& file, const Table& table) {
+  const Spec& spec = table.spec();
   const std::uint64_t record_bytes = RecordFormat(table.layout()).row_bytes();
-  std::vector<std::uint64_t> keys;
   Buffer<std::byte> records;
-  const std::uint64_t most = table.spec().grows() ? kMaxKeys : table.spec().rows;
+  const std::uint64_t most = spec.grows() ? kMaxKeys : spec.rows;
   std::uint64_t known = 0;
+  std::uint64_t signs = 0;
   while (const std::uint64_t count = file.begin()) {
-    if (count > most - known || count * (sizeof keys[0] + record_bytes) != file.bytes())
+    if (count >= kWaitingFrame) {
+      read_waiting_frame(file, table, count - kWaitingFrame);
+      continue;
+    }
+    if (count > most - known || count > file.bytes() / record_bytes)
       file.reject("a frame does not fit its table");
-    keys.resize(count);
     records.resize(count * record_bytes);
-    file.read({std::as_writable_bytes(std::span(keys)), records});
-    table.run(op::MoveRecords{
-        Verb::kSet,
-        {mvd_unsigned_ids64(keys.data(), count), {0, table.layout().row_bytes}, records}});
+    const KeyList keys = read_keyed_frame(file, table, records);
+    if (keys.size() != count) file.reject("a frame does not fit its table");
+    const mvd_rows rows = listed(spec, keys.ids());
+    table.run(op::MoveRecords{Verb::kSet, {rows, {0, table.layout().row_bytes}, records}});
+    signs |= signs_of(rows);
     known += count;
     // On other shards than it had, a table that evicts may be at its bound sooner.
-    if (!table.spec().evicts() && table.run(op::CountKeys()) != known)
+    if (!spec.evicts() && table.run(op::CountKeys()) != known)
       file.reject("a table has a key twice");
   }
+  return signs;
 }
 
 }  // namespace
 
-void write_table_frames(FrameWriter& file, const Table& table, std::span<const std::uint64_t> keys,
+void write_table_frames(FrameWriter& file, const Table& table, const KeyList& keys,
                         const Progress& wrote) {
-  table.is_keyed() ? write_keyed_frames(file, table, keys, wrote)
+  table.is_keyed() ? write_keyed_frames(file, table, keys.ids(), wrote)
                    : write_dense_frames(file, table, wrote);
   file.write_end();
 }
 
-void read_table_frames(FrameReader& file, const Table& table) {
-  (table.is_keyed() ? read_keyed_frames : read_dense_frames)(file, table);
+void read_table_frames(FrameReader& file, const Table& table,
+                       const std::optional<KeyHistory>& history) {
+  if (!table.is_keyed()) return read_dense_frames(file, table);
+  const std::uint64_t signs = read_keyed_frames(file, table);
+  table.add_history(history.value_or(KeyHistory{.signs = signs}));
 }
 
 }  // namespace mvd::core

@@ -1,6 +1,7 @@
 #include "io/formats/elements.h"
 
 #include <fmt/format.h>
+#include <boost/locale/encoding_utf.hpp>
 
 #include <algorithm>
 #include <bit>
@@ -103,6 +104,31 @@ void read_into(Input& input, const StoredArray& array, const Dense& out) {
   });
 }
 
+void read_text_keys(Input& input, const StoredArray& array, PackedKeys& packed) {
+  namespace conv = boost::locale::conv;
+  if (array.scalar.bytes > 4 * kMaxKeyBytes)
+    input.reject("{} has room for keys past the limit of {} bytes", array.name, kMaxKeyBytes);
+  std::u32string item(array.scalar.bytes / 4 + 1, 0);
+  std::string text;
+  for (std::uint64_t at = 0; at < array.shape[0]; ++at) {
+    input.read(item.data(), array.scalar.bytes, array.name);
+    if (array.scalar.kind == Scalar::kUtf8) {
+      text.assign(reinterpret_cast<const char*>(item.data()), array.scalar.bytes);
+    } else {
+      for (std::size_t i = 0; array.scalar.big_endian && i < item.size(); ++i)
+        item[i] = __builtin_bswap32(item[i]);
+      try {
+        text = conv::utf_to_utf<char>(item.data(), &item[item.find_last_not_of(U'\0') + 1],
+                                      conv::stop);
+      } catch (const conv::conversion_error&) {
+        input.reject("the key at position {} of {} is not Unicode", at, array.name);
+      }
+    }
+    text.erase(text.find_last_not_of('\0') + 1);
+    input.blaming([&] { pack_string(text, packed); });
+  }
+}
+
 }  // namespace
 
 mvd_type Scalar::natural_type() const {
@@ -125,6 +151,8 @@ std::uint64_t StoredArray::checked_bytes(const Input& input) const {
 
 void read_table(Reading& reading, const StoredArray& array) {
   Input& input = reading.input;
+  if (array.scalar.kind >= Scalar::kUtf8)
+    input.reject("{} holds text, and a table numbers; it may serve as --keys", array.name);
   if (array.shape.empty() || array.shape.size() > 2) {
     input.reject("{} has {} dimensions, and a table one or two; reshape it", array.name,
                  array.shape.size());
@@ -147,21 +175,49 @@ void read_table(Reading& reading, const StoredArray& array) {
   }
 }
 
-std::vector<std::uint64_t> read_keys(Input& input, const StoredArray& array) {
+void read_keys(Input& input, const StoredArray& array, Reading& reading) {
   const bool is_list = array.shape.size() == 1 || (array.shape.size() == 2 && array.shape[1] == 1);
   if (!is_list || is_floating(array.scalar.natural_type()))
-    input.reject("{} must be a list of integers, to serve as keys", array.name);
+    input.reject("{} must be a list of integers or of strings, to serve as keys", array.name);
   static_cast<void>(array.checked_bytes(input));
-  std::vector<std::uint64_t> keys;
+  PackedKeys packed;
+  if (array.scalar.kind >= Scalar::kUtf8) {
+    read_text_keys(input, array, packed);
+    reading.keys = input.blaming([&] { return KeyList(MVD_KEY_STRING, std::move(packed)); });
+    return;
+  }
   visit_scalar(array.scalar, [&]<class From>(From) {
     if constexpr (std::is_integral_v<From>) {
       read_pieces<From>(input, array, array.shape[0],
                         [&](std::span<const From> values, std::uint64_t) {
-                          keys.insert(keys.end(), values.begin(), values.end());
+                          const std::vector<std::uint64_t> keys(values.begin(), values.end());
+                          packed.append(std::as_bytes(std::span(keys)));
                         });
     }
   });
-  return keys;
+  reading.keys.emplace(MVD_KEY_INTEGER, std::move(packed));
+  reading.has_signed_keys = array.scalar.kind == Scalar::kSigned;
+}
+
+std::string init_note(const Spec& spec) {
+  return nlohmann::json{{"init", spec.init},
+                        {"init_a", spec.init_a},
+                        {"init_b", spec.init_b},
+                        {"seed", spec.seed},
+                        {"generator", spec.generator}}
+      .dump();
+}
+
+void read_init_note(const Input& input, const std::string& note, Reading& reading) {
+  try {
+    const nlohmann::json init = nlohmann::json::parse(note);
+    const auto form = init.at("init").get<mvd_init>();
+    if (form < 0 || form > MVD_INIT_NORMAL) input.reject("its init {} is unknown", form);
+    reading.init.emplace(form, init.at("init_a"), init.at("init_b"), init.at("seed"),
+                         checked_generator(init.at("generator")));
+  } catch (const nlohmann::json::exception&) {
+    input.reject("its note mvd.init is malformed: {}", shown_text(note));
+  }
 }
 
 std::vector<std::uint64_t> stored_shape(const Scan& table) {

@@ -13,13 +13,13 @@
 namespace mvd::core {
 
 struct Scalar {
-  enum Kind { kFloat, kBrainFloat, kSigned, kUnsigned };
+  enum Kind { kFloat, kBrainFloat, kSigned, kUnsigned, kUtf8, kUtf32 };
 
   // The type of table that holds every value, but for the largest of 64 unsigned bits.
   [[nodiscard]] mvd_type natural_type() const;
 
   Kind kind;
-  std::size_t bytes;  // 1, 2, 4 or 8; and no float has 1
+  std::size_t bytes;  // 1, 2, 4 or 8, and no float has 1; or any for text, which NULs fill up
   bool big_endian = false;
 };
 
@@ -41,7 +41,12 @@ inline bool is_shape(const nlohmann::json& json) {
 }
 
 void read_table(Reading& reading, const StoredArray& array);
-std::vector<std::uint64_t> read_keys(Input& input, const StoredArray& array);
+// Into reading.keys. They are integers or text.
+void read_keys(Input& input, const StoredArray& array, Reading& reading);
+
+// What an absent key reads as, in JSON, and the way back.
+std::string init_note(const Spec& spec);
+void read_init_note(const Input& input, const std::string& note, Reading& reading);
 
 // The shape that a table has in a file, and its rows.
 std::vector<std::uint64_t> stored_shape(const Scan& table);

@@ -29,6 +29,9 @@ struct FileOptions {
   Placement placement = {};
   unsigned threads = 1;
   Progress progress = {};
+  Spec::Eviction eviction = {};
+  std::uint32_t admit_after = 0;
+  bool grows = false;
 
   // Keys are in a file of their own, or else in a tensor of the same file.
   [[nodiscard]] bool has_key_file() const;
@@ -54,7 +57,8 @@ struct Reading {
   std::function<Dense(const TableShape&)> place;
 
   std::optional<SparseData> sparse = {};
-  std::optional<std::vector<std::uint64_t>> keys = {};
+  std::optional<KeyList> keys = {};
+  bool has_signed_keys = false;
   // As the file has them, for a keyed table. With a capacity of 0 it grows.
   std::optional<std::uint64_t> capacity = {};
   std::optional<std::tuple<mvd_init, double, double, std::uint64_t, Spec::Generator>> init = {};
@@ -88,7 +92,7 @@ void write_npy(Output& output, const Scan& table, const FileOptions& options);
 void write_safetensors(Output& output, const Scan& table, const FileOptions& options);
 
 // A keyed table's keys, in a .npy file of their own.
-std::vector<std::uint64_t> read_npy_keys(Input& input);
-void write_npy_keys(Output& output, const std::vector<std::uint64_t>& keys);
+void read_npy_keys(Input& input, Reading& reading);
+void write_npy_keys(Output& output, const Scan& table);
 
 }  // namespace mvd::core

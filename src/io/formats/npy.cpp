@@ -1,10 +1,11 @@
 // NumPy's .npy: a magic string, a version, a Python dictionary that describes the array, the array.
 #include <fmt/format.h>
 #include <boost/algorithm/string/replace.hpp>
+#include <boost/locale/encoding_utf.hpp>
 #include <nlohmann/json.hpp>
 
 #include <array>
-#include <cctype>
+#include <charconv>
 
 #include "io/formats/elements.h"
 #include "io/formats/format.h"
@@ -13,6 +14,8 @@ namespace mvd::core {
 namespace {
 
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
+// After an array of keys, where NumPy does not look, and before the note on their initial values.
+constexpr std::string_view kInitMark = "\nmvd.init ";
 
 // What NumPy writes of Python is JSON with other punctuation.
 nlohmann::json parse_python(std::string text) {
@@ -33,6 +36,15 @@ nlohmann::json parse_python(std::string text) {
 Scalar npy_scalar(const Input& input, const nlohmann::json& description) {
   if (!description.is_string()) input.reject("the array holds records, and a table plain numbers");
   const std::string name = description;
+  if (std::uint32_t length = 0; name.size() > 2 && (name[1] == 'U' || name[1] == 'S') &&
+                                std::from_chars(&name[2], name.data() + name.size(), length).ptr ==
+                                    name.data() + name.size() &&
+                                length > 0) {
+    return name[1] == 'S' ? Scalar{Scalar::kUtf8, length}
+                          : Scalar{Scalar::kUtf32, std::size_t{4} * length, name[0] == '>'};
+  }
+  if (name == "|O")
+    input.reject("the array holds pickled objects; save numbers, or keys as array.astype(str)");
   const bool is_plain =
       name.size() == 3 && std::string_view("<>|=").find(name[0]) != std::string::npos;
   const std::size_t bytes = is_plain ? name[2] - '0' : 0;
@@ -84,6 +96,25 @@ void write_npy_header(Output& output, std::string_view type,
   output.write(header);
 }
 
+// As NumPy's str, which gives each the length of the longest.
+void write_npy_strings(Output& output, std::span<const std::uint64_t> keys) {
+  const auto wide = [](std::uint64_t key) {
+    const std::string_view text = string_key(key).text;
+    if (text.ends_with('\0'))
+      fail(MVD_INVALID, "the key {} ends in a NUL, which .npy drops; use safetensors",
+           shown_text(text));
+    return boost::locale::conv::utf_to_utf<char32_t>(text.data(), text.data() + text.size());
+  };
+  std::size_t longest = 1;
+  for (const std::uint64_t key : keys) longest = std::max(longest, wide(key).size());
+  write_npy_header(output, fmt::format("U{}", longest), {keys.size()});
+  for (const std::uint64_t key : keys) {
+    std::u32string item = wide(key);
+    item.resize(longest);
+    output.write(item.data(), longest * sizeof item[0]);
+  }
+}
+
 }  // namespace
 
 void read_npy(Reading& reading) {
@@ -91,10 +122,15 @@ void read_npy(Reading& reading) {
   reading.input.expect_end("the array");
 }
 
-std::vector<std::uint64_t> read_npy_keys(Input& input) {
-  std::vector<std::uint64_t> keys = read_keys(input, read_npy_header(input));
+void read_npy_keys(Input& input, Reading& reading) {
+  read_keys(input, read_npy_header(input), reading);
+  if (input.peek() == kInitMark[0]) {
+    std::string note(1024, '\0');
+    note.resize(input.read_some(note.data(), note.size()));
+    if (!note.starts_with(kInitMark)) input.reject("it goes on after the array");
+    read_init_note(input, note.substr(kInitMark.size()), reading);
+  }
   input.expect_end("the array");
-  return keys;
 }
 
 void write_npy(Output& output, const Scan& table, const FileOptions& options) {
@@ -104,9 +140,16 @@ void write_npy(Output& output, const Scan& table, const FileOptions& options) {
   write_rows(output, table, options);
 }
 
-void write_npy_keys(Output& output, const std::vector<std::uint64_t>& keys) {
-  write_npy_header(output, "u8", {keys.size()});
-  output.write(keys.data(), keys.size() * sizeof(std::uint64_t));
+void write_npy_keys(Output& output, const Scan& table) {
+  const KeyList& keys = table.keys();
+  if (keys.has_strings()) {
+    write_npy_strings(output, keys.ids());
+  } else {
+    write_npy_header(output, keys.is_signed() ? "i8" : "u8", {keys.size()});
+    output.write(keys.ids().data(), keys.ids().size_bytes());
+  }
+  if (const Spec& spec = table.spec(); spec.init != MVD_INIT_CONSTANT || spec.init_a != 0)
+    output.write(fmt::format("{}{}\n", kInitMark, init_note(spec)));
 }
 
 }  // namespace mvd::core

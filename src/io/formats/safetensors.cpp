@@ -16,11 +16,12 @@ namespace {
 
 using Tensors = nlohmann::json;
 
-// Our own files say in their metadata which tensors have the rows and the keys, how many the
-// table could hold, and what an absent key read as.
+// Our own files say in their metadata which tensors have the rows and the keys, what those are, how
+// many the table could hold, and what an absent key read as.
 constexpr const char* kMetadata = "__metadata__";
 constexpr const char* kRowsNote = "mvd.rows";
 constexpr const char* kKeysNote = "mvd.keys";
+constexpr const char* kKeyTypeNote = "mvd.key_type";
 constexpr const char* kCapacityNote = "mvd.capacity";
 constexpr const char* kInitNote = "mvd.init";
 
@@ -125,17 +126,46 @@ void read_notes_on_keys(const Tensors& metadata, Reading& reading) {
   if (std::uint64_t capacity = 0;
       std::from_chars(text.data(), text.data() + text.size(), capacity).ec == std::errc())
     reading.capacity = capacity;
-  const std::string note = note_in(metadata, kInitNote);
-  if (note.empty()) return;
-  try {
-    const Tensors init = Tensors::parse(note);
-    const auto form = init.at("init").get<mvd_init>();
-    if (form < 0 || form > MVD_INIT_NORMAL) reading.input.reject("its init {} is unknown", form);
-    reading.init.emplace(form, init.at("init_a"), init.at("init_b"), init.at("seed"),
-                         checked_generator(init.at("generator")));
-  } catch (const Tensors::exception&) {
-    reading.input.reject("its note {} is malformed: {}", kInitNote, shown_text(note));
+  if (const std::string note = note_in(metadata, kInitNote); !note.empty())
+    read_init_note(reading.input, note, reading);
+}
+
+// The format has no text, so a tensor of bytes holds them as a JSON list.
+KeyList read_string_keys(Input& input, const StoredArray& array) {
+  const Buffer<char> text(array.checked_bytes(input));
+  input.read(text.data(), text.size(), array.name);
+  PackedKeys packed;
+  const auto take = [&](int depth, Tensors::parse_event_t event, const Tensors& value) {
+    if (depth == 0) return true;
+    if (event != Tensors::parse_event_t::value || !value.is_string())
+      input.reject("{} is no JSON list of strings", array.name);
+    input.blaming([&] { pack_string(value.get_ref<const std::string&>(), packed); });
+    return false;
+  };
+  if (!Tensors::parse(text.begin(), text.end(), take, false).is_array())
+    input.reject("{} is no JSON list of strings", array.name);
+  return {MVD_KEY_STRING, std::move(packed)};
+}
+
+// Integers are stored as signed, which every reader of the format has; the bits are the same.
+void read_key_tensor(const Tensors& metadata, const std::string& name, const StoredArray& array,
+                     Reading& reading) {
+  if (reading.keys && reading.keys->has_strings()) {
+    reading.keys = read_string_keys(reading.input, array);
+    return;
   }
+  read_keys(reading.input, array, reading);
+  if (name == note_in(metadata, kKeysNote))
+    reading.has_signed_keys = note_in(metadata, kKeyTypeNote) == "int64";
+}
+
+// Whole, and with spaces that keep the rows aligned.
+std::string string_keys_text(const KeyList& keys) {
+  std::string text = "[";
+  for (const std::uint64_t key : keys.ids())
+    (text += text.size() > 1 ? "," : "") += Tensors(string_key(key).text).dump();
+  text += ']';
+  return text.append(-text.size() % 8, ' ');
 }
 
 }  // namespace
@@ -171,10 +201,14 @@ void read_safetensors(Reading& reading) {
     return tensor.array;
   };
   const bool keys_come_first = keys && keys->end <= values.begin;
-  if (keys)
-    reading.keys = keys_come_first ? read_keys(input, reach(*keys)) : std::vector<std::uint64_t>();
+  if (keys) {
+    const bool has_strings =
+        key_name == note_in(metadata, kKeysNote) && note_in(metadata, kKeyTypeNote) == "str";
+    reading.keys.emplace(has_strings ? MVD_KEY_STRING : MVD_KEY_INTEGER, PackedKeys());
+  }
+  if (keys_come_first) read_key_tensor(metadata, key_name, reach(*keys), reading);
   read_table(reading, reach(values));
-  if (keys && !keys_come_first) reading.keys = read_keys(input, reach(*keys));
+  if (keys && !keys_come_first) read_key_tensor(metadata, key_name, reach(*keys), reading);
   input.skip(body_bytes - at, "its tensors");
   input.expect_end("the last tensor");
 }
@@ -182,26 +216,27 @@ void read_safetensors(Reading& reading) {
 void write_safetensors(Output& output, const Scan& table, const FileOptions& options) {
   const Spec& spec = table.spec();
   Tensors header;
-  std::uint64_t key_bytes = 0;
+  std::string strings;
+  std::span<const std::byte> keys;
   if (spec.kind == MVD_KIND_KEYED) {
     header[kMetadata][kCapacityNote] = std::to_string(spec.rows);
-    header[kMetadata][kInitNote] = Tensors{
-        {"init", spec.init},
-        {"init_a", spec.init_a},
-        {"init_b", spec.init_b},
-        {"seed", spec.seed},
-        {"generator", spec.generator}}.dump();
+    header[kMetadata][kInitNote] = init_note(spec);
   }
   if (spec.kind == MVD_KIND_KEYED && !options.has_key_file()) {
     const std::string name = !options.keys.empty() ? options.keys : options.tensor + ".keys";
-    key_bytes = table.rows() * sizeof(std::uint64_t);
+    if (spec.has_strings()) strings = string_keys_text(table.keys());
+    keys =
+        spec.has_strings() ? std::as_bytes(std::span(strings)) : std::as_bytes(table.keys().ids());
     header[kMetadata][kRowsNote] = options.tensor;
     header[kMetadata][kKeysNote] = name;
-    // Signed, which every reader of the format has; the bits are the same.
-    header[name] = {{"dtype", "I64"},
-                    {"shape", Tensors::array({table.rows()})},
-                    {"data_offsets", {0, key_bytes}}};
+    header[kMetadata][kKeyTypeNote] = spec.has_strings()         ? "str"
+                                      : table.keys().is_signed() ? "int64"
+                                                                 : "uint64";
+    header[name] = {{"dtype", spec.has_strings() ? "U8" : "I64"},
+                    {"shape", Tensors::array({spec.has_strings() ? keys.size() : table.rows()})},
+                    {"data_offsets", {0, keys.size()}}};
   }
+  const std::uint64_t key_bytes = keys.size();
   if (header.contains(options.tensor) || options.tensor == kMetadata || options.keys == kMetadata)
     fail(MVD_INVALID, "the values, the keys and {} need a name each", kMetadata);
   header[options.tensor] = {
@@ -212,7 +247,7 @@ void write_safetensors(Output& output, const Scan& table, const FileOptions& opt
   text.append(-text.size() % 8, ' ');
   output.write_value(std::uint64_t{text.size()});
   output.write(text);
-  output.write(table.keys().data(), key_bytes);
+  output.write(keys.data(), key_bytes);
   write_rows(output, table, options);
 }
 

@@ -11,21 +11,29 @@
 namespace mvd::core {
 namespace {
 
+// Such a table is to get more keys than its file has.
+bool is_open_ended(const FileOptions& options) {
+  return options.grows || options.eviction != Spec::Eviction() || options.admit_after > 0;
+}
+
 bool shapes_a_table(const FileOptions& options) {
-  return options.capacity > 0 || !options.optimizer.empty() || options.placement != Placement();
+  return options.capacity > 0 || is_open_ended(options) || !options.optimizer.empty() ||
+         options.placement != Placement();
 }
 
 void refuse_table_options(const FileOptions& options) {
   if (!options.keys.empty() || shapes_a_table(options)) {
     fail(MVD_INVALID,
-         "--keys, --capacity, --optimizer and --placement apply to tables, not to a sparse matrix");
+         "--keys, --capacity, --grow, --evict, --admit-after, --optimizer and --placement apply to "
+         "tables, not to a sparse matrix");
   }
 }
 
 void refuse_load_options(const FileOptions& options) {
   if (options.type || shapes_a_table(options)) {
     fail(MVD_INVALID,
-         "a type, a capacity, an optimizer and a placement apply to loading, not to saving");
+         "a type, a capacity, growth, eviction, admission, an optimizer and a placement apply to "
+         "loading, not to saving");
   }
 }
 
@@ -48,14 +56,14 @@ class Loader {
     reading.place = [&](const TableShape& shape) { return place(shape, reading); };
     if (options_.has_key_file()) {
       Input keys(options_.keys, {});
-      reading.keys = read_npy_keys(keys);
+      read_npy_keys(keys, reading);
     }
     format.read(reading);
     if (reading.sparse) {
       const BatchSlot slot{reading.sparse->view()};
       publication_.draft_image(kSparseObject, {&slot, 1});
     } else if (reading.keys) {
-      insert_rows(*reading.keys, input);
+      insert_rows(*reading.keys, reading.has_signed_keys, input);
     } else if (rows_) {
       set_rows(mvd_all_rows());
     }
@@ -64,22 +72,39 @@ class Loader {
   }
 
  private:
+  // `given` has the file's rows.
+  void describe_keys(const Reading& reading, const KeyList& keys, mvd_table_spec& given) const {
+    const auto [by, max_keys, ttl] = options_.eviction;
+    if (options_.capacity > 0 && options_.grows)
+      fail(MVD_INVALID, "a table with --grow has no --capacity");
+    if (options_.capacity > 0 && options_.capacity < given.rows)
+      fail(MVD_INVALID, "--capacity is {}, but there are {} rows", options_.capacity, given.rows);
+    if (max_keys > 0 && max_keys < given.rows)
+      fail(MVD_INVALID, "--max-keys is {}, but there are {} rows", max_keys, given.rows);
+    const std::uint64_t capacity = options_.capacity > 0     ? options_.capacity
+                                   : is_open_ended(options_) ? 0
+                                                             : reading.capacity.value_or(1);
+    given.kind = MVD_KIND_KEYED;
+    given.rows = capacity > 0 ? std::max(given.rows, capacity) : 0;
+    given.key_type = keys.has_strings() ? MVD_KEY_STRING : MVD_KEY_INTEGER;
+    given.evict = by;
+    given.max_keys = max_keys;
+    given.ttl = ttl;
+    given.admit_after = options_.admit_after;
+  }
+
   // If it can be, it is read straight into shared memory.
   Dense place(const TableShape& shape, const Reading& reading) {
     const bool is_keyed = reading.keys.has_value();
-    if (!is_keyed && options_.capacity > 0)
-      fail(MVD_INVALID, "--capacity applies to a keyed table; name its keys with --keys");
-    if (options_.capacity > 0 && options_.capacity < shape.rows)
-      fail(MVD_INVALID, "--capacity is {}, but there are {} rows", options_.capacity, shape.rows);
-    mvd_table_spec given{};
-    given.kind = is_keyed ? MVD_KIND_KEYED : shape.is_vector ? MVD_KIND_ARRAY : MVD_KIND_MATRIX;
-    given.rows = shape.rows;
-    if (options_.capacity > 0) {
-      given.rows = options_.capacity;
-    } else if (is_keyed) {
-      const std::uint64_t capacity = reading.capacity.value_or(1);
-      given.rows = capacity > 0 ? std::max(shape.rows, capacity) : 0;
+    if (!is_keyed && (options_.capacity > 0 || is_open_ended(options_))) {
+      fail(
+          MVD_INVALID, "{} to a keyed table; name its keys with --keys",
+          options_.capacity > 0 ? "--capacity applies" : "--grow, --evict and --admit-after apply");
     }
+    mvd_table_spec given{};
+    given.kind = shape.is_vector ? MVD_KIND_ARRAY : MVD_KIND_MATRIX;
+    given.rows = shape.rows;
+    if (is_keyed) describe_keys(reading, *reading.keys, given);
     given.cols = shape.cols;
     given.type = shape.type;
     given.lifetime = lifetime_;
@@ -110,14 +135,24 @@ class Loader {
     table_->run(op::Move{{Verb::kSet, which, rows.type, rows.data, rows.rows * rows.cols}});
   }
 
-  void insert_rows(std::vector<std::uint64_t>& keys, const Input& input) {
+  void insert_rows(KeyList& keys, bool is_signed, const Input& input) {
+    const Spec& spec = table_->spec();
     const Dense& rows = **rows_;
     if (keys.size() != rows.rows)
       input.reject("it has {} rows, but there are {} keys", rows.rows, keys.size());
-    set_rows(mvd_unsigned_ids64(keys.data(), keys.size()));
+    mvd_rows which = listed(spec, keys.ids());
+    if (is_signed) which.form = MVD_ROWS_I64;
+    if (spec.admits()) table_->run(op::Admit{which});
+    set_rows(which);
+    table_->add_history({.signs = signs_of(which)});
     if (table_->run(op::CountKeys()) == keys.size()) return;
-    std::ranges::sort(keys);
-    input.reject("two of its rows have the key {}", *std::ranges::adjacent_find(keys));
+    keys.sort(is_signed);
+    const auto twice = std::ranges::adjacent_find(
+        keys.ids(), [&](std::uint64_t a, std::uint64_t b) { return is_same_key(spec, a, b); });
+    if (twice != keys.ids().end())
+      input.reject("two of its rows have the key {}", shown_id(which, *twice));
+    fail(MVD_FULL, "table '{}' has no room for the {} keys of {}, and would evict some", name_,
+         keys.size(), input.path());
   }
 
   const std::string& name_;
@@ -136,11 +171,11 @@ bool try_writing(Scan& scan, bool copies, const Format& format, const std::strin
   std::optional<Output> keys;
   if (options.has_key_file()) keys.emplace(options.keys);
   std::optional<Mapping> spool;
-  if (!scan.keys().empty() && (copies || !output.is_unseen() || (keys && !keys->is_unseen()))) {
+  if (scan.keys().size() > 0 && (copies || !output.is_unseen() || (keys && !keys->is_unseen()))) {
     spool = output.spool(checked_bytes(scan.spec().type, scan.rows(), scan.spec().cols));
     scan.settle(spool->data());
   }
-  if (keys) write_npy_keys(*keys, scan.keys());
+  if (keys) write_npy_keys(*keys, scan);
   format.write_table(output, scan, options);
   if (scan.has_missed()) return false;
   output.finish();  // so that neither file is replaced unless both are whole

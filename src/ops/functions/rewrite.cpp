@@ -92,7 +92,7 @@ class Rewriter {
         sources_[k] = {values->data + values_offset, true};
       } else if (rows == nullptr) {
         sources_[k] = {held_[k].data(), false};
-      } else if ((*rows)[position] == rewrite_.rows[position]) {
+      } else if (is_same_key(shard_.spec(), (*rows)[position], rewrite_.rows[position])) {
         sources_[k] = {};
       } else {
         held_[k].resize(bytes);

@@ -12,17 +12,18 @@
 namespace mvd::core {
 
 Selection::Selection(const Schema& table, const mvd_rows& rows,
-                     const std::function<std::vector<std::uint64_t>()>& sorted_keys)
+                     const std::function<KeyList()>& sorted_keys)
     : rows_(rows) {
   if (table.is_keyed() && rows.form == MVD_ROWS_ALL) {
-    keys_ = std::make_shared<std::vector<std::uint64_t>>(sorted_keys());
-    rows_ = mvd_unsigned_ids64(keys_->data(), keys_->size());
+    keys_ = std::make_shared<KeyList>(sorted_keys());
+    rows_ = listed(table.spec(), keys_->ids());
   }
   const std::uint64_t count = table.check_rows(rows_);
   if (count > kMaxTableBytes / table.layout().row_bytes)
     fail(MVD_LIMIT, "table '{}': {} rows are past the limit of 64 TiB", table.name(), count);
   table.check_ids(rows_);
-  if (!has_ids(rows_) || count == 1) rows_ = mvd_range(id_at(rows_, 0), count);
+  if (!has_ids(rows_) || (count == 1 && !table.spec().has_strings()))
+    rows_ = mvd_range(id_at(rows_, 0), count);
   is_contiguous_ = !table.is_keyed() && !has_ids(rows_);
 }
 

@@ -20,9 +20,8 @@ namespace mvd::core {
 class Selection {
  public:
   Selection(const Shard& shard, const mvd_rows& rows, const Caller& caller)
-      : Selection(shard, rows, [&] { return shard.index()->sorted_keys(caller); }) {}
-  Selection(const Schema& table, const mvd_rows& rows,
-            const std::function<std::vector<std::uint64_t>()>& sorted_keys);
+      : Selection(shard, rows, [&] { return shard.sorted_keys(caller); }) {}
+  Selection(const Schema& table, const mvd_rows& rows, const std::function<KeyList()>& sorted_keys);
 
   [[nodiscard]] std::uint64_t count() const { return rows_.count; }
   std::uint64_t operator[](std::uint64_t position) const { return id_at(rows_, position); }
@@ -42,7 +41,7 @@ class Selection {
   void check_results(std::size_t room, const Schema& table) const;
 
  private:
-  std::shared_ptr<const std::vector<std::uint64_t>> keys_;  // if all were asked for
+  std::shared_ptr<const KeyList> keys_;  // if all were asked for
   mvd_rows rows_;
   bool is_contiguous_;
 };
