@@ -1,4 +1,4 @@
-"""Reads a delimited file of a label and categorical fields into arrays of small ids."""
+"""Reads a delimited file of a label and categorical fields into arrays of keys."""
 
 import csv
 import fileinput
@@ -7,23 +7,23 @@ import math
 import re
 from array import array
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+RARE = "\n"  # which no value is
 _NUMBER = re.compile(r"-?\d+(\.\d*)?")
 
 
 class Examples(NamedTuple):
-    ids: NDArray[np.int32]  # a row for each example, and a column for each field
+    keys: NDArray[Any]  # strings: a row for each example, and a column for each field
     labels: NDArray[np.float32]
 
 
 class Log(NamedTuple):
     train: Examples
     held_out: Examples
-    sizes: list[int]  # how many ids each field has
     reading: str  # what was taken for the label
 
 
@@ -88,16 +88,15 @@ def category_of(number: str) -> str:
     return f"~{int(math.log(min(value, 1e300)) ** 2)}" if value > 2 else f"{value:.1f}"
 
 
-def ids_of(
+def keys_of(
     values: list[str], in_training: NDArray[np.int32], least: int, is_quantity: bool
-) -> NDArray[np.int32]:
-    """For each value of a field. Those with fewer training examples than `least` share id 0."""
+) -> NDArray[Any]:
+    """For each value of a field. Those with fewer training examples than `least` share one."""
     counts = np.bincount(in_training, minlength=len(values))
-    categories = np.arange(len(values))
-    if is_quantity:
-        categories = np.unique([category_of(value) for value in values], return_inverse=True)[1]
-    is_common = np.bincount(categories, counts) >= least
-    return (np.cumsum(is_common) * is_common)[categories].astype(np.int32)
+    keys = np.array([category_of(value) for value in values] if is_quantity else values, object)
+    categories = np.unique(keys, return_inverse=True)[1]
+    keys[np.bincount(categories, counts)[categories] < least] = RARE
+    return keys
 
 
 def read_log(
@@ -125,11 +124,11 @@ def read_log(
 
     fields = [column for column in range(count) if column != at % count]
     sized = {column % count for column in quantities}
-    maps = [ids_of(list(columns.values[at]), train[:, at], least, at in sized) for at in fields]
+    maps = [keys_of(list(columns.values[at]), train[:, at], least, at in sized) for at in fields]
 
     def examples(rows: NDArray[np.int32]) -> Examples:
-        ids = np.column_stack([own[rows[:, at]] for at, own in zip(fields, maps, strict=True)])
-        return Examples(ids, (columns.labels(at, rows) == classes[1]).astype(np.float32))
+        keys = np.column_stack([own[rows[:, at]] for at, own in zip(fields, maps, strict=True)])
+        return Examples(keys, (columns.labels(at, rows) == classes[1]).astype(np.float32))
 
     reading = f"predicting '{classes[1]}' in column {at % count} from {len(fields)} fields"
-    return Log(examples(train), examples(held_out), [int(own.max()) + 1 for own in maps], reading)
+    return Log(examples(train), examples(held_out), reading)

@@ -10,41 +10,58 @@ import math
 import sys
 import time
 import zlib
+from typing import Any
 
 import numpy as np
 import torch
 from click_log import Examples, Log, read_log
+from numpy.typing import NDArray
 from torch import Tensor, distributed, nn
 from tqdm import tqdm
 
 import mvd.torch
 
 
+def numbered(log: Log) -> tuple[Log, list[int]]:
+    """PyTorch's own layers need each field's size beforehand, and numbers in place of its keys."""
+    fields = np.concatenate([log.train.keys, log.held_out.keys]).T
+    ids = np.column_stack([np.unique(field, return_inverse=True)[1] for field in fields])
+    train, held_out = np.split(ids, [len(log.train.keys)])
+    log = log._replace(train=log.train._replace(keys=train))
+    return log._replace(held_out=log.held_out._replace(keys=held_out)), list(ids.max(0) + 1)
+
+
 class Fields(nn.ModuleDict):
     """What EmbeddingBagCollection does, with PyTorch's own layers."""
 
-    def forward(self, ids: Tensor, offsets: Tensor) -> Tensor:
-        by_field = ids.view(len(self), -1, 1)
+    def forward(self, ids: NDArray[Any], offsets: Tensor) -> Tensor:
+        by_field = torch.from_numpy(ids).view(len(self), -1, 1)
         return torch.cat([bag(own) for bag, own in zip(self.values(), by_field, strict=True)], 1)
 
 
 class Model(nn.Module):
-    def __init__(self, sizes: list[int], width: int, uses_mvd: bool) -> None:
+    def __init__(self, count: int, width: int, sizes: list[int] | None) -> None:
         super().__init__()
-        Bag, Bags = nn.EmbeddingBag, Fields
-        if uses_mvd:
-            Bag, Bags = mvd.torch.EmbeddingBag, mvd.torch.EmbeddingBagCollection  # type: ignore[assignment]
-        bags = {str(at): Bag(size, width, mode="sum", sparse=True) for at, size in enumerate(sizes)}
-        for bag in bags.values():
-            nn.init.normal_(bag.weight, std=0.05)
-        self.fields = Bags(bags)
-        self.pairs = torch.triu_indices(len(sizes), len(sizes), 1)
-        inputs = len(sizes) * width + self.pairs.shape[1]
+        self.fields: nn.ModuleDict
+        if sizes is None:
+            self.fields = mvd.torch.EmbeddingBagCollection(
+                {
+                    str(at): mvd.torch.EmbeddingBag(None, width, mode="sum", key_type="str")
+                    for at in range(count)
+                }
+            )
+        else:
+            bags = (nn.EmbeddingBag(size, width, mode="sum", sparse=True) for size in sizes)
+            self.fields = Fields({str(at): bag for at, bag in enumerate(bags)})
+        for weight in self.fields.parameters():
+            nn.init.normal_(weight, std=0.05)
+        self.pairs = torch.triu_indices(count, count, 1)
+        inputs = count * width + self.pairs.shape[1]
         self.top = nn.Sequential(nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 1))
 
-    def forward(self, ids: Tensor) -> Tensor:
-        pooled = self.fields(ids.T.flatten(), torch.arange(ids.numel() + 1))
-        vectors = pooled.unflatten(1, (ids.shape[1], -1))
+    def forward(self, keys: NDArray[Any]) -> Tensor:
+        pooled = self.fields(keys.T.flatten(), torch.arange(keys.size + 1))
+        vectors = pooled.unflatten(1, (keys.shape[1], -1))
         products = (vectors @ vectors.mT)[:, self.pairs[0], self.pairs[1]]
         logits: Tensor = self.top(torch.cat([pooled, products], 1))
         return logits.squeeze(1)
@@ -57,14 +74,14 @@ def train(model: nn.Module, examples: Examples, options: argparse.Namespace) -> 
         rank, ranks = distributed.get_rank(), distributed.get_world_size()
         model = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.Adagrad(model.parameters(), options.lr)
-    ids, labels = map(torch.from_numpy, examples)
-    steps, times = math.ceil(len(ids) / options.batch), []
+    keys, labels = examples.keys, torch.from_numpy(examples.labels)
+    steps, times = math.ceil(len(keys) / options.batch), []
     with tqdm(total=options.epochs * steps, unit="step", disable=rank > 0) as bar:
         for _ in range(options.epochs):
-            for batch in torch.randperm(len(ids)).tensor_split(steps):
+            for batch in torch.randperm(len(keys)).tensor_split(steps):
                 start, own = time.perf_counter(), batch[rank::ranks]
                 total = nn.functional.binary_cross_entropy_with_logits(
-                    model(ids[own]), labels[own], reduction="sum"
+                    model(keys[own.numpy()]), labels[own], reduction="sum"
                 )
                 optimizer.zero_grad()
                 torch.autograd.backward(total * ranks / len(batch))
@@ -77,9 +94,9 @@ def train(model: nn.Module, examples: Examples, options: argparse.Namespace) -> 
 
 def auc_of(model: nn.Module, examples: Examples) -> float:
     """How often an example with the later of the two labels scores above one with the other."""
-    ids, labels = map(torch.from_numpy, examples)
+    keys, labels = examples.keys, torch.from_numpy(examples.labels)
     with torch.no_grad():
-        scores = torch.cat([model(some) for some in torch.split(ids, 4096)])
+        scores = torch.cat([model(keys[at : at + 4096]) for at in range(0, len(keys), 4096)])
     hits, others = scores[labels == 1], scores[labels == 0].sort().values
     beaten = torch.searchsorted(others, hits) + torch.searchsorted(others, hits, right=True)
     return float(beaten.double().mean() / (2 * len(others)))
@@ -141,7 +158,8 @@ def main() -> None:
         print(log.reading, flush=True)
     torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
     torch.manual_seed(options.seed)
-    model = Model(log.sizes, options.width, uses_mvd=options.layers == "mvd")
+    log, sizes = (log, None) if options.layers == "mvd" else numbered(log)
+    model = Model(log.train.keys.shape[1], options.width, sizes)
     seconds = train(model, log.train, options)
     if is_first:
         print(f"{seconds * 1e3:.2f} ms a step")

@@ -1,7 +1,7 @@
 """Many embedding bags as one module."""
 
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +10,11 @@ from .._errors import InvalidError
 from .._pool import check_feature_offsets
 from ._lookup import anchor_for, look_up, look_up_by
 from ._memory import kept_integers
-from ._modules import Anchored, EmbeddingBag, needs_gradient
+from ._modules import Anchored, EmbeddingBag, needs_gradient, with_strings
 from ._plan import hooks_of, plan_of, take_one_call
+from ._strings import Keys
 
-Features: TypeAlias = Mapping[str, Tensor | Sequence[Tensor | None]]
+Features: TypeAlias = Mapping[str, Keys | tuple[Keys | None, ...]]
 
 
 class EmbeddingBagCollection(Anchored, nn.ModuleDict):
@@ -43,7 +44,7 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
 
     def forward(
         self,
-        ids: Tensor | Features,
+        ids: Keys | Features,
         offsets: Tensor | None = None,
         per_sample_weights: Tensor | None = None,
     ) -> Tensor:
@@ -53,10 +54,17 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
             feature's bag of each example, and the end. Or a dict that has, for each feature, what
             its bag takes: a 2-D tensor, or a tuple of the arguments.
         """
-        if not isinstance(ids, Tensor):
-            if offsets is not None or per_sample_weights is not None:
-                raise InvalidError("a dict of features has their offsets and weights in it")
-            return self._of_features(ids)
+        if isinstance(ids, Tensor):
+            return self._of_ids(ids, offsets, per_sample_weights)
+        if not hasattr(ids, "keys"):
+            return with_strings(self._of_ids, ids, offsets, per_sample_weights)
+        if offsets is not None or per_sample_weights is not None:
+            raise InvalidError("a dict of features has their offsets and weights in it")
+        return self._of_features(cast(Features, ids))
+
+    def _of_ids(
+        self, ids: Tensor, offsets: Tensor | None, per_sample_weights: Tensor | None
+    ) -> Tensor:
         if ids.dim() != 1 or offsets is None or offsets.dim() != 1:
             raise InvalidError("expected 1-D ids with 1-D offsets, or a dict of features")
         if per_sample_weights is not None and per_sample_weights.shape != ids.shape:
@@ -79,15 +87,19 @@ class EmbeddingBagCollection(Anchored, nn.ModuleDict):
     def _of_features(self, features: Features) -> Tensor:
         if set(features.keys()) != set(self.keys()):
             raise InvalidError(f"expected the features {list(self)}, not {list(features)}")
-        bags, given = self._members(), []
+        bags = self._members()
+        given: list[Any] = []
         for name in self.keys():
-            each = features[name]
-            given.append((*([each] if isinstance(each, Tensor) else each), None, None)[:3])
-        if not self._takes_one_call() or any(own[2] is not None for own in given):
+            each: Any = features[name]
+            has_more = isinstance(each, tuple | list) and any(
+                isinstance(x, Tensor) for x in each[:2]
+            )
+            given.append((*(each if has_more else [each]), None, None)[:3])
+        is_plain = all(isinstance(own[0], Tensor) and own[2] is None for own in given)
+        if not (is_plain and self._takes_one_call()):
             return torch.cat([bag(*own) for bag, own in zip(bags, given, strict=True)], 1)
         ids, ends, total = [], [], 0
         for bag, (own, offsets, _) in zip(bags, given, strict=True):
-            assert own is not None
             bounds = bag._bounds(own, offsets, None)
             ids.append(own.reshape(-1))
             ends.append(bounds + total)

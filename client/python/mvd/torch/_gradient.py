@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 
 # Which of a batch's features, its first column, its pooling, and the id that it skips.
-Place: TypeAlias = tuple[int, int, int, int | None]
+Place: TypeAlias = tuple[int, int, int, int | str | None]
 Piece: TypeAlias = tuple[Batch, Place]
 
 
@@ -35,7 +35,7 @@ def piece_of(ids: Array, values: Array) -> Piece:
     return Batch(ids, np.arange(len(ids) + 1), None, values), (0, 0, SUM, None)
 
 
-def by_id(piece: Piece, matrix: Tensor, cols: int) -> tuple[Tensor, Tensor]:
+def by_id(piece: Piece, matrix: Tensor, cols: int) -> tuple[Array, Tensor]:
     """The ids, and a gradient for each. `matrix` stands for the batch's."""
     batch, (number, column, pooling, padding) = piece
     count = len(matrix)
@@ -49,7 +49,7 @@ def by_id(piece: Piece, matrix: Tensor, cols: int) -> tuple[Tensor, Tensor]:
         values = values * torch.from_numpy(batch.weights[entries, None])
     if pooling == MEAN:
         values = values / torch.from_numpy(np.bincount(bags)[bags, None])
-    return torch.from_numpy(batch.ids[entries]), values
+    return batch.ids[entries], values
 
 
 def sparse(ids: Tensor, values: Tensor, count: int, *, is_coalesced: bool = False) -> Tensor:
@@ -128,11 +128,12 @@ class Gradient:
         )
         rows = self._rows
         parts = [by_id(each, torch.from_numpy(each[0].matrix), rows.cols) for each in self.pieces()]
-        ids, places = torch.unique(torch.cat([part[0] for part in parts]), return_inverse=True)
+        named, places = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
         values = torch.cat([part[1] for part in parts])
-        sums = values.new_zeros(len(ids), rows.cols).index_add_(0, places, values)
-        if rows.is_keyed:
-            self._keys, ids = ids.numpy(), torch.arange(len(ids), device="cpu")
+        sums = values.new_zeros(len(named), rows.cols)
+        sums.index_add_(0, torch.from_numpy(places), values)
+        self._keys = named if rows.is_keyed else None
+        ids = torch.from_numpy(np.arange(len(named)) if rows.is_keyed else named)
         whole = sparse(ids, sums, len(ids) if rows.is_keyed else rows.count, is_coalesced=True)
         self._tensor, self._is_own = whole.to_dense() if was_dense else whole, self.has_own()
         self.own, self.averaged, self._touched = [], [], None

@@ -160,8 +160,10 @@ class _Step:
         if rule.also == "moving":
             if rows.moving is None:
                 ids = ids[rows.read("velocity", ids).any(1).numpy()]
+            elif rows.table.evict or rows.table.admit_after:
+                ids = ids[rows.table.find(ids)[1]]  # or this would bring them in
             touched = [by_id(each, torch.from_numpy(each[0].matrix), 0)[0] for each in pieces]
-            self._moving[id(weight)] = np.union1d(ids, torch.cat(touched).numpy())
+            self._moving[id(weight)] = np.union1d(ids, np.concatenate(touched))
         zeros = np.zeros((1, rows.cols), rows.table.dtype)
         return Batch(ids, np.array([0, len(ids)]), None, zeros), (0, 0, SUM, None)
 

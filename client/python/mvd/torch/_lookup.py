@@ -15,7 +15,7 @@ from .._arrays import INT64, Array
 from .._errors import InvalidError, StaleError
 from .._pool import check_feature_offsets
 from ._gradient import SUM, Batch, by_id, sparse
-from ._memory import kept_integers, kept_values
+from ._memory import kept_ids, kept_integers, kept_values
 from ._plan import Plan, plan_of
 from ._rows import store
 from ._weight import Weight
@@ -45,7 +45,7 @@ class Call:
             raise TypeError("a lookup cannot be traced: the trace would keep the example's rows")
         self.weights, self._width, self._given_factors = plan.weights, plan.width, factors
         self._places = self._read_places = plan.places
-        self._ids = kept_integers(ids, "ids")
+        self._ids = kept_ids(ids)
         if offsets is None:
             self._prepare_rows(module)
         elif isinstance(offsets, np.ndarray):
@@ -117,7 +117,9 @@ class Call:
                     " autograd.grad or to a backward pass with inputs= or create_graph="
                 )
             ids, values = by_id((batch, place), matrix, weight.rows.cols)
-            given[place[0]] = sparse(ids, values.to(weight.dtype), weight.rows.count)
+            given[place[0]] = sparse(
+                torch.from_numpy(ids), values.to(weight.dtype), weight.rows.count
+            )
         return given
 
 

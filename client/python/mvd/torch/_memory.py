@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import _native
 from .._arrays import INT64, Array, integers_of
+from ._strings import Strings
 
 _WORTH_NO_COPY = 1 << 17  # bytes
 _address_of = Tensor.const_data_ptr  # type: ignore[attr-defined]
@@ -38,6 +39,10 @@ def kept_integers(tensor: Tensor, what: str) -> Array:
     if is_usual and _address_of(tensor) > tensor.storage_offset() * INT64.itemsize:
         return kept_values(tensor).reshape(-1)
     return integers_of(tensor.cpu(), what).astype(INT64, order="C").reshape(-1)
+
+
+def kept_ids(ids: Tensor) -> Array:
+    return np.array(ids).reshape(-1) if isinstance(ids, Strings) else kept_integers(ids, "ids")
 
 
 def kept_values(tensor: Tensor, *, may_share: bool = True) -> Array:

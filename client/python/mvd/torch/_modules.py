@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -12,16 +12,18 @@ from torch.compiler import is_compiling
 
 from .. import _spec
 from .._arguments import code_of
-from .._arrays import INT64, integers_of
 from .._errors import InvalidError
-from .._pool import POOLINGS
+from .._pool import POOLINGS, padding_of
 from .._session import Session
 from .._table import Table
+from ._keyed import keyed_state, load_keyed
 from ._lookup import anchor_for, even_offsets, look_up, look_up_by
 from ._memory import kept_integers
 from ._plan import Plan, plan_of
 from ._private import PrivateRows
-from ._rows import Rows, store
+from ._rows import Rows
+from ._step import uncompiled
+from ._strings import Keys, as_ids
 from ._tensor import Resizable, meta
 from ._weight import Weight, changes
 
@@ -61,20 +63,29 @@ class TableModule(Anchored):
         values: Tensor | None,
         device: Any,
         dtype: torch.dtype | None,
+        keys: dict[str, Any],
         **options: Any,
     ) -> None:
+        if source is not None and any(keys.values()):
+            raise TypeError("key_type, evict and admit_after are for num_embeddings=None")
         if isinstance(source, Table):
             if cols is not None or values is not None:
                 raise TypeError("a table has its width and its weights already")
-            self._build_over(source, dtype, options)
+            _check_table(source)
+            self._build_over(Rows(source), dtype, options)
             return
-        if source is None or cols is None:
+        if cols is None or (source is None and values is not None):
             raise TypeError("expected num_embeddings and embedding_dim, or an mvd.Table")
         dtype = dtype or torch.get_default_dtype() if values is None else values.dtype
-        shape = (source, cols) if values is None else values.shape
-        super().__init__(source, cols, _weight=meta(shape, dtype), **options)
-        self._anchor = anchor_for(self)
-        self.weight = Weight(PrivateRows.of_job(_fields_of(source, cols, dtype)), dtype, True)
+        if source is None:
+            fields = {**_fields_of(0, cols, dtype), "kind": _spec.KINDS.index("keyed"), **keys}
+            self._build_over(PrivateRows.of_job(fields), dtype, options)
+        else:
+            shape = (source, cols) if values is None else values.shape
+            super().__init__(source, cols, _weight=meta(shape, dtype), **options)
+            self._anchor = anchor_for(self)
+            self.weight = Weight(PrivateRows.of_job(_fields_of(source, cols, dtype)), dtype, True)
+        assert isinstance(self.weight, Weight)
         if values is not None:
             self.weight.data = values
         elif torch.empty(0, device=device).is_meta:
@@ -82,23 +93,29 @@ class TableModule(Anchored):
         else:
             self.reset_parameters()  # type: ignore[operator]
 
-    def _build_over(self, table: Table, dtype: torch.dtype | None, options: dict[str, Any]) -> None:
-        _check_table(table)
+    def _build_over(self, rows: Rows, dtype: torch.dtype | None, options: dict[str, Any]) -> None:
+        table = rows.table
         padding, dtype = options.pop("padding_idx"), dtype or getattr(torch, table.dtype.name)
-        rows = Rows(table)
         super().__init__(
             rows.count, rows.cols, _weight=meta((rows.count, rows.cols), dtype), **options
         )
         self._anchor = anchor_for(self)
         self.weight = Weight(rows, dtype, table.access == "write")
+        self.num_embeddings = table.shape[0] or None  # type: ignore[assignment]
         if padding is None:
             return
-        self.padding_idx = int(integers_of(padding, "padding_idx").astype(INT64))
+        if isinstance(padding, str) != (table.key_type == "str"):
+            raise TypeError(f"padding_idx {padding!r} is no key of {table!r}")
+        self.padding_idx = cast(int, padding_of(padding, "padding_idx"))
         if table.kind != "keyed":
-            if not -self.num_embeddings <= self.padding_idx < self.num_embeddings:
+            if not -rows.count <= self.padding_idx < rows.count:
                 raise InvalidError(f"padding_idx {padding} is outside {table!r}")
-            self.padding_idx %= self.num_embeddings
+            self.padding_idx %= rows.count
             _clear_if_initial(table, self.padding_idx)
+
+    def _fill_padding_idx_with_zero(self) -> None:
+        if self._keyed_rows() is None:  # else the padding is skipped, and has no row
+            super()._fill_padding_idx_with_zero()  # type: ignore[misc]
 
     def _members(self) -> tuple[Self]:
         return (self,)
@@ -119,7 +136,8 @@ class TableModule(Anchored):
         else:
             self.weight.rows.attach(table)
             self.weight.show_as(self.weight.dtype)
-        self.num_embeddings, self.embedding_dim = self.weight.shape
+        self.num_embeddings = table.shape[0] or None  # type: ignore[assignment]
+        self.embedding_dim = table.shape[1]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         weight = self._parameters.get("weight")
@@ -140,15 +158,14 @@ class TableModule(Anchored):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if (rows := self._keyed_rows()) is not None:
-            keys = rows.keys()
-            destination[prefix + "keys"] = torch.from_numpy(keys).as_subclass(Resizable)
-            destination[prefix + "weight"] = rows.read(None, keys).as_subclass(Resizable)
+            for name, tensor in keyed_state(rows).items():
+                destination[prefix + name] = tensor.as_subclass(Resizable)
 
     def _load_from_state_dict(
         self, state: dict[str, Tensor], prefix: str, notes: dict[str, Any], *reports: Any
     ) -> None:
         if (rows := self._keyed_rows()) is not None:
-            _load_keyed(rows, state, prefix, *reports[1:])
+            load_keyed(rows, state, prefix, *reports[1:])
             return
         if isinstance(weight := self._parameters.get("weight"), Weight):
             if notes.get("assign_to_params_buffers") and prefix + "weight" in state:
@@ -185,7 +202,7 @@ def _fields_of(rows: int, cols: int, dtype: torch.dtype) -> dict[str, Any]:
         **_spec.init_fields(0.0, ""),
         **_spec.optimizer_fields("sgd"),  # which has no state
         **_spec.placement_fields(None),
-        **_spec.evict_fields(None),
+        **_spec.key_fields(),
     }
 
 
@@ -204,33 +221,12 @@ def _clear_if_initial(table: Table, padding: int) -> None:
             table.set(padding, 0)
 
 
-def _load_keyed(
-    rows: Rows,
-    state: dict[str, Tensor],
-    prefix: str,
-    missing: list[str],
-    unexpected: list[str],
-    errors: list[str],
-) -> None:
-    names = [prefix + "weight", prefix + "keys"]
-    unexpected += [name for name in state if name.startswith(prefix) and name not in names]
-    if absent := [name for name in names if name not in state]:
-        missing += absent
-        return
-    values, keys = state[names[0]], kept_integers(state[names[1]], "keys")
-    if values.shape != (len(keys), rows.cols) or 0 < rows.table.shape[0] < len(keys):
-        errors.append(f"{names[0]} of shape {tuple(values.shape)} is not for {rows.table!r}")
-        return
-
-    def replace(table: Table) -> None:
-        table.erase(np.setdiff1d(rows.keys(), keys))
-        store(table, None, keys, values)
-
-    rows.write(replace)
-
-
 class Embedding(TableModule, nn.Embedding):
-    """`torch.nn.Embedding` with its weight in a table: one of its own, or the one that is given."""
+    """`torch.nn.Embedding` with its weight in a table: one of its own, or the one that is given.
+
+    With `num_embeddings=None` its own takes any keys, and grows. `key_type`, `evict` and
+    `admit_after` are then as for `Session.ensure`.
+    """
 
     def __init__(
         self,
@@ -247,6 +243,9 @@ class Embedding(TableModule, nn.Embedding):
         dtype: torch.dtype | None = None,
         *,
         table: Table | None = None,
+        key_type: _spec.KeyType = "int",
+        evict: _spec.Evict | None = None,
+        admit_after: int | None = None,
     ) -> None:
         self._build(
             num_embeddings if table is None else table,
@@ -254,6 +253,7 @@ class Embedding(TableModule, nn.Embedding):
             _weight,
             device,
             dtype,
+            _spec.key_fields(key_type, evict, admit_after),
             padding_idx=padding_idx,
             max_norm=max_norm,
             norm_type=norm_type,
@@ -263,8 +263,13 @@ class Embedding(TableModule, nn.Embedding):
         if _freeze:
             self.weight.requires_grad = False
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Keys) -> Tensor:
         """Return a row for each id or key."""
+        if not isinstance(input, Tensor):
+            return with_strings(self._forward, input)
+        return self._forward(input)
+
+    def _forward(self, input: Tensor) -> Tensor:
         if not isinstance(weight := self.weight, Weight):
             return super().forward(input)
         return look_up(self, weight, input).view(*input.shape, self.embedding_dim)
@@ -289,6 +294,9 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
         dtype: torch.dtype | None = None,
         *,
         table: Table | None = None,
+        key_type: _spec.KeyType = "int",
+        evict: _spec.Evict | None = None,
+        admit_after: int | None = None,
     ) -> None:
         self._build(
             num_embeddings if table is None else table,
@@ -296,6 +304,7 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
             _weight,
             device,
             dtype,
+            _spec.key_fields(key_type, evict, admit_after),
             padding_idx=padding_idx,
             max_norm=max_norm,
             norm_type=norm_type,
@@ -306,9 +315,16 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
         )
 
     def forward(
-        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+        self, input: Keys, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """Return a row for each bag: each row of a 2-D `input`, or from each offset on."""
+        if not isinstance(input, Tensor):
+            return with_strings(self._forward, input, offsets, per_sample_weights)
+        return self._forward(input, offsets, per_sample_weights)
+
+    def _forward(
+        self, input: Tensor, offsets: Tensor | None, per_sample_weights: Tensor | None
+    ) -> Tensor:
         if not isinstance(weight := self._parameters.get("weight"), Weight):
             return super().forward(input, offsets, per_sample_weights)
         is_even = offsets is None and per_sample_weights is None and input.dim() == 2
@@ -351,7 +367,7 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
         rows = look_up(self, self.weight, ids)
         places = torch.arange(count, device=ids.device)
         if self.padding_idx is not None:
-            places = places.masked_fill(ids == self.padding_idx, count)
+            places = places.masked_fill(torch.as_tensor(ids == self.padding_idx), count)
             rows = torch.constant_pad_nd(rows, (0, 0, 0, 1))
         return nn.functional.embedding_bag(
             places,
@@ -362,6 +378,12 @@ class EmbeddingBag(TableModule, nn.EmbeddingBag):
             include_last_offset=True,
             padding_idx=None if self.padding_idx is None else count,
         )
+
+
+@uncompiled
+def with_strings(forward: Callable[..., Tensor], keys: Keys, *rest: Tensor | None) -> Tensor:
+    """No compiled graph can hold them."""
+    return forward(as_ids(keys), *rest)
 
 
 def needs_gradient(factors: Tensor | None) -> bool:

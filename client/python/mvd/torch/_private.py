@@ -93,6 +93,8 @@ def _copy(source: Table, target: Table, on_progress: Callable[[], None] = lambda
     keys = source.keys() if source.kind == "keyed" else None
     for some in chunks(range(source.shape[0] if keys is None else len(keys)), source.shape[1]):
         ids = some if keys is None else keys[some.start : some.stop]
+        if target.admit_after:
+            target.admit(ids)
         target.set(ids, source.get(ids))
         on_progress()
 
@@ -255,6 +257,15 @@ class PrivateRows(Rows):
             return {**fields, **_spec.optimizer_fields(rule)}
 
         self._move(wanted)
+
+    def restart(self, init: dict[str, Any]) -> bool:
+        def start_over(table: Table) -> None:
+            table.erase(table.keys())
+            self._move(lambda old: None if init.items() <= old.items() else {**old, **init})
+
+        self.write(start_over)
+        self.moving = None
+        return True
 
     def widen(self) -> None:
         if self._table.dtype.itemsize < 8:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import Array
+from .._arrays import Array, strings_of
 from .._errors import InvalidError, MismatchError
 from .._group import Group
 from ._gradient import Batch, Piece
@@ -24,9 +24,11 @@ def _padded(size: int) -> int:
 def _gather(
     group: Group, notes: Any, arrays: Sequence[Array], timeout: float | None
 ) -> list[tuple[Any, list[Array]]]:
-    """Every rank's notes, which JSON can hold, and its arrays."""
-    head = json.dumps([notes, [(each.dtype.str, each.shape) for each in arrays]]).encode()
-    parts = [np.frombuffer(head, np.uint8), *(each.reshape(-1).view(np.uint8) for each in arrays)]
+    """Every rank's notes, which JSON can hold, and its arrays of numbers or strings."""
+    forms = [(x.dtype.str, x.tolist() if x.dtype == object else x.shape) for x in arrays]
+    head = json.dumps([notes, forms]).encode()
+    parts = [np.frombuffer(head, np.uint8)]
+    parts += [each.reshape(-1).view(np.uint8) for each in arrays if each.dtype != object]
     starts = list(itertools.accumulate((_padded(len(part)) for part in parts), initial=0))
     own = np.zeros(starts[-1], np.uint8)
     for start, part in zip(starts, parts, strict=False):
@@ -37,8 +39,11 @@ def _gather(
         theirs, forms = json.loads(data[at : at + head_bytes].tobytes())
         at += _padded(head_bytes)
         found: list[Array] = []
-        for dtype, shape in forms:
-            found.append(np.ndarray(shape, dtype, data, at))
+        for dtype, form in forms:
+            if np.dtype(dtype).kind == "O":
+                found.append(strings_of(form))
+                continue
+            found.append(np.ndarray(form, dtype, data, at))
             at += _padded(found[-1].nbytes)
         gathered.append((theirs, found))
     return gathered

@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 import torch
 
 from .. import _native, _process_group
-from .._arrays import INT64, Array
+from .._arrays import INT64, Array, strings_of
 from .._errors import InvalidError, MismatchError, StaleError
 from .._functions import reduce_rows
 from .._table import Table
+from ._memory import kept_integers
+from ._strings import as_bytes, from_bytes
 
 _T = TypeVar("_T")
 _CHUNK_ELEMENTS = 1 << 20
@@ -103,6 +105,10 @@ class Rows:
     def check_read(self) -> None:
         """After a lookup in a table that is led."""
 
+    def restart(self, init: dict[str, Any]) -> bool:
+        """Have a keyed table start over with these initial values, if that is ours to decide."""
+        return False
+
     def widen(self) -> None:
         """Hold float64 from now on, if that is ours to decide."""
 
@@ -127,7 +133,8 @@ class Rows:
         self.may_be_blank = False
 
     def keys(self) -> Array:
-        return self.table.keys().view(INT64)
+        keys = self.use(Table.keys)
+        return keys if keys.dtype == object else keys.view(INT64)
 
     def read(self, part: str | None, ids: Any = ...) -> torch.Tensor:
         """The weights, or a part of the optimizer's state."""
@@ -149,8 +156,25 @@ class Rows:
     def __reduce__(self) -> tuple[Any, ...]:
         keys = self.keys() if self.is_keyed else None
         values = self.read(None, ... if keys is None else keys)
-        ids = None if keys is None else torch.from_numpy(keys)
+        ids = None if keys is None else saved_keys(keys)
         return load_rows, (self.table._fields, self.has_own_rule, ids, values, _digest(values))
+
+
+def saved_keys(keys: Array) -> torch.Tensor:
+    return as_bytes(keys.tolist()) if keys.dtype == object else torch.from_numpy(keys)
+
+
+def loaded_keys(table: Table, keys: torch.Tensor) -> Array:
+    if table.key_type == "str":
+        return strings_of(from_bytes(keys, "keys"))
+    return kept_integers(keys, "keys")
+
+
+def fill_keys(table: Table, keys: Array, values: torch.Tensor) -> None:
+    """Those that had rows get them again, with no wait."""
+    if table.admit_after:
+        table.admit(keys)
+    store(table, None, keys, values)
 
 
 def store(table: Table, part: str | None, ids: Any, values: torch.Tensor) -> None:
@@ -181,7 +205,10 @@ def load_rows(
             " format, since the legacy one fills tensors only afterwards"
         )
     rows = PrivateRows.alone(fields, has_own_rule)
-    rows.write(lambda table: store(table, None, ... if keys is None else keys.cpu(), values))
+    if keys is None:
+        rows.write(lambda table: store(table, None, ..., values))
+    else:
+        rows.write(lambda table: fill_keys(table, loaded_keys(table, keys), values))
     return rows
 
 

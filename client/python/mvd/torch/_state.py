@@ -14,7 +14,7 @@ from .. import _spec
 from .._errors import InvalidError
 from .._table import Table
 from ._private import PrivateRows, copy_state
-from ._rows import Rows, store
+from ._rows import Rows, loaded_keys, saved_keys, store
 from ._tensor import Resizable, TableTensor, meta
 
 
@@ -53,12 +53,12 @@ def bind(state: dict[str, Any], parts: Mapping[str, str], rows: Rows, *, is_load
 
 def _load(table: Table, parts: dict[str, Tensor], keys: Tensor | None) -> None:
     ids: Any = ...
-    if table.kind == "keyed":
-        ids = (
-            table.keys()
-            if keys is None
-            else keys.to("cpu", torch.uint8).numpy().view(np.int64)[:, 0]
-        )
+    if table.kind == "keyed" and keys is None:
+        ids = table.keys()
+    elif keys is not None and table.key_type == "str":
+        ids = loaded_keys(table, keys)
+    elif keys is not None:
+        ids = keys.to("cpu", torch.uint8).numpy().view(np.int64)[:, 0]
     count = table.shape[0] if ids is ... else len(ids)
     for part, values in parts.items():
         if len(values) != count or values.shape[1:] not in ((), table.shape[1:]):
@@ -98,7 +98,7 @@ def _copied(state: dict[str, Any]) -> dict[str, Any]:
     keys = rows.keys()
     copies = {name: rows.read(view.part, keys) for name, view in views.items()}
     # As bytes, since loading casts all of the state to the weight's type.
-    copies["keys"] = torch.from_numpy(keys.view(np.uint8).reshape(-1, 8))
+    copies["keys"] = saved_keys(keys if keys.dtype == object else keys.view("u1").reshape(-1, 8))
     return {name: values.as_subclass(Resizable) for name, values in copies.items()}
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .. import _spec
 from .._arrays import Array
 from .._errors import InvalidError
 from ._memory import array_at
@@ -225,8 +226,24 @@ def _has_whole_rows(tensor: TableTensor) -> bool:
     )
 
 
+def _init_for(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any] | None:
+    """With which every key, also one that is yet to come, has the values that `op` would give."""
+    if op.overloadpacket is aten.copy_:
+        return None
+    if op.overloadpacket in (aten.fill_, aten.zero_):
+        return _spec.init_fields(float(args[0]) if args else 0.0, "")
+    a, b = [*args, *[0.0, 1.0][len(args) :]][:2]
+    seed = int(torch.randint(1 << 62, (), generator=kwargs.get("generator"), device="cpu"))
+    if op.overloadpacket is aten.uniform_:
+        return _spec.init_fields(_spec.Uniform(a, b, seed), "")
+    return {**_spec.init_fields(_spec.Normal(a, b, seed), ""), "generator": _spec.GENERATOR}
+
+
 def _overwrite(op: Any, tensor: TableTensor, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
     """With no copy of the whole, and nothing read."""
+    is_all_keys = tensor.rows.is_keyed and tensor.part is None and tensor.is_whole()
+    if is_all_keys and (init := _init_for(op, args, kwargs)) and tensor.rows.restart(init):
+        return tensor
     rows, width = tensor.row_range(), tensor.width
     source = None
     if op.overloadpacket is aten.copy_:

@@ -77,6 +77,20 @@ def under_ddp(model, is_copied=False, **options):
     check(wrapped.module, **options)
 
 
+def with_string_keys():
+    """Each rank has another seed, and one key of its own."""
+    rank = distributed.get_rank()
+    torch.manual_seed(rank)
+    layer = mvd.torch.EmbeddingBag(None, 2, mode="sum", key_type="str")
+    model, keys = nn.parallel.DistributedDataParallel(layer), ["both", "rank 0", "rank 1"]
+    before = layer.table.get(keys)
+    optimizer = torch.optim.SGD(model.parameters(), 1)
+    model([["both", f"rank {rank}"]]).sum().backward()
+    optimizer.step()
+    assert list(layer.table) == keys
+    assert (before - layer.table.get(keys))[:, 0].tolist() == pytest.approx([1, 0.5, 0.5])
+
+
 def swap_weights(layer):
     """Rank 0 is quick to put the old ones back, and then writes while the other still reads."""
     rank, ids = distributed.get_rank(), torch.arange(12)
@@ -113,6 +127,7 @@ def ddp():
     model(batches()[0]).backward()
     with pytest.raises(mvd.InvalidError, match="each would step it"):
         distributed.all_reduce(model.users.weight.grad)
+    with_string_keys()
     swap_weights(model.users)
     distributed.destroy_process_group()
 
