@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from .. import _spec
+from .._arrays import Array
 from .._table import Table
 from ._rows import Rows, fill_keys, loaded_keys, saved_keys
 from ._strings import as_bytes, from_bytes
@@ -19,6 +20,12 @@ def keyed_state(rows: Rows) -> dict[str, Tensor]:
     if rows.is_private:  # so that the keys which are yet to come start the same
         state["init"] = as_bytes({name: rows.table._fields[name] for name in _spec.INIT_FIELDS})
     return state
+
+
+def _without(keys: Array, others: Array) -> Array:
+    if keys.dtype != object:
+        return np.setdiff1d(keys, others)
+    return np.array(list(set(keys).difference(others)), object)  # NumPy would compare all pairs
 
 
 def load_keyed(
@@ -41,10 +48,10 @@ def load_keyed(
         return
     if names[2] in state:
         init = from_bytes(state[names[2]], "initial values")
-        rows.restart({name: init[name] for name in _spec.INIT_FIELDS})
+        rows.change_init({name: init[name] for name in _spec.INIT_FIELDS}, keeps_keys=True)
 
     def replace(table: Table) -> None:
-        table.erase(np.setdiff1d(rows.keys(), keys))
+        table.erase(_without(rows.keys(), keys))
         fill_keys(table, keys, values)
 
     rows.write(replace)

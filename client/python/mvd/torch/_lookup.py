@@ -31,6 +31,7 @@ class Call:
     """Of the module's bags, or its members'. With no offsets, of a row for each id."""
 
     _factors: Array | None = None
+    _scales: Tensor | None = None  # of the rows that are read
     _by_frequency = False
 
     def __init__(
@@ -60,14 +61,20 @@ class Call:
         # The padding's row is read as any other, but a key need not have one.
         self._read_places = self._places if self.weights[0].rows.is_keyed else [(0, 0, SUM, None)]
 
-    def limit_norms(self, most: float, order: float) -> None:
-        rows, ids = self.weights[0].rows, np.unique(self._ids)
+    def limit_norms(self, most: float, order: float, may_train: bool) -> None:
+        """A key with no row gets one only if a step is about to give it one anyway."""
+        weight, (ids, places) = self.weights[0], np.unique(self._ids, return_inverse=True)
+        rows = weight.rows
         values = rows.read(None, ids)
         norms = values.norm(order, 1, keepdim=True)
-        over = (norms > most).view(-1)
-        scaled = values[over] * (most / (norms[over] + 1e-7))
-        if len(scaled) > 0:
-            rows.use(lambda table: store(table, None, ids[over.numpy()], scaled))
+        scales = torch.where(norms > most, most / (norms + 1e-7), 1)
+        stored = (norms > most).view(-1).numpy()
+        if rows.is_keyed and (rows.table.admit_after or not (may_train and weight.requires_grad)):
+            is_there = rows.use(lambda table: table.find(ids)[1])
+            self._scales = scales.masked_fill(torch.from_numpy(is_there)[:, None], 1)[places]
+            stored &= is_there
+        if stored.any():
+            rows.use(lambda table: store(table, None, ids[stored], (values * scales)[stored]))
 
     def read(self) -> Tensor:
         while True:
@@ -91,7 +98,7 @@ class Call:
         for weight in self.weights:
             if weight.rows.is_led:
                 weight.rows.check_read()
-        return out
+        return out if self._scales is None else out.mul_(self._scales)
 
     def batch_of(self, matrix: Array) -> Batch:
         factors = self._factors
@@ -134,10 +141,12 @@ class _Lookup(torch.autograd.Function):
         return None, *context.call.backward(matrix, context.needs_input_grad[1:])
 
 
-def _call_of(module: Any, plan: Plan, ids: Tensor, offsets: Any, factors: Tensor | None) -> Call:
+def _call_of(
+    module: Any, plan: Plan, ids: Tensor, offsets: Any, factors: Tensor | None, may_train: bool
+) -> Call:
     call = Call(module, plan, ids, offsets, factors)
     if offsets is None and module.max_norm is not None:
-        call.limit_norms(module.max_norm, module.norm_type)
+        call.limit_norms(module.max_norm, module.norm_type, may_train)
     return call
 
 
@@ -169,8 +178,9 @@ def look_up_by(
 
     The offsets may also be even_offsets().
     """
-    call = _call_of(module, plan, ids, offsets, factors)
-    for weight in plan.weights if torch.is_grad_enabled() else ():
+    may_train = torch.is_grad_enabled()
+    call = _call_of(module, plan, ids, offsets, factors, may_train)
+    for weight in plan.weights if may_train else ():
         if weight.rows.can_train and weight.requires_grad:
             out: Tensor = _Lookup.apply(call, *plan.weights)
             break
@@ -202,7 +212,8 @@ def _pool(
     dtype: torch.dtype,
 ) -> Tensor:
     module = _modules[int(anchor)]
-    return _call_of(module, plan_of(module), ids, offsets, factors).read().to(ids.device, dtype)
+    call = _call_of(module, plan_of(module), ids, offsets, factors, module.training)
+    return call.read().to(ids.device, dtype)
 
 
 @torch.library.custom_op("mvd::pool_backward", mutates_args=())

@@ -258,12 +258,13 @@ class PrivateRows(Rows):
 
         self._move(wanted)
 
-    def restart(self, init: dict[str, Any]) -> bool:
-        def start_over(table: Table) -> None:
-            table.erase(table.keys())
+    def change_init(self, init: dict[str, Any], *, keeps_keys: bool = False) -> bool:
+        def change(table: Table) -> None:
+            if not keeps_keys:
+                table.erase(table.keys())
             self._move(lambda old: None if init.items() <= old.items() else {**old, **init})
 
-        self.write(start_over)
+        self.write(change)
         self.moving = None
         return True
 

@@ -105,8 +105,8 @@ class Rows:
     def check_read(self) -> None:
         """After a lookup in a table that is led."""
 
-    def restart(self, init: dict[str, Any]) -> bool:
-        """Have a keyed table start over with these initial values, if that is ours to decide."""
+    def change_init(self, init: dict[str, Any], *, keeps_keys: bool = False) -> bool:
+        """Give a keyed table these initial values, if that is ours to decide."""
         return False
 
     def widen(self) -> None:

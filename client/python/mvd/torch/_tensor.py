@@ -242,7 +242,7 @@ def _init_for(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str,
 def _overwrite(op: Any, tensor: TableTensor, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
     """With no copy of the whole, and nothing read."""
     is_all_keys = tensor.rows.is_keyed and tensor.part is None and tensor.is_whole()
-    if is_all_keys and (init := _init_for(op, args, kwargs)) and tensor.rows.restart(init):
+    if is_all_keys and (init := _init_for(op, args, kwargs)) and tensor.rows.change_init(init):
         return tensor
     rows, width = tensor.row_range(), tensor.width
     source = None

@@ -92,6 +92,41 @@ def test_copies_and_state_dicts_go_on_the_same_with_keys_that_are_yet_to_come(ke
     assert new[0](late).equal(old[0](late))
 
 
+@pytest.mark.parametrize("key_type", KEYS)
+def test_loading_weights_keeps_the_optimizers_state(key_type):
+    ours = mvd.torch.Embedding(None, 3, key_type=key_type)
+    everything, ids = keys_for(torch.arange(12), key_type), torch.arange(5)
+    theirs = nn.Embedding.from_pretrained(ours(everything).detach(), freeze=False, sparse=True)
+    for layer, batch in ((ours, keys_for(ids, key_type)), (theirs, ids)):
+        optimizer = OPTIMIZERS["adagrad"](layer.parameters())
+        train(layer, optimizer, [batch])
+        best = copy.deepcopy(layer.state_dict())
+        train(layer, optimizer, [batch, batch])
+        layer.load_state_dict(best)
+        train(layer, optimizer, [batch])
+    assert_close(ours(everything), theirs.weight)
+
+
+@pytest.mark.parametrize("key_type", KEYS)
+def test_max_norm_holds_for_keys_with_no_row(key_type):
+    ids = torch.tensor([3, 1, 3, 4])
+    keys = keys_for(ids, key_type)
+    waiting = mvd.torch.Embedding(None, 9, key_type=key_type, max_norm=0.1, admit_after=2)
+    for _ in range(3):
+        assert_close(waiting(keys).norm(dim=1), torch.full([4], 0.1))
+    assert len(waiting.table) == 0
+
+    ours = mvd.torch.Embedding(None, 9, key_type=key_type, max_norm=0.1)
+    start = torch.from_numpy(ours.table.get(KEYS[key_type]))
+    theirs = nn.Embedding.from_pretrained(start, freeze=False, max_norm=0.1)
+    with torch.no_grad():
+        assert_close(ours(keys), theirs(ids))
+    assert len(ours.table) == 0
+    for layer, batch in ((ours, keys), (theirs, ids)):
+        train(layer, torch.optim.SGD(layer.parameters(), 0.01), [batch, batch])
+    assert_close(ours(keys), theirs(ids))
+
+
 def test_keys_wait_for_their_rows_but_not_when_they_are_loaded():
     layer, other = (mvd.torch.Embedding(None, 2, key_type="str", admit_after=3) for _ in range(2))
     optimizer = OPTIMIZERS["momentum"](layer.parameters())
