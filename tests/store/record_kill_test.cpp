@@ -72,7 +72,7 @@ class RecordKillAtEachStore : public RecordKill {
   void put_back(const Image& image) const {
     auto next = image.begin();
     for (const SteppedChild::Memory part : memory())
-      std::memcpy(const_cast<std::byte*>(part.data()), next++->data(), part.size());
+      std::ranges::copy(*next++, const_cast<std::byte*>(part.data()));
   }
 
   void SetUp() override {

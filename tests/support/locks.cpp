@@ -77,7 +77,9 @@ bool SteppedChild::run_until_changed(const std::vector<Memory>& memory, int chan
     ptrace(PTRACE_SINGLESTEP, child_.pid(), nullptr, nullptr);
     if (await_stop() != SIGTRAP) return false;
     for (std::size_t i = 0; i < memory.size(); ++i) {
-      if (std::memcmp(before[i].data(), memory[i].data(), memory[i].size()) == 0) continue;
+      if (memory[i].empty() ||
+          std::memcmp(before[i].data(), memory[i].data(), memory[i].size()) == 0)
+        continue;
       std::memcpy(before[i].data(), memory[i].data(), memory[i].size());
       --changes;
     }
