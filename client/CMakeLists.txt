@@ -6,6 +6,7 @@ add_library(mvd SHARED
   c_api/groups.cpp
   c_api/keys.cpp
   c_api/products.cpp
+  c_api/search.cpp
   c_api/sessions.cpp
   c_api/short_way.cpp
   c_api/sparse.cpp
@@ -17,11 +18,12 @@ add_library(mvd SHARED
   async_call.cpp
   call_keys.cpp
   call_queue.cpp
+  search.cpp
   session.cpp
   snapshots.cpp
   sparse.cpp
   table.cpp)
-mvd_compile_together(mvd "c_api/(bat|fil|key|ses|spa)|mpi|async_call|call_|session|snapshots|sparse")
+mvd_compile_together(mvd "c_api/(bat|fil|key|ses|spa)|mpi|search|async_call|call_|session|snapshots|sparse")
 mvd_public_library(mvd mvd ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(mvd PRIVATE .)
 target_compile_features(mvd INTERFACE cxx_std_20)

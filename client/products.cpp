@@ -26,6 +26,12 @@ void check_inner(const Dense& a, const Dense& b) {
     fail(MVD_INVALID, "cannot multiply {} x {} by {} x {}", a.rows, a.cols, b.rows, b.cols);
 }
 
+void check_ordered(const TableHandle* table) {
+  if (table != nullptr && table->table().is_keyed())
+    fail(MVD_INVALID, "table '{}' is keyed, so its rows have no order; use top_k",
+         table->table().name());
+}
+
 // A side of a sparse matrix whose indices are ids of the table.
 void check_reach(std::uint64_t side, const TableHandle& table) {
   const core::Schema& schema = table.table();
@@ -62,35 +68,11 @@ void multiply_by_table(double alpha, const Operand& a, const Operand& b, double 
   if (!a.is_dense())
     fail(MVD_INVALID,
          "a table is multiplied by a dense matrix, or its rows are chosen by a sparse one");
-  if (table.table().is_keyed())
-    fail(MVD_INVALID, "table '{}' is keyed, so its rows have no order; use top_k",
-         table.table().name());
   core::multiply(alpha, a.dense, core::Scan(table.table()), b.transposed, beta, c, threads);
 }
 
 const Session* session_of(const Operand& a, const Operand& b) {
   return b.session() != nullptr ? b.session() : a.session();
-}
-
-// The ids of strings last as long as what it returns.
-std::unique_ptr<const core::Scan> search(const TableHandle& table, const Dense& queries,
-                                         const Dense& scores, std::span<std::uint64_t> ids) {
-  table.table().check_current();
-  const core::Spec& spec = table.table().spec();
-  check_fit(queries, "the matrix of queries", spec.type, queries.rows, spec.cols);
-  check_fit(scores, "the matrix of scores", spec.type, queries.rows, scores.cols);
-  check_apart({queries}, scores);
-  if (ids.size() != scores.rows * scores.cols)
-    fail(MVD_INVALID, "{} x {} scores need as many ids, but there are {}", scores.rows, scores.cols,
-         ids.size());
-  if (!ids.empty() && core::is_null_or_misaligned(ids.data(), sizeof ids[0]))
-    fail(MVD_INVALID, "the pointer to the ids is null or misaligned");
-  auto rows = std::make_unique<const core::Scan>(table.table());
-  if (scores.cols > rows->rows())
-    fail(MVD_INVALID, "table '{}' has {} rows, fewer than the {} asked for", table.table().name(),
-         rows->rows(), scores.cols);
-  core::top_k(*rows, queries, scores, ids.data(), table.session()->thread_budget());
-  return rows;
 }
 
 }  // namespace
@@ -108,7 +90,11 @@ void multiply(double alpha, const Operand& a, const Operand& b, double beta, con
   check_types(a.dense.type, b.dense.type);
   const bool by_ids =
       (a.sparse != nullptr && b.table != nullptr) || (a.table != nullptr && b.sparse != nullptr);
-  if (!by_ids) check_inner(a.dense, b.dense);
+  if (!by_ids) {
+    check_ordered(a.table);
+    check_ordered(b.table);
+    check_inner(a.dense, b.dense);
+  }
   check_fit(c, "the result", a.dense.type, a.dense.rows, b.dense.cols);
   check_apart(a, c);
   check_apart(b, c);
@@ -153,19 +139,6 @@ void apply_product(const TableHandle& table, double alpha, const Operand& a, con
                         blocks.values.data(), blocks.indices.size() * spec.cols};
   options != nullptr ? table.run(core::op::Step{call, table.method_of(*options)})
                      : table.run(core::op::Move{call});
-}
-
-void top_k(const TableHandle& table, const Dense& queries, const Dense& scores,
-           std::span<std::uint64_t> ids) {
-  table.table().check_key_type(mvd_range(0, 1));
-  search(table, queries, scores, ids);
-}
-
-core::KeyList top_k_strings(const TableHandle& table, const Dense& queries, const Dense& scores) {
-  table.table().check_key_type(mvd_strings(nullptr, 0));
-  core::Buffer<std::uint64_t> ids(scores.rows * scores.cols);
-  const std::unique_ptr<const core::Scan> rows = search(table, queries, scores, ids);
-  return {rows->spec(), pack_keys(rows->spec(), {ids.data(), ids.size()})};
 }
 
 void scale_add(double alpha, const Operand& a, double beta, const Dense& c) {

@@ -36,10 +36,6 @@ Sparse multiply_blocks(double alpha, const Operand& a, const Operand& b, unsigne
 void apply_product(const TableHandle& table, double alpha, const Operand& a, const Operand& b,
                    const mvd_step_options* options);
 
-void top_k(const TableHandle& table, const core::Dense& queries, const core::Dense& scores,
-           std::span<std::uint64_t> ids);
-core::KeyList top_k_strings(const TableHandle& table, const core::Dense& queries,
-                            const core::Dense& scores);
 void scale_add(double alpha, const Operand& a, double beta, const core::Dense& c);
 double total(const Operand& matrix, mvd_total kind);
 

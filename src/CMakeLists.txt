@@ -66,10 +66,10 @@ mvd_layer(shm
 mvd_layer(store
   SOURCES admission.cpp cold.cpp element.cpp eviction.cpp initial_values.cpp key_index.cpp
     key_list.cpp key_text.cpp layout.cpp lists.cpp optimizer.cpp record_format.cpp room.cpp
-    row_supply.cpp schema.cpp sharding.cpp spec.cpp store.cpp string_keys.cpp
+    row_scan.cpp row_supply.cpp schema.cpp sharding.cpp spec.cpp store.cpp string_keys.cpp
   LOOPS key_map.cpp normal.cpp
   TOGETHER "(cold|element|key_list|layout|lists|record_format|room|sharding|spec|string_keys)"
-    "(admission|eviction|key_index|key_text|row_supply)")
+    "(admission|eviction|key_index|key_text|row_scan|row_supply)")
 # The same bits on every processor.
 set_property(SOURCE store/normal.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
@@ -77,7 +77,7 @@ mvd_layer(ops
   SOURCES bags.cpp chains.cpp joined_bags.cpp keyed.cpp records.cpp repeats.cpp shard.cpp state.cpp step.cpp
     functions/reduce.cpp functions/rewrite.cpp functions/selection.cpp functions/update.cpp
     optimizers/registry.cpp
-  LOOPS keyed_loops.cpp merged_add.cpp pool_loops.cpp row_loops.cpp step_loops.cpp
+  LOOPS keyed_loops.cpp merged_add.cpp pool_loops.cpp row_loops.cpp scores.cpp step_loops.cpp
     functions/kernels.cpp
   TOGETHER "(keyed\\.|records|state|optimizers)" "functions/(re|se|up)")
 # GCC would build a record's description with vector loads of what it has just stored, which stall.
@@ -95,7 +95,7 @@ target_include_directories(mvd_matrix SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 target_link_libraries(mvd_matrix PRIVATE ${BLIS_LIBRARY})
 
 mvd_layer(table
-  SOURCES local_table.cpp operations.cpp products.cpp scan.cpp table.cpp
+  SOURCES local_table.cpp operations.cpp products.cpp scan.cpp search.cpp table.cpp
   TOGETHER "(local_table|operations|scan|table)")
 
 mvd_layer(group

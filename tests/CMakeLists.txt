@@ -88,6 +88,7 @@ add_executable(mvd_tests
   ops/pool_test.cpp
   ops/rows_test.cpp
   ops/step_test.cpp
+  ops/search_test.cpp
   ops/string_keys_test.cpp
   protocol/protocol_test.cpp
   shm/counters_test.cpp

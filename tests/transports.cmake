@@ -4,7 +4,7 @@ set(behaviour
   Admission.* Resize.* StringKeys.*
   Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Activity.*
   Eviction.* Features.* Files.* Functions.* FunctionRaces.* Groups.* Growth.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
-  Published.* Rabit.* Restart.* Scores.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
+  Published.* Rabit.* Restart.* Scores.* Search.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
   WideAndKeyedRaces.* Word2Vec.TwoWorkers*
   KeyedTables.*/SCALAR Optimizers.*/SCALAR Pools.*/SCALAR RowFunctions.*/SCALAR)
 

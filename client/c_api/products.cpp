@@ -36,23 +36,6 @@ mvd_status mvd_step_product(mvd_table* table, mvd_matrix a, mvd_matrix b,
   });
 }
 
-mvd_status mvd_top_k(mvd_table* table, mvd_matrix queries, mvd_matrix scores, uint64_t* ids,
-                     size_t id_count) {
-  return guarded([&] {
-    top_k(table_of(table), checked_dense(queries, "the matrix of queries"),
-          checked_dense(scores, "the matrix of scores"), {ids, id_count});
-  });
-}
-
-mvd_status mvd_top_k_strings(mvd_table* table, mvd_matrix queries, mvd_matrix scores,
-                             mvd_string_list** keys) {
-  return create(keys, [&] {
-    return new mvd_string_list(top_k_strings(table_of(table),
-                                             checked_dense(queries, "the matrix of queries"),
-                                             checked_dense(scores, "the matrix of scores")));
-  });
-}
-
 mvd_status mvd_scale_add(double alpha, mvd_matrix a, double beta, mvd_matrix c) {
   return guarded([&] {
     scale_add(alpha, operand_of(a, "the operand"), beta, checked_dense(c, "the result"));

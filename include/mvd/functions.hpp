@@ -99,7 +99,7 @@ inline void update_rows(const Table& table, const std::string& function, const R
 }
 
 /// In a table of strings, the key of an id that one of the next two calls has given your function.
-/// It lasts until that returns.
+/// The id and the key last until that returns. No other number may be passed.
 inline std::string_view string_of(std::uint64_t id) {
   const mvd_string key = mvd_string_of_id(id);
   return {key.data, key.size};

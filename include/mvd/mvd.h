@@ -16,6 +16,7 @@
 #include <mvd/c/functions.h>
 #include <mvd/c/group.h>
 #include <mvd/c/publish.h>
+#include <mvd/c/search.h>
 #include <mvd/c/session.h>
 #include <mvd/c/sparse.h>
 #include <mvd/c/table.h>

@@ -11,6 +11,7 @@
 #include <mvd/group.hpp>
 #include <mvd/pool.hpp>
 #include <mvd/products.hpp>
+#include <mvd/search.hpp>
 #include <mvd/session.hpp>
 #include <mvd/sparse.hpp>
 #include <mvd/table.hpp>

@@ -10,8 +10,6 @@
 
 #include <cstdint>
 #include <span>
-#include <string>
-#include <vector>
 
 namespace mvd {
 
@@ -48,21 +46,6 @@ inline void step_product(const Table& table, const Matrix& a, const Matrix& b,
 }
 inline void add_product(const Table& table, const Matrix& a, const Matrix& b, double alpha = 1) {
   detail::check(mvd_add_product(table.handle(), alpha, a.handle(), b.handle()));
-}
-
-/// For each query, the rows with the largest dot products, best first. `scores` has k columns.
-inline void top_k(const Table& table, const Matrix& queries, const MutableMatrix& scores,
-                  std::span<std::uint64_t> ids) {
-  detail::check(
-      mvd_top_k(table.handle(), queries.handle(), scores.handle(), ids.data(), ids.size()));
-}
-
-/// The same for a table of strings. It returns k for each query.
-inline std::vector<std::string> top_k(const Table& table, const Matrix& queries,
-                                      const MutableMatrix& scores) {
-  mvd_string_list* keys = nullptr;
-  detail::check(mvd_top_k_strings(table.handle(), queries.handle(), scores.handle(), &keys));
-  return detail::strings_in(keys);
 }
 
 /// c = alpha a + beta c

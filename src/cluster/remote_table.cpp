@@ -13,6 +13,7 @@ bool may_scan(const Operation& operation) {
   if (const auto* const reset = std::get_if<op::ResetState>(&operation))
     return !has_ids(reset->rows);
   return std::holds_alternative<op::Reduce>(operation) ||
+         std::holds_alternative<op::Search>(operation) ||
          std::holds_alternative<op::Update>(operation) ||
          std::holds_alternative<op::GetColumns>(operation) ||
          std::holds_alternative<op::ListKeys>(operation);

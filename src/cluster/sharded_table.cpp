@@ -147,6 +147,30 @@ void split(FanOut& shards, const op::MoveWaiting& move) {
     shards.post(shard, op::MoveWaiting{move.verb, (*all)[shard]});
 }
 
+void split(FanOut& shards, const op::Search& search) {
+  const ShardedTable& table = shards.table();
+  shards.run_alone([&] {
+    std::vector<Buffer<std::byte>> packed(table.shards().size());
+    std::vector<std::uint64_t> sizes(packed.size());
+    FanOut::run(table, [&](FanOut& each) {
+      for (const std::size_t shard : table.order()) {
+        op::Search own = search;
+        packed[shard].resize(search.packed.size());
+        own.packed = packed[shard];
+        each.post(shard, own, [&](std::size_t from, std::uint64_t bytes) { sizes[from] = bytes; });
+      }
+    });
+    Matches matches(search.wanted.size());
+    for (std::size_t shard = 0; shard < packed.size(); ++shard) {
+      if (sizes[shard] > packed[shard].size()) return sizes[shard];
+      unpack_matches(table.spec(), {packed[shard].data(), sizes[shard]}, matches);
+    }
+    for (std::size_t query = 0; query < matches.size(); ++query)
+      keep_best(matches[query], search.wanted[query]);
+    return pack_matches(table.spec(), matches, search.packed);
+  });
+}
+
 // The first shard keeps what is added.
 void split(FanOut& shards, const op::MoveHistory& move) {
   if (move.writes()) return shards.post(0, move);

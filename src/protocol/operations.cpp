@@ -44,6 +44,13 @@ bool describe(Wire& wire, op::Reduce& reduce) {
 }
 
 template <class Wire>
+bool describe(Wire& wire, op::Search& search) {
+  return wire.is(29) && wire.word(0, search.metric) && wire.word(1, search.table_rows) &&
+         wire.array(0, Part::kInput, search.queries) &&
+         wire.array(1, Part::kInput, search.wanted) && wire.array(2, Part::kOutput, search.packed);
+}
+
+template <class Wire>
 bool describe(Wire& wire, op::CountKeys& /*count*/) {
   return wire.is(21);
 }

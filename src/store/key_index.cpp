@@ -186,7 +186,7 @@ void KeyIndex::link(Edit& edit, Bucket& bucket, Entry entry) const {
   if (way < Bucket::kWays) {
     entries.keys[way] = entry.word;
     entries.links[way] = link;
-    if (usage_ != nullptr) edit.store(map_.nodes + entry.row, {entry.word, 0});
+    edit.store(map_.nodes + entry.row, {entry.word, 0});
   } else {
     edit.store(map_.nodes + entry.row,
                {entry.word, std::exchange(entries.links[Bucket::kChain], link)});

@@ -100,8 +100,12 @@ class KeyIndex {
   [[nodiscard]] const RowSupply& rows() const { return rows_; }
   // Of each row. Null unless the table evicts.
   [[nodiscard]] Usage* usage() const { return usage_; }
-  // If the table evicts. With no lock, or in a row that no key has, it may be any.
+  // With no lock, or in a row that no key has, it may be any.
   [[nodiscard]] std::uint64_t word_in(std::uint64_t row) const { return map_.nodes[row].key; }
+  // Those of word_in() for each row from one on.
+  void stripes_of_rows(std::uint64_t first, std::span<std::uint32_t> stripes) const {
+    core::stripes_of_rows(map_, first, stripes);
+  }
   void expect_word_in(std::uint64_t row) const { prefetch<Intent::kLater>(map_.nodes + row); }
 
   // After finishing what dead writers have left.

@@ -111,6 +111,23 @@ HWY_INLINE void follow_chains(const KeyMap& map, const std::uint64_t* keys,
   follow_chains(map, keys, {looking.data(), count}, locations);
 }
 
+[[gnu::flatten]] void stripes_of_rows_on_target(const KeyMap& shared, std::uint64_t first,
+                                                std::uint32_t* stripes, std::size_t count) {
+  const KeyMap map = shared;
+  std::array<std::uint64_t, Locations::kMost> keys;
+  for (std::size_t done = 0; done < count; done += keys.size()) {
+    const std::size_t some = std::min(keys.size(), count - done);
+    const Node* const nodes = map.nodes + first + done;
+    for (std::size_t i = 0; i < some; ++i) keys[i] = nodes[i].key;
+    // The next call's.
+    prefetch<Intent::kLater>(reinterpret_cast<const std::byte*>(nodes + count),
+                             some * sizeof(Node));
+#pragma omp simd
+    for (std::size_t i = 0; i < some; ++i) keys[i] = map.hash_of(keys[i]);
+    for (std::size_t i = 0; i < some; ++i) stripes[done + i] = map.stripe_of(keys[i]);
+  }
+}
+
 }  // namespace mvd::core::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -118,6 +135,11 @@ HWY_AFTER_NAMESPACE();
 namespace mvd::core {
 
 HWY_EXPORT(locate_on_target);
+HWY_EXPORT(stripes_of_rows_on_target);
+
+void stripes_of_rows(const KeyMap& map, std::uint64_t first, std::span<std::uint32_t> stripes) {
+  HWY_DYNAMIC_DISPATCH(stripes_of_rows_on_target)(map, first, stripes.data(), stripes.size());
+}
 
 void locate(const KeyMap& map, const Stripes& stripes, const Ids& keys, Locations& locations) {
   HWY_DYNAMIC_DISPATCH(locate_on_target)(map, stripes, keys, locations);

@@ -7,6 +7,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <span>
 
 #include "shm/stripes.h"
 #include "simd/prefetch.h"
@@ -27,8 +28,9 @@ struct alignas(kCacheLine) Bucket {
   std::array<Link, kWays + 1> links;
 };
 
-// Each row has one, so a chain never lacks room. A free row's `key` links it to the next free row,
-// and its `next` is left alone: a reader that comes late must not stray into that long list.
+// Each row has one, with its key, so a chain never lacks room. A free row's `key` links it to the
+// next free row, and its `next` is left alone: a reader that comes late must not stray into that
+// long list.
 struct [[gnu::packed, gnu::aligned(4)]] Node {
   std::uint64_t key;
   Link next;
@@ -104,5 +106,7 @@ struct Locations {
 
 // Looks up at most Locations::kMost keys, with no lock.
 void locate(const KeyMap& map, const Stripes& stripes, const Ids& keys, Locations& locations);
+
+void stripes_of_rows(const KeyMap& map, std::uint64_t first, std::span<std::uint32_t> stripes);
 
 }  // namespace mvd::core

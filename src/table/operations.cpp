@@ -7,6 +7,7 @@
 #include "ops/functions/functions.h"
 #include "ops/keyed.h"
 #include "ops/state.h"
+#include "table/search.h"
 
 namespace mvd::core {
 
@@ -84,6 +85,18 @@ std::uint64_t Reduce::run(const Execution& on) const {
   return 0;
 }
 
+void Search::check(const Schema& table, const ThreadBudget& /*threads*/) const {
+  const auto is_count = [](std::uint64_t count) { return count > 0 && count <= kMaxTableBytes; };
+  if (!is_floating(table.spec().type) || metric < MVD_METRIC_DOT || metric > MVD_METRIC_DISTANCE ||
+      queries.size() / table.layout().row_bytes != wanted.size() ||
+      !std::ranges::all_of(wanted, is_count))
+    fail(MVD_INVALID, "table '{}': the search is malformed", table.name());
+}
+
+std::uint64_t Search::run(const Execution& on) const {
+  return pack_matches(on.shard.spec(), search(on, *this), packed);
+}
+
 std::uint64_t Update::run(const Execution& on) const {
   update_rows(on.shard, function, rows, arguments, options, on.caller, on.threads.most());
   return 0;
@@ -98,9 +111,10 @@ void Swap::check(const Schema& table, const ThreadBudget& /*threads*/) const {
 std::uint64_t Swap::run(const Execution& on) const {
   struct Changed : std::exception {};
   const std::size_t size = element_bytes(on.shard.spec().type);
-  std::uint64_t done = first_column;
+  std::optional<std::uint64_t> done;  // none if the write is dropped, since its key waits
   const auto swap = [&](std::uint64_t /*id*/, std::uint64_t first, std::byte* values,
                         std::size_t count) {
+    done = done.value_or(first_column);
     if (first < first_column) return;
     if (std::memcmp(values, &seen[first * size], count * size) != 0) throw Changed();
     std::memcpy(values, &wanted[first * size], count * size);
@@ -111,7 +125,7 @@ std::uint64_t Swap::run(const Execution& on) const {
   } catch (const Changed&) {
     // The caller reads it again.
   }
-  return done;
+  return done.value_or(on.shard.spec().cols);
 }
 
 void Erase::check(const Schema& table, const ThreadBudget& /*threads*/) const {

@@ -120,6 +120,19 @@ struct Reduce {
   std::optional<std::span<double>> each = {};
 };
 
+// Finds the best rows for each query, packs them if all fit, and comes to the bytes that they take.
+struct Search {
+  static bool writes() { return false; }
+  void check(const Schema& table, const ThreadBudget& threads) const;
+  [[nodiscard]] std::uint64_t run(const Execution& on) const;
+
+  mvd_metric metric;
+  std::uint64_t table_rows;
+  std::span<const std::byte> queries;     // a row for each; for a cosine, of norm 1
+  std::span<const std::uint64_t> wanted;  // how many, for each
+  std::span<std::byte> packed;
+};
+
 struct Update {
   static bool writes() { return true; }
   static void check(const Schema& /*table*/, const ThreadBudget& /*threads*/) {}
@@ -234,7 +247,7 @@ struct CountRepairs {
 
 using Operation =
     std::variant<op::Move, op::Step, op::MoveState, op::ResetState, op::Pool, op::PoolStep,
-                 op::GetColumns, op::Reduce, op::Update, op::Swap, op::Erase, op::Admit,
+                 op::GetColumns, op::Reduce, op::Search, op::Update, op::Swap, op::Erase, op::Admit,
                  op::CheckRoom, op::CountKeys, op::ListKeys, op::MoveWaiting, op::MoveHistory,
                  op::MoveRecords, op::IsOutdated, op::CountRepairs>;
 

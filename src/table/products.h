@@ -12,8 +12,4 @@ namespace mvd::core {
 void multiply(double alpha, const Dense& a, const Scan& table, bool transposed, double beta,
               const Dense& c, unsigned threads);
 
-// `ids` is row-major, with the shape of `scores`, and k is at most the number of rows.
-void top_k(const Scan& table, const Dense& queries, const Dense& scores, std::uint64_t* ids,
-           unsigned threads);
-
 }  // namespace mvd::core

@@ -104,6 +104,17 @@ void Table::get_usage(const mvd_rows& keys, std::span<mvd_key_usage> usage) cons
   }
 }
 
+void Table::search(op::Search asked, Matches& matches) const {
+  Buffer<std::byte> packed;
+  std::uint64_t bytes = room_for_matches(spec_, asked);
+  do {
+    packed.resize(bytes + bytes / 16);
+    asked.packed = packed;
+    bytes = run(asked);
+  } while (bytes > packed.size());
+  unpack_matches(spec_, asked.packed.first(bytes), matches);
+}
+
 bool Table::is_outdated() const {
   try {
     return run(op::IsOutdated()) != 0;

@@ -8,6 +8,7 @@
 
 #include "ops/functions/functions.h"
 #include "table/operations.h"
+#include "table/search.h"
 
 namespace mvd::core {
 
@@ -58,6 +59,8 @@ class Table : public Schema {
   [[nodiscard]] KeyHistory history() const;
   void add_history(KeyHistory more) const;
   void get_usage(const mvd_rows& keys, std::span<mvd_key_usage> usage) const;
+  // Appends to each query's matches. It sees to `packed`.
+  void search(op::Search asked, Matches& matches) const;
   // Also if a daemon cannot be asked.
   [[nodiscard]] bool is_outdated() const;
   // With the contract of mvd_visit_rows.

@@ -138,7 +138,7 @@ TEST_F(StringKeys, ComeBackWithTheirRowsFromSearchesVisitsAndFiles) {
   table.set(keys, counting(600));
   const Floats query = {1, 0};
   Floats scores(2);
-  EXPECT_THAT(top_k(table, row_major(query, 1, 2), row_major(scores, 1, 2)),
+  EXPECT_THAT(top_k_strings(table, row_major(query, 1, 2), row_major(scores, 1, 2)),
               ElementsAre(keys[299], keys[298]));
   const auto check_block = [&](const RowBlock<float>& block) {
     for (std::size_t i = 0; i < block.size(); ++i)

@@ -32,7 +32,8 @@ from ._functions import Rows, get_columns, reduce_each_row, reduce_rows, transfo
 from ._group import Clock, Group, Snapshot
 from ._native import VERSION as __version__
 from ._pool import pool, pool_step
-from ._products import add_product, multiply, step_product, top_k
+from ._products import add_product, multiply, step_product
+from ._search import top_k
 from ._session import Session, connect
 from ._sparse import Sparse
 from ._spec import Evict, Normal, Optimizer, Uniform

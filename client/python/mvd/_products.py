@@ -6,7 +6,7 @@ import numpy as np
 
 from . import _native
 from ._arguments import whole_number
-from ._arrays import UINT64, Array, Out, Type, Values, as_array, fill, strings_of, values_of
+from ._arrays import Array, Out, Type, Values, as_array, fill, values_of
 from ._errors import InvalidError
 from ._sparse import Sparse, float_type, is_scipy
 from ._spec import step_options
@@ -93,20 +93,3 @@ def step_product(
     """`Table.step` with the gradient a b, on just those rows for which `a` has an entry."""
     options = step_options(True, check_finite, worker, parameters)
     _native.step_product(table._handle, *_factors(table, a, b), options)
-
-
-def top_k(table: Table, queries: Values, k: int) -> tuple[Array, Array]:
-    """Return the k largest dot products of each query with the rows, and their ids; best first.
-
-    The ids are int64, and keys are as `Table.keys` gives them.
-    """
-    asked = values_of(queries, table.dtype)
-    if asked.ndim not in (1, 2):
-        raise InvalidError(f"queries are a vector or a matrix, not of shape {asked.shape}")
-    shape = (*asked.shape[:-1], whole_number("k", k))
-    scores, ids = np.empty(shape, table.dtype), np.empty(shape, UINT64)
-    if table.key_type == "str":
-        keys = _native.top_k_strings(table._handle, np.atleast_2d(asked), np.atleast_2d(scores))
-        return scores, strings_of(keys).reshape(shape)
-    _native.top_k(table._handle, np.atleast_2d(asked), np.atleast_2d(scores), ids)
-    return scores, ids.view(table._key_dtype())

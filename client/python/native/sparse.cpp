@@ -85,6 +85,29 @@ nb::object labels_of(const Sparse& sparse) {
   return lender.lend(lender.arrays.labels, MVD_F64, info_of(sparse).rows);
 }
 
+// The query is (metric, vectors, keys, excluded, their offsets), with None for what it lacks. With
+// no `out`, it returns the strings.
+nb::object search(const Table& table, const nb::tuple& fields, nb::handle scores, nb::handle out) {
+  const auto rows_in = [&](std::size_t at) {
+    return fields[at].is_none() ? Rows{} : rows_of(fields[at]);
+  };
+  const std::array<Rows, 3> lists = {rows_in(2), rows_in(3), rows_in(4)};
+  const mvd_query query = {sizeof query,
+                           nb::cast<mvd_metric>(fields[0]),
+                           fields[1].is_none() ? mvd_matrix{} : array_of(fields[1]).as_matrix(),
+                           lists[0],
+                           lists[1],
+                           lists[2]};
+  if (out.is_none()) {
+    mvd_string_list* keys = nullptr;
+    call(mvd_search_strings, table.use(), &query, Operand(scores), &keys);
+    return strings_in(keys);
+  }
+  const Array ids = array_of(out);
+  call(mvd_search, table.use(), &query, Operand(scores), ids.as<std::uint64_t>(), ids.count);
+  return nb::none();
+}
+
 void bind_products(nb::module_& module) {
   module
       .def("multiply",
@@ -102,17 +125,7 @@ void bind_products(nb::module_& module) {
            [](const Table& table, nb::handle a, nb::handle b, const StepOptions& options) {
              call(mvd_step_product, table.use(), Operand(a), Operand(b), StepArgument(options));
            })
-      .def("top_k_strings",
-           [](const Table& table, nb::handle queries, nb::handle scores) {
-             mvd_string_list* keys = nullptr;
-             call(mvd_top_k_strings, table.use(), Operand(queries), Operand(scores), &keys);
-             return strings_in(keys);
-           })
-      .def("top_k", [](const Table& table, nb::handle queries, nb::handle scores, nb::handle out) {
-        const Array ids = array_of(out);
-        call(mvd_top_k, table.use(), Operand(queries), Operand(scores), ids.as<std::uint64_t>(),
-             ids.count);
-      });
+      .def("search", search, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ MVD_API mvd_status mvd_update_rows(mvd_table* table, const char* function, mvd_r
  * on; anything else ends the call with MVD_CANCELLED. */
 
 /* In a table of strings, the key that such a function's id stands for, until the function returns.
- */
+ * No other number may be passed. */
 MVD_API mvd_string mvd_string_of_id(uint64_t id);
 
 /* Gets copies of some consecutive rows of the selection. */

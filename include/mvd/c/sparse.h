@@ -200,16 +200,6 @@ MVD_API mvd_status mvd_add_product(mvd_table* table, double alpha, mvd_matrix a,
 MVD_API mvd_status mvd_step_product(mvd_table* table, mvd_matrix a, mvd_matrix b,
                                     const mvd_step_options* options);
 
-/* For each row of the dense `queries`, the k rows of the table with the largest dot products, best
- * first. `ids` gets their ids or keys and the dense `scores`, which has k columns, the products.
- * Equal scores go to the lower id, though equal rows may score differently in the last bits. A
- * NaN counts as minus infinity. */
-MVD_API mvd_status mvd_top_k(mvd_table* table, mvd_matrix queries, mvd_matrix scores, uint64_t* ids,
-                             size_t id_count);
-/* The same for a table of strings. `keys` gets a new list, with k for each query. */
-MVD_API mvd_status mvd_top_k_strings(mvd_table* table, mvd_matrix queries, mvd_matrix scores,
-                                     mvd_string_list** keys);
-
 /* c = alpha a + beta c, for a sparse or dense `a`. With 1 and 0 it is a dense copy. */
 MVD_API mvd_status mvd_scale_add(double alpha, mvd_matrix a, double beta, mvd_matrix c);
 

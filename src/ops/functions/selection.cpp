@@ -40,6 +40,11 @@ void Selection::check_results(std::size_t room, const Schema& table) const {
          count(), room);
 }
 
+void check_has_diagonal(const Schema& table) {
+  if (table.spec().has_strings())
+    fail(MVD_INVALID, "table '{}' has strings as its keys, and so no diagonal", table.name());
+}
+
 mvd_rows checked_columns(const Schema& shard, const mvd_rows& columns) {
   const std::uint64_t cols = shard.spec().cols;
   if (columns.form == MVD_ROWS_ALL) return mvd_range(0, cols);

@@ -105,6 +105,7 @@ class Columns {
 
 // Throws if one is outside the table.
 mvd_rows checked_columns(const Schema& shard, const mvd_rows& columns);
+void check_has_diagonal(const Schema& table);
 
 // A tile is what is worked on at a time: it stays in the L1 cache, and cuts no block.
 inline constexpr std::uint64_t kTileBytes = 16 << 10;

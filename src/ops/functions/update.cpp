@@ -93,8 +93,7 @@ void plan_diagonal(const Shard& shard, const mvd_rows& rows, std::size_t argumen
   const std::uint64_t cols = shard.spec().cols;
   if (arguments != 1 || rewrite.shape == Rewrite::kColumns)
     fail(MVD_INVALID, "'{}' takes one argument, and no columns", kDiagonalFunction);
-  if (shard.spec().has_strings())
-    fail(MVD_INVALID, "table '{}' has strings as its keys, and so no diagonal", shard.name());
+  check_has_diagonal(shard);
   rewrite.shape = Rewrite::kDiagonal;
   if (rows.form == MVD_ROWS_ALL && !shard.is_keyed())
     rewrite.rows = Selection(shard, mvd_range(0, std::min(shard.spec().rows, cols)), caller);

@@ -12,6 +12,7 @@ def test_the_readme_prints_what_it_says():
 def test_the_manual_runs(tmp_path):
     output(code_in("docs/python.md"), cwd=tmp_path)
     assert (tmp_path / "w.npy").exists()
+    output(code_in("docs/search.md"))
 
 
 def test_everything_public_has_a_docstring():
