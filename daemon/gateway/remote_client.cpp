@@ -22,7 +22,7 @@ std::shared_ptr<const core::Shard> MappedTables::attach(const core::Message& len
   std::weak_ptr<const core::Shard>& known = tables_[{file.st_ino, pinning}];
   std::shared_ptr<const core::Shard> table = known.lock();
   const auto grow = [&service](const control::Grow& request, const core::WaitLimit& /*limit*/) {
-    service.answer_remote(request, nullptr);
+    service.answer_unless_stale(request, nullptr);
   };
   if (!table)
     known = table = core::attach_table(lent.body.at("name"), lent, true, pinning, true, grow);
@@ -42,7 +42,7 @@ RemoteClient::RemoteClient(Service& service, MappedTables& tables, control::Hell
   const core::Channel channel(core::Descriptor(ends[1]), "the client");
   hello.remote = true;
   hello.cpus.clear();  // which are not this machine's
-  core::Message reply = service.answer_remote(std::move(hello), &channel);
+  core::Message reply = service.answer_unless_stale(std::move(hello), &channel);
   client_ = reply.body.at("client");
   enrolment_.insert(enrolment_.begin(), std::move(reply.descriptors.at(0)));
   if (parent == nullptr) return;
@@ -107,7 +107,7 @@ core::Reply RemoteClient::ask(std::string_view text) {
   if (is_worker_) own.user = job_;
   if (auto* join = own.as<control::Join>()) join->client = client_;
   if (auto* open = own.as<control::Open>()) open->writable = true;  // all share our mapping
-  core::Message answer = service_.answer_remote(own, nullptr);
+  core::Message answer = service_.answer_unless_stale(own, nullptr);
   core::Reply reply;
   if (!answer.descriptors.empty()) {
     Held thing = take_over(request, answer);

@@ -29,6 +29,17 @@ core::Room enlarged(const core::Layout& layout, const core::Room& had, const cor
           of(&core::Room::lines, 0)};
 }
 
+std::uint64_t rows_in_use(const core::Shard& keyed) { return keyed.index()->rows().key_count(); }
+
+// The same shard of a table with so many rows.
+core::Spec enlarged(const core::Shard& shard, std::uint64_t rows) {
+  const core::Spec& spec = shard.spec();
+  core::Spec larger = core::resized(shard.name(), core::table_spec(spec), rows);
+  larger = core::shard_spec(larger, spec.share.shard, spec.share.shards, spec.share.table_id);
+  larger.most_keys = spec.grows() ? rows_in_use(shard) : spec.rows;
+  return larger;
+}
+
 }  // namespace
 
 core::Room Object::reserved() const {
@@ -85,12 +96,21 @@ void Object::finish_reserving() const {
   if (reserving_.valid()) reserving_.wait();
 }
 
+void Object::check_room_for(std::uint64_t rows) const {
+  const core::Spec larger = enlarged(*shard_, rows);
+  const core::Layout layout(larger);
+  allocator_.check_room("a larger copy of table '" + name_ + "'",
+                        layout.bytes_for({std::min(
+                            layout.rows, larger.grows() ? rows_in_use(*shard_) : layout.rows)}));
+}
+
 ObjectPtr Object::resized(std::uint64_t rows, const core::Caller& caller) const {
   const core::Spec& spec = shard_->spec();
-  core::Spec larger = core::resized(name_, core::table_spec(spec), rows);
-  larger = core::shard_spec(larger, spec.share.shard, spec.share.shards, spec.share.table_id);
-  larger.most_keys = spec.rows;
-  const auto copy = std::make_shared<const Object>(name_, larger, allocator_, kToBeCopied);
+  const auto copy =
+      std::make_shared<const Object>(name_, enlarged(*shard_, rows), allocator_, kToBeCopied);
+  // So that a want of memory shows before the writers are disturbed.
+  if (copy->shard_->spec().grows())
+    copy->grow({std::min(rows_in_use(*shard_), copy->shard_->layout().rows)});
   const core::Shard from(name_, spec, segment_->map(), core::Pinning::kPinned);
   const core::Shard to(
       name_, copy->shard_->spec(), copy->segment_->map(), core::Pinning::kNone, {},

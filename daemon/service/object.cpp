@@ -48,7 +48,9 @@ Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents
   segment_ = std::move(memory.segment);
   shard_ = std::make_shared<const core::Shard>(name_, spec, std::move(memory.mapping),
                                                core::Pinning::kNone, counters_->map());
-  if (shard_->layout().grows && !spec.grows()) grow({shard_->layout().rows});
+  // With no line at all, no write of a waiting key could be counted.
+  if (shard_->layout().grows)
+    grow({.rows = spec.grows() ? 0 : shard_->layout().rows, .lines = spec.admits() ? 1U : 0U});
   spdlog::info("created table '{}': {}", name_, core::describe(spec));
 }
 

@@ -69,6 +69,7 @@ class Object {
   // marked removed first, also if that then fails.
   [[nodiscard]] std::shared_ptr<const Object> resized(std::uint64_t rows,
                                                       const core::Caller& caller) const;
+  void check_room_for(std::uint64_t rows) const;  // of such a copy
 
   // Where its memory is, from the kernel.
   [[nodiscard]] core::Json pages() const;

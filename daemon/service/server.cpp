@@ -108,10 +108,12 @@ void Server::handle(core::Channel& channel) {
     if (const auto* stop = request.as<control::Stop>())
       return take_stop_request(channel, *stop, limit);
     const auto* const listen = request.as<control::Listen>();
-    channel.send(listen != nullptr
-                     ? core::Message{gateways_.open(request.job.value_or(""), *listen)}
-                     : service_.answer(request, &channel),
-                 core::Wait(limit));
+    // A resize marks tables stale and fresh again, so it must not overlap the last save.
+    channel.send(
+        listen != nullptr ? core::Message{gateways_.open(request.job.value_or(""), *listen)}
+        : request.as<control::Resize>() != nullptr ? service_.answer_unless_stale(request, &channel)
+                                                   : service_.answer(request, &channel),
+        core::Wait(limit));
     shutdown(channel.fd(), SHUT_WR);  // our copies of the reply's descriptors are closed
   } catch (const core::Json::exception& error) {
     send_error(channel, MVD_INVALID, std::string("the request is malformed: ") + error.what());

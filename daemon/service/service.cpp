@@ -65,7 +65,7 @@ Message Service::answer(const Request& request, const core::Channel* channel) {
   return std::visit(dispatch, request.body);
 }
 
-Message Service::answer_remote(const Request& request, const core::Channel* channel) {
+Message Service::answer_unless_stale(const Request& request, const core::Channel* channel) {
   const std::shared_lock lock(staleness_);
   if (is_stale_) fail(MVD_STALE, "the daemon is stopping");
   return answer(request, channel);
@@ -209,7 +209,9 @@ Message Service::handle(const control::Resize& resize, const Request& request) {
     table.check_kind(core::kTableObject);
     table.check_place(resize.shard, resize.shards);
     if (core::has_rows(table.shard()->spec(), resize.rows)) return nullptr;
-    return table.resized(resize.rows, own_caller());
+    if (!resize.trial) return table.resized(resize.rows, own_caller());
+    table.check_room_for(resize.rows);
+    return nullptr;
   };
   if (!catalog_of(job).renew(resize.name, enlarge))
     fail(MVD_NOT_FOUND, "there is no table '{}'", resize.name);

@@ -47,8 +47,8 @@ class Service {
   // Throws what should go back as an error. The daemon's own requests have no channel.
   core::Message answer(const control::Request& request, const core::Channel* channel);
 
-  // The same for a remote client, whose requests nothing else holds back during the last save.
-  core::Message answer_remote(const control::Request& request, const core::Channel* channel);
+  // The same for a request that must not overlap the last save, as a remote client's.
+  core::Message answer_unless_stale(const control::Request& request, const core::Channel* channel);
 
   // For the daemon to be a client of its own.
   [[nodiscard]] core::Caller own_caller() const;

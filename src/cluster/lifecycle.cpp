@@ -141,8 +141,11 @@ void resize_table(const Cluster& cluster, control::Resize request) {
   const WaitLimit limit = stretched(
       cluster.limit(), std::max(layout.bytes_for({}), Layout(spec).bytes_for({spec.rows})));
   request.shards = static_cast<std::uint32_t>(cluster.peers().size());
-  for (request.shard = request.shards; request.shard-- > 0;)
-    static_cast<void>(cluster.peers()[request.shard].ask(request, limit));
+  for (const bool is_trial : {true, false}) {
+    request.trial = is_trial;
+    for (request.shard = request.shards; request.shard-- > 0;)
+      static_cast<void>(cluster.peers()[request.shard].ask(request, limit));
+  }
 }
 
 TableDraft draft_table(const Cluster& cluster, const Spec& spec, control::Draft request) {

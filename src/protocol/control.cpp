@@ -56,6 +56,7 @@ void describe(auto& wire, Grow& grow) {
 void describe(auto& wire, Resize& resize) {
   wire.is("resize").name("name", resize.name).optional("owner", resize.owner);
   wire.field("rows", resize.rows).optional("shard", resize.shard).optional("shards", resize.shards);
+  wire.optional("trial", resize.trial);
 }
 
 void describe(auto& wire, Saved& saved) { wire.is("saved").field("save", saved.save); }

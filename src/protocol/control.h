@@ -93,6 +93,7 @@ struct Resize {
   std::uint64_t rows = 0;
   std::uint32_t shard = 0;
   std::uint32_t shards = 1;
+  bool trial = false;  // only fails unless there is memory for it
 };
 
 // That save is on the disk.

@@ -247,10 +247,17 @@ bool same_table(const Spec& a, const Spec& b) {
 
 bool has_rows(const Spec& spec, std::uint64_t rows) {
   const std::uint64_t own = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
+  if (spec.eviction.max_keys > 0 && rows > 0) return spec.eviction.max_keys >= rows;
   return spec.grows() || (rows > 0 && own >= rows);
 }
 
 Spec resized(std::string_view table, Spec spec, std::uint64_t rows) {
+  if (std::uint64_t& bound = spec.eviction.max_keys; bound > 0 && rows > 0) {
+    if (rows < bound)
+      fail(MVD_INVALID, "table '{}' has max_keys {}, and cannot shrink to {}", table, bound, rows);
+    bound = rows;
+    rows = spec.grows() ? 0 : std::max(rows, spec.rows);
+  }
   if (spec.grows() && rows > 0) fail(MVD_INVALID, "table '{}' grows by itself", table);
   if (rows < spec.rows && (rows > 0 || spec.kind != MVD_KIND_KEYED))
     fail(MVD_INVALID, "table '{}' has {} rows, and cannot shrink to {}", table, spec.rows, rows);

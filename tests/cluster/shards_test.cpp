@@ -99,6 +99,17 @@ TEST_F(Shards, AResizeThatIsCutShortLeavesAWholeTable) {
               all_of(session.ensure("other", {.rows = 50, .cols = 256, .init = spec.init})));
 }
 
+TEST_F(Shards, NoneIsResizedUnlessAllHaveTheMemory) {
+  daemons.emplace_back(path("small"), false, Words{"--memory", "4M"});
+  daemons.emplace_back(path("large"), false, Words{});
+  const Session session = connect({.address = address_of(daemons)});
+  const Table table =
+      session.ensure("t", {.kind = Kind::keyed, .rows = 100, .cols = 64, .evict = Evict()});
+  EXPECT_TRUE(fails([&] { session.resize("t", 100'000); }, MVD_NO_MEMORY));
+  table.add(Rows::range(0, 1000), Floats(64'000));
+  EXPECT_EQ(table.key_count(), 100);
+}
+
 TEST_F(Shards, ListsThatDisagreeAreRefused) {
   start(3);
   const Session first = connect({.address = list({0, 1}), .job = "j"});

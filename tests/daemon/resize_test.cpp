@@ -62,6 +62,19 @@ TEST_F(Resize, KeepsStringsUsageAndCountsAndCanEndACapacity) {
   EXPECT_TRUE(fails([&] { session.resize("t", 50); }, MVD_INVALID, {"grows"}));
 }
 
+TEST_F(Resize, RaisesTheBoundOfATableThatEvicts) {
+  for (const std::uint64_t rows : {0, 40, 500}) {
+    const std::string name = std::to_string(rows);
+    session.ensure(name, {.kind = Kind::keyed, .rows = rows, .cols = 1, .evict = Evict{30}})
+        .add({1}, Floats{1});
+    const Table table = session.resize(name, 90);
+    EXPECT_EQ(table.key_count(), 1);
+    table.add(Rows::range(0, 2000), Floats(2000));
+    EXPECT_EQ(table.key_count(), 90);
+    EXPECT_TRUE(fails([&] { session.resize(name, 89); }, MVD_INVALID, {"max_keys 90"}));
+  }
+}
+
 TEST_F(Resize, LosesNoWriteThatSucceeded) {
   const Table first = session.ensure("t", {.rows = 1, .cols = 64, .type = Type::i64});
   const Flag done;

@@ -67,6 +67,15 @@ TEST_F(Admission, EveryKindOfWriteCountsAndNoRead) {
   EXPECT_TRUE(fails([&] { admitting(4097); }, MVD_LIMIT));
 }
 
+TEST_F(Admission, ATransformCountsOnce) {
+  const Table table = admitting(3);
+  for (const std::uint64_t keys : {0, 0, 1}) {
+    transform_rows<float>(table, {7},
+                          [](auto /*id*/, auto /*column*/, std::span<float> row) { row[0] += 2; });
+    EXPECT_EQ(table.key_count(), keys);
+  }
+}
+
 TEST_F(Admission, KeysThatWaitNeedNoRoom) {
   const Table table = admitting(2, 10);
   write(table, 0, 2000);
@@ -108,6 +117,19 @@ TEST_F(AdmissionInMemory, IsBoundedInATableThatEvictsAndStillAdmits) {
   EXPECT_EQ(stat("t")["bytes"], bytes);
   EXPECT_LT(bytes, 1 << 20);
   EXPECT_EQ(table.key_count(), 50);
+}
+
+TEST_F(AdmissionInMemory, CountsEvenIfMemoryEndedBeforeTheFirstWrite) {
+  start_daemon({"--memory", "2M"});
+  session = connect();
+  const Table table = admitting(2, 100);
+  const Table other = session.ensure("other", {.kind = Kind::keyed, .cols = 64});
+  const auto fill = [&] {
+    for (std::int64_t key = 0;; ++key) other.add({key}, Floats(64));
+  };
+  ASSERT_TRUE(fails(fill, MVD_NO_MEMORY));
+  for (int turn = 0; turn < 2; ++turn) write(table, 1, 1);
+  EXPECT_EQ(table.key_count(), 1);
 }
 
 TEST_F(AdmissionInMemory, ForgetsRatherThanFailsWhenMemoryEnds) {

@@ -130,7 +130,8 @@ class Session:
     def resize(self, name: str, rows: SupportsIndex | None) -> Table:
         """Give a table more rows or a larger capacity, and open it. With None, a keyed one grows.
 
-        It keeps its values and state. Its handles turn stale, and `Table.latest` renews them.
+        It keeps its values and state. Its handles turn stale, and `Table.latest` renews them with
+        the optimizer parameters that they had. The handle returned here is as from `open`.
         """
         self._handle.resize(name, 0 if rows is None else whole_number("rows", rows))
         return self.open(name)
