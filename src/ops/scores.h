@@ -4,6 +4,8 @@
 #include <mvd/mvd.h>
 
 #include <cstddef>
+#include <cstdint>
+#include <vector>
 
 namespace mvd::core {
 
@@ -15,15 +17,26 @@ void score_rows(mvd_type type, mvd_metric metric, const std::byte* query, const 
 void square_norms(mvd_type type, const std::byte* rows, std::size_t count, std::size_t cols,
                   std::byte* squares);
 
-// Estimates of scores: values[i] * factors[i] + terms[i].
-struct Estimates {
-  const std::byte* values;
+// A panel has so many bytes of queries side by side, for one column after another.
+inline constexpr std::size_t kPanelBytes = 256;
+
+// A row's estimate for a query is their dot product times the row's factor, plus its term.
+struct Screening {
+  const std::byte* panel;
+  const std::byte* least;  // for each place of the panel
+  std::size_t queries;     // that the panel has
+  const std::byte* rows;
+  std::size_t count;
+  std::size_t cols;
   const std::byte* factors;
   const std::byte* terms;
-  std::size_t count;
 };
-// The position of the first from `first` on that is not below `least`, or else the count.
-std::size_t next_not_below(mvd_type type, const Estimates& estimates, std::size_t first,
-                           double least);
+struct Candidate {
+  std::uint32_t row;
+  std::uint32_t query;
+  double estimate;
+};
+// Appends those whose estimate is not below their query's least.
+void screen_rows(mvd_type type, const Screening& asked, std::vector<Candidate>& candidates);
 
 }  // namespace mvd::core

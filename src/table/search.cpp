@@ -4,22 +4,23 @@
 #include "table/search.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <numeric>
 #include <set>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/threads.h"
-#include "matrix/blis.h"
 #include "ops/scores.h"
 
 namespace mvd::core {
 namespace {
 
 constexpr double kWorst = -std::numeric_limits<double>::infinity();
-// Measured: from here on, a matrix product beats a pass for each.
+// Measured: from here on, screening beats a pass for each.
 constexpr std::size_t kManyQueries = 4;
 
 bool is_better(const Match& a, const Match& b) {
@@ -59,116 +60,126 @@ class Searcher {
       : on_(on),
         asked_(asked),
         cols_(on.shard.spec().cols),
-        queries_(Dense::row_major(on.shard.spec().type, asked.queries.data(), asked.wanted.size(),
-                                  cols_)),
         best_(asked.wanted.begin(), asked.wanted.end()),
-        query_squares_(queries_.rows),
+        query_squares_(best_.size()),
+        slack_(best_.size(), 0),
         row_(cols_) {
-    square_norms(queries_.type, queries_.data, queries_.rows, cols_, bytes(query_squares_));
+    if (!has_many()) return;
+    square_norms(type(), query(0), best_.size(), cols_, bytes(query_squares_));
+    panels_.resize((best_.size() + kPanel - 1) / kPanel * kPanel * cols_, 0);
+    for (std::size_t i = 0; i < best_.size(); ++i) {
+      for (std::size_t col = 0; col < cols_; ++col)
+        std::memcpy(&panels_[(i / kPanel * cols_ + col) * kPanel + i % kPanel],
+                    query(i) + col * sizeof(T), sizeof(T));
+    }
   }
 
   [[nodiscard]] std::vector<Best>& best() { return best_; }
 
   void search(RowRange rows) {
-    constexpr std::uint64_t kMostProducts = 256 << 10;
-    const std::uint64_t step = std::max<std::uint64_t>(1, kMostProducts / rows.count);
-    factors_.resize(rows.count, 1);
-    terms_.resize(rows.count, 0);
-    for (std::uint64_t first = 0; first < queries_.rows; first += step) {
-      const Dense some = queries_.row_range(first, std::min(step, queries_.rows - first));
-      values_.resize(some.rows * rows.count);
-      const auto estimate = [&](const std::byte* found) {
-        const Dense tile = Dense::row_major(some.type, found, rows.count, cols_);
-        has_many() ? estimate_together(some, tile) : score_each(some, tile);
+    for (std::size_t first = 0; first < best_.size(); first += kPanel) {
+      const auto estimate = [&](const std::byte* tile) {
+        candidates_.clear();
+        has_many() ? screen(first, tile, rows.count) : score_each(tile, rows.count);
       };
       scan_rows(on_.shard, rows, on_.caller, std::cref(estimate));
-      for (std::uint64_t i = 0; i < some.rows; ++i)
-        offer(first + i, rows, &values_[i * rows.count]);
+      for (const Candidate& each : candidates_)
+        offer(first + each.query, rows.first + each.row, each.estimate);
     }
   }
 
  private:
-  static std::byte* bytes(const Buffer<T>& values) {
-    return reinterpret_cast<std::byte*>(values.data());
-  }
-  [[nodiscard]] bool has_many() const { return queries_.rows >= kManyQueries; }
+  static constexpr std::size_t kPanel = kPanelBytes / sizeof(T);
 
-  void score_each(const Dense& queries, const Dense& tile) {
-    for (std::uint64_t i = 0; i < queries.rows; ++i) {
-      score_rows(tile.type, asked_.metric, queries.row_range(i, 1).data, tile.data, tile.rows,
-                 cols_, bytes(values_) + i * tile.rows * sizeof(T));
+  static std::byte* bytes(auto& values) { return reinterpret_cast<std::byte*>(values.data()); }
+  [[nodiscard]] mvd_type type() const { return on_.shard.spec().type; }
+  [[nodiscard]] bool has_many() const { return best_.size() >= kManyQueries; }
+  [[nodiscard]] const std::byte* query(std::size_t i) const {
+    return &asked_.queries[i * cols_ * sizeof(T)];
+  }
+  [[nodiscard]] double least_for(std::size_t i) const { return best_[i].least() - slack_[i]; }
+
+  void score_each(const std::byte* tile, std::size_t count) {
+    values_.resize(count);
+    for (std::uint32_t i = 0; i < best_.size(); ++i) {
+      score_rows(type(), asked_.metric, query(i), tile, count, cols_, bytes(values_));
+      const T least = static_cast<T>(least_for(i));
+      const auto may_do = [least](T score) { return !(score < least); };
+      const T* const scores = values_.data();
+      for (const T* at = scores; (at = std::find_if(at, scores + count, may_do)) < scores + count;
+           ++at)
+        candidates_.push_back({static_cast<std::uint32_t>(at - scores), i, *at});
     }
   }
 
-  void estimate_together(const Dense& queries, const Dense& tile) {
-    squares_.resize(tile.rows);
-    square_norms(tile.type, tile.data, tile.rows, cols_, bytes(squares_));
-    multiply(1, queries, tile.t(), 0,
-             Dense::row_major(tile.type, values_.data(), queries.rows, tile.rows), 1);
+  void screen(std::size_t first, const std::byte* tile, std::size_t count) {
+    values_.resize(count);
+    square_norms(type(), tile, count, cols_, bytes(values_));
+    factors_.resize(count, asked_.metric == MVD_METRIC_DISTANCE ? 2 : 1);
+    terms_.resize(count, 0);
     T largest = 0;
-    for (std::uint64_t i = 0; i < tile.rows; ++i) {
-      largest = std::max(largest, squares_[i]);
+    for (std::size_t i = 0; i < count; ++i) {
+      largest = std::max(largest, values_[i]);
       if (asked_.metric == MVD_METRIC_COSINE)
-        factors_[i] = squares_[i] != 0 ? 1 / std::sqrt(squares_[i]) : 0;
-      if (asked_.metric == MVD_METRIC_DISTANCE)
-        std::tie(factors_[i], terms_[i]) = std::pair(2, -squares_[i]);
+        factors_[i] = values_[i] != 0 ? 1 / std::sqrt(values_[i]) : 0;
+      if (asked_.metric == MVD_METRIC_DISTANCE) terms_[i] = -values_[i];
     }
-    largest_norm_ = std::sqrt(largest);
+    const std::size_t queries = std::min(kPanel, best_.size() - first);
+    std::array<T, kPanel> least{};
+    least.fill(std::numeric_limits<T>::infinity());
+    for (std::size_t i = 0; i < queries; ++i) {
+      slack_[first + i] = slack_for(query_squares_[first + i], std::sqrt(largest));
+      least[i] = static_cast<T>(least_for(first + i));
+    }
+    screen_rows(type(),
+                {bytes(panels_) + first * cols_ * sizeof(T), bytes(least), queries, tile, count,
+                 cols_, bytes(factors_), bytes(terms_)},
+                candidates_);
   }
 
   // How far a score may lie above its estimate. That of a distance also lacks the query's square.
-  [[nodiscard]] double slack_for(std::uint64_t query) const {
-    if (!has_many()) return 0;
+  [[nodiscard]] double slack_for(double query_square, double row_norm) const {
     const double error = 2 * static_cast<double>(cols_ + 8) * std::numeric_limits<T>::epsilon();
-    const double norm = std::sqrt(query_squares_[query]);
+    const double norm = std::sqrt(query_square);
     if (asked_.metric == MVD_METRIC_COSINE) return error * norm;
-    if (asked_.metric == MVD_METRIC_DOT) return error * norm * largest_norm_;
-    return error * std::pow(norm + largest_norm_, 2) - query_squares_[query];
+    if (asked_.metric == MVD_METRIC_DOT) return error * norm * row_norm;
+    return error * (norm + row_norm) * (norm + row_norm) - query_square;
   }
 
-  void offer(std::uint64_t query, RowRange rows, const T* values) {
-    Best& best = best_[query];
-    const double slack = slack_for(query);
-    const Estimates estimates = {reinterpret_cast<const std::byte*>(values), bytes(factors_),
-                                 bytes(terms_), rows.count};
-    for (std::size_t at = 0;
-         (at = next_not_below(queries_.type, estimates, at, best.least() - slack)) < rows.count;
-         ++at) {
-      if (!read_named_row(on_.shard, rows.first + at, on_.caller, bytes(row_), match_.name))
-        continue;
-      // A shard may have rows that its table has not.
-      if (!on_.shard.is_keyed() && match_.name.word >= asked_.table_rows) continue;
-      T score = 0;
-      score_rows(queries_.type, asked_.metric, queries_.row_range(query, 1).data, bytes(row_), 1,
-                 cols_, reinterpret_cast<std::byte*>(&score));
-      match_.score = std::isnan(score) ? kWorst : score;
-      best.offer(match_);
-    }
+  void offer(std::size_t i, std::uint64_t row, double estimate) {
+    if (estimate < least_for(i) ||
+        !read_named_row(on_.shard, row, on_.caller, bytes(row_), match_.name))
+      return;
+    // A shard may have rows that its table has not.
+    if (!on_.shard.is_keyed() && match_.name.word >= asked_.table_rows) return;
+    T score = 0;
+    score_rows(type(), asked_.metric, query(i), bytes(row_), 1, cols_,
+               reinterpret_cast<std::byte*>(&score));
+    match_.score = std::isnan(score) ? kWorst : score;
+    best_[i].offer(match_);
   }
 
   const Execution& on_;
   const op::Search& asked_;
   const std::size_t cols_;
-  const Dense queries_;
   std::vector<Best> best_;
   Buffer<T> query_squares_;
+  Buffer<T> panels_;
+  std::vector<double> slack_;
   Buffer<T> row_;
   Match match_;
   // Of the latest tile.
-  Buffer<T> values_, factors_, terms_, squares_;
-  double largest_norm_ = 0;
+  Buffer<T> values_, factors_, terms_;
+  std::vector<Candidate> candidates_;
 };
 
 template <class T>
 Matches search_as(const Execution& on, const op::Search& asked) {
   const std::uint64_t queries = asked.wanted.size();
   const std::uint64_t row_bytes = on.shard.layout().row_bytes;
-  // A tile stays in the L2 cache, unless that would leave too few rows for a product to be fast.
-  constexpr std::uint64_t kWideRows = 240;
-  const bool takes_products = queries >= kManyQueries && row_bytes <= kMaxRecordBytes;
-  const std::uint64_t tile = takes_products
-                                 ? std::max(kPartBytes / row_bytes, kWideRows)
-                                 : std::clamp<std::uint64_t>(kPartBytes / 4 / row_bytes, 1, 1024);
+  // A tile and the next stay in the L2 cache. Screening takes six rows at a time.
+  const std::uint64_t fewest = queries >= kManyQueries && row_bytes <= kMaxRecordBytes ? 12 : 1;
+  const std::uint64_t tile = std::clamp<std::uint64_t>(kPartBytes / 2 / row_bytes, fewest, 1024);
   const std::uint64_t rows = rows_to_scan(on.shard);
   const unsigned threads = on.threads.for_bytes(rows * row_bytes * (queries / 8 + 1));
   std::vector<std::vector<Best>> shares(threads);

@@ -3,12 +3,13 @@
 #include <numeric>
 #include <random>
 
-#include "support/sandbox.h"
+#include "support/targets.h"
 
 namespace mvd::test {
 namespace {
 
 using Search = WithDaemon;
+using Searches = OnEachTarget;
 using Ids = std::vector<std::uint64_t>;
 
 // Larger is better.
@@ -33,13 +34,13 @@ struct Shape {
 
 template <class T>
 void expect_the_best(const Session& session, const Shape& shape, std::mt19937& random) {
-  constexpr std::size_t kQueries = 7;
+  const std::size_t count = shape.rows * shape.cols < 10'000 ? 83 : 7;  // of queries
   constexpr std::size_t kBest = 5;
   const auto [kind, rows, cols, offset] = shape;
   const Table table = session.ensure(
       std::to_string(random()),
       {.kind = kind, .rows = kind == Kind::keyed ? 0 : rows, .cols = cols, .type = kTypeOf<T>});
-  std::vector<T> values((rows + kQueries) * cols);
+  std::vector<T> values((rows + count) * cols);
   std::normal_distribution<T> normal(static_cast<T>(offset), 1);
   for (T& value : values) value = normal(random);
   const std::vector<double> exact(values.begin(), values.end());
@@ -47,12 +48,11 @@ void expect_the_best(const Session& session, const Shape& shape, std::mt19937& r
   table.set(Rows::range(first, rows), std::span(values).first(rows * cols));
 
   for (const Metric metric : {Metric::dot, Metric::cosine, Metric::distance}) {
-    std::vector<T> scores(kQueries * kBest);
+    std::vector<T> scores(count * kBest);
     Ids ids(scores.size());
     const std::span<const T> queries = std::span(values).subspan(rows * cols);
-    top_k(table, row_major(queries, kQueries, cols), row_major(scores, kQueries, kBest), ids,
-          {metric});
-    for (std::size_t query = 0; query < kQueries; ++query) {
+    top_k(table, row_major(queries, count, cols), row_major(scores, count, kBest), ids, {metric});
+    for (std::size_t query = 0; query < count; ++query) {
       std::vector<double> all(rows);
       for (std::size_t row = 0; row < rows; ++row)
         all[row] = reference(metric, &exact[(rows + query) * cols], &exact[row * cols], cols);
@@ -74,7 +74,7 @@ void expect_the_best(const Session& session, const Shape& shape, std::mt19937& r
   }
 }
 
-TEST_F(Search, AgreesWithSortingAloneOrAmongOtherQueries) {
+TEST_P(Searches, AgreeWithSortingAloneOrAmongOtherQueries) {
   std::mt19937 random(3);
   const Session threaded = connect({.threads = 3});
   for (const Shape shape : {Shape{Kind::matrix, 9000, 33}, Shape{Kind::keyed, 5000, 64},
@@ -85,6 +85,8 @@ TEST_F(Search, AgreesWithSortingAloneOrAmongOtherQueries) {
     if (shape.rows < 4000 && shape.cols < 1000) expect_the_best<double>(session, shape, random);
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(, Searches, OnEachTarget::targets(), OnEachTarget::name);
 
 TEST_F(Search, LeavesOutTheKeyItselfAndThoseGiven) {
   const Table table =
