@@ -38,8 +38,9 @@ class Admission {
 
   // The rest takes no lock, so beside writers it may miss a key.
   [[nodiscard]] bool is_due_within(std::uint64_t word, std::uint64_t writes) const;
-  // Each has the high bits of its key's Sharding::hash_of(), and its count in the low ones.
-  void list(std::size_t part, const std::function<void(std::uint64_t)>& visit) const;
+  // Of the part with that number. Each has the high bits of its key's Sharding::hash_of(), and its
+  // count in the low ones.
+  void list(std::size_t number, const std::function<void(std::uint64_t)>& visit) const;
   [[nodiscard]] std::uint64_t key_count() const;
 
   // The lines that have memory in each part, and those that a full part needs to grow.

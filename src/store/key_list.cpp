@@ -13,7 +13,7 @@ namespace mvd::core {
 namespace {
 
 using Length = std::uint16_t;
-static_assert(kMaxKeyBytes == Length(~0U));
+static_assert(kMaxKeyBytes == static_cast<Length>(~0U));
 
 }  // namespace
 

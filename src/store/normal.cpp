@@ -25,7 +25,7 @@ HWY_INLINE std::uint32_t mix(std::uint32_t bits) {
 // With x = m 2^e and m near 1, it is e ln 2 + 2 artanh((m - 1) / (m + 1)).
 HWY_INLINE float logarithm(float x) {
   constexpr auto kLeastMantissa = std::bit_cast<std::int32_t>(std::numbers::sqrt2_v<float> / 2);
-  const std::int32_t bits = __builtin_bit_cast(std::int32_t, x);
+  const auto bits = __builtin_bit_cast(std::int32_t, x);
   const std::int32_t exponent = (bits - kLeastMantissa) >> 23;
   const float mantissa = __builtin_bit_cast(float, bits - exponent * (1 << 23));
   const float s = (mantissa - 1) / (mantissa + 1);

@@ -55,7 +55,7 @@ TEST_F(Eviction, KeepsTheKeysInUseThroughEndlessChurn) {
     EXPECT_THAT(values, Each(by == EvictBy::lru ? 41 : 4));
     const Json facts = stat("t");
     EXPECT_EQ(facts["keys"], kBound);
-    EXPECT_EQ(facts["evictions"], kHot + 40 * 500 - kBound);
+    EXPECT_EQ(facts["evictions"], kHot + 40UL * 500 - kBound);
     EXPECT_EQ(facts["refusals"], 0);
     EXPECT_EQ(facts["bytes"], bytes);
   }
@@ -135,14 +135,17 @@ TEST_F(Eviction, RacingWritersNeverFailAndKeepToTheBound) {
     Floats values(20 * 24UL);
     for (std::uint64_t round = 0; round < 300 && !HasFailure(); ++round) {
       const std::uint64_t first = round * 7 + number;
-      for (std::size_t at = 0; at < values.size(); ++at)
-        values[at] = static_cast<float>(first + at / 24 + 2);
+      const auto value_at = [&](std::size_t at) {
+        const std::uint64_t key = first + at / 24;
+        return static_cast<float>(key + 2);
+      };
+      for (std::size_t at = 0; at < values.size(); ++at) values[at] = value_at(at);
       table.set(Rows::range(first, 20), values);
       EXPECT_LE(table.key_count(), 30);
       table.get(Rows::range(first, 20), values);
       for (std::size_t at = 0; at < values.size(); ++at) {
         ASSERT_EQ(values[at], values[at / 24 * 24]) << "a row is torn";
-        ASSERT_TRUE(values[at] == 1 || values[at] == static_cast<float>(first + at / 24 + 2));
+        ASSERT_TRUE(values[at] == 1 || values[at] == value_at(at));
       }
     }
   });

@@ -25,7 +25,7 @@ double reference(Metric metric, const double* query, const double* row, std::siz
   return -std::sqrt(squares);
 }
 
-struct Shape {
+struct Searched {
   Kind kind;
   std::size_t rows;
   std::size_t cols;
@@ -33,7 +33,7 @@ struct Shape {
 };
 
 template <class T>
-void expect_the_best(const Session& session, const Shape& shape, std::mt19937& random) {
+void expect_the_best(const Session& session, const Searched& shape, std::mt19937& random) {
   const std::size_t count = shape.rows * shape.cols < 10'000 ? 83 : 7;  // of queries
   constexpr std::size_t kBest = 5;
   const auto [kind, rows, cols, offset] = shape;
@@ -77,9 +77,10 @@ void expect_the_best(const Session& session, const Shape& shape, std::mt19937& r
 TEST_P(Searches, AgreeWithSortingAloneOrAmongOtherQueries) {
   std::mt19937 random(3);
   const Session threaded = connect({.threads = 3});
-  for (const Shape shape : {Shape{Kind::matrix, 9000, 33}, Shape{Kind::keyed, 5000, 64},
-                            Shape{Kind::matrix, 3000, 3}, Shape{Kind::matrix, 2000, 16, 3000},
-                            Shape{Kind::keyed, 9, 100}, Shape{Kind::matrix, 7, 17'000}}) {
+  for (const Searched shape :
+       {Searched{Kind::matrix, 9000, 33}, Searched{Kind::keyed, 5000, 64},
+        Searched{Kind::matrix, 3000, 3}, Searched{Kind::matrix, 2000, 16, 3000},
+        Searched{Kind::keyed, 9, 100}, Searched{Kind::matrix, 7, 17'000}}) {
     SCOPED_TRACE(testing::Message() << shape.rows << " x " << shape.cols);
     expect_the_best<float>(threaded, shape, random);
     if (shape.rows < 4000 && shape.cols < 1000) expect_the_best<double>(session, shape, random);

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 #include <numeric>
 
 #include "support/targets.h"
@@ -30,7 +31,7 @@ TEST_P(NormalValues, HaveTheDistributionAndNoCorrelation) {
   std::ranges::sort(values);
   double farthest = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const double below = std::erfc(-values[i] / std::sqrt(2.0)) / 2;
+    const double below = std::erfc(-values[i] / std::numbers::sqrt2) / 2;
     farthest = std::max(farthest, std::abs(below - static_cast<double>(i) / count));
   }
   EXPECT_LT(farthest, 1.95 / std::sqrt(count));

@@ -39,7 +39,7 @@ class RecordKill : public WithDaemon {
     Numbers all(ids_.size());
     table_->get_state("steps", ids_, all);
     Numbers part(ids_.size() * table_->cols());
-    for (const std::string name : {"m", "v", ""}) {
+    for (const std::string& name : Words{"m", "v", ""}) {
       name.empty() ? table_->get(ids_, part) : table_->get_state(name, ids_, part);
       all.insert(all.end(), part.begin(), part.end());
     }
@@ -239,18 +239,17 @@ TEST_F(RecordKillAtEachStore, InsertsAndErasesAStringWholeAndLosesNoCell) {
                                 .optimizer = {"sgd"},
                                 .key_type = KeyType::string});
   shard_ = shard_of("t");
-  using Names = std::vector<std::string>;
-  const Names keys = {std::string(400, 'a'), std::string(30, 'b'), std::string(90, 'c')};
+  const Words keys = {std::string(400, 'a'), std::string(30, 'b'), std::string(90, 'c')};
   table_->set(std::span(keys).first(2), Numbers{1, 2});
   table_->erase({keys[1]});  // so that the next takes both free and fresh cells
   const std::vector<std::function<void()>> calls = {[&] { table_->set({keys[2]}, Numbers{3}); },
                                                     [&] { table_->erase({keys[2]}); }};
   for (const auto& call : calls) {
     const std::vector<Image> images = images_of(call);
-    std::vector<Names> states;
+    std::vector<Words> states;
     for (const Image& image : images) {
       put_back(image);
-      if (const Names found = table_->keys<std::string>(); states.empty() || found != states.back())
+      if (const Words found = table_->keys<std::string>(); states.empty() || found != states.back())
         states.push_back(found);
       Numbers values(3);
       table_->get(keys, values);
@@ -259,7 +258,7 @@ TEST_F(RecordKillAtEachStore, InsertsAndErasesAStringWholeAndLosesNoCell) {
       ASSERT_EQ(table_->keys<std::string>(), keys);
       ASSERT_EQ(shard_->index()->text()->taken(), 14 + 1 + 3);
     }
-    EXPECT_THAT(states, testing::UnorderedElementsAre(Names{keys[0]}, Names{keys[0], keys[2]}));
+    EXPECT_THAT(states, testing::UnorderedElementsAre(Words{keys[0]}, Words{keys[0], keys[2]}));
     put_back(images.back());
     daemon().signal(SIGCONT);
   }
