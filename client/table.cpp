@@ -111,6 +111,10 @@ std::shared_ptr<const core::Shard> TableHandle::view(bool writable) const {
   if (table_.is_keyed())
     fail(MVD_INVALID, "table '{}' is keyed, so its rows have no fixed places to view",
          table_.name());
+  if (table_.spec().is_narrow()) {
+    fail(MVD_INVALID, "table '{}' holds {}, so it has no floats to view; copy its rows with get",
+         table_.name(), core::type_name(table_.spec().stored));
+  }
   if (writable && table_.spec().locking != MVD_HOGWILD) {
     fail(MVD_READ_ONLY,
          "table '{}' has locks, which a writable view would bypass; use a read-only view, "

@@ -50,6 +50,21 @@ CLI::Validator in_seconds() {
   return CLI::AsNumberWithUnit(units).description("");
 }
 
+// From a type's name to its number.
+CLI::Validator in_types() {
+  std::map<std::string, std::string> types;
+  for (const mvd_type type : core::kTableTypes)
+    types.emplace(core::type_name(type), std::to_string(type));
+  return {[types](std::string& name) {
+            const auto found = types.find(CLI::detail::to_lower(name));
+            if (found == types.end())
+              return name + " is not one of f32, f64, i32, i64, bf16, f16 and i8";
+            name = found->second;
+            return std::string();
+          },
+          ""};
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -198,6 +213,16 @@ class CommandLine {
         ->transform(in_decimal)
         ->check(CLI::Range(std::int64_t{0}, INT64_MAX).description(""));
     larger.add_option("--job", resize_.job, "The job that owns the table");
+    CLI::App& copy =
+        add("convert", "Copy a table to one that stores another type", convert, convert_);
+    copy.add_option("NAME", convert_.name, "The table")->required();
+    copy.add_option("TYPE", convert_.type, "f32, f64, bf16, f16 or i8")
+        ->required()
+        ->transform(in_types())
+        ->type_name("");
+    copy.add_option("COPY", convert_.copy, "The new table")->required();
+    copy.add_flag("--replace", convert_.replace, "Take the name from the object that has it");
+    copy.add_option("--job", convert_.job, "The job that owns the table");
   }
 
   void add_files() {
@@ -205,19 +230,29 @@ class CommandLine {
     CLI::App& out = add("save", "Write a table or sparse matrix to a file", save, file_);
     for (CLI::App* command : {&in, &out}) {
       command->add_option("NAME", file_.name, "The object")->required();
-      command->add_option("FILE", file_.path, "The file, gzipped or not; - for a pipe")->required();
-      command->add_option("--format", file_.format,
-                          "One of " + core::format_names() + " (default: by the extension)");
+      command->add_option("FILE", file_.path, "The file; - for a pipe")->required();
+      command->add_option(
+          "--format", file_.format,
+          "One of " + core::format_names() + " (default: by the extension or the contents)");
       command->add_option("--index-base", file_.index_base, "LIBSVM's first feature (default: 1)");
-      command->add_option("--tensor", file_.tensor, "The tensor's name in a safetensors file");
-      command->add_option("--keys", file_.keys, "A keyed table's keys: a .npy file, or a tensor");
+      command->add_option("--tensor", file_.tensor,
+                          "The tensor's name in a safetensors or .npz file");
+      command->add_option("--keys", file_.keys,
+                          "A keyed table's keys: a .npy file, a tensor, or a column of CSV");
     }
-    const std::map<std::string, mvd_type> types = {
-        {"f32", MVD_F32}, {"f64", MVD_F64}, {"i32", MVD_I32}, {"i64", MVD_I64}};
-    in.add_option_function<std::string>(
-          "--type", [this, types](const std::string& name) { file_.type = types.at(name); },
-          "Convert the values (default: the file's type, and f64 for text)")
-        ->transform(CLI::IsMember(types, CLI::ignore_case));
+    in.add_option("--type", file_.type, "Store the values as f32, f64, i32, i64, bf16, f16 or i8")
+        ->transform(in_types())
+        ->type_name("TYPE");
+    in.add_option("--member", file_.member, "Which file of a zip or tar archive");
+    in.add_flag("--all", file_.all_tensors, "Every tensor, each as the table NAME.TENSOR");
+    in.add_option("--cols", file_.cols,
+                  "How many columns a LIBSVM file has, as its training file does")
+        ->transform(in_decimal)
+        ->check(CLI::Range(std::int64_t{1}, std::int64_t{core::kMaxSparseSide}).description(""));
+    in.add_option("--key-type", file_.key_type, "What a text's keys are")
+        ->check(CLI::IsMember({"int", "str"}));
+    in.add_option("--header", file_.header, "Whether the first line of CSV has names")
+        ->type_name("yes|no");
     add_key_options(in);
     in.add_option("--optimizer", file_.optimizer, "Give the table this optimizer, such as adam");
     in.add_option("--placement", file_.placement, "A table's: interleaved, partitioned or node:N");
@@ -285,6 +320,7 @@ class CommandLine {
   RunOptions run_;
   QueryOptions query_;
   ResizeOptions resize_;
+  ConvertOptions convert_;
   FileCommandOptions file_;
   CheckpointCommandOptions checkpoint_;
   TopOptions top_;

@@ -2,6 +2,7 @@ find_package(Boost 1.74 REQUIRED)
 find_package(FastFloat REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
+find_package(LibArchive 3.4 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -67,7 +68,7 @@ mvd_layer(store
   SOURCES admission.cpp cold.cpp element.cpp eviction.cpp initial_values.cpp key_index.cpp
     key_list.cpp key_text.cpp layout.cpp lists.cpp optimizer.cpp record_format.cpp room.cpp
     row_scan.cpp row_supply.cpp schema.cpp sharding.cpp spec.cpp store.cpp string_keys.cpp
-  LOOPS key_map.cpp normal.cpp
+  LOOPS codec.cpp key_map.cpp normal.cpp
   TOGETHER "(cold|element|key_list|layout|lists|record_format|room|sharding|spec|string_keys)"
     "(admission|eviction|key_index|key_text|row_scan|row_supply)")
 # The same bits on every processor.
@@ -95,8 +96,8 @@ target_include_directories(mvd_matrix SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 target_link_libraries(mvd_matrix PRIVATE ${BLIS_LIBRARY})
 
 mvd_layer(table
-  SOURCES local_table.cpp operations.cpp products.cpp scan.cpp search.cpp table.cpp
-  TOGETHER "(local_table|operations|scan|table)")
+  SOURCES fill.cpp local_table.cpp operations.cpp products.cpp scan.cpp search.cpp table.cpp
+  TOGETHER "(fill|local_table|operations|scan|table)")
 
 mvd_layer(group
   SOURCES arguments.cpp collectives.cpp launch.cpp member.cpp participant.cpp roster.cpp
@@ -116,18 +117,23 @@ target_link_libraries(mvd_transport PRIVATE OpenSSL::Crypto)
 
 mvd_layer(cluster
   SOURCES cluster.cpp fan_out.cpp features.cpp group_step.cpp join.cpp lent_image.cpp lifecycle.cpp
-    publish.cpp remote_table.cpp sharded_bags.cpp sharded_functions.cpp sharded_table.cpp
-    split.cpp
-  TOGETHER "(cluster|join|lent|lifecycle|publish)" "(fan_out|features|group_step|remote|sharded|split)")
+    listing.cpp publish.cpp remote_table.cpp sharded_bags.cpp sharded_functions.cpp
+    sharded_table.cpp split.cpp whole_tables.cpp
+  TOGETHER "(cluster|join|lent|lifecycle|listing|publish|whole)"
+    "(fan_out|features|group_step|remote|sharded|split)")
 
 mvd_layer(io
-  SOURCES file.cpp
+  SOURCES file.cpp input.cpp package.cpp sources.cpp
     checkpoint/earlier.cpp checkpoint/folder_lock.cpp checkpoint/frames.cpp checkpoint/images.cpp
     checkpoint/manifest.cpp checkpoint/restore.cpp checkpoint/save.cpp checkpoint/tables.cpp
-    formats/bmat.cpp formats/elements.cpp formats/format.cpp formats/libsvm.cpp formats/lines.cpp
-    formats/matrix_market.cpp formats/npy.cpp formats/safetensors.cpp formats/transfer.cpp
-  TOGETHER checkpoint "formats/(format|npy|safetensors|transfer)")
-target_link_libraries(mvd_io PRIVATE FastFloat::fast_float ZLIB::ZLIB)
+    formats/bmat.cpp formats/csv.cpp formats/csv_layout.cpp formats/elements.cpp formats/format.cpp
+    formats/guess.cpp
+    formats/libsvm.cpp formats/lines.cpp formats/load.cpp formats/matrix_market.cpp formats/npy.cpp
+    formats/npz.cpp formats/safetensors.cpp formats/save.cpp formats/text_rows.cpp
+    formats/word_vectors.cpp
+  TOGETHER checkpoint "formats/(format|guess|load|np|safetensors|save)" "(file|input|package|sources)"
+    "formats/(csv|text_rows|word_vectors)")
+target_link_libraries(mvd_io PRIVATE FastFloat::fast_float LibArchive::LibArchive ZLIB::ZLIB)
 
 add_library(mvd_core ALIAS ${layer_below})
 

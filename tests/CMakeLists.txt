@@ -84,6 +84,7 @@ add_executable(mvd_tests
   ops/functions_test.cpp
   ops/growth_test.cpp
   ops/keyed_test.cpp
+  ops/narrow_test.cpp
   ops/optimizers_test.cpp
   ops/pool_test.cpp
   ops/rows_test.cpp
@@ -99,6 +100,7 @@ add_executable(mvd_tests
   simd/tuner_test.cpp
   store/initial_values_test.cpp
   store/kill_test.cpp
+  store/narrow_kill_test.cpp
   store/record_kill_test.cpp
   store/store_test.cpp
   support/every_object.cpp
@@ -201,9 +203,10 @@ if(Python3_FOUND AND MVD_INSTALL AND NOT MVD_SANITIZE)
 endif()
 
 # Built by the fuzz preset.
-foreach(format IN ITEMS mtx libsvm bmat npy safetensors)
+foreach(format IN ITEMS mtx libsvm bmat npy npz safetensors word2vec csv any)
   add_executable(fuzz_${format} EXCLUDE_FROM_ALL io/fuzz_reader.cpp)
   target_compile_definitions(fuzz_${format} PRIVATE MVD_FUZZ_FORMAT="${format}")
+  target_include_directories(fuzz_${format} PRIVATE .)
   target_link_libraries(fuzz_${format} PRIVATE mvd_core)
   target_link_options(fuzz_${format} PRIVATE -fsanitize=fuzzer)
 endforeach()

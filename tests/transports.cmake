@@ -6,7 +6,7 @@ set(behaviour
   Eviction.* Features.* Files.* Functions.* FunctionRaces.* Groups.* Growth.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
   Published.* Rabit.* Restart.* Scores.* Search.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
   WideAndKeyedRaces.* Word2Vec.TwoWorkers*
-  KeyedTables.*/SCALAR Optimizers.*/SCALAR Pools.*/SCALAR RowFunctions.*/SCALAR Searches.*/SCALAR)
+  KeyedTables.*/SCALAR Narrow.* NarrowRows.*/SCALAR Optimizers.*/SCALAR Pools.*/SCALAR RowFunctions.*/SCALAR Searches.*/SCALAR)
 
 set(never
   # They look at a table's memory, or at a socket's path.

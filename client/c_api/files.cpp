@@ -35,7 +35,15 @@ core::FileOptions file_options(const mvd_file_options* options, const Session* s
           .progress = progress_of(given, session),
           .eviction = {given.evict, given.max_keys, given.ttl},
           .admit_after = given.admit_after,
-          .grows = given.grows != 0};
+          .grows = given.grows != 0,
+          .member = text(given.member),
+          .cols = given.cols,
+          .key_type = number(given.key_type),
+          .header = given.header != nullptr ? std::optional(*given.header != 0) : std::nullopt,
+          .all_tensors = given.all_tensors != 0,
+          .summary = [tell = given.summary, context = given.context](const std::string& line) {
+            if (tell != nullptr) tell(context, line.c_str());
+          }};
 }
 
 mvd_status run_on_folder(decltype(core::checkpoint)* action, core::Collective purpose,

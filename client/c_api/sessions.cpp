@@ -1,8 +1,11 @@
 // The exported functions for errors and sessions.
 #include <array>
+#include <map>
 
 #include "c_api/boundary.h"
 #include "cluster/lifecycle.h"
+#include "cluster/listing.h"
+#include "cluster/whole_tables.h"
 
 using namespace mvd::client;
 
@@ -53,6 +56,58 @@ mvd_status mvd_resize(mvd_session* session, const char* name, uint64_t rows) {
     required(session, "session").session->with_cluster([&](const ClusterPtr& cluster) {
       mvd::core::resize_table(*cluster, request);
     });
+  });
+}
+
+mvd_status mvd_table_publish(mvd_session* session, const char* name, const mvd_table_spec* spec,
+                             mvd_rows keys, mvd_type type, const void* values, size_t count,
+                             const mvd_publish_options* options) {
+  return guarded([&] {
+    mvd::core::publish_values(required(session, "session").session->link(), object_name(name),
+                              read_struct(&required(spec, "spec"), "mvd_table_spec"),
+                              {mvd::core::Verb::kSet, CallKeys()(keys), type,
+                               static_cast<std::byte*>(const_cast<void*>(values)), count},
+                              read_struct(options, "mvd_publish_options"));
+  });
+}
+
+mvd_status mvd_convert(mvd_session* session, const char* source, mvd_type type, const char* name,
+                       const mvd_publish_options* options) {
+  return guarded([&] {
+    mvd::core::convert_table(required(session, "session").session->link(),
+                             {.name = object_name(source)}, type, object_name(name),
+                             read_struct(options, "mvd_publish_options"));
+  });
+}
+
+mvd_status mvd_list_objects(mvd_session* session, int (*visit)(void*, const mvd_object*),
+                            void* context) {
+  return guarded([&] {
+    Session& own = *required(session, "session").session;
+    if (visit == nullptr) fail(MVD_INVALID, "the function is NULL");
+    const mvd::core::Json report = own.ask(mvd::core::control::Report()).body;
+    std::map<std::string, nlohmann::ordered_json> seen;
+    for (const mvd::core::Json& entry : report.at("objects")) {
+      const auto job = entry.at("job").get<std::string>();
+      if (job.empty() || job == own.launch().job)
+        seen[entry.at("name")] = mvd::core::object_report(entry);
+    }
+    for (const auto& [name, facts] : seen) {
+      const auto field = [&facts = facts]<class T>(const char* key, T otherwise) {
+        return facts.at(key).is_null() ? otherwise : facts.at(key).get<T>();
+      };
+      const std::string kind = field("kind", std::string());
+      const std::string type = field("type", std::string());
+      const mvd_object object = {
+          name.c_str(),
+          kind.c_str(),
+          type.c_str(),
+          field("rows", std::uint64_t{0}),
+          field("cols", std::uint64_t{0}),
+          facts.at("bytes"),
+          facts.at("job").is_null() ? MVD_LIFETIME_DAEMON : MVD_LIFETIME_JOB};
+      if (visit(context, &object) != 0) fail(MVD_CANCELLED, "the call was cancelled");
+    }
   });
 }
 

@@ -24,8 +24,10 @@ ShortWay::ShortWay(const TableHandle& handle)
   const std::uint64_t rows = mapped->spec().rows;
   // In a larger table, a negative id of 32 bits could pass for a row.
   if (rows <= INT32_MAX) most_rows_ = (core::kParallelBytes - 1) / mapped->layout().row_bytes;
-  // The short way moves weights alone, and a set must also clear their backups.
-  rows_ = {rows, is_writable_ && !core::has_backups(*mapped) ? rows : 0, is_writable_ ? rows : 0};
+  // The short way moves weights alone, with no look at them.
+  const bool sets = is_writable_ && !core::has_backups(*mapped) && !mapped->spec().is_narrow();
+  const bool adds = is_writable_ && !mapped->layout().codec.has_scales();
+  rows_ = {rows, sets ? rows : 0, adds ? rows : 0};
 }
 
 mvd_status ShortWay::count_and_move(std::uint64_t id, std::byte* values,

@@ -52,8 +52,10 @@ mvd_status mvd_sparse_describe(const mvd_sparse* sparse, mvd_sparse_info* info) 
 mvd_status mvd_sparse_get_arrays(const mvd_sparse* sparse, mvd_sparse_arrays* arrays) {
   return guarded([&] {
     const core::Sparse& view = sparse_of(sparse).view();
+    const auto& [labels, offsets, query_ids] = view.labels;
     write_struct({0, view.base, view.lines, view.starts, view.ends, view.indices, view.values,
-                  view.stride, view.labels},
+                  view.stride, offsets == nullptr ? labels : nullptr, offsets,
+                  offsets != nullptr ? labels : nullptr, query_ids},
                  arrays, "mvd_sparse_arrays");
   });
 }

@@ -3,7 +3,7 @@
 
 #include "base/resources.h"
 #include "base/text.h"
-#include "commands/percentage.h"
+#include "commands/progress_bar.h"
 #include "commands/query.h"
 #include "io/checkpoint/checkpoint.h"
 
@@ -16,12 +16,12 @@ int run_and_list(decltype(core::checkpoint)* action, const char* label,
   if (!given.job.empty()) core::check_name("job id", given.job);
   std::vector<core::Checkpointed> objects;
   {
-    Percentage percentage(label);
+    ProgressBar bar(label);
     const CommandClient client(given, "");
     objects = action(client.link(), given.folder,
                      {.names = given.names,
                       .job = given.job.empty() ? std::nullopt : std::optional(given.job),
-                      .progress = [&](double done) { percentage.show(done); },
+                      .progress = [&](double done) { bar.show(done); },
                       .threads = core::unshared_threads()});
   }
   Report report = Report::array();

@@ -54,6 +54,17 @@ struct FileCommandOptions : QueryOptions {
   std::uint64_t max_keys = 0;
   double ttl = 0;
   std::uint32_t admit_after = 0;
+  std::string member;
+  std::uint64_t cols = 0;
+  std::string key_type;
+  std::optional<bool> header;
+  bool all_tensors = false;
+};
+
+struct ConvertOptions : QueryOptions {
+  std::int32_t type = 0;
+  std::string copy;
+  bool replace = false;
 };
 
 struct ResizeOptions : QueryOptions {
@@ -88,6 +99,7 @@ int top(const TopOptions& given);
 int doctor(bool json);
 int remove(const QueryOptions& given);
 int resize(const ResizeOptions& given);
+int convert(const ConvertOptions& given);
 int load(const FileCommandOptions& given);
 int save(const FileCommandOptions& given);
 int checkpoint(const CheckpointCommandOptions& given);

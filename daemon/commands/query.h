@@ -6,6 +6,7 @@
 #include <string>
 
 #include "cluster/cluster.h"
+#include "cluster/listing.h"
 #include "cluster/publish.h"
 #include "commands/commands.h"
 
@@ -52,7 +53,6 @@ class CommandClient {
 // own, else that of the job that runs the command, else the only job's that has one.
 core::Json find_object(const QueryOptions& options);
 
-// An entry as users see it.
-Report object_report(const core::Json& entry);
+using core::object_report;
 
 }  // namespace mvd::daemon

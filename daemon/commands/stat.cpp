@@ -35,7 +35,7 @@ void add_turnover(const core::DaemonLink& link, const core::Json& table, Report&
 }
 
 void add_sparse_facts(const core::Sparse& matrix, Report& facts) {
-  facts["labels"] = matrix.labels != nullptr;
+  facts["labels"] = matrix.labels.exist();
   facts["nnz"] = matrix.entries;
   facts["sum"] = core::total(matrix, MVD_TOTAL_SUM);
   facts["norm"] = core::total(matrix, MVD_TOTAL_NORM);
@@ -96,11 +96,38 @@ std::string share_of(const Report& facts, const Report& bytes) {
                      100 * bytes.get<double>() / facts.at("bytes").get<double>());
 }
 
+std::string readable_version(const Report& version) {
+  std::vector<std::string> holders;
+  for (const Report& holder : version.at("holders")) {
+    holders.push_back(fmt::format("{} {}", holder.at("pid").get<int>(),
+                                  core::shown_text(holder.at("program").get<std::string>())));
+  }
+  if (holders.empty()) holders.emplace_back("a client over TCP or in another container");
+  return fmt::format(
+      "'{}'{}, {}, held by {}", version.at("name").get<std::string>(),
+      version.contains("daemon") ? " on " + version.at("daemon").get<std::string>() : "",
+      core::rounded_size(version.at("bytes")), fmt::join(holders, ", "));
+}
+
+// Of that object, or of all.
+Report old_versions(const QueryOptions& options) {
+  Report versions = ask_daemon(options, control::Report{.holders = true}).body.at("old_versions");
+  std::erase_if(versions.get_ref<Report::array_t&>(), [&](const Report& version) {
+    return options.name && version.at("name") != *options.name;
+  });
+  return versions;
+}
+
 std::string readable(const Report& facts, const std::string& field) {
   const Report& value = facts.at(field);
   if (value.is_null()) return "-";
   if (field == "huge_bytes") return share_of(facts, value);
   if (field == "save_age") return rounded_time(value);
+  if (field == "old_versions") {
+    std::vector<std::string> lines;
+    for (const Report& version : value) lines.push_back(readable_version(version));
+    return lines.empty() ? "-" : fmt::format("{}", fmt::join(lines, "\n" + std::string(16, ' ')));
+  }
   if (field == "nodes") {
     std::vector<std::string> shares;
     for (const Report& node : value)
@@ -118,7 +145,8 @@ std::string readable(const Report& facts, const std::string& field) {
 
 int show(const QueryOptions& given) {
   const QueryOptions options = aimed(given, Purpose::kLook);
-  const Report facts = options.name ? object_facts(options) : daemon_facts(options);
+  Report facts = options.name ? object_facts(options) : daemon_facts(options);
+  facts["old_versions"] = old_versions(options);
   if (options.json) {
     fmt::print("{}\n", facts.dump(2, ' ', false, Report::error_handler_t::replace));
     return 0;

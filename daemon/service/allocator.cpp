@@ -1,5 +1,6 @@
 #include "service/allocator.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -241,17 +242,30 @@ Allocator::Allocation Allocator::allocate_bookkeeping(const std::string& what,
   return allocate(what, bytes, Charge::kNone, {{}, false, {{0, bytes}}});
 }
 
-void Allocator::keep_mapped(const core::Segment& segment,
-                            std::shared_ptr<const core::Shard> table) {
+void Allocator::remember(const core::Segment& segment, std::string name,
+                         std::shared_ptr<const core::Shard> table) {
   const std::lock_guard lock(mutex_);
-  retired_tables_.emplace(&segment, std::move(table));
+  remembered_[&segment] = {std::move(name), std::move(table)};
+}
+
+std::vector<Allocator::OldVersion> Allocator::old_versions() {
+  std::vector<OldVersion> versions;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [segment, charged] : retired_) {
+    const auto found = remembered_.find(segment.get());
+    struct stat facts {};
+    if (found != remembered_.end() && fstat(segment->fd(), &facts) == 0)
+      versions.push_back({found->second.name, charged, {facts.st_dev, facts.st_ino}});
+  }
+  return versions;
 }
 
 std::vector<std::shared_ptr<const core::Shard>> Allocator::retired_tables() {
   std::vector<std::shared_ptr<const core::Shard>> tables;
   const std::lock_guard lock(mutex_);
-  tables.reserve(retired_tables_.size());
-  for (const auto& [segment, table] : retired_tables_) tables.push_back(table);
+  for (const auto& [segment, object] : remembered_) {
+    if (object.table) tables.push_back(object.table);
+  }
   return tables;
 }
 
@@ -262,7 +276,7 @@ void Allocator::collect() {
     if (retired_[i].segment->in_use()) continue;
     Retired unused = std::move(retired_[i]);
     retired_.erase(retired_.begin() + static_cast<std::ptrdiff_t>(i));
-    auto table = retired_tables_.extract(unused.segment.get());
+    auto table = remembered_.extract(unused.segment.get());
     lock.unlock();
     table = {};
     unused.segment.reset();  // slow for a large one

@@ -59,8 +59,16 @@ class Allocator {
   // Throws what allocating so much data would, if it were done now.
   void check_room(const std::string& what, std::uint64_t bytes);
 
-  // For a table that is about to be retired: it stays mapped here for as long as anywhere else.
-  void keep_mapped(const core::Segment& segment, std::shared_ptr<const core::Shard> table);
+  // For an object that is about to be retired. A table stays mapped here for as long as anywhere
+  // else.
+  void remember(const core::Segment& segment, std::string name,
+                std::shared_ptr<const core::Shard> table);
+  struct OldVersion {
+    std::string name;
+    std::uint64_t bytes;
+    std::pair<dev_t, ino_t> file;
+  };
+  [[nodiscard]] std::vector<OldVersion> old_versions();
   [[nodiscard]] std::vector<std::shared_ptr<const core::Shard>> retired_tables();
 
   // Frees retired segments that nobody maps any more.
@@ -72,6 +80,11 @@ class Allocator {
   struct Retired {
     SegmentPtr segment;
     std::uint64_t charged;
+  };
+
+  struct Remembered {
+    std::string name;
+    std::shared_ptr<const core::Shard> table;
   };
 
   Allocation allocate(const std::string& what, std::uint64_t bytes, Charge charge,
@@ -100,7 +113,7 @@ class Allocator {
   std::size_t count_ = 0;
   std::map<const core::Segment*, std::uint64_t> growth_;  // charged since, for each that grows
   std::vector<Retired> retired_;
-  std::map<const core::Segment*, std::shared_ptr<const core::Shard>> retired_tables_;
+  std::map<const core::Segment*, Remembered> remembered_;
 };
 
 }  // namespace mvd::daemon

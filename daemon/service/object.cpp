@@ -187,7 +187,7 @@ bool Object::end_save(const std::string& save) const {
 
 Object::~Object() {
   finish_reserving();
-  if (shard_) allocator_.keep_mapped(*segment_, std::move(shard_));
+  if (segment_) allocator_.remember(*segment_, name_, std::move(shard_));
 }
 
 core::Json Object::description() const {

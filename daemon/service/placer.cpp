@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/resources.h"
 #include "base/text.h"
-#include "store/layout.h"
+#include "store/record_format.h"
 
 namespace mvd::daemon {
 namespace {
@@ -31,10 +31,11 @@ std::vector<core::Stretch> partition(const core::Spec& spec, const core::Nodes& 
         stretches.push_back({offset, 0, {node}});
     }
   };
-  for (std::uint64_t plane = 0; plane <= layout.states * layout.parts; ++plane)
-    cut_plane(plane * layout.part_stride, layout.row_bytes);
-  for (std::uint64_t state = 0; layout.values_per_row > 0 && state < layout.states; ++state)
-    cut_plane(layout.row_value_offset(state, 0), layout.values_per_row * sizeof(double));
+  const core::RecordFormat format(layout);
+  for (std::size_t plane = 0; plane < format.count(); ++plane) {
+    const core::Extent first_row = format.extent_of(plane, {0, layout.row_bytes});
+    cut_plane(first_row.offset, first_row.bytes);
+  }
   for (std::size_t i = 0; i < stretches.size(); ++i) {
     stretches[i].bytes =
         (i + 1 < stretches.size() ? stretches[i + 1].offset : layout.segment_bytes) -

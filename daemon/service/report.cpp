@@ -1,4 +1,6 @@
 // What the commands, the metrics and a checkpoint learn of the service.
+#include "base/processes.h"
+#include "base/text.h"
 #include "recovery/records.h"
 #include "service/service.h"
 
@@ -18,6 +20,24 @@ core::Json save_facts(const SaveStatus& status) {
   return {{"state_folder", text_or_null(status.folder)},
           {"save_age", age},
           {"save_failure", text_or_null(status.failure)}};
+}
+
+// Forked children hold what their parent mapped with no word to the daemon, so the kernel is asked.
+core::Json with_holders(const std::vector<Allocator::OldVersion>& versions) {
+  core::Json all = core::Json::array();
+  for (const Allocator::OldVersion& version : versions)
+    all.push_back(
+        {{"name", version.name}, {"bytes", version.bytes}, {"holders", core::Json::array()}});
+  if (versions.empty()) return all;
+  for (const pid_t pid : core::own_users_processes()) {
+    const auto files = core::mapped_by(pid);
+    for (std::size_t i = 0; i < versions.size() && pid != getpid(); ++i) {
+      if (!files.contains(versions[i].file)) continue;
+      const std::string name = core::name_of(pid);
+      all[i]["holders"].push_back({{"pid", pid}, {"program", core::is_utf8(name) ? name : ""}});
+    }
+  }
+  return all;
 }
 
 }  // namespace
@@ -73,6 +93,7 @@ core::Message Service::handle(const control::Report& report, const Request& /*re
                      {"workers", std::move(workers)},
                      {"waits", std::move(waits)},
                      {"objects", std::move(entries)}};
+  if (report.holders) body["old_versions"] = with_holders(allocator_.old_versions());
   const std::lock_guard lock(mutex_);
   body.update(save_facts(save_status_));
   return {std::move(body)};

@@ -21,7 +21,16 @@
 
 namespace mvd {
 
-enum class Type : mvd_type { f32 = MVD_F32, f64 = MVD_F64, i32 = MVD_I32, i64 = MVD_I64 };
+/// A table of the last three is narrow, and its buffers hold float.
+enum class Type : mvd_type {
+  f32 = MVD_F32,
+  f64 = MVD_F64,
+  i32 = MVD_I32,
+  i64 = MVD_I64,
+  bf16 = MVD_BF16,
+  f16 = MVD_F16,
+  i8 = MVD_I8
+};
 
 template <class T>
 concept Element = (sizeof(T) == 4 || sizeof(T) == 8) &&

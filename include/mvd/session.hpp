@@ -34,33 +34,8 @@ class Session {
 
   /// Creates the table, or opens it and checks that it matches.
   Table ensure(const std::string& name, const TableSpec& spec) const {
-    mvd_table_spec c = {};
-    c.size = sizeof c;
-    c.kind = static_cast<mvd_kind>(spec.kind);
-    c.rows = spec.rows;
-    c.cols = spec.cols;
-    c.type = static_cast<mvd_type>(spec.type);
-    c.locking = static_cast<mvd_locking>(spec.locking);
-    c.lifetime = static_cast<mvd_lifetime>(spec.lifetime);
-    c.init = spec.init.form;
-    c.init_a = spec.init.a;
-    c.init_b = spec.init.b;
-    c.seed = spec.init.seed;
-    c.generator = spec.init.generator;
-    c.optimizer = detail::whole(spec.optimizer.name);
     const std::vector<mvd_parameter> parameters = detail::to_c(spec.optimizer.parameters);
-    c.parameters = parameters.data();
-    c.parameter_count = parameters.size();
-    c.workers = spec.optimizer.workers;
-    c.placement = spec.placement.form;
-    c.node = spec.placement.node;
-    if (spec.evict) {
-      c.max_keys = spec.evict->max_keys;
-      c.ttl = spec.evict->ttl;
-      c.evict = static_cast<mvd_eviction>(spec.evict->by);
-    }
-    c.key_type = static_cast<mvd_key_type>(spec.key_type);
-    c.admit_after = spec.admit_after;
+    const mvd_table_spec c = to_c(spec, parameters);
     mvd_table* table = nullptr;
     detail::check(mvd_ensure(handle(), detail::whole(name), &c, &table));
     return Table(table);
@@ -75,6 +50,27 @@ class Session {
   /// Gives a table more rows or a larger capacity, as mvd_resize does, and opens it.
   Table resize(const std::string& name, std::uint64_t rows) const {
     detail::check(mvd_resize(handle(), detail::whole(name), rows));
+    return open(name);
+  }
+
+  /// Gives a new table its name once it has these values: for all rows, or for a keyed table's
+  /// keys.
+  void publish(const std::string& name, const TableSpec& spec, const Rows& keys,
+               const Buffer auto& values, const PublishOptions& options = {}) const {
+    const std::vector<mvd_parameter> parameters = detail::to_c(spec.optimizer.parameters);
+    const mvd_table_spec c = to_c(spec, parameters);
+    const mvd_publish_options how = detail::to_c(options);
+    detail::check(mvd_table_publish(handle(), detail::whole(name), &c, keys.handle(),
+                                    detail::type_of(values), std::ranges::data(values),
+                                    std::ranges::size(values), &how));
+  }
+
+  /// Publishes as `name` a copy of a table that stores another type, as mvd_convert does.
+  Table convert(const std::string& source, Type type, const std::string& name,
+                const PublishOptions& options = {}) const {
+    const mvd_publish_options how = detail::to_c(options);
+    detail::check(mvd_convert(handle(), detail::whole(source), static_cast<mvd_type>(type),
+                              detail::whole(name), &how));
     return open(name);
   }
 
@@ -100,6 +96,36 @@ class Session {
   [[nodiscard]] mvd_session* handle() const noexcept { return handle_.get(); }
 
  private:
+  static mvd_table_spec to_c(const TableSpec& spec, const std::vector<mvd_parameter>& parameters) {
+    mvd_table_spec c = {};
+    c.size = sizeof c;
+    c.kind = static_cast<mvd_kind>(spec.kind);
+    c.rows = spec.rows;
+    c.cols = spec.cols;
+    c.type = static_cast<mvd_type>(spec.type);
+    c.locking = static_cast<mvd_locking>(spec.locking);
+    c.lifetime = static_cast<mvd_lifetime>(spec.lifetime);
+    c.init = spec.init.form;
+    c.init_a = spec.init.a;
+    c.init_b = spec.init.b;
+    c.seed = spec.init.seed;
+    c.generator = spec.init.generator;
+    c.optimizer = detail::whole(spec.optimizer.name);
+    c.parameters = parameters.data();
+    c.parameter_count = parameters.size();
+    c.workers = spec.optimizer.workers;
+    c.placement = spec.placement.form;
+    c.node = spec.placement.node;
+    if (spec.evict) {
+      c.max_keys = spec.evict->max_keys;
+      c.ttl = spec.evict->ttl;
+      c.evict = static_cast<mvd_eviction>(spec.evict->by);
+    }
+    c.key_type = static_cast<mvd_key_type>(spec.key_type);
+    c.admit_after = spec.admit_after;
+    return c;
+  }
+
   std::shared_ptr<mvd_session> handle_;
 };
 

@@ -33,8 +33,11 @@ struct SparseSpec {
   std::uint64_t rows = 0;
   std::uint64_t cols = 0;
   Type type = Type::f32;
-  /// None, or one for each row.
+  /// None, or one for each row; or any number for each, between offsets like those of CSR.
   std::span<const double> labels = {};
+  std::span<const std::uint64_t> label_offsets = {};
+  /// None, or one for each row.
+  std::span<const std::int64_t> query_ids = {};
 };
 
 /// A sparse matrix, a view of one, or a published one. Copies of the handle are the same matrix.
@@ -97,9 +100,22 @@ class Sparse {
     detail::check(mvd_sparse_get_arrays(handle(), &c));
     return c;
   }
-  /// Empty if it has none.
+  /// Empty unless each row has one.
   [[nodiscard]] std::span<const double> labels() const {
     const double* const first = arrays().labels;
+    return {first, first != nullptr ? rows() : 0};
+  }
+
+  /// Any number of them.
+  [[nodiscard]] std::span<const double> labels_of(std::uint64_t row) const {
+    if (row >= rows()) throw Error(MVD_INVALID, "the row is outside the matrix");
+    const mvd_sparse_arrays c = arrays();
+    if (c.labels != nullptr) return {c.labels + row, 1};
+    if (c.label_offsets == nullptr) return {};
+    return {c.label_lists + c.label_offsets[row], c.label_lists + c.label_offsets[row + 1]};
+  }
+  [[nodiscard]] std::span<const std::int64_t> query_ids() const {
+    const std::int64_t* const first = arrays().query_ids;
     return {first, first != nullptr ? rows() : 0};
   }
 
@@ -167,17 +183,21 @@ class Sparse {
 
   static Sparse build(const SparseSpec& spec, const Rows& offsets, const Rows& indices,
                       const void* values, std::size_t count) {
-    const mvd_sparse_spec c = {sizeof c,
-                               static_cast<mvd_sparse_format>(spec.format),
-                               static_cast<mvd_type>(spec.type),
-                               spec.rows,
-                               spec.cols,
-                               offsets.handle(),
-                               indices.handle(),
-                               values,
-                               count,
-                               spec.labels.data(),
-                               spec.labels.size()};
+    const mvd_sparse_spec c = {
+        sizeof c,
+        static_cast<mvd_sparse_format>(spec.format),
+        static_cast<mvd_type>(spec.type),
+        spec.rows,
+        spec.cols,
+        offsets.handle(),
+        indices.handle(),
+        values,
+        count,
+        spec.labels.data(),
+        spec.labels.size(),
+        spec.label_offsets.empty() ? mvd_all_rows() : Rows(spec.label_offsets).handle(),
+        spec.query_ids.data(),
+        spec.query_ids.size()};
     return make(mvd_sparse_create, &c);
   }
 

@@ -224,7 +224,7 @@ class Table {
   /// view<const float>() reads any table; view<float>() also writes, if the table is hogwild.
   template <class T>
   [[nodiscard]] View<T> view() const {
-    if (kTypeOf<std::remove_const_t<T>> != Type{described().type}) {
+    if (kTypeOf<std::remove_const_t<T>> != Type{mvd_value_type(described().type)}) {
       throw Error(MVD_INVALID, "the view's element type is not the table's");
     }
     mvd_view* view = nullptr;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <bit>
@@ -90,6 +91,29 @@ unsigned cpus_of(pid_t pid) {
   for (std::uint32_t bits = 0; separator == ',' && text >> std::hex >> bits; text.get(separator))
     count += std::popcount(bits);
   return count;
+}
+
+std::set<std::pair<dev_t, ino_t>> mapped_by(pid_t pid) {
+  std::set<std::pair<dev_t, ino_t>> files;
+  std::ifstream maps(fmt::format("/proc/{}/maps", pid));
+  for (std::string line; std::getline(maps, line);) {
+    std::istringstream fields(line);
+    std::string skipped;
+    unsigned high = 0;
+    unsigned low = 0;
+    char colon = 0;
+    ino_t inode = 0;
+    if (fields >> skipped >> skipped >> skipped >> std::hex >> high >> colon >> low >> std::dec >>
+        inode)
+      files.emplace(makedev(high, low), inode);
+  }
+  return files;
+}
+
+std::string name_of(pid_t pid) {
+  std::string name;
+  std::getline(std::ifstream(fmt::format("/proc/{}/comm", pid)), name);
+  return name;
 }
 
 std::vector<OpenFile> files_of(pid_t pid) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,10 @@ std::map<std::string, std::string> environment_of(pid_t pid);
 
 // How many CPUs it may run on, or 0.
 unsigned cpus_of(pid_t pid);
+
+// The devices and inodes of the files that it has mapped.
+std::set<std::pair<dev_t, ino_t>> mapped_by(pid_t pid);
+std::string name_of(pid_t pid);
 
 struct OpenFile {
   std::filesystem::path link;  // opens it again

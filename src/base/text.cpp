@@ -65,6 +65,15 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
+std::string shown_names(const std::vector<std::string>& names) {
+  constexpr std::size_t kListed = 8;
+  std::string text;
+  for (std::size_t i = 0; i < std::min(names.size(), kListed); ++i)
+    (text += i > 0 ? ", " : "") += shown_text(names[i], 100);
+  return names.size() > kListed ? fmt::format("{} and {} more", text, names.size() - kListed)
+                                : text;
+}
+
 std::string environment(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr ? value : "";

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace mvd::core {
 
@@ -16,6 +17,9 @@ bool is_utf8(std::string_view text);
 
 // Any bytes, in quotes, short and safe to print.
 std::string shown_text(std::string_view text, std::size_t most_bytes = 40);
+
+// The first few of them, each shown so.
+std::string shown_names(const std::vector<std::string>& names);
 
 // Empty when the variable is not set.
 std::string environment(const char* variable);

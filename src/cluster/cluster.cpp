@@ -162,6 +162,10 @@ Message Cluster::add_up_reports(const control::Request& request, const WaitLimit
     const Json report = peer.ask(request, limit).body;
     for (const char* field : {"memory_used", "memory_retired", "memory_budget"})
       add(total.body.at(field), report.at(field));
+    for (Json version : report.value("old_versions", Json::array())) {
+      version["daemon"] = peer.name;
+      total.body["old_versions"].push_back(std::move(version));
+    }
     for (const Json& object : report.at("objects")) {
       if (!object.contains("spec") || !object.at("spec").contains("share")) continue;
       const auto [place, is_orphan] =

@@ -98,7 +98,11 @@ void Image::fetch(const Sparse& lines) const {
   lent_->fetch(lines.values + first * size, lines.entries * size);
   if (!lines.has_blocks())
     lent_->fetch(lines.indices + first, lines.entries * sizeof *lines.indices);
-  if (lines.labels != nullptr) lent_->fetch(lines.labels, lines.rows * sizeof *lines.labels);
+  const auto& [values, offsets, query_ids] = lines.labels;
+  if (offsets != nullptr) lent_->fetch(offsets, (lines.rows + 1) * sizeof *offsets);
+  if (const std::span all = lines.labels.of(0, lines.rows); !all.empty())
+    lent_->fetch(all.data(), all.size_bytes());
+  if (query_ids != nullptr) lent_->fetch(query_ids, lines.rows * sizeof *query_ids);
 }
 
 }  // namespace mvd::core

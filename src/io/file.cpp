@@ -8,41 +8,17 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <system_error>
 
-#include "base/buffer.h"
 #include "base/text.h"
 
 namespace mvd::core {
 namespace {
 
 constexpr unsigned kZlibBufferBytes = 128 << 10;
-constexpr std::uint64_t kBytesAtOnce = 16 << 20;  // between two reports of progress
-constexpr std::uint64_t kMostInflation = 1032;    // deflate's best
-
-// The descriptor that a path such as /dev/stdout stands for. It may be a file that the shell is
-// appending to, which must not be replaced.
-std::optional<int> named_descriptor(std::string_view path) {
-  if (path == "/dev/stdout") return STDOUT_FILENO;
-  if (path == "/dev/stderr") return STDERR_FILENO;
-  int number = 0;
-  const std::size_t last = path.rfind('/') + 1;
-  if ((path.substr(0, last) != "/dev/fd/" && path.substr(0, last) != "/proc/self/fd/") ||
-      std::from_chars(path.begin() + last, path.end(), number).ec != std::errc()) {
-    return std::nullopt;
-  }
-  return number;
-}
-
-// What a clone without Git LFS has in place of a model or a data set.
-bool is_lfs_pointer(const Descriptor& file) {
-  constexpr std::string_view kStart = "version https://git-lfs";
-  std::string start(kStart.size(), '\0');
-  return pread(file.get(), start.data(), start.size(), 0) > 0 && start == kStart;
-}
+constexpr std::uint64_t kBytesAtOnce = 16 << 20;
 
 // Where the file is, or will be. A link to it stays a link.
 std::filesystem::path through_links(std::filesystem::path path) {
@@ -101,86 +77,6 @@ void make_folders(const std::filesystem::path& folder) {
   }
 }
 
-Input::Input(std::string path, Progress progress)
-    : path_(std::move(path)), progress_(std::move(progress)), file_(nullptr, gzclose) {
-  Descriptor file(checked(open(path_.c_str(), O_RDONLY | O_CLOEXEC), "open " + path_));
-  struct stat facts {};
-  checked(fstat(file.get(), &facts), "inspect " + path_);
-  if (S_ISDIR(facts.st_mode)) fail_system(EISDIR, "read " + path_);
-  if (S_ISREG(facts.st_mode)) size_ = facts.st_size;
-  if (is_lfs_pointer(file)) reject("it is a Git LFS pointer; fetch the file with git lfs pull");
-  file_.reset(gzdopen(file.get(), "rb"));
-  if (!file_) throw std::bad_alloc();
-  posix_fadvise(file.release(), 0, 0, POSIX_FADV_SEQUENTIAL);
-  gzbuffer(file_.get(), kZlibBufferBytes);
-  peek();  // from here on, zlib knows whether it is gzipped
-}
-
-void Input::check_stream() const {
-  const int system_error = errno;
-  int code = Z_OK;
-  const std::string_view message = gzerror(file_.get(), &code);
-  if (code == Z_ERRNO) fail_system(system_error, "read " + path_);
-  if (code == Z_BUF_ERROR) reject("the file is truncated: its gzip stream does not end");
-  if (code != Z_OK) reject("its gzip stream is damaged:{}", message.substr(message.rfind(':') + 1));
-}
-
-std::size_t Input::read_some(void* to, std::size_t bytes) {
-  const std::size_t got = gzfread(to, 1, bytes, file_.get());
-  if (got < bytes) check_stream();
-  if (progress_ && bytes > kZlibBufferBytes && std::this_thread::get_id() == reporter_) {
-    const auto done = static_cast<double>(gzoffset(file_.get()));
-    progress_(size_.value_or(0) > 0 ? std::min(done / static_cast<double>(*size_), kMostDone) : 0);
-  }
-  return got;
-}
-
-void Input::read(void* to, std::uint64_t bytes, std::string_view what) {
-  for (std::uint64_t done = 0; done < bytes; done += kBytesAtOnce) {
-    const std::size_t some = std::min(kBytesAtOnce, bytes - done);
-    if (read_some(static_cast<std::byte*>(to) + done, some) < some)
-      reject("the file is truncated: it ends after {} bytes, inside {}", position(), what);
-  }
-}
-
-void Input::skip(std::uint64_t bytes, std::string_view what) {
-  if (size_ && !is_gzipped() && bytes <= most_left()) {
-    if (gzseek(file_.get(), static_cast<z_off_t>(bytes), SEEK_CUR) >= 0) return;
-  }
-  const Buffer<std::byte> dropped(std::min<std::uint64_t>(bytes, 1 << 20));
-  for (; bytes > 0; bytes -= std::min(bytes, dropped.size()))
-    read(dropped.data(), std::min(bytes, dropped.size()), what);
-}
-
-int Input::get() {
-  const int byte = gzgetc(file_.get());
-  if (byte < 0) check_stream();
-  return byte;
-}
-
-void Input::unget(int byte) {
-  if (byte != kEnd) gzungetc(byte, file_.get());
-}
-
-int Input::peek() {
-  const int byte = get();
-  unget(byte);
-  return byte;
-}
-
-void Input::expect_end(std::string_view after) {
-  if (peek() != kEnd) reject("more follows {}, from byte {} on", after, position());
-}
-
-std::uint64_t Input::position() const { return gztell(file_.get()); }
-bool Input::is_gzipped() const { return gzdirect(file_.get()) == 0; }
-
-std::uint64_t Input::most_left() const {
-  if (!size_) return UINT64_MAX;
-  const std::uint64_t whole = is_gzipped() ? *size_ * kMostInflation : *size_;
-  return whole - std::min(whole, position());
-}
-
 Output::Temporary::~Temporary() {
   if (!path.empty()) unlink(path.c_str());
 }
@@ -188,6 +84,7 @@ Output::Temporary::~Temporary() {
 Output::Output(std::string path) : path_(std::move(path)), file_(nullptr, gzclose) {
   struct stat old {};
   const bool exists = stat(path_.c_str(), &old) == 0;
+  // It may be a file that the shell is appending to, which must not be replaced.
   if (const std::optional<int> open_already = named_descriptor(path_)) {
     descriptor_ = Descriptor(fcntl(*open_already, F_DUPFD_CLOEXEC, 0));
   } else if (exists && access(path_.c_str(), W_OK) != 0) {

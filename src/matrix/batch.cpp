@@ -22,6 +22,8 @@ struct SlotPlaces {
   std::uint64_t indices;
   std::uint64_t offsets;
   std::uint64_t labels;
+  std::uint64_t label_offsets;
+  std::uint64_t query_ids;
   std::array<std::uint64_t, BatchSlot::kLists> lists;
 };
 
@@ -40,7 +42,9 @@ class ImageLayout {
              1);
     places.indices = take(record.indices, sizeof(std::uint32_t));
     places.offsets = take(is_sparse && !shape.has_blocks() ? shape.outer() + 1 : 0, 8);
-    places.labels = take(record.has_labels != 0 ? shape.rows : 0, sizeof(double));
+    places.labels = take(record.labels, sizeof(double));
+    places.label_offsets = take(record.has_label_offsets ? shape.rows + 1 : 0, 8);
+    places.query_ids = take(record.has_query_ids ? shape.rows : 0, 8);
     for (std::size_t i = 0; i < BatchSlot::kLists; ++i)
       places.lists[i] =
           take(record.list_counts[i], ids_of({record.list_forms[i], 0, 0, nullptr}).stride());
@@ -64,8 +68,10 @@ class ImageLayout {
 void write_sparse_arrays(const Sparse& from, const SlotPlaces& places, std::byte* image) {
   auto* const indices = reinterpret_cast<std::uint32_t*>(image + places.indices);
   const auto from_zero = [base = from.base](std::uint32_t index) { return index - base; };
-  if (from.labels != nullptr)
-    std::copy_n(from.labels, from.rows, reinterpret_cast<double*>(image + places.labels));
+  const LabelData labels = LabelData::copy_of(from.labels, from.rows);
+  std::ranges::copy(labels.values, reinterpret_cast<double*>(image + places.labels));
+  std::ranges::copy(labels.offsets, reinterpret_cast<std::uint64_t*>(image + places.label_offsets));
+  std::ranges::copy(labels.query_ids, reinterpret_cast<std::int64_t*>(image + places.query_ids));
   if (from.has_blocks()) {
     std::transform(from.indices, from.indices + from.lines, indices, from_zero);
     return copy(from.blocks(),
@@ -98,7 +104,11 @@ BatchSlot slot_at(const SlotRecord& record, const SlotPlaces& places, std::byte*
         SparseShape::checked(shape.format, shape.type, shape.rows, shape.cols),
         reinterpret_cast<std::uint64_t*>(image + places.offsets), record.indices,
         reinterpret_cast<std::uint32_t*>(image + places.indices), image + places.values,
-        record.has_labels != 0 ? reinterpret_cast<double*>(image + places.labels) : nullptr);
+        {record.has_labels ? reinterpret_cast<double*>(image + places.labels) : nullptr,
+         record.has_label_offsets ? reinterpret_cast<std::uint64_t*>(image + places.label_offsets)
+                                  : nullptr,
+         record.has_query_ids ? reinterpret_cast<std::int64_t*>(image + places.query_ids)
+                              : nullptr});
     if (!shape.has_blocks() && view.entries != record.indices) report_damaged_image();
     slot.value = view;
   }
@@ -146,7 +156,10 @@ SlotRecord record_of(const BatchSlot& slot) {
     record.shape = {MVD_CSR, dense->type, dense->rows, dense->cols};
   } else if (const auto* sparse = std::get_if<Sparse>(&slot.value)) {
     record.form = MVD_MATRIX_SPARSE;
-    record.has_labels = sparse->labels != nullptr ? 1 : 0;
+    record.has_labels = sparse->labels.exist();
+    record.has_label_offsets = sparse->labels.offsets != nullptr;
+    record.has_query_ids = sparse->labels.query_ids != nullptr;
+    record.labels = sparse->labels.of(0, sparse->rows).size();
     record.shape = static_cast<const SparseShape&>(*sparse);
     record.indices = sparse->has_blocks() ? sparse->lines : sparse->entries;
   }

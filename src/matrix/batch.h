@@ -30,7 +30,10 @@ void check_slot(const BatchSlot& slot);
 // What says the sizes of a slot's arrays.
 struct SlotRecord {
   std::int32_t form;  // of mvd_matrix
-  std::int32_t has_labels;
+  bool has_labels;
+  bool has_label_offsets;
+  bool has_query_ids;
+  std::uint64_t labels;
   SparseShape shape;
   std::uint64_t indices;
   std::array<std::int32_t, BatchSlot::kLists> list_forms;
@@ -51,7 +54,7 @@ std::uint64_t image_bytes(std::span<const SlotRecord> slots);
 void write_image(std::span<const BatchSlot> slots, std::byte* image);
 
 // The same in two steps: all but the arrays, and where those go. Each slot has its values, indices,
-// offsets, labels and lists, of which some are empty.
+// offsets, the three arrays of Labels, and lists, of which some are empty.
 void format_image(std::span<const SlotRecord> slots, std::byte* image);
 std::vector<std::span<std::byte>> image_arrays(std::span<const SlotRecord> slots, std::byte* image);
 

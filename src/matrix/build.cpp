@@ -140,21 +140,47 @@ SparseData build_blocks(const mvd_sparse_spec& spec, const SparseShape& shape) {
   return data;
 }
 
+template <class T>
+void copy_checked(const T* given, std::size_t count, std::uint64_t needed, const char* what,
+                  Buffer<T>& copy) {
+  if (count == 0) return;
+  if (count != needed)
+    fail(MVD_INVALID, "{} rows need as many {}, but there are {}", needed, what, count);
+  if (is_null_or_misaligned(given, sizeof(T)))
+    fail(MVD_INVALID, "the pointer to {} {} is null or misaligned", count, what);
+  copy.append({given, count});
+}
+
+LabelData checked_labels(const mvd_sparse_spec& spec) {
+  LabelData labels;
+  check_optional_list(spec.label_offsets, "the labels' offsets");
+  const Ids offsets = ids_of(spec.label_offsets);
+  if (has_ids(spec.label_offsets)) {
+    if (offsets.count != spec.rows + 1) {
+      fail(MVD_INVALID, "{} rows need {} offsets of labels, but there are {}", spec.rows,
+           spec.rows + 1, offsets.count);
+    }
+    check_offsets(spec.label_offsets, spec.label_count, "the labels' offsets", "labels");
+  }
+  for (std::size_t at = 0; at < offsets.count; ++at) labels.offsets.push_back(offsets[at]);
+  copy_checked(spec.labels, spec.label_count, offsets.count > 0 ? spec.label_count : spec.rows,
+               "labels", labels.values);
+  copy_checked(spec.query_ids, spec.query_id_count, spec.rows, "query ids", labels.query_ids);
+  return labels;
+}
+
 }  // namespace
 
 SparseData build_sparse(const mvd_sparse_spec& spec, unsigned threads) {
   const SparseShape shape = SparseShape::checked(spec.format, spec.type, spec.rows, spec.cols);
   check_optional_list(spec.offsets, "the offsets");
   check_optional_list(spec.indices, "the indices");
-  if (spec.label_count > 0 && spec.label_count != spec.rows)
-    fail(MVD_INVALID, "{} rows need as many labels, but there are {}", spec.rows, spec.label_count);
-  if (spec.label_count > 0 && is_null_or_misaligned(spec.labels, sizeof(double)))
-    fail(MVD_INVALID, "the pointer to {} labels is null or misaligned", spec.label_count);
+  LabelData labels = checked_labels(spec);
   const bool is_empty = spec.offsets.count == 0 && spec.indices.count == 0 && spec.value_count == 0;
   SparseData data = is_empty             ? SparseData::empty(shape)
                     : shape.has_blocks() ? build_blocks(spec, shape)
                                          : build_compressed(spec, shape, threads);
-  data.labels.append({spec.labels, spec.label_count});
+  data.labels = std::move(labels);
   return data;
 }
 

@@ -60,10 +60,8 @@ SparseData convert(const Sparse& source, const SparseShape& shape) {
   SparseData data = visit_floating(source.type, [&]<class T>(T) {
     return gather_entries(shape, [&](const auto& take) { source.for_each<T>(take); });
   });
-  if (source.labels != nullptr) {
-    data.labels.append({source.labels, source.rows});
-    data.labels.resize(shape.rows, 0);
-  }
+  data.labels = LabelData::copy_of(source.labels, source.rows);
+  data.labels.grow(shape.rows);
   return data;
 }
 

@@ -84,7 +84,7 @@ void EditableSparse::resize(std::uint64_t rows, std::uint64_t cols, std::uint64_
   data_->indices.reserve(reserve);
   data_->values.reserve(value_bytes);
   data_->offsets.reserve(wanted.outer() + 1);
-  if (!data_->labels.empty()) data_->labels.resize(rows, 0);
+  data_->labels.grow(rows);
   data_->offsets.resize(wanted.outer() + 1);
   data_->shape = wanted;
 }
@@ -92,7 +92,7 @@ void EditableSparse::resize(std::uint64_t rows, std::uint64_t cols, std::uint64_
 void EditableSparse::clear() {
   if (data_.use_count() > 1 || shape().has_blocks()) {
     SparseData data = SparseData::empty(shape());
-    data.labels.append(data_->labels);
+    data.labels = LabelData::copy_of(data_->labels.view(), shape().rows);
     return replace(std::move(data));
   }
   data_->resize_entries(0);

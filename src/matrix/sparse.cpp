@@ -87,7 +87,7 @@ std::string_view format_name(mvd_sparse_format format) {
 }
 
 Sparse packed_view(const SparseShape& shape, const std::uint64_t* offsets, std::uint64_t blocks,
-                   const std::uint32_t* indices, std::byte* values, const double* labels) {
+                   const std::uint32_t* indices, std::byte* values, const Labels& labels) {
   if (shape.has_blocks()) {
     return {shape,   blocks, blocks * shape.inner(), nullptr, nullptr,
             indices, 0,      shape.inner(),          values,  labels};
@@ -111,7 +111,7 @@ Slice slice(const Sparse& whole, const mvd_rows& rows, const mvd_rows& cols) {
   Sparse& view = part.view;
   view.rows = down.count;
   view.cols = across.count;
-  if (view.labels != nullptr) view.labels += down.first;
+  view.labels = whole.labels.from(down.first);
   if (whole.has_blocks()) {
     slice_blocks(view, outer, inner);
     return part;

@@ -10,6 +10,7 @@
 
 #include "base/buffer.h"
 #include "matrix/dense.h"
+#include "matrix/labels.h"
 
 namespace mvd::core {
 
@@ -53,7 +54,7 @@ struct Sparse : SparseShape {
   [[nodiscard]] Sparse t() const {
     Sparse turned = *this;
     static_cast<SparseShape&>(turned) = {format ^ 1, type, cols, rows};
-    turned.labels = nullptr;
+    turned.labels = {};
     return turned;
   }
 
@@ -92,12 +93,12 @@ struct Sparse : SparseShape {
   std::uint32_t base;
   std::uint64_t stride;
   std::byte* values;
-  const double* labels;
+  Labels labels;
 };
 
 // The view of packed arrays. CSR and CSC have `offsets`; the others have `blocks` of them.
 Sparse packed_view(const SparseShape& shape, const std::uint64_t* offsets, std::uint64_t blocks,
-                   const std::uint32_t* indices, std::byte* values, const double* labels);
+                   const std::uint32_t* indices, std::byte* values, const Labels& labels);
 
 // Arrays of a matrix's own.
 struct SparseData {
@@ -106,7 +107,7 @@ struct SparseData {
 
   [[nodiscard]] Sparse view() const {
     return packed_view(shape, offsets.data(), indices.size(), indices.data(), values.data(),
-                       labels.empty() ? nullptr : labels.data());
+                       labels.view());
   }
   template <class T>
   [[nodiscard]] T* values_as() const {
@@ -122,7 +123,7 @@ struct SparseData {
   Buffer<std::uint64_t> offsets = {};
   Buffer<std::uint32_t> indices = {};
   Buffer<std::byte> values = {};
-  Buffer<double> labels = {};
+  LabelData labels = {};
 };
 
 struct Slice {

@@ -34,7 +34,7 @@ void get_keys(const Chunk& chunk) {
   std::byte* out = chunk.batch.values;
   if (chunk.batch.found != nullptr) std::fill_n(chunk.batch.found, keys.count, 1);
 
-  const RowFetcher fetcher(row_bytes);
+  const RowFetcher fetcher(rows.stride());
   const std::size_t ahead = distances(fetcher.bytes(), keys.count).far;
   for (std::size_t i = 0; i < ahead; ++i)
     rows.template fetch<Intent::kLater>({locations.rows[i]}, fetcher);
@@ -57,15 +57,18 @@ void write_keys(const Chunk& chunk) {
   const Batch batch = chunk.batch;
   const std::size_t count = batch.ids.count;
 
-  const RowFetcher fetcher(row_bytes);
+  const RowFetcher fetcher(rows.stride());
   // In bursts, since each lock waits for the page walks before it. Measured: one row at a time
   // takes half as long again in a table of gigabytes.
   const auto [burst, near] = distances(fetcher.bytes(), count, Distances::kPlans - 1);
-  Updater<kAccess, Span::kFixedBytes> updater(rows, chunk.caller);
+  Updater<kAccess, Span::kFixedBytes> updater(rows, chunk.caller, rounding_of(kVerb));
   for (std::size_t i = 0, asked = 0; i < count; ++i) {
     if (asked <= i + burst / 2) {
-      for (const std::size_t end = std::min(count, asked + burst); asked < end; ++asked)
-        rows.template fetch<Intent::kLater>({locations.rows[asked]}, fetcher);
+      for (const std::size_t end = std::min(count, asked + burst); asked < end; ++asked) {
+        const Row row{locations.rows[asked]};
+        rows.template fetch<Intent::kLater>(row, fetcher);
+        if constexpr (kIsNarrow<Span>) rows.template fetch_roundings<Intent::kLater>(row);
+      }
     }
     if (i + near < count) rows.template fetch_lock<Intent::kWrite>(locations.stripes[i + near]);
     const std::size_t position = batch.positions != nullptr ? batch.positions[i] : i;
@@ -95,13 +98,13 @@ struct KeyedLoop {
 template <Verb kVerb, class T>
 ChunkLoop loop_for(const Store& store) {
   using Lane = LaneOf<kVerb, T>;
+  if (store.spec().is_narrow()) return for_narrow<kVerb, KeyedLoop>(store.layout().codec);
   if constexpr (kVerb == Verb::kGet || std::is_floating_point_v<Lane>) {
-    if (!store.layout().codec.converts()) {
-      return for_usual_length<Lane, KeyedLoop<kVerb, Access::kLocked>::template For>(
-          store.spec().cols);
-    }
+    return for_usual_length<Lane, KeyedLoop<kVerb, Access::kLocked>::template For>(
+        store.spec().cols);
+  } else {
+    return KeyedLoop<kVerb, Access::kAny>::template For<LongSpan<Lane>>::kValue;
   }
-  return KeyedLoop<kVerb, Access::kAny>::template For<LongSpan<Lane>>::kValue;
 }
 
 }  // namespace

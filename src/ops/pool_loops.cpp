@@ -14,6 +14,7 @@
 #include <hwy/highway.h>
 
 #include "simd/spans-inl.h"
+#include "store/codec-inl.h"
 #include "store/read-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -29,7 +30,7 @@ struct Share {
   std::byte* out;  // of the call's first bag
   const Caller& caller;
   // The low bit: into L2, where else rows go into L1 and pass the other caches by. The next: twice
-  // as far ahead.
+  // as far ahead. Or it is Distances::kBurstPlan.
   unsigned plan = 0;
 };
 
@@ -87,32 +88,55 @@ HWY_NOINLINE void pool_copies(const Share& share) {
   }
 }
 
-// Adds rows up straight from the table. A bag that met a writer is done again from copies.
+template <class Span, class Stored>
+HWY_INLINE auto reader_of(const Store& store) {
+  constexpr std::size_t kBytes = std::is_floating_point_v<Stored> ? Span::kFixedBytes : 0;
+  return Reader<Access::kLocked, kBytes>(RowMap<kBytes>(store));
+}
+
 template <class Span>
+HWY_INLINE std::size_t cols_of(const Store& store) {
+  return Span::kFixedBytes != 0 ? Span::kFixedBytes / sizeof(typename Span::Lane)
+                                : store.spec().cols;
+}
+
+template <class Span, class Stored>
+HWY_INLINE RowFetcher fetcher_of(const Store& store) {
+  return RowFetcher(cols_of<Span>(store) * sizeof(Stored) +
+                    (sizeof(Stored) == 1 ? sizeof(float) : 0));
+}
+
+// Adds rows up straight from the table. A bag that met a writer is done again from copies.
+template <class Span, class Stored>
 void sum_in_place(const Share& share) {
   using T = typename Span::Lane;
   // Copies, because every store to the result could alias the originals.
   const Bags bags = share.bags;
-  const Reader<Access::kLocked, Span::kFixedBytes> rows(RowMap<Span::kFixedBytes>(share.shard));
-  const std::size_t row_bytes = rows.row_bytes();
-  const RowFetcher fetcher(row_bytes);
+  const auto rows = reader_of<Span, Stored>(share.shard);
+  const std::size_t cols = cols_of<Span>(share.shard);
+  const RowFetcher fetcher = fetcher_of<Span, Stored>(share.shard);
   static constexpr T kOne = 1;
   constexpr std::size_t kResultsAhead = 8;
   const std::size_t weight_step = bags.weights != nullptr ? 1 : 0;
 
-  // The fewer instructions a row takes, the more rows' misses overlap; so the loop has no branch.
+  // The fewer instructions a row takes, the more rows' misses overlap; so the loop has few
+  // branches.
   const std::size_t entry = bags.offsets[share.first];
   const std::size_t last = bags.offsets[share.end];
   const std::size_t step = bags.ids.stride();
   const auto* id = static_cast<const std::byte*>(bags.ids.data) + entry * step;
   const T* weight = bags.weights != nullptr ? static_cast<const T*>(bags.weights) + entry : &kOne;
   const bool once = share.plan % 2 == 0;
+  const bool is_in_bursts = share.plan == Distances::kBurstPlan;
+  const Bursts burst = bursts(fetcher.bytes(), 1, last - entry, Bursts::kFirstLines);
   const std::size_t ahead =
-      distances(fetcher.bytes(), last - entry, Distances::kUsualPlan + share.plan / 2).far;
+      is_in_bursts
+          ? burst.near
+          : distances(fetcher.bytes(), last - entry, Distances::kUsualPlan + share.plan / 2).far;
   const std::byte* const last_to_fetch = id + (last - entry - ahead) * step;
-  const std::size_t stride = bags.stride_for(row_bytes / sizeof(T));
+  const std::size_t stride = bags.stride_for(cols);
   // Then the hardware does not follow the results, and other tables have evicted the stripes.
-  const bool is_one_of_many = stride * sizeof(T) != row_bytes;
+  const bool is_one_of_many = stride != cols;
   const auto fetch = [&](const std::byte* later) MVD_INLINE_LAMBDA {
     const Row row{Ids::low_half(later)};
     if (is_one_of_many) rows.template fetch_lock<Intent::kRead>(rows.stripe_of(row));
@@ -120,22 +144,42 @@ void sum_in_place(const Share& share) {
          : rows.template fetch<Intent::kLater>(row, fetcher);
   };
   for (std::size_t i = 0; i < ahead; ++i) fetch(id + i * step);
+  // Positions, in bytes, among the ids that follow those.
+  const std::byte* const first = id;
+  const std::size_t unasked = (last - entry - ahead) * step;
+  std::size_t asked = 0;
+  const auto fetch_burst = [&]() MVD_INLINE_LAMBDA {
+    if (asked > static_cast<std::size_t>(id - first) + (burst.lead - ahead) * step) return;
+    for (const std::size_t end = std::min(unasked, asked + burst.rows * step); asked < end;
+         asked += step)
+      rows.template fetch<Intent::kLater>({Ids::low_half(first + ahead * step + asked)},
+                                          RowFetcher(1));
+  };
   for (std::size_t bag = share.first; bag < share.end; ++bag) {
     T* const out = reinterpret_cast<T*>(share.out) + bag * stride;
     if (is_one_of_many && bag + kResultsAhead < share.end)
-      fetcher.fetch<Intent::kWrite>(reinterpret_cast<std::byte*>(out + kResultsAhead * stride));
-    Span span(row_bytes / sizeof(T));
+      RowFetcher(cols * sizeof(T))
+          .fetch<Intent::kWrite>(reinterpret_cast<std::byte*>(out + kResultsAhead * stride));
+    Span span(cols);
     span.start(out);
     std::uint64_t changed = 0;
     const auto add_row = [&]() MVD_INLINE_LAMBDA {
       changed |= rows.try_read(Row{Ids::low_half(id)}, [&](const std::byte* row) MVD_INLINE_LAMBDA {
-        span.accumulate(*weight, reinterpret_cast<const T*>(row), out);
+        const auto* const stored = reinterpret_cast<const Stored*>(row);
+        span.accumulate(scaled(*weight, stored, cols), stored, out);
       });
       id += step;
       weight += weight_step;
     };
     const std::byte* const end = id + (bags.offsets[bag + 1] - bags.offsets[bag]) * step;
     const std::byte* const stop = std::min(end, last_to_fetch);
+    while (is_in_bursts && id < stop) {
+      fetch_burst();
+      const Row soon{Ids::low_half(id + ahead * step)};
+      rows.template fetch<Intent::kRead>(soon, fetcher);
+      rows.template fetch_lock<Intent::kRead>(rows.stripe_of(soon));
+      add_row();
+    }
     while (id < stop) {
       fetch(id + ahead * step);
       add_row();
@@ -148,19 +192,14 @@ void sum_in_place(const Share& share) {
   }
 }
 
-template <class Span>
-struct SumInPlace {
-  static constexpr auto kValue = &sum_in_place<Span>;
-};
-
 // The same for bags whose keys have all been found.
-template <class Span>
+template <class Span, class Stored>
 void sum_located(const Share& share, const Ids& keys, const Locations& locations) {
   using T = typename Span::Lane;
   const Bags bags = share.bags;
-  const Reader<Access::kLocked, Span::kFixedBytes> rows(RowMap<Span::kFixedBytes>(share.shard));
-  const std::size_t cols = rows.row_bytes() / sizeof(T);
-  const RowFetcher fetcher(rows.row_bytes());
+  const auto rows = reader_of<Span, Stored>(share.shard);
+  const std::size_t cols = cols_of<Span>(share.shard);
+  const RowFetcher fetcher = fetcher_of<Span, Stored>(share.shard);
   const std::size_t first = bags.offsets[share.first];
   const std::size_t ahead = distances(fetcher.bytes(), keys.count).far;
   for (std::size_t i = 0; i < ahead; ++i)
@@ -174,7 +213,8 @@ void sum_located(const Share& share, const Ids& keys, const Locations& locations
       if (i + ahead < keys.count)
         rows.template fetch<Intent::kLater>({locations.rows[i + ahead]}, fetcher);
       changed |= rows.try_read(locations.at(i, keys), [&](const std::byte* row) MVD_INLINE_LAMBDA {
-        span.accumulate(bags.weight<T>(first + i), reinterpret_cast<const T*>(row), out);
+        const auto* const stored = reinterpret_cast<const Stored*>(row);
+        span.accumulate(scaled(bags.weight<T>(first + i), stored, cols), stored, out);
       });
     }
     span.finish(out);
@@ -183,16 +223,42 @@ void sum_located(const Share& share, const Ids& keys, const Locations& locations
   }
 }
 
-template <class Span>
-struct SumLocated {
-  static constexpr auto kValue = &sum_located<Span>;
+template <class Stored>
+struct Sums {
+  template <class Span>
+  struct InPlace {
+    static constexpr auto kValue = &sum_in_place<Span, Stored>;
+  };
+  template <class Span>
+  struct OfLocated {
+    static constexpr auto kValue = &sum_located<Span, Stored>;
+  };
 };
+
+// Nobody narrows rows shorter than this, so they get no loops of their own.
+constexpr std::size_t kShortestNarrowRow = 16;
+
+template <class T>
+auto in_place_loop(const Layout& layout, std::size_t cols) {
+  if (!layout.codec.converts()) return for_length<T, Sums<T>::template InPlace>(cols);
+  return visit_narrow(layout.codec, [&]<class Stored>(Stored) {
+    return for_usual_length<float, Sums<Stored>::template InPlace, kShortestNarrowRow>(cols);
+  });
+}
+
+template <class T>
+auto located_loop(const Layout& layout, std::size_t cols) {
+  if (!layout.codec.converts()) return for_usual_length<T, Sums<T>::template OfLocated>(cols);
+  return visit_narrow(layout.codec, [&]<class Stored>(Stored) {
+    return for_usual_length<float, Sums<Stored>::template OfLocated, kShortestNarrowRow>(cols);
+  });
+}
 
 // As many bags at a time as one lookup takes.
 template <class T>
 void sum_keys(const Share& share) {
   const auto& offsets = share.bags.offsets;
-  const auto sum = for_usual_length<T, SumLocated>(share.shard.spec().cols);
+  const auto sum = located_loop<T>(share.shard.layout(), share.shard.spec().cols);
   for (std::size_t first = share.first, end = 0; first < share.end; first = end) {
     for (end = first + 1; end < share.end && offsets[end + 1] - offsets[first] <= Locations::kMost;)
       ++end;
@@ -215,16 +281,16 @@ void sum_keys(const Share& share) {
 template <class T>
 void pool_share(Share share) {
   const std::size_t cols = share.shard.spec().cols;
-  const bool in_place =
-      share.bags.pooling != MVD_POOL_MAX && !share.shard.layout().codec.converts() &&
-      share.shard.layout().blocks_per_row == 1 && share.shard.spec().rows >> 32 == 0;
+  const bool in_place = share.bags.pooling != MVD_POOL_MAX &&
+                        share.shard.layout().blocks_per_row == 1 &&
+                        share.shard.spec().rows >> 32 == 0;
   if (in_place && share.shard.is_keyed()) {
     sum_keys<T>(share);
   } else if (in_place) {
     const std::size_t rows = share.bags.offsets[share.end] - share.bags.offsets[share.first];
     share.shard.pool_tuner().run(rows, [&](unsigned plan) {
       share.plan = plan;
-      for_length<T, SumInPlace>(cols)(share);
+      in_place_loop<T>(share.shard.layout(), cols)(share);
     });
   } else {
     pool_copies<T>(share);

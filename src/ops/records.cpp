@@ -47,7 +47,8 @@ void read_records(const Shard& shard, const Records& records, const Caller& call
   };
   if (!shard.is_keyed()) {
     const Run all = whole_run(records, row_bytes);
-    if (format.count() == 1) return shard.get(all, records.bytes.data(), caller);
+    if (format.count() == 1 && !shard.spec().is_narrow())
+      return shard.get(all, records.bytes.data(), caller);
     return shard.read(all, caller, [&](const RecordView& some) {
       copy(some, all, {all.begin, some.run().begin});
     });
@@ -80,8 +81,12 @@ void write_records(const Shard& shard, const Records& records, const Caller& cal
       shard.make_room_for_text(cells, caller);
   }
   if (shard.spec().admits()) admit_keys(shard, as_ids(rows), caller);
+  const Buffer<std::byte> decoded(shard.spec().is_narrow() ? rows.count * row_bytes : 0);
+  if (!decoded.empty())
+    shard.layout().codec.decode(records.bytes.data(), 0, decoded.size(), decoded.data());
   shard.run(
-      {Verb::kSet, rows, shard.spec().type, records.bytes.data(), rows.count * shard.spec().cols},
+      {Verb::kSet, rows, shard.spec().type, decoded.empty() ? records.bytes.data() : decoded.data(),
+       rows.count * shard.spec().cols},
       caller);
   for (std::size_t i = 0; i < rows.count && format.count() > 1; ++i) {
     const std::uint64_t row = shard.index()->find(id_at(rows, i));

@@ -11,7 +11,8 @@
 #include <type_traits>
 
 #include "simd/spans-inl.h"
-#include "store/record.h"
+#include "store/codec-inl.h"
+#include "store/row_map.h"
 #include "store/schema.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -70,6 +71,91 @@ class WriteKernel {
  private:
   const Lane* given_;
 };
+
+// In the place of a span class, for whole rows that are read and written as they are stored.
+template <class Stored>
+struct NarrowRow {
+  static constexpr std::size_t kFixedBytes = 0;
+};
+
+template <class Span>
+inline constexpr bool kIsNarrow = false;
+template <class Stored>
+inline constexpr bool kIsNarrow<NarrowRow<Stored>> = true;
+
+template <class Stored>
+class GetKernel<NarrowRow<Stored>> {
+ public:
+  HWY_INLINE GetKernel(std::size_t bytes, std::byte* out)
+      : cols_(bytes / sizeof(float)), out_(reinterpret_cast<float*>(out)) {}
+
+  HWY_INLINE void operator()(const std::byte* values) const {
+    const auto* const row = reinterpret_cast<const Stored*>(values);
+    widen(row, scaled(1.0F, row, cols_), cols_, out_);
+  }
+  HWY_INLINE void of_copy(const std::byte* values) const {
+    std::memcpy(out_, values, cols_ * sizeof(float));
+  }
+
+ private:
+  std::size_t cols_;
+  float* out_;
+};
+
+template <class Half>
+class WriteKernel<Verb::kAdd, NarrowRow<Half>> {
+ public:
+  static constexpr bool kRounds = true;
+
+  HWY_INLINE WriteKernel(std::size_t bytes, const std::byte* given)
+      : cols_(bytes / sizeof(float)), given_(reinterpret_cast<const float*>(given)) {}
+
+  HWY_INLINE void operator()(const Change& change) const {
+    round_stochastically(cols_, change.noise, reinterpret_cast<Half*>(change.to[0]),
+                         [row = reinterpret_cast<const Half*>(change.from[0]), given = given_](
+                             auto tag, std::size_t at) MVD_INLINE_LAMBDA {
+                           return hn::Add(load_as(tag, row + at), hn::LoadU(tag, given + at));
+                         });
+  }
+
+  // In the pieces that were just stored, which a wider load would have to wait for.
+  HWY_INLINE void copy(const Change& change) const {
+    const auto* const from = reinterpret_cast<const std::uint16_t*>(change.to[0]);
+    auto* const to = reinterpret_cast<std::uint16_t*>(change.stored[0]);
+    if (cols_ % kRoundedAtOnce == 0) {
+      ExactSpan<std::uint16_t, kRoundedAtOnce> span(kRoundedAtOnce);
+      for (std::size_t at = 0; at < cols_; at += kRoundedAtOnce) span.copy(from + at, to + at);
+      return;
+    }
+    cover(cols_, [=](auto tag, std::size_t at) MVD_INLINE_LAMBDA {
+      const hn::Rebind<std::uint16_t, decltype(tag)> halves;
+      hn::StoreU(hn::LoadU(halves, from + at), halves, to + at);
+    });
+  }
+
+ private:
+  std::size_t cols_;
+  const float* given_;
+};
+
+constexpr Rounding rounding_of(Verb verb) {
+  return verb == Verb::kAdd ? Rounding::kStochastic : Rounding::kNearest;
+}
+
+// Returns Loop<Access>::For<Span>::kValue for a narrow table. A set needs no speed of its own, and
+// nothing adds to i8.
+template <Verb kVerb, template <Verb, Access> class Loop>
+auto for_narrow(const Codec& codec) {
+  return visit_narrow(codec, []<class Stored>(Stored) {
+    if constexpr (kVerb == Verb::kGet) {
+      return Loop<kVerb, Access::kLocked>::template For<NarrowRow<Stored>>::kValue;
+    } else if constexpr (kVerb == Verb::kAdd && sizeof(Stored) == 2) {
+      return Loop<kVerb, Access::kAny>::template For<NarrowRow<Stored>>::kValue;
+    } else {
+      return Loop<kVerb, Access::kAny>::template For<LongSpan<LaneOf<kVerb, float>>>::kValue;
+    }
+  });
+}
 
 }  // namespace mvd::core::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

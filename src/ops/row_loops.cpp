@@ -23,7 +23,7 @@ template <Verb kVerb, class Span, Access kAccess>
 class Mover {
  public:
   HWY_INLINE Mover(const RowMap<Span::kFixedBytes>& rows, const Caller& caller)
-      : updater_(rows, caller) {}
+      : updater_(rows, caller, rounding_of(kVerb)) {}
 
   HWY_INLINE void move(Row row, std::byte* values) {
     updater_.update(row, OnlyValues(), WriteKernel<kVerb, Span>(updater_.row_bytes(), values));
@@ -49,7 +49,7 @@ class Mover<Verb::kGet, Span, kAccess> {
 };
 
 constexpr unsigned distance_plan(unsigned plan) {
-  return plan == Distances::kFarOnlyPlan ? Distances::kUsualPlan : plan;
+  return plan >= Distances::kPlans ? Distances::kUsualPlan : plan;
 }
 
 template <Verb kVerb, class Span, Access kAccess>
@@ -63,17 +63,17 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
   const RowMap<Span::kFixedBytes> rows(store);
   const std::size_t row_bytes = rows.row_bytes();
 
-  const RowFetcher fetcher(row_bytes);
-  const auto fetch_far = [&](Row row) MVD_INLINE_LAMBDA {
-    rows.template fetch<Intent::kLater>(row, fetcher);
+  const RowFetcher fetcher(rows.stride());
+  const auto fetch_far = [&](Row row, const RowFetcher& lines) MVD_INLINE_LAMBDA {
+    rows.template fetch<Intent::kLater>(row, lines);
+    if constexpr (kWrite && kIsNarrow<Span>) rows.template fetch_roundings<Intent::kLater>(row);
     if constexpr (kUsesStripes && !kWrite)
       rows.template fetch_lock<Intent::kRead>(rows.stripe_of(row));
   };
   const auto fetch_near = [&](Row row) MVD_INLINE_LAMBDA {
-    if constexpr (kWrite) {
-      rows.template fetch<Intent::kWrite>(row, fetcher);
-      if constexpr (kUsesStripes) rows.template fetch_lock<Intent::kWrite>(rows.stripe_of(row));
-    }
+    rows.template fetch<(kWrite ? Intent::kWrite : Intent::kRead)>(row, fetcher);
+    if constexpr (kUsesStripes && kWrite)
+      rows.template fetch_lock<Intent::kWrite>(rows.stripe_of(row));
   };
   const bool asks_twice = kWrite && batch.plan != Distances::kFarOnlyPlan;
   const Distances distance = distances(fetcher.bytes(), ids.count, distance_plan(batch.plan));
@@ -82,11 +82,12 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
 
   // The usual case has loops without branches, which are a sixth faster: the fewer instructions a
   // row takes, the more rows' misses overlap, also with those of the next call.
-  if (positions == nullptr && store.spec().rows >> 32 == 0) [[likely]] {
+  const bool is_in_bursts = batch.plan == Distances::kBurstPlan;
+  if (positions == nullptr && !is_in_bursts && store.spec().rows >> 32 == 0) [[likely]] {
     const std::size_t step = ids.stride();
     const auto* next = static_cast<const std::byte*>(ids.data);
     for (const std::byte *id = next, *end = next + ahead * step; id != end; id += step)
-      fetch_far({Ids::low_half(id)});
+      fetch_far({Ids::low_half(id)}, fetcher);
     for (const std::byte *id = next, *end = next + near * step; asks_twice && id != end; id += step)
       fetch_near({Ids::low_half(id)});
     Mover<kVerb, Span, kAccess> mover(rows, caller);
@@ -102,7 +103,7 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
       fetch_near({Ids::low_half(next + near * step)});
     };
     const auto fetch_later = [&]() MVD_INLINE_LAMBDA {
-      fetch_far({Ids::low_half(next + ahead * step)});
+      fetch_far({Ids::low_half(next + ahead * step)}, fetcher);
     };
     if (asks_twice) {
       move_until(ahead, [&]() MVD_INLINE_LAMBDA {
@@ -116,11 +117,17 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
     return move_until(0, []() MVD_INLINE_LAMBDA {});
   }
 
-  for (std::size_t i = 0; i < ahead; ++i) fetch_far({ids[i]});
+  const Bursts burst = is_in_bursts ? bursts(rows.stride(), 1, ids.count, Bursts::kFirstLines)
+                                    : Bursts{fetcher, 1, ahead, asks_twice ? near : 0};
+  std::size_t asked = 0;
+  for (; asked < (is_in_bursts ? burst.near : ahead); ++asked) fetch_far({ids[asked]}, fetcher);
   Mover<kVerb, Span, kAccess> mover(rows, caller);
   for (std::size_t i = 0; i < ids.count; ++i) {
-    if (i + ahead < ids.count) fetch_far({ids[i + ahead]});
-    if (asks_twice && i + near < ids.count) fetch_near({ids[i + near]});
+    if (asked <= i + burst.lead) {
+      for (const std::size_t end = std::min(ids.count, asked + burst.rows); asked < end; ++asked)
+        fetch_far({ids[asked]}, burst.fetcher);
+    }
+    if (burst.near > 0 && i + burst.near < ids.count) fetch_near({ids[i + burst.near]});
     mover.move({ids[i]}, values + (positions != nullptr ? positions[i] : i) * row_bytes);
   }
 }
@@ -135,7 +142,7 @@ mvd_status move_one(const RowPath& path, std::uint64_t id, std::byte* values,
   if constexpr (kVerb == Verb::kGet) {
     is_done = Reader<kAccess, Span::kFixedBytes>(rows).try_read(
                   row, GetKernel<Span>(rows.row_bytes(), values)) == 0;
-  } else {
+  } else if constexpr (kAccess != Access::kAny) {
     if constexpr (kAccess == Access::kLocked) {  // the locks would hold these loads up
       rows.template fetch<Intent::kWrite>(row, RowFetcher(rows.row_bytes()));
       rows.template fetch_lock<Intent::kWrite>(rows.stripe_of(row));
@@ -166,7 +173,8 @@ void move_run(const Store& store, Run run, std::byte* values, bool streams, cons
                                       ExactSpan<T, kChunkBytes / sizeof(T)>, LongSpan<T>>;
       return WriteKernel<kVerb, Span>(bytes, values + (offset - run.begin));
     };
-    Updater<kAccess>(RowMap(store), caller).update(run, OnlyValues(), kernel_for);
+    Updater<kAccess>(RowMap(store), caller, rounding_of(kVerb))
+        .update(run, OnlyValues(), kernel_for);
   }
 }
 
@@ -182,9 +190,9 @@ struct BatchLoop {
 template <Verb kVerb, class T>
 void choose(RowLoops& loops, const Spec& spec) {
   constexpr auto kAt = static_cast<std::size_t>(kVerb);
-  if (spec.stored != element_of(spec.type)) {
-    loops.batch[kAt] = move_batch<kVerb, LongSpan<T>, Access::kAny>;
-    loops.run[kAt] = move_run<kVerb, T, Access::kAny>;
+  if (spec.is_narrow()) {
+    std::tie(loops.batch[kAt], loops.one[kAt]) = for_narrow<kVerb, BatchLoop>(spec.codec());
+    loops.run[kAt] = move_run<kVerb, LaneOf<kVerb, float>, Access::kAny>;
     return;
   }
   const bool is_locked = spec.locking == MVD_LOCKED;
@@ -219,8 +227,7 @@ HWY_EXPORT(loops_for_target);
 
 RowLoops row_loops_for(const Spec& spec) {
   RowLoops loops = HWY_DYNAMIC_DISPATCH(loops_for_target)(spec);
-  if (spec.locking == MVD_LOCKED && spec.stored == element_of(spec.type))
-    loops.add_merged = merged_add_for(spec);
+  if (spec.locking == MVD_LOCKED && !spec.is_narrow()) loops.add_merged = merged_add_for(spec);
   if (spec.kind == MVD_KIND_KEYED || Layout(spec).blocks_per_row > 1) loops.one = {};
   return loops;
 }

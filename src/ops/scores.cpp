@@ -38,6 +38,18 @@ HWY_INLINE void for_each_vector(Tag tag, const T* query, const T* row, std::size
        hn::IfThenZeroElse(taken, hn::LoadU(tag, row + cols - lanes)));
 }
 
+template <class T>
+HWY_NOINLINE T unusual_cosine(const T* query, const T* row, std::size_t cols) {
+  if (std::all_of(row, row + cols, [](T value) { return value == 0; })) return 0;
+  long double dot = 0;
+  long double square = 0;
+  for (std::size_t col = 0; col < cols; ++col) {
+    dot += static_cast<long double>(query[col]) * row[col];
+    square += static_cast<long double>(row[col]) * row[col];
+  }
+  return static_cast<T>(dot / std::sqrt(square));
+}
+
 // With no query, a row is its own. A row has at least a vector's worth.
 template <mvd_metric kMetric, class Tag, class T>
 void score_with(Tag tag, const T* query, const T* row, std::size_t count, std::size_t cols,
@@ -54,8 +66,9 @@ void score_with(Tag tag, const T* query, const T* row, std::size_t count, std::s
                     });
     scores[i] = hn::GetLane(hn::SumOfLanes(tag, sums));
     if constexpr (kMetric == MVD_METRIC_COSINE) {
-      const T norm = std::sqrt(hn::GetLane(hn::SumOfLanes(tag, squares)));
-      scores[i] = norm != 0 ? scores[i] / norm : 0;
+      const T square = hn::GetLane(hn::SumOfLanes(tag, squares));
+      scores[i] = has_usual_square(square) ? scores[i] / std::sqrt(square)
+                                           : unusual_cosine(query, row, cols);
     }
   }
 }

@@ -5,9 +5,17 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 namespace mvd::core {
+
+// Whether a sum of squares has neither overflowed nor lost digits to underflow.
+template <class T>
+bool has_usual_square(T square) {
+  using Limits = std::numeric_limits<T>;
+  return square >= Limits::min() / Limits::epsilon() && square <= Limits::max();
+}
 
 // Higher is better: the dot product; that over the row's norm, or 0; or minus the squared distance.
 // A row's score has the same bits wherever it lies.

@@ -43,7 +43,7 @@ void Shard::run_ids(const Call& call, const Ids& ids, const Caller& caller,
     };
     run_parts((ids.count - 1) / step + 1, threads, std::cref(get_part));
   } else {
-    // Every part looks through all the ids, so narrow rows are not worth many parts.
+    // Every part looks through all the ids, so short rows are not worth many parts.
     const auto parts =
         static_cast<unsigned>(std::min(std::uint64_t{threads}, layout_.row_bytes / 16 + 2));
     const auto write_part = [&](std::size_t part) {

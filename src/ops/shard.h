@@ -79,12 +79,12 @@ class Shard : public Store {
   void run_share(const Call& call, const Ids& ids, const Caller& caller, unsigned part,
                  unsigned parts) const;
 
-  static Tuner get_tuner() { return {Distances::kPlans, Distances::kUsualPlan}; }
+  static Tuner get_tuner() { return {Distances::kBurstPlan + 1, Distances::kUsualPlan}; }
   static Tuner write_tuner() { return {Distances::kFarOnlyPlan + 1, Distances::kUsualPlan}; }
 
   const RowLoops loops_;
   const std::array<Tuner, 4> row_tuners_ = {get_tuner(), get_tuner(), write_tuner(), write_tuner()};
-  const Tuner pool_tuner_{4, 0};  // two bits, as in pool_loops.cpp
+  const Tuner pool_tuner_{Distances::kBurstPlan + 1, 0};  // as pool_loops.cpp reads them
   const Tuner step_tuner_{Bursts::kPlans, Bursts::kFirstLines};
 };
 

@@ -131,6 +131,7 @@ Method checked_method(const Schema& shard, const mvd_step_options& options,
                       const Parameters& parameters, std::int64_t worker) {
   const Spec& spec = shard.spec();
   if (spec.optimizer() == nullptr) {
+    shard.check_narrow({Verb::kAdd, {}, spec.type, nullptr, 0});
     fail(MVD_INVALID, "table '{}' has no optimizer to step with; name one when creating it",
          shard.name());
   }

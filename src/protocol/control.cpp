@@ -116,7 +116,7 @@ void describe(auto& wire, Agree& agree) { wire.is("agree").field("daemons", agre
 
 void describe(auto& wire, Report& report) {
   wire.is("report").optional("activity", report.activity).optional("lost", report.lost);
-  wire.optional("used_by", report.used_by);
+  wire.optional("used_by", report.used_by).optional("holders", report.holders);
 }
 
 void describe(auto& wire, Pages& pages) {

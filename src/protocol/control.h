@@ -179,6 +179,7 @@ struct Report {
   bool activity = false;
   bool lost = false;
   std::string used_by = {};  // marks the objects that this job has used
+  bool holders = false;      // lists the old versions, with the processes that map them
 };
 
 struct Pages {

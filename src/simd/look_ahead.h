@@ -49,9 +49,12 @@ struct Distances {
   // For a Tuner. Each looks twice as far as the one before.
   static constexpr unsigned kPlans = 4;
   static constexpr unsigned kUsualPlan = 2;
+  // Bursts of first lines, as below. Where page walks are slow, as under nested paging with small
+  // pages, an Add takes a third less time so.
+  static constexpr unsigned kBurstPlan = kPlans;
   // One more for writes: the usual distance, asked only once. Where a compare-and-swap waits for
   // every instruction before it, as on Zen 5, the second request costs more than it saves.
-  static constexpr unsigned kFarOnlyPlan = kPlans;
+  static constexpr unsigned kFarOnlyPlan = kBurstPlan + 1;
 
   std::size_t far;
   std::size_t near;

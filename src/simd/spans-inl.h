@@ -8,6 +8,7 @@
 //   repeat(last, to), which stores the latest result once more; `last` is where it went before.
 // For floats they also keep a running total, in registers or else at `total`:
 //   start(total);  accumulate(factor, from, total);  finish(total).
+// What is accumulated may be narrower, as load_as() takes it.
 // A short span's total can also be scaled, merged with another, and added to memory.
 
 #if defined(MVD_SIMD_SPANS_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -26,6 +27,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "simd/narrow-inl.h"
 #include "simd/prefetch.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -76,10 +78,11 @@ class ShortSpan {
     for (std::size_t i = 0; i < kVectors; ++i) held_[i] = hn::Zero(Tag());
   }
 
-  HWY_INLINE void accumulate(T factor, const T* from, T* /*total*/) {
+  template <class From>
+  HWY_INLINE void accumulate(T factor, const From* from, T* /*total*/) {
     HWY_UNROLL(16)
     for (std::size_t i = 0; i < kVectors; ++i) {
-      held_[i] = hn::MulAdd(hn::Set(Tag(), factor), hn::LoadU(Tag(), from + offset(i)), held_[i]);
+      held_[i] = hn::MulAdd(hn::Set(Tag(), factor), load_as(Tag(), from + offset(i)), held_[i]);
     }
   }
 
@@ -136,7 +139,8 @@ class LongSpan {
   HWY_INLINE void repeat(const T* last, T* to) const { copy(last, to); }
 
   HWY_INLINE void start(T* total) const { std::fill_n(total, length_, T{0}); }
-  HWY_INLINE void accumulate(T factor, const T* from, T* total) const {
+  template <class From>
+  HWY_INLINE void accumulate(T factor, const From* from, T* total) const {
     apply<kScaledSum>(total, from, total, factor);
   }
   HWY_INLINE void finish(T* /*total*/) const {}
@@ -144,19 +148,19 @@ class LongSpan {
  private:
   enum Operation { kCopy, kSum, kScaledSum };
 
-  template <Operation kOperation, class Tag>
-  HWY_INLINE static hn::Vec<Tag> value(Tag tag, const T* a, const T* b, T factor, std::size_t at) {
+  template <Operation kOperation, class Tag, class B>
+  HWY_INLINE static hn::Vec<Tag> value(Tag tag, const T* a, const B* b, T factor, std::size_t at) {
     if constexpr (kOperation == kScaledSum) {
-      return hn::MulAdd(hn::Set(tag, factor), hn::LoadU(tag, b + at), hn::LoadU(tag, a + at));
+      return hn::MulAdd(hn::Set(tag, factor), load_as(tag, b + at), hn::LoadU(tag, a + at));
     }
     if constexpr (kOperation == kSum) {
-      return hn::Add(hn::LoadU(tag, a + at), hn::LoadU(tag, b + at));
+      return hn::Add(hn::LoadU(tag, a + at), load_as(tag, b + at));
     }
     return hn::LoadU(tag, a + at);
   }
 
-  template <Operation kOperation, std::size_t kLanes = kFullLanes<T>>
-  HWY_INLINE void apply(const T* a, const T* b, T* to, T factor = 1) const {
+  template <Operation kOperation, std::size_t kLanes = kFullLanes<T>, class B>
+  HWY_INLINE void apply(const T* a, const B* b, T* to, T factor = 1) const {
     if (length_ < kLanes) {
       if constexpr (kLanes > 1) apply<kOperation, kLanes / 2>(a, b, to, factor);
       return;

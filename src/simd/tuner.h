@@ -13,7 +13,7 @@ namespace mvd::core {
 // depends on it. Any thread may call it; a race only spoils a sample.
 class Tuner {
  public:
-  static constexpr unsigned kMostPlans = 5;
+  static constexpr unsigned kMostPlans = 6;
 
   // `usual` is for calls too short to time, and stays unless another is clearly faster.
   Tuner(unsigned plans, unsigned usual) : plans_(plans), usual_(usual) {}

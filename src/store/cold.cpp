@@ -19,18 +19,36 @@ std::byte* room_for_values(std::size_t bytes) {
   return scratch.take(bytes).data();
 }
 
-const std::byte* decoded(const Store& store, const std::byte* stored, std::size_t bytes) {
+const std::byte* decoded(const Store& store, const std::byte* rows, Run run) {
   thread_local Scratch<std::byte> scratch;
-  std::byte* const values = scratch.take(bytes).data();
-  store.layout().codec.decode(stored, values, bytes);
+  std::byte* const values = scratch.take(run.bytes()).data();
+  store.layout().codec.decode(rows, run.begin, run.bytes(), values);
   return values;
+}
+
+void round_stochastically(const Store& store, Run run, std::uint64_t key, const std::byte* values,
+                          std::byte* out) {
+  const Layout& layout = store.layout();
+  for (std::uint64_t at = run.begin, end = 0; at < run.end; at = end) {
+    const std::uint64_t row = at / layout.row_bytes;
+    end = std::min(run.end, (row + 1) * layout.row_bytes);
+    const Noise noise = noise_of(store.spec(), store.is_keyed() ? key : row,
+                                 count_rounding(store, layout.records_before(at)));
+    layout.codec.encode(values + (at - run.begin), end - at,
+                        out + layout.codec.stored_bytes(at - run.begin),
+                        noise.after(at % layout.row_bytes / sizeof(float)));
+  }
 }
 
 const std::byte* initial_values(const Store& store, std::uint64_t key) {
   thread_local Scratch<std::byte> scratch;
-  std::byte* const values = scratch.take(store.layout().row_bytes).data();
-  fill_initial_row(store.spec(), key, values);
-  return values;
+  const Layout& layout = store.layout();
+  const std::size_t room = redo_bytes(layout.row_bytes);
+  std::byte* const values = scratch.take(room + layout.stride).data();
+  fill_initial_columns(store.spec(), word_of(store.spec(), key), 0, store.spec().cols, values);
+  if (!layout.codec.converts()) return values;
+  layout.codec.encode(values, layout.row_bytes, values + room);
+  return values + room;
 }
 
 const std::byte* initial_state(const Store& store) {
@@ -44,7 +62,7 @@ const std::byte* copy_of(const Store& store, Run run, const Caller& caller) {
   thread_local Scratch<std::byte> scratch;
   std::byte* const values = scratch.take(run.bytes()).data();
   const auto copy = [&](const RecordView& some) {
-    some.copy(RecordFormat::kValues, values + (some.run().begin - run.begin));
+    some.copy_values(values + (some.run().begin - run.begin));
   };
   store.read(run, caller, std::cref(copy));
   return values;
@@ -53,7 +71,7 @@ const std::byte* copy_of(const Store& store, Run run, const Caller& caller) {
 const std::byte* copy_of(const Store& store, std::uint64_t key, const Caller& caller) {
   thread_local Scratch<std::byte> scratch;
   std::byte* const values = scratch.take(store.layout().row_bytes).data();
-  const auto copy = [&](const RecordView& record) { record.copy(RecordFormat::kValues, values); };
+  const auto copy = [&](const RecordView& record) { record.copy_values(values); };
   return store.read(key, caller, std::cref(copy)) ? values : nullptr;
 }
 
@@ -95,6 +113,7 @@ std::uint64_t insert(const Store& store, Writer& writer, std::size_t pool, std::
       const Extent state = format.extent_of(plane, run);
       std::memset(data + state.offset, 0, state.bytes);
     }
+    if (store.layout().codec.has_halves()) count_rounding(store, row);
     if (Usage* const usage = store.index()->usage()) usage[row] = {1, now};
     if (!has_values) store.load(RecordFormat::kValues, run, initial_values(store, key));
     const std::byte* from = writer.redo();

@@ -1,31 +1,10 @@
 #include "store/element.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
-#include <type_traits>
 
 #include "base/error.h"
 
 namespace mvd::core {
-namespace {
-
-bool is_integral(Element element) {
-  return visit_type(element, []<class T>(T) { return std::is_integral_v<T>; });
-}
-
-void convert(Element from, const std::byte* in, Element to, std::byte* out, std::size_t count) {
-  if (from == to) return static_cast<void>(std::memcpy(out, in, count * element_bytes(to)));
-  visit_type(from, [&]<class From>(From) {
-    visit_type(to, [&]<class To>(To) {
-      std::ranges::transform(reinterpret_cast<const From*>(in),
-                             reinterpret_cast<const From*>(in) + count, reinterpret_cast<To*>(out),
-                             [](From value) { return static_cast<To>(value); });
-    });
-  });
-}
-
-}  // namespace
 
 void reject_type(mvd_type type, std::string_view what) {
   fail(MVD_INVALID, "the elements must be {}, not {}", what, type_name(type));
@@ -41,25 +20,22 @@ std::string_view type_name(mvd_type type) {
     case MVD_U8: return "u8";
     case MVD_U32: return "u32";
     case MVD_U64: return "u64";
+    case MVD_F16: return "f16";
+    case MVD_BF16: return "bf16";
     default: return "an unknown type";
   }
 }
 
-Codec::Codec(Element computed, Element stored)
-    : computed_(computed),
-      stored_(stored),
-      shift_(std::countr_zero(element_bytes(computed)) - std::countr_zero(element_bytes(stored))) {
-  if (element_bytes(stored) > element_bytes(computed) ||
-      is_integral(stored) != is_integral(computed))
-    fail(MVD_INVALID, "a table stores its own type, or a narrower one of the same kind");
+std::optional<mvd_type> table_type_named(std::string_view name) {
+  for (const mvd_type type : kTableTypes) {
+    if (name == type_name(type)) return type;
+  }
+  return std::nullopt;
 }
 
-void Codec::decode(const std::byte* stored, std::byte* computed, std::size_t bytes) const {
-  convert(stored_, stored, computed_, computed, bytes / element_bytes(computed_));
-}
-
-void Codec::encode(const std::byte* computed, std::byte* stored, std::size_t bytes) const {
-  convert(computed_, computed, stored_, stored, bytes / element_bytes(computed_));
+void check_table_type(mvd_type type) {
+  if (std::ranges::count(kTableTypes, type) == 0)
+    reject_type(type, "f32, f64, i32, i64, bf16, f16 or i8");
 }
 
 }  // namespace mvd::core

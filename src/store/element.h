@@ -1,11 +1,13 @@
-// The types that a table computes in, and stores. Every switch over them has no default, and a
+// The types that a table computes in. Every switch over them has no default, and a
 // missing case is an error, so a new one does not compile until each place knows it.
 #pragma once
 
 #include <mvd/mvd.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace mvd::core {
@@ -15,6 +17,12 @@ enum class Element : std::uint8_t { kF32, kF64, kI32, kI64 };
 // `what` is what the type would have to be.
 [[noreturn]] void reject_type(mvd_type type, std::string_view what);
 std::string_view type_name(mvd_type type);
+
+// What a table may store. codec.h has the narrow ones.
+inline constexpr std::array<mvd_type, 7> kTableTypes = {MVD_F32,  MVD_F64, MVD_I32, MVD_I64,
+                                                        MVD_BF16, MVD_F16, MVD_I8};
+std::optional<mvd_type> table_type_named(std::string_view name);
+void check_table_type(mvd_type type);
 
 // Where a number from outside becomes a type.
 constexpr Element element_of(mvd_type type) {
@@ -72,25 +80,5 @@ constexpr std::size_t number_bytes(mvd_type type) {
     default: return element_bytes(type);
   }
 }
-
-// Between the type that callers and optimizers compute in, and the one that a table stores.
-class Codec {
- public:
-  // Throws unless `stored` can stand for `computed`.
-  Codec(Element computed, Element stored);
-
-  [[nodiscard]] bool converts() const { return computed_ != stored_; }
-  // An offset or a size, in bytes of computed values, as one in bytes of stored values.
-  [[nodiscard]] std::uint64_t stored_bytes(std::uint64_t bytes) const { return bytes >> shift_; }
-
-  // `bytes` are those of the computed values.
-  void decode(const std::byte* stored, std::byte* computed, std::size_t bytes) const;
-  void encode(const std::byte* computed, std::byte* stored, std::size_t bytes) const;
-
- private:
-  Element computed_;
-  Element stored_;
-  unsigned shift_;
-};
 
 }  // namespace mvd::core

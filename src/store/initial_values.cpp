@@ -73,12 +73,14 @@ void fill_normal(const Spec& spec, std::uint64_t id, std::uint64_t first, std::s
 
 void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
   if (spec.init == MVD_INIT_CONSTANT && spec.init_a == 0) return;
-  const Codec codec(element_of(spec.type), spec.stored);
+  const Codec codec = spec.codec();
+  const std::uint64_t per_part =
+      codec.has_scales() ? kElementsPerPart / spec.cols * spec.cols : kElementsPerPart;
   const std::uint64_t elements = spec.rows * spec.cols;
   const std::size_t size = element_bytes(spec.type);
-  run_parts((elements - 1) / kElementsPerPart + 1, threads, [&](std::size_t part) {
-    const std::uint64_t first = part * kElementsPerPart;
-    const std::uint64_t end = std::min(elements, first + kElementsPerPart);
+  run_parts((elements - 1) / per_part + 1, threads, [&](std::size_t part) {
+    const std::uint64_t first = part * per_part;
+    const std::uint64_t end = std::min(elements, first + per_part);
     std::vector<std::byte> unconverted(codec.converts() ? (end - first) * size : 0);
     std::byte* const out = codec.converts() ? unconverted.data() : data + first * size;
     std::uint64_t row = first / spec.cols;
@@ -90,7 +92,7 @@ void fill_initial_values(const Spec& spec, std::byte* data, unsigned threads) {
                            out + (at - first) * size);
     }
     if (codec.converts())
-      codec.encode(out, data + codec.stored_bytes(first * size), unconverted.size());
+      codec.encode(out, unconverted.size(), data + codec.stored_bytes(first * size));
   });
 }
 

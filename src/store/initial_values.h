@@ -16,6 +16,7 @@ void fill_initial_columns(const Spec& spec, std::uint64_t id, std::uint64_t firs
 // What a key that was never written reads as.
 inline void fill_initial_row(const Spec& spec, std::uint64_t key, std::byte* row) {
   fill_initial_columns(spec, word_of(spec, key), 0, spec.cols, row);
+  if (spec.is_narrow()) spec.codec().round(row, spec.cols * sizeof(float));
 }
 
 }  // namespace mvd::core

@@ -62,13 +62,14 @@ void KeyHistory::add(const KeyHistory& more) {
 }
 
 Layout::Layout(const Spec& spec)
-    : codec(element_of(spec.type), spec.stored),
+    : codec(spec.codec()),
       grows(spec.grows() || spec.has_strings() || spec.admits()),
       has_usage(spec.evicts()),
       rows(rows_of(spec)),
       cells(spec.has_strings() ? KeyText::most_cells(rows) : 0),
       lines(spec.admits() ? Admission::most_lines(rows, spec.evicts()) : 0),
       row_bytes(spec.cols * element_bytes(spec.type)),
+      stride(codec.stored_bytes(row_bytes)),
       data_bytes(rows * row_bytes),
       states(std::max<std::uint64_t>(spec.workers, 1)) {
   cut_into_blocks(spec);
@@ -82,7 +83,7 @@ Layout::Layout(const Spec& spec)
   } else if (spec.locking == MVD_LOCKED) {
     // Stripes and slots each take at most 1/64 of the payload, unless the table is small.
     const std::uint64_t blocks = (((rows - 1) >> block_shift) + 1) * blocks_per_row;
-    const std::uint64_t share = std::max<std::uint64_t>(data_bytes / 64, 4096);
+    const std::uint64_t share = std::max<std::uint64_t>(rows * stride / 64, 4096);
     stripe_count = std::min({std::bit_ceil(blocks), std::bit_floor(share / 8), kMostStripes});
     slot_bytes = sizeof(Slot) + record_bytes;
     slot_count = std::clamp(share / slot_bytes, std::min(kFewestSlots, 8 * blocks), kMostSlots);
@@ -113,12 +114,12 @@ void Layout::cut_into_blocks(const Spec& spec) {
 
 void Layout::place_body(const Spec& spec) {
   const std::uint64_t commit = std::min(commit_bytes, data_bytes);
-  record_bytes = redo_bytes(commit);
+  record_bytes = redo_bytes(codec.stored_bytes(commit));
   if (const Optimizer* optimizer = spec.optimizer()) {
     parts = optimizer->part_count();
-    record_bytes *= 1 + parts;
+    record_bytes += parts * redo_bytes(commit);
     if (optimizer->row_value != nullptr) {
-      values_per_row = blocks_per_row > 1 ? (row_bytes + kChunkBytes - 1) / kChunkBytes : 1;
+      values_per_row = chunks_per_row();
       record_bytes +=
           redo_bytes((spec.kind == MVD_KIND_ARRAY ? commit / row_bytes : 1) * sizeof(double));
     }
@@ -128,7 +129,9 @@ void Layout::place_body(const Spec& spec) {
   part_stride = align_up(data_bytes, kCacheLine) + stagger;
   row_values_offset = part_offset(states, 0);
   row_values_stride = align_up(rows * values_per_row * sizeof(double), kCacheLine);
-  usage_offset = row_value_offset(states, 0);
+  roundings_offset = row_value_offset(states, 0);
+  const std::uint64_t roundings = codec.has_halves() ? rows * chunks_per_row() : 0;
+  usage_offset = align_up(roundings_offset + roundings * sizeof(Roundings), kCacheLine);
   index_offset = align_up(usage_offset + (has_usage ? rows * sizeof(Usage) : 0), kCacheLine);
   body_bytes = index_offset;
   if (spec.kind == MVD_KIND_KEYED) {

@@ -12,7 +12,7 @@
 
 namespace mvd::core {
 
-// Narrow rows share a lock up to this size: more would make hot neighbours wait for each other,
+// Short rows share a lock up to this size: more would make hot neighbours wait for each other,
 // less would make ranges take a lock every few bytes.
 inline constexpr std::uint64_t kMatrixBlockBytes = 256;
 
@@ -41,6 +41,9 @@ struct TableHeader {
   KeyHistory history = {};  // without the removals and evictions that the index has counted
 };
 
+// How often a record of 16-bit values has been rounded stochastically. It wraps.
+using Roundings = std::uint16_t;
+
 // How much of a keyed table has memory.
 struct Room {
   [[nodiscard]] bool covers(const Room& other) const {
@@ -53,10 +56,10 @@ struct Room {
 };
 
 // Where everything is in a table's segment: header, stripes, slots, then the body: rows, optimizer
-// state, usage, index. Each process works it out from the spec and trusts nothing in the header,
-// which any writer could damage.
+// state, roundings, usage, index. Each process works it out from the spec and trusts nothing in the
+// header, which any writer could damage.
 //
-// A block is what one lock covers: a few narrow rows, one row, or chunks of an array or of a
+// A block is what one lock covers: a few short rows, one row, or chunks of an array or of a
 // very wide row. Rows and blocks are measured in the type that the table computes in.
 struct Layout {
   explicit Layout(const Spec& spec);
@@ -76,9 +79,13 @@ struct Layout {
     return row_values_offset + worker * row_values_stride + row * values_per_row * sizeof(double);
   }
 
-  // How many of one worker's belong to the values before that offset.
-  [[nodiscard]] std::uint64_t row_values_before(std::uint64_t offset) const {
-    return offset / row_bytes * values_per_row + offset % row_bytes / kChunkBytes;
+  // How many rows, or chunks of wide rows, lie before that offset.
+  [[nodiscard]] std::uint64_t records_before(std::uint64_t offset) const {
+    if (blocks_per_row == 1) return offset / row_bytes;
+    return offset / row_bytes * chunks_per_row() + offset % row_bytes / kChunkBytes;
+  }
+  [[nodiscard]] std::uint64_t chunks_per_row() const {
+    return blocks_per_row > 1 ? (row_bytes + kChunkBytes - 1) / kChunkBytes : 1;
   }
 
   // The pages of the segment that a table needs with that much ready, in rising order. Only if
@@ -97,6 +104,7 @@ struct Layout {
   std::uint64_t cells;  // 0 unless it has strings
   std::uint64_t lines;  // 0 unless it admits
   std::uint64_t row_bytes;
+  std::uint64_t stride;  // of the rows as they are stored
   std::uint64_t data_bytes;
   unsigned block_shift = 0;          // a block has 2^block_shift rows
   std::uint64_t blocks_per_row = 1;  // above 1 only if rows are cut into chunks
@@ -111,6 +119,7 @@ struct Layout {
   std::uint64_t values_per_row = 0;  // above 1 if rows are cut into chunks, which each have one
   std::uint64_t row_values_offset;
   std::uint64_t row_values_stride;
+  std::uint64_t roundings_offset;
   std::uint64_t usage_offset;
   std::uint64_t index_offset;
   std::uint64_t body_bytes;

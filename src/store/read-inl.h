@@ -2,7 +2,8 @@
 // the result if the word is unchanged. It is compiled once for each SIMD target, so that kernels
 // are inlined into it.
 //
-// `use` gets the values. It may get them a second time, and its last call counts.
+// `use` gets the values. It may get them a second time, and its last call counts. One that reads
+// narrow values as they are stored has of_copy(), for when they come as they are computed.
 #if defined(MVD_STORE_READ_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef MVD_STORE_READ_INL_H_
 #undef MVD_STORE_READ_INL_H_
@@ -31,8 +32,8 @@ class Reader : public RowMap<kRowBytes> {
   // One try. Not zero if its result is of no worth, so that a loop can OR several with no branch.
   template <class Use>
   [[nodiscard]] HWY_INLINE std::uint64_t try_read(Row row, const Use& use) const {
-    if (converts()) return 1;
-    const std::byte* const values = this->data_ + row.id * this->row_bytes();
+    static_assert(kAccess != Access::kAny);
+    const std::byte* const values = this->data_ + row.id * this->stride();
     if constexpr (kAccess == Access::kHogwild) {
       use(values);
       return 0;
@@ -47,13 +48,13 @@ class Reader : public RowMap<kRowBytes> {
   template <class Use>
   HWY_INLINE void read(Row row, const Caller& caller, const Use& use) const {
     if (try_read(row, use) != 0) [[unlikely]]
-      use(cold::copy_of(this->store_, this->run_of(row.id), caller));
+      use_copy(use, cold::copy_of(this->store_, this->run_of(row.id), caller));
   }
 
   template <class Use>
   [[nodiscard]] HWY_INLINE std::uint64_t try_read(const Located& key, const Use& use) const {
-    if (converts()) return 1;
-    use(this->data_ + key.row * this->row_bytes());
+    static_assert(kAccess != Access::kAny);
+    use(this->data_ + key.row * this->stride());
     std::atomic_thread_fence(std::memory_order_acquire);
     return this->words_[key.stripe].load(std::memory_order_relaxed) ^ key.word;
   }
@@ -65,7 +66,7 @@ class Reader : public RowMap<kRowBytes> {
     if (try_read(key, use) == 0) [[likely]]
       return true;
     const std::byte* const copy = cold::copy_of(this->store_, key.key(), caller);
-    if (copy != nullptr) use(copy);
+    if (copy != nullptr) use_copy(use, copy);
     return copy != nullptr;
   }
 
@@ -81,8 +82,13 @@ class Reader : public RowMap<kRowBytes> {
   }
 
  private:
-  [[nodiscard]] HWY_INLINE bool converts() const {
-    return kAccess == Access::kAny && this->store_.layout().codec.converts();
+  template <class Use>
+  HWY_INLINE static void use_copy(const Use& use, const std::byte* values) {
+    if constexpr (requires { use.of_copy(values); }) {
+      use.of_copy(values);
+    } else {
+      use(values);
+    }
   }
 
   // Many blocks in one go, and then again those that were written meanwhile.
@@ -106,9 +112,11 @@ class Reader : public RowMap<kRowBytes> {
       for (std::size_t i = 0; i < count; ++i)
         words[i] = stripe(first + i)->load(std::memory_order_acquire);
       const Run group{offset_of(first), offset_of(first + count)};
-      if (!converts()) use(this->data_ + group.begin, group);
+      use(kAccess == Access::kAny ? RecordView(this->store_, group).values()
+                                  : this->data_ + group.begin,
+          group);
       for (std::size_t i = 0; i < count; ++i) {
-        if (!converts() && was_stable(*stripe(first + i), words[i])) continue;
+        if (was_stable(*stripe(first + i), words[i])) continue;
         hwy::FlushStream();  // in case the first result is still on its way round the cache
         const Run block{offset_of(first + i), offset_of(first + i + 1)};
         use(cold::copy_of(this->store_, block, caller), block);

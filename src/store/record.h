@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "shm/stripes.h"
+#include "store/codec.h"
 #include "store/ids.h"
 #include "store/optimizer.h"
 
@@ -59,6 +60,7 @@ struct PlaneSet {
   std::size_t shaped = 0;   // how many are shaped as the values are; they come first
   bool has_values = false;  // as the first of those
   bool has_row_value = false;
+  Rounding rounding = Rounding::kStochastic;  // of narrow values, for Store::update()
   std::array<std::uint64_t, kMostShaped> origins = {};
   std::uint64_t row_values = 0;
 };
@@ -94,6 +96,7 @@ struct Change {
   EachPlane<const std::byte> from;
   EachPlane<std::byte> to;
   EachPlane<std::byte> stored;  // only for a kernel's copy()
+  Noise noise;                  // only for a kernel that rounds
 };
 
 // The records of a change that is being made, whose lock is therefore held.

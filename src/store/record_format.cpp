@@ -28,9 +28,12 @@ Extent RecordFormat::extent_of(std::size_t plane, Run run) const {
     return {layout_.usage_offset + run.begin / layout_.row_bytes * sizeof(Usage),
             run.bytes() / layout_.row_bytes * sizeof(Usage)};
   }
-  const std::uint64_t first = layout_.row_values_before(run.begin);
+  const std::uint64_t first = layout_.records_before(run.begin);
+  const std::uint64_t records = layout_.records_before(run.end) - first;
+  if (plane == of_roundings())
+    return {layout_.roundings_offset + first * sizeof(Roundings), records * sizeof(Roundings)};
   return {layout_.row_value_offset(plane - shaped(), 0) + first * sizeof(double),
-          (layout_.row_values_before(run.end) - first) * sizeof(double)};
+          records * sizeof(double)};
 }
 
 }  // namespace mvd::core

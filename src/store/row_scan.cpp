@@ -16,7 +16,6 @@ Run run_of(const Store& store, RowRange rows) {
 // changed.
 bool try_scan_keyed(const Store& store, RowRange rows,
                     const std::function<void(const std::byte*)>& use) {
-  if (store.layout().codec.converts()) return false;
   thread_local Scratch<std::uint32_t> scratch;
   const std::span stripes = scratch.take(rows.count);
   store.index()->stripes_of_rows(rows.first, stripes);
@@ -28,7 +27,7 @@ bool try_scan_keyed(const Store& store, RowRange rows,
     return total;
   };
   const std::uint64_t before = sum(~kHolderMask);
-  use(store.stripes().data + run_of(store, rows).begin);
+  use(RecordView(store, run_of(store, rows)).values());
   std::atomic_thread_fence(std::memory_order_acquire);
   return sum(~std::uint64_t{0}) == before;
 }
@@ -43,7 +42,7 @@ void scan_rows(const Store& store, RowRange rows, const Caller& caller,
                const std::function<void(const std::byte*)>& use) {
   const Run run = run_of(store, rows);
   if (!store.is_keyed()) {
-    if (!store.try_read(run, use)) use(cold::copy_of(store, run, caller));
+    if (!store.try_read_tile(run, use)) use(cold::copy_of(store, run, caller));
     return;
   }
   if (try_scan_keyed(store, rows, use)) return;
@@ -52,9 +51,7 @@ void scan_rows(const Store& store, RowRange rows, const Caller& caller,
   const KeyIndex& index = *store.index();
   for (std::uint64_t row = rows.first; row < rows.first + rows.count; ++row) {
     const RecordView record(store, run_of(store, {row, 1}));
-    const auto copy = [&] {
-      record.copy(RecordFormat::kValues, copies + record.run().begin - run.begin);
-    };
+    const auto copy = [&] { record.copy_values(copies + record.run().begin - run.begin); };
     store.stripes().read_stably(index.stripe_of_word(index.word_in(row)), caller, std::cref(copy));
   }
   use(copies);
@@ -75,7 +72,7 @@ bool read_named_row(const Store& store, std::uint64_t row, const Caller& caller,
     if (index.text() != nullptr) index.text()->read(row, name.text);
     has_key = index.find(index.text() != nullptr ? StringKey{name.text, name.word}.id()
                                                  : name.word) == row;
-    RecordView(store, run).copy(RecordFormat::kValues, values);
+    RecordView(store, run).copy_values(values);
   };
   store.stripes().read_stably(index.stripe_of_word(name.word), caller, std::cref(read));
   return has_key;

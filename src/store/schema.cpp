@@ -45,7 +45,8 @@ std::uint64_t Schema::check_rows(const mvd_rows& rows) const {
 void Schema::check_buffer(const Call& call, mvd_type wanted, std::uint64_t rows,
                           std::uint64_t cols) const {
   if (call.type != wanted) {
-    fail(MVD_INVALID, "table '{}' holds {}, but the buffer holds {}", name_, type_name(wanted),
+    fail(MVD_INVALID, "table '{}' {} {}, but the buffer holds {}", name_,
+         spec_.is_narrow() ? "is narrow, and takes" : "holds", type_name(wanted),
          type_name(call.type));
   }
   std::uint64_t needed = 0;
@@ -76,6 +77,24 @@ void Schema::check_ids(const mvd_rows& rows) const {
 [[gnu::flatten]] void Schema::check(const Call& call) const {
   check_buffer(call, spec_.type, check_rows(call.rows), spec_.cols);
   check_ids(call.rows);
+  if (spec_.is_narrow() && call.verb != Verb::kGet) [[unlikely]]
+    check_narrow(call);
+}
+
+[[gnu::noinline]] void Schema::check_narrow(const Call& call) const {
+  if (call.verb == Verb::kAdd && layout_.codec.has_scales()) {
+    fail(MVD_INVALID,
+         "table '{}' holds i8, which is for serving and cannot add or step; set its rows, or "
+         "convert it to f32, bf16 or f16",
+         name_);
+  }
+  if (call.verb == Verb::kAdd) return;
+  const auto* const values = reinterpret_cast<const float*>(call.values);
+  if (const std::optional<std::size_t> at = layout_.codec.find_misfit(values, call.count)) {
+    fail(MVD_INVALID, "table '{}' holds {}, which has no room for {} (row {}, column {})", name_,
+         type_name(spec_.stored), values[*at],
+         shown_id(call.rows, id_at(call.rows, *at / spec_.cols)), *at % spec_.cols);
+  }
 }
 
 void Schema::check_keyed(const char* action) const {

@@ -43,9 +43,11 @@ class Schema {
   void check_type(mvd_type type) const {
     check_buffer({Verb::kGet, {}, type, nullptr, 0}, spec_.type, 0, 0);
   }
-  // that a buffer holds `rows` x `cols` elements of the type `wanted`.
+  // that a buffer holds `rows` x `cols` elements of the type `wanted`:
   void check_buffer(const Call& call, mvd_type wanted, std::uint64_t rows,
                     std::uint64_t cols) const;
+  // that a narrow table can take the write.
+  void check_narrow(const Call& call) const;
 
   // Throws unless the table is keyed. `action` is what was asked for, such as "erase keys from".
   void check_keyed(const char* action) const;

@@ -1,5 +1,6 @@
 #include "store/spec.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <type_traits>
@@ -114,6 +115,21 @@ void check_whole_rows(std::string_view table, const Spec& spec, std::string_view
   }
 }
 
+void check_narrow(std::string_view table, const Spec& spec) {
+  if (spec.kind == MVD_KIND_ARRAY) {
+    fail(MVD_INVALID, "table '{}': an array has no rows to store as {}; use a matrix of one row",
+         table, type_name(spec.stored));
+  }
+  if (!spec.codec().has_scales()) return;
+  check_whole_rows(table, spec, "i8");
+  if (spec.optimizer() != nullptr) {
+    fail(MVD_INVALID,
+         "table '{}': i8 is for serving, and takes no optimizer; train in f32, bf16 or f16, and "
+         "convert the table",
+         table);
+  }
+}
+
 // An exclusive upper bound may be one past the largest integer.
 template <class T>
 void check_value(std::string_view table, const Spec& spec, double value, bool exclusive = false) {
@@ -122,9 +138,11 @@ void check_value(std::string_view table, const Spec& spec, double value, bool ex
     const double end = -static_cast<double>(std::numeric_limits<T>::min());
     fits = value == std::trunc(value) && value >= -end && (exclusive ? value <= end : value < end);
   }
+  if (const auto single = static_cast<float>(value); fits && spec.is_narrow())
+    fits = !spec.codec().find_misfit(&single, 1);
   if (!fits) {
     fail(MVD_INVALID, "table '{}': the initial value {} is not a finite {}", table, value,
-         type_name(spec.type));
+         type_name(spec.stored));
   }
 }
 
@@ -162,7 +180,7 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Opt
   Spec spec = {given.kind,
                given.rows,
                given.cols,
-               given.type,
+               mvd_value_type(given.type),
                given.locking,
                given.lifetime,
                given.init,
@@ -171,13 +189,14 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Opt
                given.seed,
                Parameters(optimizer),
                given.workers,
-               {given.placement, given.node}};
+               {given.placement, given.node},
+               given.type};
   check_choice(table, "kind", spec.kind, MVD_KIND_KEYED);
-  check_choice(table, "type", spec.type, MVD_I64);
+  if (std::ranges::count(kTableTypes, spec.stored) == 0)
+    fail(MVD_INVALID, "table '{}': type {} is unknown, or no table's", table, spec.stored);
   check_choice(table, "locking", spec.locking, MVD_HOGWILD);
   check_choice(table, "lifetime", spec.lifetime, MVD_LIFETIME_JOB);
   check_choice(table, "init", spec.init, MVD_INIT_NORMAL);
-  spec.stored = element_of(spec.type);
   spec.eviction = {given.evict, given.max_keys, given.ttl};
   spec.key_type = given.key_type;
   spec.admit_after = given.admit_after > 1 ? given.admit_after : 0;
@@ -188,6 +207,7 @@ Spec checked_spec(std::string_view table, const mvd_table_spec& given, const Opt
   check_eviction(table, spec);
   check_keys(table, spec);
   check_initial_values(table, spec);
+  if (spec.is_narrow()) check_narrow(table, spec);
   if (spec.kind == MVD_KIND_KEYED) {
     check_keyed(table, spec);
     check_whole_rows(table, spec, "a keyed table");
@@ -215,7 +235,7 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
           spec.kind,
           spec.rows,
           spec.cols,
-          spec.type,
+          spec.stored,
           spec.locking,
           spec.lifetime,
           spec.init,
@@ -237,8 +257,8 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
 }
 
 bool same_table(const Spec& a, const Spec& b) {
-  return a.kind == b.kind && a.rows == b.rows && a.cols == b.cols && a.type == b.type &&
-         a.stored == b.stored && a.locking == b.locking && a.lifetime == b.lifetime &&
+  return a.kind == b.kind && a.rows == b.rows && a.cols == b.cols && a.stored == b.stored &&
+         a.locking == b.locking && a.lifetime == b.lifetime &&
          a.parameters.optimizer() == b.parameters.optimizer() && a.workers == b.workers &&
          a.eviction == b.eviction && a.key_type == b.key_type && a.admit_after == b.admit_after &&
          a.share.shard == b.share.shard && a.share.shards == b.share.shards &&
@@ -281,11 +301,11 @@ void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
 std::string describe(const Spec& spec) {
   const std::uint64_t rows = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
   std::string text = spec.locking == MVD_HOGWILD ? "hogwild " : "";
-  text += spec.grows()
-              ? fmt::format("growing {} keyed table of {} columns", type_name(spec.type), spec.cols)
+  text += spec.grows() ? fmt::format("growing {} keyed table of {} columns", type_name(spec.stored),
+                                     spec.cols)
           : spec.kind == MVD_KIND_ARRAY
-              ? fmt::format("{} array of {}", type_name(spec.type), rows)
-              : fmt::format("{} x {} {} {}", rows, spec.cols, type_name(spec.type),
+              ? fmt::format("{} array of {}", type_name(spec.stored), rows)
+              : fmt::format("{} x {} {} {}", rows, spec.cols, type_name(spec.stored),
                             spec.kind == MVD_KIND_KEYED ? "keyed table" : "matrix");
   if (spec.optimizer() != nullptr) text += fmt::format(" with {}", spec.optimizer()->name);
   if (spec.workers > 0) text += fmt::format(" for {} workers", spec.workers);

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "shm/placement.h"
-#include "store/element.h"
+#include "store/codec.h"
 #include "store/optimizer.h"
 
 namespace mvd::core {
@@ -28,7 +28,7 @@ struct Spec {
   Parameters parameters;
   std::uint64_t workers;
   Placement placement = {};  // as it was asked for
-  Element stored = {};       // the values
+  mvd_type stored = type;    // what the values are kept as
 
   struct Eviction {
     mvd_eviction by = MVD_EVICT_NEVER;
@@ -56,6 +56,8 @@ struct Spec {
   } share = {};
 
   [[nodiscard]] bool grows() const { return kind == MVD_KIND_KEYED && rows == 0; }
+  [[nodiscard]] Codec codec() const { return {stored, cols}; }
+  [[nodiscard]] bool is_narrow() const { return stored != type; }
   [[nodiscard]] bool evicts() const { return eviction.by != MVD_EVICT_NEVER; }
   [[nodiscard]] bool has_strings() const { return key_type == MVD_KEY_STRING; }
   [[nodiscard]] bool admits() const { return admit_after > 0; }

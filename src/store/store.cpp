@@ -18,25 +18,24 @@ namespace {
 
 // What two processes must agree on to find the same bytes in a segment.
 std::uint64_t shape_of(const Spec& spec) {
-  const std::string text =
-      fmt::format("{} {} {}", describe(spec), Layout(spec).rows, static_cast<int>(spec.stored));
+  const std::string text = fmt::format("{} {} {}", describe(spec), Layout(spec).rows, spec.stored);
   return XXH3_64bits(text.data(), text.size());
 }
 
 }  // namespace
 
 const std::byte* RecordView::values() const {
-  const Codec& codec = store_.layout().codec;
-  const std::byte* const stored = store_.stripes().data + codec.stored_bytes(run_.begin);
-  return codec.converts() ? cold::decoded(store_, stored, run_.bytes()) : stored;
+  const std::byte* const rows = store_.stripes().data;
+  return store_.layout().codec.converts() ? cold::decoded(store_, rows, run_) : rows + run_.begin;
+}
+
+void RecordView::copy_values(std::byte* out) const {
+  store_.layout().codec.decode(store_.stripes().data, run_.begin, run_.bytes(), out);
 }
 
 void RecordView::copy(std::size_t plane, std::byte* out) const {
   const auto [offset, bytes] = RecordFormat(store_.layout()).extent_of(plane, run_);
-  const std::byte* const stored = store_.stripes().data + offset;
-  if (plane == RecordFormat::kValues)
-    return store_.layout().codec.decode(stored, out, run_.bytes());
-  std::memcpy(out, stored, bytes);
+  std::memcpy(out, store_.stripes().data + offset, bytes);
 }
 
 Store::Watch::Watch(const Store& store, Run run) : stripes_(store.stripes()) {
@@ -106,14 +105,14 @@ Store::Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinnin
 }
 
 void Store::update(Run run, const PlaneSet& planes, const Caller& caller, const Fill& fill) const {
-  HWY_NAMESPACE::Updater<Access::kAny>(RowMap(*this), caller)
+  HWY_NAMESPACE::Updater<Access::kAny>(RowMap(*this), caller, planes.rounding)
       .update(run, planes,
               [&](auto /*is_chunk*/, std::uint64_t, std::size_t) { return std::cref(fill); });
 }
 
 void Store::update(std::uint64_t key, const PlaneSet& planes, IfAbsent if_absent,
                    const Caller& caller, const Fill& fill) const {
-  HWY_NAMESPACE::Updater<Access::kAny>(RowMap(*this), caller)
+  HWY_NAMESPACE::Updater<Access::kAny>(RowMap(*this), caller, planes.rounding)
       .update(Located{{&key, 1}, 0, index_->stripe_of_key(key)}, if_absent, planes, fill);
 }
 
@@ -181,21 +180,18 @@ bool Store::try_read_keyed(const std::function<void(const std::byte*, std::uint6
 }
 
 void Store::expect_update(Row row) const {
-  prefetch<Intent::kWrite>(stripes_.data + layout_.codec.stored_bytes(row.id * layout_.row_bytes),
-                           std::min(layout_.row_bytes, kChunkBytes));
+  prefetch<Intent::kWrite>(stripes_.data + row.id * layout_.stride,
+                           std::min(layout_.stride, kChunkBytes));
 }
 
 std::span<std::byte> Store::unlocked_memory(std::size_t plane, Run run) const {
-  if (plane == RecordFormat::kValues && layout_.codec.converts()) return {};
   const auto [offset, bytes] = RecordFormat(layout_).extent_of(plane, run);
   return {stripes_.data + offset, bytes};
 }
 
 void Store::load(std::size_t plane, Run run, const std::byte* from) const {
-  const auto [offset, bytes] = RecordFormat(layout_).extent_of(plane, run);
-  if (plane == RecordFormat::kValues)
-    return layout_.codec.encode(from, stripes_.data + offset, run.bytes());
-  std::memcpy(stripes_.data + offset, from, bytes);
+  const std::span to = unlocked_memory(plane, run);
+  std::memcpy(to.data(), from, to.size());
 }
 
 void Store::await_writers(const Caller& caller) const {

@@ -33,6 +33,8 @@ class RecordView {
   [[nodiscard]] Run run() const { return run_; }
   // They last until this thread next asks a store for values.
   [[nodiscard]] const std::byte* values() const;
+  void copy_values(std::byte* out) const;
+  // As it is stored.
   void copy(std::size_t plane, std::byte* out) const;
 
  private:
@@ -97,13 +99,17 @@ class Store : public Schema {
   // a writer was met, or the values are not stored as they are computed.
   template <class UseValues>
   [[nodiscard]] bool try_read(Run run, const UseValues& use) const {
-    if (layout_.codec.converts()) return false;
+    return !layout_.codec.converts() && try_read_tile(run, use);
+  }
+  // The same for a run that is short enough to be decoded, as RecordView::values() does.
+  template <class UseValues>
+  [[nodiscard]] bool try_read_tile(Run run, const UseValues& use) const {
     const Watch watch(*this, run);
-    use(stripes_.data + run.begin);
+    use(RecordView(*this, run).values());
     return watch.was_stable();
   }
-  // The same with use(values, bytes) for each run of keys' values. Also false if erasures have left
-  // gaps.
+  // try_read() with use(values, bytes) for each run of keys' values. Also false if erasures have
+  // left gaps.
   [[nodiscard]] bool try_read_keyed(
       const std::function<void(const std::byte*, std::uint64_t)>& use) const;
 
@@ -111,9 +117,8 @@ class Store : public Schema {
   void expect_update(Row row) const;
 
   // For whoever takes no lock: a view, or the one that fills a table which nobody else sees yet.
-  // Empty if the plane is not stored as it is computed.
   [[nodiscard]] std::span<std::byte> unlocked_memory(std::size_t plane, Run run) const;
-  // Fills such a table's plane from a copy.
+  // Fills such a table's plane from a copy of what it stores.
   void load(std::size_t plane, Run run, const std::byte* from) const;
 
   // Plain loads. A write succeeds only if they hold after it.

@@ -5,7 +5,9 @@
 //   copy(change)    which copies `to` to `stored`, if it can do so faster than from memory;
 //   beside(change)  which may update other planes of the Held records, before the change is made
 //                   or, for a new key, after;
-//   kIsOneStore     true if it writes one element with one store, which cannot be half done.
+//   kIsOneStore     true if it writes one element with one store, which cannot be half done;
+//   kRounds         true if it takes a whole row of 16-bit values as they are stored, and rounds
+//                   them itself with the change's noise.
 #if defined(MVD_STORE_UPDATE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef MVD_STORE_UPDATE_INL_H_
 #undef MVD_STORE_UPDATE_INL_H_
@@ -16,6 +18,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -32,12 +35,15 @@ class Updater : public RowMap<kRowBytes> {
 
  public:
   // It may wait for a slot.
-  HWY_INLINE Updater(const Map& rows, const Caller& caller) requires(kAccess == Access::kLocked)
+  HWY_INLINE Updater(const Map& rows, const Caller& caller,
+                     Rounding /*of_nothing*/ = {}) requires(kAccess == Access::kLocked)
       : Map(rows), writer_(this->stripes(), caller), redo_(writer_.redo()) {}
-  HWY_INLINE Updater(const Map& rows, const Caller& caller) requires(kAccess != Access::kLocked)
+  HWY_INLINE Updater(const Map& rows, const Caller& caller,
+                     Rounding rounding = Rounding::kStochastic) requires(kAccess != Access::kLocked)
       : Map(rows) {
     if (kAccess == Access::kHogwild) return;
     converts_ = this->store_.layout().codec.converts();
+    is_stochastic_ = rounding == Rounding::kStochastic && this->store_.layout().codec.has_halves();
     redo_ = this->stripes().has_locks ? writer_.emplace(this->stripes(), caller).redo()
                                       : cold::spare_redo(this->store_);
   }
@@ -106,7 +112,7 @@ class Updater : public RowMap<kRowBytes> {
     std::uint64_t offset;
     std::size_t bytes;
     std::size_t held_bytes;
-    std::uint64_t first_row_value;
+    std::uint64_t first_record;  // unless it is of a run with no row values
     std::size_t row_values;
     bool is_new = false;
     bool needs_initial_values = false;
@@ -159,9 +165,8 @@ class Updater : public RowMap<kRowBytes> {
                                           std::uint64_t held_end, const Planes& planes) const {
     if (!planes.has_row_value) return {offset, bytes, held_end - offset, 0, 0};
     const Layout& layout = this->store_.layout();
-    const std::uint64_t first = layout.row_values_before(offset);
-    return {offset, bytes, held_end - offset, first,
-            layout.row_values_before(offset + bytes) - first};
+    const std::uint64_t first = layout.records_before(offset);
+    return {offset, bytes, held_end - offset, first, layout.records_before(offset + bytes) - first};
   }
 
   // A new key's row is reserved before the kernel runs, so that no kernel runs twice.
@@ -187,6 +192,7 @@ class Updater : public RowMap<kRowBytes> {
         if (row != kAbsent) cold::note_use(this->store_, row, now_);
       }
     }
+    if (kAccess == Access::kAny && converts_ && is_keyed_) place.key = key.key();
     write(place, planes, kernel);
     return Lack::kNothing;
   }
@@ -209,7 +215,7 @@ class Updater : public RowMap<kRowBytes> {
       const Lock lock(*this, core::stripe_of(block, this->mask_));
       for (const std::uint64_t stop = std::min(offset + in_block, run.end); offset < stop;) {
         const std::size_t bytes = std::min(std::exchange(in_commit, most), stop - offset);
-        prefetch<Intent::kLater>(this->data_ + offset + kAheadBytes, kChunkBytes);
+        if (!converts_) prefetch<Intent::kLater>(this->data_ + offset + kAheadBytes, kChunkBytes);
         if (bytes == kChunkBytes) {
           auto kernel = kernel_for(std::true_type(), offset, kChunkBytes);
           write(place_of(offset, kChunkBytes, stop, planes), planes, kernel);
@@ -225,7 +231,7 @@ class Updater : public RowMap<kRowBytes> {
   // Fills in the extents, and returns a change from them to their places in the redo buffer.
   template <class Planes>
   HWY_INLINE Change describe(const Place& place, const Planes& planes, Extents& extents) const {
-    Change change{place.offset, place.bytes, place.row_values, place.held_bytes, {}, {}, {}};
+    Change change{place.offset, place.bytes, place.row_values, place.held_bytes, {}, {}, {}, {}};
     std::byte* redo = redo_;
     const auto add = [&](std::size_t plane, Extent extent) MVD_INLINE_LAMBDA {
       extents[plane] = extent;
@@ -241,7 +247,7 @@ class Updater : public RowMap<kRowBytes> {
     for (std::size_t plane = planes.has_values ? 1 : 0; plane < planes.shaped; ++plane)
       add(plane, {planes.origins[plane] + place.offset, place.bytes});
     if (planes.has_row_value) {
-      add(planes.shaped, {planes.row_values + place.first_row_value * sizeof(double),
+      add(planes.shaped, {planes.row_values + place.first_record * sizeof(double),
                           place.row_values * sizeof(double)});
     }
     return change;
@@ -253,6 +259,7 @@ class Updater : public RowMap<kRowBytes> {
     constexpr bool kCopies = requires(Change made) { kernel.copy(made); };
     constexpr bool kHasBeside = requires(Change made) { kernel.beside(made); };
     constexpr bool kIsOneStore = requires { requires Kernel::kIsOneStore; };
+    constexpr bool kRounds = requires { requires Kernel::kRounds; };
     const std::size_t count = planes.shaped + (planes.has_row_value ? 1 : 0);
     const bool converts = kAccess == Access::kAny && converts_ && planes.has_values;
     const bool is_in_place =
@@ -267,9 +274,12 @@ class Updater : public RowMap<kRowBytes> {
       if (planes.has_values && place.needs_initial_values)
         change.from[0] = cold::initial_values(this->store_, place.key);
     }
-    if (converts) [[unlikely]] {
-      if (!place.is_new)
-        change.from[0] = cold::decoded(this->store_, change.stored[0], place.bytes);
+    if constexpr (kRounds) {
+      change.noise = noise_of(this->store_.spec(), is_keyed_ ? place.key : place.first_record,
+                              place.is_new ? 0 : count_rounding(this->store_, place.first_record));
+    } else if (converts) [[unlikely]] {
+      if (!place.is_new || place.needs_initial_values)
+        change.from[0] = cold::decoded(this->store_, change.from[0], {0, place.bytes});
       change.to[0] = cold::room_for_values(place.bytes);
       change.held_bytes = place.bytes;
     }
@@ -279,8 +289,8 @@ class Updater : public RowMap<kRowBytes> {
 
     kernel(change);
     if (is_in_place) return;
-    if (converts) [[unlikely]]
-      this->store_.layout().codec.encode(change.to[0], redo_, place.bytes);
+    if (converts && !kRounds) [[unlikely]]
+      encode(place, change.to[0]);
 
     if (place.is_new) [[unlikely]] {
       change.offset = this->row_bytes() * cold::insert(this->store_, writer(), place.pool,
@@ -291,16 +301,34 @@ class Updater : public RowMap<kRowBytes> {
     }
     if (has_locks()) writer().commit({extents.data(), count});
     if constexpr (kCopies) {
-      if (!converts) [[likely]]
+      if (!converts || kRounds) [[likely]]
         kernel.copy(change);
     }
-    if (!kCopies || converts) copy_extents(redo_, this->data_, {Extents(extents).data(), count});
+    if (!kCopies || (converts && !kRounds)) {
+      const std::byte* from = redo_;
+      if (!converts) copy_extents(from, this->data_, {Extents(extents).data(), count});
+      for (std::size_t plane = 0; converts && plane < count; ++plane) {
+        std::memcpy(this->data_ + extents[plane].offset, from, extents[plane].bytes);
+        from += redo_bytes(extents[plane].bytes);
+      }
+    }
     if (has_locks()) writer().retire(count);
+  }
+
+  // Into the redo buffer. A new key's first rounding is counted when it is inserted.
+  HWY_INLINE void encode(const Place& place, const std::byte* values) const {
+    const Codec& codec = this->store_.layout().codec;
+    if (!is_stochastic_) return codec.encode(values, place.bytes, redo_);
+    if (place.is_new)
+      return codec.encode(values, place.bytes, redo_, noise_of(this->store_.spec(), place.key, 0));
+    cold::round_stochastically(this->store_, {place.offset, place.offset + place.bytes}, place.key,
+                               values, redo_);
   }
 
   std::conditional_t<kAccess == Access::kLocked, Writer, std::optional<Writer>> writer_;
   std::byte* redo_ = nullptr;
   bool converts_ = false;
+  bool is_stochastic_ = false;
   const bool is_keyed_ = this->store_.is_keyed();
   const bool has_usage_ = this->store_.layout().has_usage;
   std::int64_t now_ = 0;

@@ -97,6 +97,10 @@ class Searcher {
   [[nodiscard]] const std::byte* query(std::size_t i) const {
     return &asked_.queries[i * cols_ * sizeof(T)];
   }
+  [[nodiscard]] bool is_zero(const std::byte* tile, std::size_t row) const {
+    const T* const values = reinterpret_cast<const T*>(tile) + row * cols_;
+    return std::all_of(values, values + cols_, [](T value) { return value == 0; });
+  }
   [[nodiscard]] double least_for(std::size_t i) const { return best_[i].least() - slack_[i]; }
 
   void score_each(const std::byte* tile, std::size_t count) {
@@ -120,8 +124,12 @@ class Searcher {
     T largest = 0;
     for (std::size_t i = 0; i < count; ++i) {
       largest = std::max(largest, values_[i]);
-      if (asked_.metric == MVD_METRIC_COSINE)
-        factors_[i] = values_[i] != 0 ? 1 / std::sqrt(values_[i]) : 0;
+      // A NaN passes every screen, and so gets its exact score.
+      if (asked_.metric == MVD_METRIC_COSINE) {
+        factors_[i] = has_usual_square(values_[i]) ? 1 / std::sqrt(values_[i])
+                      : is_zero(tile, i)           ? 0
+                                                   : std::numeric_limits<T>::quiet_NaN();
+      }
       if (asked_.metric == MVD_METRIC_DISTANCE) terms_[i] = -values_[i];
     }
     const std::size_t queries = std::min(kPanel, best_.size() - first);

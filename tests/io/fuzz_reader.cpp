@@ -1,5 +1,6 @@
-// A libFuzzer target for the reader of the format MVD_FUZZ_FORMAT. Any input must give an error of
-// ours, or a result; and a sparse result must come back unchanged when it is written and read.
+// A libFuzzer target for the reader of the format MVD_FUZZ_FORMAT, or with "any", for guessing it
+// too. Any input must give an error of ours, or a result; and a sparse result must come back
+// unchanged when it is written and read.
 #include <sys/mman.h>
 
 #include <cstdio>
@@ -7,6 +8,7 @@
 
 #include "io/formats/format.h"
 #include "matrix/entries.h"
+#include "support/local_tables.h"
 
 namespace mvd::core {
 namespace {
@@ -23,31 +25,54 @@ class MemoryFile {
   Descriptor file_;
 };
 
+void check_small(std::uint64_t bytes) {
+  if (bytes > 8 << 20) fail(MVD_NO_MEMORY, "too large");
+}
+
+TablePtr draft_of(const TableShape& shape) {
+  mvd_table_spec given{};
+  given.kind = shape.key_type ? MVD_KIND_KEYED : MVD_KIND_MATRIX;
+  given.rows = shape.key_type ? 4096 : shape.rows;
+  given.cols = shape.cols;
+  given.type = shape.type;
+  given.key_type = shape.key_type.value_or(MVD_KEY_INTEGER);
+  const Spec spec = checked_spec("t", given);
+  const Layout layout(spec);
+  check_small(layout.data_bytes);
+  TablePtr table = test::new_local_table(spec);
+  if (layout.grows) table->mapped()->index()->set_ready(layout.most());
+  return table;
+}
+
 std::optional<SparseData> read_any(const std::string& path, const FileOptions& options) {
-  const auto check_room = [](std::uint64_t bytes) {
-    if (bytes > 8 << 20) fail(MVD_NO_MEMORY, "too large");
+  TablePtr table;
+  const auto draft = [&](const TableShape& shape) -> const Table& {
+    return *(table = draft_of(shape));
   };
-  std::optional<OwnedDense> table;
-  const auto place = [&](const TableShape& shape) {
-    if (shape.rows == 0 || shape.cols == 0) fail(MVD_BAD_FILE, "empty");
-    check_room(checked_bytes(shape.type, shape.rows, shape.cols));
-    return *table.emplace(shape.type, shape.rows, shape.cols);
-  };
-  Input input(path, {});
-  Reading reading{input, options, check_room, place};
-  format_for(path, options).read(reading);
+  Package package(path, "", {}, [] { return 0; });
+  const Format& format = format_to_read(package, options);
+  Reading reading{&package, options, format.name, check_small, check_small, draft};
+  format.read(reading);
+  package.finish();
   return std::move(reading.sparse);
 }
 
 void check_round_trip(const Sparse& matrix) {
-  const FileOptions options = {.format = MVD_FUZZ_FORMAT};
+  const bool is_libsvm = matrix.labels.exist();
+  FileOptions options = {.format = is_libsvm                                     ? "libsvm"
+                                   : std::string_view(MVD_FUZZ_FORMAT) == "bmat" ? "bmat"
+                                                                                 : "mtx"};
   const std::string path = fmt::format("/dev/shm/mvd-fuzz-{}", getpid());
   Output output(path);
-  format_for(path, options).write_sparse(output, matrix, options);
+  format_to_write(path, options).write_sparse(output, matrix, options);
   output.commit();
+  options.type = matrix.type;
   const std::optional<SparseData> again = read_any(path, options);
   std::remove(path.c_str());
-  if (!equal(matrix, again->view(), 0) || again->view().entries != matrix.entries) std::abort();
+  // LIBSVM needs zeros for an empty last column, and for a row that has nothing at all.
+  if (is_libsvm && matrix.cols == 0) return;
+  if (!equal(matrix, again->view(), 0) || (!is_libsvm && again->view().entries != matrix.entries))
+    std::abort();
 }
 
 }  // namespace
@@ -56,15 +81,19 @@ void check_round_trip(const Sparse& matrix) {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace mvd::core;
   // The length chooses the type, so that any file can be a seed.
-  FileOptions options = {.format = MVD_FUZZ_FORMAT};
-  if (size % 8 <= MVD_I64) options.type = static_cast<mvd_type>(size % 8);
+  FileOptions options = {.format =
+                             std::string_view(MVD_FUZZ_FORMAT) != "any" ? MVD_FUZZ_FORMAT : ""};
+  if (size % 16 < kTableTypes.size()) options.type = kTableTypes.at(size % 16);
+  options.all_tensors =
+      size % 5 == 0 && (options.format == "safetensors" || options.format == "npz");
   std::optional<SparseData> sparse;
   try {
     sparse = read_any(MemoryFile({data, size}).path(), options);
   } catch (const Error&) {
     return 0;
   }
-  if (sparse && std::max(sparse->shape.rows, sparse->shape.cols) <= INT32_MAX)
+  if (sparse && sparse->shape.rows > 0 &&
+      std::max(sparse->shape.rows, sparse->shape.cols) <= INT32_MAX)
     check_round_trip(sparse->view());
   return 0;
 }

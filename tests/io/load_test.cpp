@@ -89,8 +89,8 @@ TEST_F(Files, CommandsSayWhatIsWrong) {
   EXPECT_EQ(stat("a")["cols"], 2);
   EXPECT_TRUE(ended(run_mvd({"load", "b", path("absent.svm")}), 1, {"absent.svm", "No such file"}));
   EXPECT_TRUE(
-      ended(run_mvd({"load", "b", write_file("data.txt", "1")}), 2, {"--format", "libsvm"}));
-  EXPECT_TRUE(ended(run_mvd({"load", "b", svm, "--format", "csv"}), 2, {"'csv'"}));
+      ended(run_mvd({"load", "b", write_file("data.txt", "prose")}), 2, {"--format", "libsvm"}));
+  EXPECT_TRUE(ended(run_mvd({"load", "b", svm, "--format", "xls"}), 2, {"'xls'"}));
   EXPECT_TRUE(ended(run_mvd({"load", "b", svm, "--format", "npy"}), 1, {"a.svm"}));
   EXPECT_TRUE(ended(run_mvd({"load", "b", svm, "--tensor", "w"}), 2, {"--tensor"}));
   EXPECT_TRUE(ended(run_mvd({"load", "b", svm, "--optimizer", "sgd"}), 2, {"tables"}));

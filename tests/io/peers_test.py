@@ -151,7 +151,7 @@ class Peers(unittest.TestCase):
         file = self.write("a.safetensors", data)
         for name in (file, self.write("a.safetensors.gz", gzip.compress(data))):
             assert_array_equal(self.through(name, "--tensor", "w"), self.values)
-        self.assert_refused("--tensor: 'bias', 'ids', 'w'", file)
+        self.assert_refused("--all: 'bias', 'ids', 'w'", file)
         self.assert_refused("no tensor 'v'", file, "--tensor", "v")
         self.assert_refused("F8_E4M3", file, "--tensor", "bias")
         self.assert_refused("truncated", self.write("b.safetensors", data[:-1]), "--tensor", "w")

@@ -91,7 +91,7 @@ TEST_F(SparseFile, MatrixMarketErrorsNameLineAndCause) {
   EXPECT_TRUE(refused("a.mtx",
                       "%%MatrixMarket matrix coordinate real symmetric\n2 2 2\n1 2 3\n2 1 3\n",
                       {"both triangles"}));
-  EXPECT_TRUE(refused("a.mtx.bz2", "BZh", {"unpack"}, MVD_INVALID));
+  EXPECT_TRUE(refused("a.mtx.bz2", "BZh91AY&SY" + std::string(40, 'x'), {"unpacked"}));
   EXPECT_TRUE(refused("a.mtx", "2 2 1\n1 1 1\n", {"line 1", "banner"}));
   EXPECT_TRUE(refused("a.mtx", "\xff\xfe%", {"UTF-16"}));
 }
@@ -156,7 +156,7 @@ TEST_F(SparseFile, LibsvmHasOneIndexBaseForTheWholeFile) {
 
 TEST_F(SparseFile, LibsvmCommentsKeepTheBaseAndLoseNoLabel) {
   const Plain wanted(1, 2, {0, 5});
-  write_sparse(wanted.sparse(SparseFormat::csr), path("a.svm"), {.index_base = 0});
+  write_file("a.svm", "0 1:5 # mvd f64 2 unlabelled zero-based\n");  // as version 0.1 wrote it
   EXPECT_EQ(Plain::of(read_sparse(path("a.svm"))), wanted);
   EXPECT_TRUE(
       fails([&] { read_sparse(path("a.svm"), {.index_base = 1}); }, MVD_BAD_FILE, {"from 0"}));
@@ -178,8 +178,8 @@ TEST_F(SparseFile, LibsvmLoadsAsPeopleSaveIt) {
 
 TEST_F(SparseFile, LibsvmErrorsNameLineAndCause) {
   EXPECT_TRUE(refused("a.svm", "1 1:2\n1 1:2,5\n", {"line 2", "comma"}));
-  EXPECT_TRUE(refused("a.svm", "1,2 1:2\n", {"line 1", "label"}));
-  EXPECT_TRUE(refused("a.svm", "1:2 3:4\n", {"line 1", "label"}));
+  EXPECT_TRUE(refused("a.svm", "1,,2 1:2\n", {"line 1", "label"}));
+  EXPECT_TRUE(refused("a.svm", "1:2 3:4\n1 1:2\n", {"line 1", "label"}));
   EXPECT_TRUE(refused("a.svm", "1 1:2 3\n", {"line 1", "index:value", "'3'"}));
   EXPECT_TRUE(refused("a.svm", "1 1:2 3:", {"line 1", "ends where a value"}));
   EXPECT_TRUE(refused("a.svm", "1 4294967296:1\n", {"line 1", "limit"}));
@@ -235,6 +235,11 @@ TEST_F(SparseFile, SavingAndLoadingChangesNothing) {
                                      std::array{"mtx", "libsvm", "bmat", "bmat-text"}[round % 4]};
     const std::string file = path(round % 8 < 4 ? "a" : "a.gz");
     write_sparse(a, file, options);
+    if (options.format == "libsvm") {  // which has no place for a type, or for no labels
+      if (a.rows() == 0) continue;
+      ASSERT_TRUE(read_sparse(file, {.format = "libsvm", .type = a.type()}).equals(a, 0)) << a;
+      continue;
+    }
     const Sparse again = read_sparse(file, options);
     ASSERT_TRUE(again.equals(a, 0)) << options.format << "\n" << a << again;
     ASSERT_EQ(std::tuple(again.type(), again.entries(), again.labels().size()),

@@ -149,7 +149,7 @@ TEST(SparseProducts, ReachEntriesPastTwoToTheThirtyTwo) {
   std::ranges::copy(Floats{1, 2, 3}, values + kSkipped);
   const std::array<std::uint64_t, 4> offsets = {0, kSkipped, kSkipped + 2, kSkipped + 3};
   const core::Sparse whole = core::packed_view({MVD_CSR, MVD_F32, 3, 2}, offsets.data(), 0, indices,
-                                               reinterpret_cast<std::byte*>(values), nullptr);
+                                               reinterpret_cast<std::byte*>(values), {});
   const core::Sparse a = core::slice(whole, mvd_range(1, 2), mvd_all_rows()).view;
   const Floats b = {10, 100};
   Floats c(2);

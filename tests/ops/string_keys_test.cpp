@@ -1,4 +1,6 @@
 // Tables whose keys are strings.
+#include <fmt/format.h>
+
 #include <map>
 #include <numeric>
 #include <random>

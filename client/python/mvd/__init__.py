@@ -34,7 +34,7 @@ from ._native import VERSION as __version__
 from ._pool import pool, pool_step
 from ._products import add_product, multiply, step_product
 from ._search import top_k
-from ._session import Session, connect
+from ._session import ObjectInfo, Session, connect
 from ._sparse import Sparse
 from ._spec import Evict, Normal, Optimizer, Uniform
 from ._table import Table
@@ -55,6 +55,7 @@ __all__ = [
     "NoMemoryError",
     "Normal",
     "NotFoundError",
+    "ObjectInfo",
     "Optimizer",
     "PeerDiedError",
     "ReadOnlyError",

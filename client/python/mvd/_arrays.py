@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._arguments import code_of
 from ._errors import InvalidError
-from ._tensors import check_memory, note_written
+from ._tensors import check_memory, note_written, widened
 
 
 class SupportsDLPack(Protocol):
@@ -35,13 +35,32 @@ else:
 
 # In the order of mvd_type.
 TYPES: tuple[Type, ...] = tuple(map(np.dtype, ("f4", "f8", "i4", "i8", "i1", "u1", "u4", "u8")))
-TABLE_TYPES = TYPES[:4]
 FLOAT_TYPES = TYPES[:2]
 FLOAT64, INT64, UINT64 = TYPES[1], TYPES[3], TYPES[7]
+# What a table may store, by mvd_type. The last three take and give float32.
+STORED_TYPES = {
+    **{code: each.name for code, each in enumerate(TYPES[:4])},
+    **{9: "bfloat16", 8: "float16", 4: "int8"},
+}
 
 
 def type_code(dtype: Any, allowed: tuple[Type, ...]) -> int:
     return code_of("dtype", np.dtype(dtype).name, [each.name for each in allowed])
+
+
+def name_of_type(dtype: Any) -> str:
+    """Of NumPy's types, PyTorch's, and "bfloat16", which NumPy lacks."""
+    if str(dtype).startswith("torch.") or str(dtype) == "bfloat16":
+        return str(dtype).removeprefix("torch.")
+    return str(np.dtype(dtype).name)
+
+
+def stored_code(dtype: Any) -> int:
+    return list(STORED_TYPES)[code_of("dtype", name_of_type(dtype), list(STORED_TYPES.values()))]
+
+
+def value_type(stored: int) -> Type:
+    return TYPES[stored if stored < 4 else 0]
 
 
 def as_array(given: Any) -> Array:
@@ -112,7 +131,7 @@ def shape_of(ids: ReadyIds, length: int) -> Shape:
 
 def values_of(given: Values, dtype: Type, shape: Shape | None = None) -> Array:
     """Converts, and broadcasts to `shape`. Only a float's last digits may be lost."""
-    array = as_array(given)
+    array = as_array(widened(given))
     if array.dtype != dtype and array.size > 0:
         array = _converted(array, dtype)
     if shape is not None and array.shape != shape:

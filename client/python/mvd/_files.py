@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from . import _native, _spec
 from ._arguments import code_of, whole_number
-from ._arrays import TABLE_TYPES, type_code
+from ._arrays import stored_code
 from ._errors import InvalidError
 from ._group import Group
 from ._session import Session
@@ -33,13 +33,18 @@ def _options(
     grow: bool = False,
     evict: _spec.Evict | None = None,
     admit_after: int | None = None,
+    member: str | None = None,
+    cols: int | None = None,
+    key_type: _spec.KeyType | None = None,
+    header: bool | None = None,
+    all_tensors: bool = False,
 ) -> dict[str, Any]:
     return {
         "format": format or "",
         "index_base": None if index_base is None else code_of("index_base", index_base, (0, 1)),
         "threads": whole_number("threads", threads or 0, 32),
         "progress": progress,
-        "type": None if dtype is None else type_code(dtype, TABLE_TYPES),
+        "type": None if dtype is None else stored_code(dtype),
         "tensor": tensor or "",
         "keys": keys or "",
         "capacity": whole_number("capacity", capacity or 0),
@@ -47,6 +52,11 @@ def _options(
         **_spec.placement_fields(placement),
         "grow": bool(grow),
         **_spec.key_fields(evict=evict, admit_after=admit_after),
+        "member": member or "",
+        "cols": whole_number("cols", cols or 0),
+        "key_type": None if key_type is None else code_of("key_type", key_type, _spec.KEY_TYPES),
+        "header": None if header is None else int(bool(header)),
+        "all": bool(all_tensors),
     }
 
 
@@ -74,12 +84,18 @@ def load(
     grow: bool = False,
     evict: _spec.Evict | None = None,
     admit_after: int | None = None,
+    member: str | None = None,
+    cols: int | None = None,
+    key_type: _spec.KeyType | None = None,
+    header: bool | None = None,
+    all_tensors: bool = False,
     threads: int | None = None,
     progress: Progress | None = None,
-) -> None:
+) -> str:
     """Publish a dense file as a table, or a sparse one as a sparse matrix, whole or not at all.
 
     The options are those of `mvd load`. `progress` is called now and then, with 0 to 1.
+    Returns a line for each object, which says what it is and what was chosen for it.
     """
     if not isinstance(optimizer, str | None):
         raise TypeError("optimizer must be a name here; Session.ensure then takes its parameters")
@@ -97,9 +113,14 @@ def load(
         grow=grow,
         evict=evict,
         admit_after=admit_after,
+        member=member,
+        cols=cols,
+        key_type=key_type,
+        header=header,
+        all_tensors=all_tensors,
     )
     code = code_of("lifetime", lifetime, _spec.LIFETIMES)
-    _native.load(session._handle, name, _existing(path), options, code, bool(replace))
+    return _native.load(session._handle, name, _existing(path), options, code, bool(replace))
 
 
 def save(
@@ -125,11 +146,13 @@ def read_sparse(
     format: str | None = None,
     dtype: DTypeLike | None = None,
     index_base: int | None = None,
+    cols: int | None = None,
+    member: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Sparse:
-    """Read a Matrix Market, LIBSVM or BMAT file. It needs no daemon."""
-    options = _options(format, index_base, threads, progress, dtype=dtype)
+    """Read a Matrix Market, LIBSVM or BMAT file, or SciPy's .npz. It needs no daemon."""
+    options = _options(format, index_base, threads, progress, dtype=dtype, cols=cols, member=member)
     return Sparse._of(_native.read_sparse(_existing(path), options))
 
 

@@ -3,18 +3,29 @@
 import os
 from functools import cached_property
 from types import TracebackType
-from typing import Any, Self, SupportsIndex
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _native, _process_group, _spec
 from ._arguments import code_of, seconds_of, whole_number
-from ._arrays import TABLE_TYPES, type_code
+from ._arrays import (
+    STORED_TYPES,
+    Values,
+    as_array,
+    integers_of,
+    name_of_type,
+    stored_code,
+    strings_of,
+    value_type,
+    values_of,
+)
 from ._errors import InvalidError
 from ._group import Group, Seat
 from ._origin import Origin, unpickled
 from ._table import Table
+from ._tensors import detached, widened
 
 # A process holds its launcher's rank once, however many of its sessions ask for it.
 _seats: dict[tuple[bytes, bytes], Seat] = {}
@@ -45,6 +56,27 @@ def connect(
         if (at, agreed) != handle.describe()[:2]:
             handle = _native.connect(address or at, agreed, seconds, count)
     return Session(handle)
+
+
+class ObjectInfo(NamedTuple):
+    """An object as `mvd ls` shows it. `rows` is None if it grows, and `dtype` is as "bf16"."""
+
+    name: str
+    kind: str
+    dtype: str | None
+    rows: int | None
+    cols: int | None
+    bytes: int
+    lifetime: _spec.Lifetime
+
+
+def _type_to_store(values: Any, has_rows: bool) -> str:
+    own = name_of_type(values.dtype)
+    if own in ("bfloat16", "float16"):
+        return own if has_rows else "float32"
+    if own in STORED_TYPES.values() and own != "int8":
+        return own
+    return "int32" if np.can_cast(own, np.int32) else "int64"
 
 
 class Session:
@@ -98,7 +130,8 @@ class Session:
 
         kind: by default "matrix", or with no `cols`, "array". "keyed" has rows under keys:
             room for `rows` of them, or with no `rows`, it grows.
-        dtype: float32, float64, int32 or int64.
+        dtype: float32, float64, int32 or int64. Or "bfloat16", "float16" or "int8", for a narrow
+            table, which takes and gives float32.
         locking: "hogwild" has no locks, and promises nothing.
         lifetime: a "job" table is seen by this job alone, and goes when that is over.
         placement: "interleaved", "partitioned" or the number of a NUMA node.
@@ -111,7 +144,7 @@ class Session:
             "kind": code_of("kind", kind, _spec.KINDS),
             "rows": 0 if rows is None and kind == "keyed" else whole_number("rows", rows),
             "cols": 1 if cols is None and kind == "array" else whole_number("cols", cols),
-            "type": type_code(np.float32 if dtype is None else dtype, TABLE_TYPES),
+            "type": stored_code(np.float32 if dtype is None else dtype),
             "locking": code_of("locking", locking, _spec.LOCKINGS),
             "lifetime": code_of("lifetime", lifetime, _spec.LIFETIMES),
             **_spec.init_fields(init, name),
@@ -121,6 +154,79 @@ class Session:
         }
         handle = self._handle.ensure(name, fields)
         return Table(handle, self._origin, name, "write", has_own_parameters=True)
+
+    def publish(
+        self,
+        name: str,
+        values: Values,
+        keys: Values | None = None,
+        *,
+        replace: bool = False,
+        dtype: DTypeLike | None = None,
+        optimizer: _spec.Optimizer | str | None = None,
+        locking: _spec.Locking = "locked",
+        lifetime: _spec.Lifetime = "daemon",
+        placement: _spec.Placement = None,
+    ) -> Table:
+        """Make a table of an array or a tensor, which nobody sees until it is whole.
+
+        keys: integers or strings, one for each row, for a keyed table that grows.
+        replace: take the name from the object that has it, in one step.
+        dtype: what to store; by default the values' own type.
+        """
+        given = detached(values)
+        array = as_array(widened(given))
+        if array.ndim not in (1, 2):
+            raise InvalidError(f"a table has one or two dimensions, not the shape {array.shape}")
+        if dtype is None:
+            typed = given if hasattr(given, "detach") else array
+            dtype = _type_to_store(typed, array.ndim == 2 or keys is not None)
+        named: Any = ...
+        if keys is not None:
+            listed = keys if hasattr(keys, "__array__") else list(keys)  # type: ignore[arg-type]
+            has_strings = isinstance(next(iter(np.asarray(detached(listed), object).flat), 0), str)
+            named = strings_of(listed) if has_strings else integers_of(detached(listed), "keys")
+            if named.shape != array.shape[:1]:
+                raise InvalidError(f"there are {len(array)} rows, but keys of shape {named.shape}")
+        kind = "keyed" if keys is not None else "matrix" if array.ndim == 2 else "array"
+        fields = {
+            "kind": _spec.KINDS.index(kind),
+            "rows": len(array) if keys is None else 0,
+            "cols": array.shape[1] if array.ndim == 2 else 1,
+            "type": (code := stored_code(dtype)),
+            "locking": code_of("locking", locking, _spec.LOCKINGS),
+            "lifetime": code_of("lifetime", lifetime, _spec.LIFETIMES),
+            **_spec.init_fields(None, name),
+            **_spec.optimizer_fields(optimizer),
+            **_spec.placement_fields(placement),
+            **_spec.key_fields("str" if keys is not None and has_strings else "int"),
+        }
+        self._handle.publish(name, fields, named, values_of(array, value_type(code)), bool(replace))
+        return self.open(name)
+
+    def convert(
+        self,
+        source: str,
+        dtype: DTypeLike,
+        name: str,
+        *,
+        replace: bool = False,
+        lifetime: _spec.Lifetime = "daemon",
+    ) -> Table:
+        """Publish as `name` a copy of a table that stores another floating type, or "int8".
+
+        It has the same keys and, unless it is "int8", the same optimizer and state.
+        """
+        code = code_of("lifetime", lifetime, _spec.LIFETIMES)
+        self._handle.convert(source, stored_code(dtype), name, code, bool(replace))
+        return self.open(name)
+
+    def objects(self) -> list[ObjectInfo]:
+        """Return the tables, sparse matrices and batches that can be opened, by their names."""
+        return [
+            ObjectInfo(name, kind, dtype or None, rows or None, cols or None, size, _spec.LIFETIMES[life])
+            for name, kind, dtype, rows, cols, size, life in self._handle.objects()
+        ]
 
     def open(self, name: str, access: _spec.Access = "write") -> Table:
         """Open a table that exists. A "pinned" handle reads on after the table is replaced."""

@@ -1,7 +1,8 @@
 """Sparse matrices."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +12,7 @@ from ._arguments import code_of
 from ._arrays import (
     FLOAT64,
     FLOAT_TYPES,
+    INT64,
     TYPES,
     Array,
     Out,
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from ._products import Operand
 
 _CSR, _CSC = 0, 1
+# The labels, their offsets if a row has any number of them, and the query ids.
+_Labels: TypeAlias = tuple[Array | None, Array | None, Array | None]
 
 
 def is_scipy(matrix: object) -> bool:
@@ -48,9 +52,15 @@ class Sparse:
     _published: tuple[Origin, str] | None = None
 
     def __init__(
-        self, matrix: Any, *, dtype: DTypeLike | None = None, labels: Values | None = None
+        self,
+        matrix: Any,
+        *,
+        dtype: DTypeLike | None = None,
+        labels: Values | None = None,
+        query_ids: Values | None = None,
     ) -> None:
-        """Copy a SciPy matrix, a Sparse or a dense array. `labels` has a number for each row."""
+        """Copy a SciPy matrix, a Sparse or a dense array. The last two have one for each row."""
+        marks: _Labels = None, None, None
         source = matrix if isinstance(matrix, Sparse) or is_scipy(matrix) else as_array(matrix)
         if len(source.shape) != 2:
             raise InvalidError(f"a matrix has two dimensions, not the shape {source.shape}")
@@ -59,14 +69,17 @@ class Sparse:
             source = Sparse._of(_native.copy_sparse(values_of(source, TYPES[code]), _CSR, code))
         if isinstance(source, Sparse):
             layout, (values, indices, offsets) = source.format, source._compressed()
-            labels = source.labels if labels is None else labels
+            marks = source._handle.labels()
         else:
             source = source if source.format == "csc" else source.tocsr()
             layout, offsets = source.format, source.indptr
             # SciPy may keep spare room after the entries.
             values, indices = source.data[: offsets[-1]], source.indices[: offsets[-1]]
         parts = values_of(values, TYPES[code]), integers_of(indices), integers_of(offsets)
-        marks = None if labels is None else values_of(labels, FLOAT64)
+        if labels is not None:
+            marks = values_of(labels, FLOAT64), None, marks[2]
+        if query_ids is not None:
+            marks = marks[0], marks[1], values_of(query_ids, INT64)
         self._handle = _create(layout, source.shape, *parts, marks)
 
     @classmethod
@@ -136,8 +149,23 @@ class Sparse:
 
     @property
     def labels(self) -> Array | None:
-        """A number for each row, if it has them."""
-        return self._handle.labels()
+        """A number for each row, if each has one."""
+        values, offsets, _ = self._handle.labels()
+        return values if offsets is None else None
+
+    @property
+    def label_lists(self) -> list[Array] | None:
+        """The labels of each row, which may be any number, if it has labels."""
+        values, offsets, _ = self._handle.labels()
+        if offsets is None:
+            return None if values is None else list(values[:, None])
+        listed = np.empty(0) if values is None else values
+        return [listed[first:end] for first, end in pairwise(offsets)]
+
+    @property
+    def query_ids(self) -> Array | None:
+        """For ranking, the query that each row belongs to, if it has them."""
+        return self._handle.labels()[2]
 
     @property
     def T(self) -> "Sparse":
@@ -193,7 +221,7 @@ class Sparse:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._published is not None:
             return unpickled, (Sparse, {"_published": self._published})
-        return _create_again, (self.format, self.shape, *self._compressed(), self.labels)
+        return _create_again, (self.format, self.shape, *self._compressed(), self._handle.labels())
 
     def __repr__(self) -> str:
         name = f" {self._published[1]!r}" if self._published else ""
@@ -207,11 +235,16 @@ def _create(
     values: Array,
     indices: Array,
     offsets: Array,
-    labels: Array | None,
+    labels: _Labels,
 ) -> _native.Sparse:
     code = _CSR if layout == "csr" else _CSC
+    marks, ends, query_ids = labels
+    if ends is not None:  # those of a slice do not start at 0
+        labels = None if marks is None else marks[ends[0] :], ends - ends[0], query_ids
     return _native.create_sparse(code, shape[0], shape[1], offsets, indices, values, labels)
 
 
 def _create_again(*parts: Any) -> Sparse:
-    return Sparse._of(_create(*parts))
+    """Pickles name this function. Those of version 0.1 end in plain labels, or None."""
+    labels = parts[5] if isinstance(parts[5], tuple) else (parts[5], None, None)
+    return Sparse._of(_create(*parts[:5], labels))  # type: ignore[call-arg]

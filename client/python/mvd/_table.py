@@ -12,7 +12,7 @@ from . import _native, _spec
 from ._arrays import (
     FLOAT64,
     INT64,
-    TYPES,
+    STORED_TYPES,
     UINT64,
     Array,
     Ids,
@@ -25,6 +25,7 @@ from ._arrays import (
     ids_of,
     shape_of,
     strings_of,
+    value_type,
     values_of,
 )
 from ._item import Item
@@ -98,8 +99,13 @@ class Table:
 
     @property
     def dtype(self) -> Type:
-        """The type of its elements."""
-        return TYPES[int(self._fields["type"])]
+        """The type of the values that it takes and gives."""
+        return value_type(self._fields["type"])
+
+    @property
+    def stored_dtype(self) -> str:
+        """The name of that type; or of a narrow table, "bfloat16", "float16" or "int8"."""
+        return STORED_TYPES[self._fields["type"]]
 
     @property
     def optimizer(self) -> _spec.Optimizer | None:
@@ -194,7 +200,7 @@ class Table:
         """Return the table's own memory, which stays valid for as long as the array lives.
 
         It takes no lock, so a row that is being written may be torn. Only a hogwild table's is
-        writable, and a keyed table has none.
+        writable, and a keyed or narrow table has none.
         """
         return self._handle.view(bool(writable)).reshape(self.shape)
 
@@ -339,7 +345,7 @@ class Table:
     def __repr__(self) -> str:
         sides = " x ".join(str(side or "any") for side in self.shape)
         parts = [
-            f"{self.kind} of {sides} {self.dtype}",
+            f"{self.kind} of {sides} {self.stored_dtype}",
             "string keys" if self.key_type == "str" else "",
             self._fields["optimizer"],
             "hogwild" if _spec.LOCKINGS[self._fields["locking"]] == "hogwild" else "",

@@ -23,6 +23,16 @@ def check_memory(given: Any, array: NDArray[Any]) -> None:
         raise TypeError("the tensor has no memory: its storage was freed, or it is being traced")
 
 
+def widened(given: Any) -> Any:
+    """NumPy has no bfloat16."""
+    is_such = isinstance(given, _tensor_class()) and str(given.dtype) == "torch.bfloat16"
+    return given.float() if is_such else given
+
+
+def detached(given: Any) -> Any:
+    return given.detach().cpu() if isinstance(given, _tensor_class()) else given
+
+
 def note_written(out: object) -> None:
     if isinstance(out, _tensor_class()):
         _native.note_written(out)

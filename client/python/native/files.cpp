@@ -27,6 +27,9 @@ class FileArgument {
         tensor_(fields["tensor"]),
         keys_(fields["keys"]),
         optimizer_(fields["optimizer"]),
+        member_(fields["member"]),
+        key_type_(nb::cast<std::optional<mvd_key_type>>(fields["key_type"])),
+        header_(nb::cast<std::optional<std::int32_t>>(fields["header"])),
         type_(nb::cast<std::optional<mvd_type>>(fields["type"])),
         index_base_(nb::cast<std::optional<std::int32_t>>(fields["index_base"])),
         progress_(fields["progress"]),
@@ -41,20 +44,38 @@ class FileArgument {
                  .optimizer = optimizer_,
                  .placement = nb::cast<mvd_placement>(fields["placement"]),
                  .node = nb::cast<std::uint32_t>(fields["node"]),
-                 .progress = report_progress,
-                 .context = progress_.ptr(),
+                 .progress =
+                     [](void* self, double done) {
+                       return report_progress(static_cast<FileArgument*>(self)->progress_.ptr(),
+                                              done);
+                     },
+                 .context = this,
                  .max_keys = nb::cast<std::uint64_t>(fields["max_keys"]),
                  .ttl = nb::cast<double>(fields["ttl"]),
                  .evict = nb::cast<mvd_eviction>(fields["evict"]),
                  .admit_after = nb::cast<std::uint32_t>(fields["admit_after"]),
-                 .grows = nb::cast<bool>(fields["grow"]) ? 1 : 0} {}
+                 .grows = nb::cast<bool>(fields["grow"]) ? 1 : 0,
+                 .member = member_,
+                 .cols = nb::cast<std::uint64_t>(fields["cols"]),
+                 .key_type = key_type_ ? &*key_type_ : nullptr,
+                 .header = header_ ? &*header_ : nullptr,
+                 .all_tensors = nb::cast<bool>(fields["all"]) ? 1 : 0,
+                 .summary =
+                     [](void* self, const char* text) noexcept {
+                       std::string& lines = static_cast<FileArgument*>(self)->summary;
+                       (lines += lines.empty() ? "" : "\n") += text;
+                     }} {}
   FileArgument(const FileArgument&) = delete;
   FileArgument& operator=(const FileArgument&) = delete;
 
   operator const mvd_file_options*() const { return &options_; }
 
+  std::string summary;
+
  private:
-  const Text format_, tensor_, keys_, optimizer_;
+  const Text format_, tensor_, keys_, optimizer_, member_;
+  const std::optional<mvd_key_type> key_type_;
+  const std::optional<std::int32_t> header_;
   const std::optional<mvd_type> type_;
   const std::optional<std::int32_t> index_base_;
   const nb::object progress_;
@@ -83,7 +104,9 @@ void bind_files(nb::module_& module) {
            [](const Session& session, nb::handle name, nb::handle path, const nb::dict& options,
               mvd_lifetime lifetime, bool replace) {
              const mvd_publish_options publish = {sizeof publish, lifetime, replace ? 1 : 0};
-             call(mvd_load, session.use(), Text(name), Text(path), FileArgument(options), &publish);
+             FileArgument file(options);  // NOLINT(misc-const-correctness): the call fills it
+             call(mvd_load, session.use(), Text(name), Text(path), file, &publish);
+             return nb::str(file.summary.c_str());
            })
       .def("save",
            [](const Session& session, nb::handle name, nb::handle path, const nb::dict& options) {

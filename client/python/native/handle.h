@@ -46,8 +46,10 @@ struct Table : Handle<mvd_table> {
   explicit Table(mvd_table* table) : Handle(table, mvd_table_close, "table") {
     spec.size = sizeof spec;
     mvd_table_describe(table, &spec);
+    stored = std::exchange(spec.type, mvd_value_type(spec.type));
   }
-  mvd_table_spec spec = {};  // whose pointers end with the handle
+  mvd_table_spec spec = {};  // with the type of its values; its pointers end with the handle
+  mvd_type stored = 0;
 };
 
 // The handle that `function` stores in its last argument.

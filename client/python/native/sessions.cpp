@@ -1,3 +1,4 @@
+#include "arrays.h"
 #include "bindings.h"
 #include "handle.h"
 #include "step_options.h"
@@ -21,7 +22,8 @@ nb::tuple describe_session(const Session& session) {
                         options.threads);
 }
 
-Table ensure(const Session& session, nb::handle name, const nb::dict& fields) {
+// Returns use(the spec that has these fields).
+auto with_spec(const nb::dict& fields, const auto& use) {
   const Text optimizer(fields["optimizer"]);
   const Parameters parameters = parameters_of(nb::cast<Settings>(fields["parameters"]));
   const std::vector<mvd_parameter> listed = detail::to_c(parameters);
@@ -50,7 +52,42 @@ Table ensure(const Session& session, nb::handle name, const nb::dict& fields) {
                                .generator = nb::cast<std::uint32_t>(fields["generator"]),
                                .key_type = code("key_type"),
                                .admit_after = nb::cast<std::uint32_t>(fields["admit_after"])};
-  return make<Table, mvd_table>(mvd_ensure, session.use(), Text(name), &spec);
+  return use(&spec);
+}
+
+Table ensure(const Session& session, nb::handle name, const nb::dict& fields) {
+  return with_spec(fields, [&](const mvd_table_spec* spec) {
+    return make<Table, mvd_table>(mvd_ensure, session.use(), Text(name), spec);
+  });
+}
+
+void publish_table(const Session& session, nb::handle name, const nb::dict& fields, nb::handle keys,
+                   nb::handle given, bool replace) {
+  const Array values = array_of(given);
+  with_spec(fields, [&](const mvd_table_spec* spec) {
+    const mvd_publish_options options = {sizeof options, spec->lifetime, replace ? 1 : 0};
+    call(mvd_table_publish, session.use(), Text(name), spec, rows_of(keys), values.type,
+         values.data, values.count, &options);
+  });
+}
+
+void convert_table(const Session& session, nb::handle source, mvd_type type, nb::handle name,
+                   mvd_lifetime lifetime, bool replace) {
+  const mvd_publish_options options = {sizeof options, lifetime, replace ? 1 : 0};
+  call(mvd_convert, session.use(), Text(source), type, Text(name), &options);
+}
+
+nb::list list_objects(const Session& session) {
+  nb::list objects;
+  const auto append = [](void* list, const mvd_object* object) {
+    return Call::run_python([&] {
+      static_cast<nb::list*>(list)->append(nb::make_tuple(object->name, object->kind, object->type,
+                                                          object->rows, object->cols, object->bytes,
+                                                          object->lifetime));
+    });
+  };
+  call(mvd_list_objects, session.use(), +append, &objects);
+  return objects;
 }
 
 }  // namespace
@@ -60,6 +97,9 @@ void bind_sessions(nb::module_& module) {
   bind_handle<Session>(module, "Session")
       .def("describe", describe_session)
       .def("ensure", ensure)
+      .def("publish", publish_table)
+      .def("convert", convert_table)
+      .def("objects", list_objects)
       .def("open",
            [](const Session& session, nb::handle name, mvd_access access) {
              return make<Table, mvd_table>(mvd_open, session.use(), Text(name), access);

@@ -32,13 +32,24 @@ class Operand {
 
 Sparse create_sparse(mvd_sparse_format format, std::uint64_t rows, std::uint64_t cols,
                      nb::handle offsets, nb::handle indices, nb::handle data,
-                     const std::optional<nb::object>& labels) {
+                     const nb::tuple& labels) {
   const Array values = array_of(data);
-  const Array marks = labels ? array_of(*labels) : Array{};
-  const mvd_sparse_spec spec = {
-      sizeof spec,      format,           values.type, rows,         cols,
-      rows_of(offsets), rows_of(indices), values.data, values.count, marks.as<double>(),
-      marks.count};
+  const Array marks = labels[0].is_none() ? Array{} : array_of(labels[0]);
+  const Array queries = labels[2].is_none() ? Array{} : array_of(labels[2]);
+  const mvd_sparse_spec spec = {sizeof spec,
+                                format,
+                                values.type,
+                                rows,
+                                cols,
+                                rows_of(offsets),
+                                rows_of(indices),
+                                values.data,
+                                values.count,
+                                marks.as<double>(),
+                                marks.count,
+                                labels[1].is_none() ? mvd_all_rows() : rows_of(labels[1]),
+                                queries.as<std::int64_t>(),
+                                queries.count};
   return make<Sparse, mvd_sparse>(mvd_sparse_create, &spec);
 }
 
@@ -79,10 +90,19 @@ nb::tuple lines_of(const Sparse& sparse) {
                         lender.lend(arrays.values, info_of(sparse).type, reach));
 }
 
-nb::object labels_of(const Sparse& sparse) {
+// The labels, their offsets and the query ids, with None for what it lacks.
+nb::tuple labels_of(const Sparse& sparse) {
   const Lender lender(sparse);
-  if (lender.arrays.labels == nullptr) return nb::none();
-  return lender.lend(lender.arrays.labels, MVD_F64, info_of(sparse).rows);
+  const mvd_sparse_arrays& arrays = lender.arrays;
+  const std::uint64_t rows = info_of(sparse).rows;
+  const auto if_any = [&](const void* data, mvd_type type, std::uint64_t count) {
+    return data != nullptr ? lender.lend(data, type, count) : nb::none();
+  };
+  return nb::make_tuple(arrays.label_offsets != nullptr
+                            ? if_any(arrays.label_lists, MVD_F64, arrays.label_offsets[rows])
+                            : if_any(arrays.labels, MVD_F64, rows),
+                        if_any(arrays.label_offsets, MVD_I64, rows + 1),
+                        if_any(arrays.query_ids, MVD_I64, rows));
 }
 
 // The query is (metric, vectors, keys, excluded, their offsets), with None for what it lacks. With

@@ -56,7 +56,7 @@ nb::dict describe_table(const Table& table) {
   fields["kind"] = spec.kind;
   fields["rows"] = spec.rows;
   fields["cols"] = spec.cols;
-  fields["type"] = spec.type;
+  fields["type"] = table.stored;
   fields["locking"] = spec.locking;
   fields["lifetime"] = spec.lifetime;
   fields["init"] = spec.init;

@@ -53,6 +53,35 @@ MVD_API mvd_status mvd_sparse_publish(mvd_session* session, const char* name,
 MVD_API mvd_status mvd_batch_publish(mvd_session* session, const char* name, const mvd_batch* batch,
                                      const mvd_publish_options* options);
 
+/* The same for a table of `spec`, whose lifetime is that of `options`. `values` has all of its
+ * rows; or, for a keyed table, one for each of `keys`, which must differ. */
+MVD_API mvd_status mvd_table_publish(mvd_session* session, const char* name,
+                                     const mvd_table_spec* spec, mvd_rows keys, mvd_type type,
+                                     const void* values, size_t count,
+                                     const mvd_publish_options* options);
+
+/* Publishes as `name` a copy of the table `source` that stores another floating type, or MVD_I8.
+ * It has the same keys and, unless it is MVD_I8, the same optimizer and state. */
+MVD_API mvd_status mvd_convert(mvd_session* session, const char* source, mvd_type type,
+                               const char* name, const mvd_publish_options* options);
+
+/* What `mvd ls` shows of an object. A batch or a snapshot has no type, rows or columns. */
+typedef struct mvd_object {
+  const char* name;
+  const char* kind; /* "matrix", "array", "keyed", "csr", "csc", "batch" and so on */
+  const char* type; /* such as "f32", or "" */
+  uint64_t rows;    /* 0 for a table that grows */
+  uint64_t cols;
+  uint64_t bytes;
+  mvd_lifetime lifetime;
+} mvd_object;
+
+/* Calls `visit` for each object that the session can open, in the order of their names. Anything
+ * but 0 ends the call with MVD_CANCELLED. */
+MVD_API mvd_status mvd_list_objects(mvd_session* session,
+                                    int (*visit)(void* context, const mvd_object* object),
+                                    void* context);
+
 /* These map, read-only and with no copy. The handle keeps what it opened, and works on after that
  * is replaced or removed or the daemon ends. Over TCP they copy: a batch at once, and a sparse
  * matrix when it is used, or those of its lines that a slice takes. */
@@ -68,11 +97,11 @@ MVD_API int mvd_sparse_outdated(const mvd_sparse* sparse);
 typedef struct mvd_file_options {
   uint32_t size;
   uint32_t threads;          /* as for products */
-  const char* format;        /* such as "libsvm"; default by the path's extension */
-  const mvd_type* type;      /* to load as; default the file's own, and MVD_F64 for text */
+  const char* format;        /* such as "libsvm"; default by the extension, else the contents */
+  const mvd_type* type;      /* to load as; default as docs/files.md has it */
   const int32_t* index_base; /* of LIBSVM's features, 0 or 1; default 1 */
-  const char* tensor;        /* which of a safetensors file's; default the only one */
-  const char* keys;          /* of a keyed table: the path of a .npy file, or a tensor's name */
+  const char* tensor;        /* which of a safetensors or .npz file's; default the only one */
+  const char* keys;          /* of a keyed table: a .npy file's path, a tensor or a column */
   uint64_t capacity;         /* of a keyed table that is loaded; default as saved, else its keys */
   const char* optimizer;     /* of a table that is loaded; default none */
   mvd_placement placement;   /* of a table that is loaded */
@@ -81,12 +110,20 @@ typedef struct mvd_file_options {
    * call with MVD_CANCELLED. */
   int (*progress)(void* context, double done);
   void* context;
-  /* The rest is for a keyed table that is loaded, and as in mvd_table_spec. */
+  /* These five are for a keyed table that is loaded, and as in mvd_table_spec. */
   uint64_t max_keys;
   double ttl;
   mvd_eviction evict;
   uint32_t admit_after;
   int32_t grows; /* 1 for no capacity, which is also the default if it evicts or admits */
+  /* The rest is for loading. */
+  const char* member;           /* which of an archive's files; default the only one */
+  uint64_t cols;                /* of a LIBSVM file; default its largest index */
+  const mvd_key_type* key_type; /* of a text's keys; default strings, or in CSV as they look */
+  const int32_t* header; /* 1 if the first line of CSV has names, 0 if not; default a guess */
+  int32_t all_tensors;   /* 1 makes a table NAME.TENSOR of each */
+  /* Called at the end with a sentence for each object: what it is, and what was chosen for it. */
+  void (*summary)(void* context, const char* text);
 } mvd_file_options;
 
 /* Publishes a sparse file as a sparse matrix, and a dense one as a table. If it fails, or the

@@ -49,7 +49,14 @@ MVD_API const char* mvd_version(void);
 
 typedef int32_t mvd_type;
 enum { MVD_F32 = 0, MVD_F64 = 1, MVD_I32 = 2, MVD_I64 = 3 };
-enum { MVD_I8 = 4, MVD_U8 = 5, MVD_U32 = 6, MVD_U64 = 7 }; /* for mvd_allreduce alone */
+enum { MVD_I8 = 4, MVD_U8 = 5, MVD_U32 = 6, MVD_U64 = 7 }; /* for mvd_allreduce */
+enum { MVD_F16 = 8, MVD_BF16 = 9 };
+
+/* The type of the buffers that go with a table. One of MVD_F16, MVD_BF16 or MVD_I8 is narrow: it
+ * takes and gives MVD_F32, and rounds what it stores. docs/narrow.md says how. */
+static inline mvd_type mvd_value_type(mvd_type table) {
+  return table == MVD_F16 || table == MVD_BF16 || table == MVD_I8 ? (mvd_type)MVD_F32 : table;
+}
 
 /* ---- Sessions ---- */
 

@@ -83,8 +83,11 @@ typedef struct mvd_sparse_spec {
   mvd_rows indices;   /* each entry's place in its line, or each block's id; repeats are summed */
   const void* values; /* a line for each block; or one for each entry, where NULL means ones */
   size_t value_count;
-  const double* labels; /* none, or one for each row */
+  const double* labels; /* none, or one for each row, unless there are label_offsets */
   size_t label_count;
+  mvd_rows label_offsets;   /* for any number of labels in each row: as the offsets of CSR are */
+  const int64_t* query_ids; /* none, or one for each row */
+  size_t query_id_count;
 } mvd_sparse_spec;
 
 /* Checks the arrays and copies them into a private matrix. */
@@ -123,6 +126,10 @@ typedef struct mvd_sparse_arrays {
   const void* values;
   uint64_t stride;
   const double* labels; /* NULL, or one for each row */
+  /* In place of those: row r has label_lists from label_offsets[r] up to label_offsets[r + 1]. */
+  const uint64_t* label_offsets;
+  const double* label_lists;
+  const int64_t* query_ids; /* NULL, or one for each row */
 } mvd_sparse_arrays;
 
 /* Set `size` first. The arrays last until the handle is closed, appended to, resized or cleared. */

@@ -202,9 +202,9 @@ static inline mvd_rows mvd_strings(const mvd_string* keys, size_t count) {
   return rows;
 }
 
-/* `values` holds `count` elements of the table's `type`: one row after another, in the order
- * asked for. The whole call is checked before any row is touched, so the ids must not change until
- * it returns. Each row is atomic and the batch is not: a call that ends in MVD_TIMEOUT,
+/* `values` holds `count` elements of the table's mvd_value_type: one row after another, in the
+ * order asked for. The whole call is checked before any row is touched, so the ids must not change
+ * until it returns. Each row is atomic and the batch is not: a call that ends in MVD_TIMEOUT,
  * MVD_CANCELLED or MVD_STALE may have done some of its rows.
  * Repeated ids are applied in order: adds accumulate and the last set wins. Integers wrap. */
 MVD_API mvd_status mvd_get(mvd_table* table, mvd_rows rows, mvd_type type, void* values,
@@ -291,7 +291,7 @@ MVD_API mvd_status mvd_step(mvd_table* table, mvd_rows rows, mvd_type type, cons
                             size_t count, const mvd_step_options* options);
 
 /* Reads one part of the optimizer's state, such as Adam's "m". `worker` is as in the options.
- * A part has the table's type and columns, or is one MVD_F64 for each row. */
+ * A part has the table's mvd_value_type and columns, or is one MVD_F64 for each row. */
 MVD_API mvd_status mvd_get_state(mvd_table* table, const char* part, const int32_t* worker,
                                  mvd_rows rows, mvd_type type, void* values, size_t count);
 
@@ -326,7 +326,7 @@ typedef struct mvd_bags {
   const mvd_string* padding_string; /* `padding`, for a table of strings */
 } mvd_bags;
 
-/* Stores one row for each bag; an empty bag gives zeros. The table holds MVD_F32 or MVD_F64. */
+/* Stores one row for each bag; an empty bag gives zeros. The table holds no integers. */
 MVD_API mvd_status mvd_pool(mvd_table* table, const mvd_bags* bags, mvd_type type, void* pooled,
                             size_t count);
 
@@ -364,8 +364,8 @@ MVD_API void mvd_request_close(mvd_request* request);
 typedef struct mvd_view mvd_view;
 
 /* The table's own memory, with no copy and no lock: a row read while it is written may be torn.
- * Only a hogwild table gives MVD_ACCESS_WRITE, and a keyed table has no view, nor has one with rows
- * that are reached over TCP. A view outlives its table, session and daemon. */
+ * Only a hogwild table gives MVD_ACCESS_WRITE, and a keyed or narrow table has no view, nor has one
+ * with rows that are reached over TCP. A view outlives its table, session and daemon. */
 MVD_API mvd_status mvd_view_open(mvd_table* table, mvd_access access, mvd_view** view);
 MVD_API void mvd_view_close(mvd_view* view);
 

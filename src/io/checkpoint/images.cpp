@@ -16,9 +16,10 @@ Json slot_to_json(const SlotRecord& slot) {
     json["value"] = {
         {"type", slot.shape.type}, {"rows", slot.shape.rows}, {"cols", slot.shape.cols}};
   if (slot.form == MVD_MATRIX_SPARSE)
-    json["value"].update({{"format", slot.shape.format},
-                          {"indices", slot.indices},
-                          {"labels", slot.has_labels != 0}});
+    json["value"].update(
+        {{"format", slot.shape.format}, {"indices", slot.indices}, {"labels", slot.has_labels}});
+  if (slot.has_label_offsets) json["value"]["listed_labels"] = slot.labels;
+  if (slot.has_query_ids) json["value"]["query_ids"] = true;
   for (std::size_t i = 0; i < kListFields.size(); ++i) {
     if (slot.list_forms[i] != MVD_ROWS_ALL)
       json[kListFields[i]] = {{"form", slot.list_forms[i]}, {"count", slot.list_counts[i]}};
@@ -38,7 +39,10 @@ SlotRecord slot_from_json(const Json& json) {
       slot.shape = SparseShape::checked(value.at("format"), slot.shape.type, slot.shape.rows,
                                         slot.shape.cols);
       slot.indices = value.at("indices");
-      slot.has_labels = value.at("labels").get<bool>() ? 1 : 0;
+      slot.has_label_offsets = value.contains("listed_labels");
+      slot.has_labels = value.at("labels").get<bool>() || slot.has_label_offsets;
+      slot.labels = value.value("listed_labels", slot.has_labels ? slot.shape.rows : 0);
+      slot.has_query_ids = value.value("query_ids", false);
     }
   }
   for (std::size_t i = 0; i < kListFields.size(); ++i) {
@@ -75,7 +79,11 @@ class ArrayCursor {
 };
 
 // Products trust these.
-void check_stored_indices(const Sparse& matrix) {
+void check_stored_indices(const Sparse& matrix, const SlotRecord& record) {
+  if (const std::uint64_t* const offsets = matrix.labels.offsets;
+      offsets != nullptr && (offsets[0] != 0 || offsets[matrix.rows] != record.labels ||
+                             !std::is_sorted(offsets, offsets + matrix.rows + 1)))
+    fail(MVD_INVALID, "the offsets of a sparse matrix's labels do not rise from 0 to their number");
   const auto check_line = [](const std::uint32_t* begin, const std::uint32_t* end,
                              std::uint64_t bound) {
     if (std::adjacent_find(begin, end, std::greater_equal()) != end ||
@@ -144,9 +152,11 @@ void ImagePlan::read(FrameReader& file, std::span<std::byte> image) const {
   if (cursor.left() > 0) file.reject("an object lacks bytes");
   if (snapshot_) return;
   try {
-    for (const BatchSlot& slot : read_image(image)) {
-      if (const auto* matrix = std::get_if<Sparse>(&slot.value)) check_stored_indices(*matrix);
-      check_slot(slot);
+    const std::vector<BatchSlot> slots = read_image(image);
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      if (const auto* matrix = std::get_if<Sparse>(&slots[i].value))
+        check_stored_indices(*matrix, slots_[i]);
+      check_slot(slots[i]);
     }
   } catch (const Error& error) {
     file.reject(error.what());

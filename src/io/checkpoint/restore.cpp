@@ -60,8 +60,9 @@ std::vector<bool> choose_targets(Manifest& manifest, const CheckpointOptions& op
 // The bytes of the table's planes are in the file, so a file far smaller is refused before the
 // daemon reserves them. A keyed table may be empty.
 void check_plausible(const FrameReader& file, const ManifestEntry& target) {
-  const std::uint64_t least =
-      target.image || target.spec.kind == MVD_KIND_KEYED ? 0 : Layout(target.spec).data_bytes;
+  const std::uint64_t least = target.image || target.spec.kind == MVD_KIND_KEYED
+                                  ? 0
+                                  : target.spec.rows * Layout(target.spec).stride;
   if (least > file.input().most_left())
     file.input().reject("the file is truncated: it ends inside '{}'", target.id.name);
 }

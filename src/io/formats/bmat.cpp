@@ -139,14 +139,14 @@ SparseData read_bmat_items(Items items, const Reading& reading) {
   const auto rows = read_item<std::uint64_t>(items, "the number of rows");
   SparseShape shape = {format == kCntkCsr ? MVD_CSR : MVD_CSC, size == 4 ? MVD_F32 : MVD_F64, rows,
                        cols};
-  const std::uint64_t left = reading.input.most_left();
+  const std::uint64_t left = reading.input().most_left();
   if (entries > 0 && (entries > left / 4 || shape.outer() > left / 2)) {
     items.reject(
         fmt::format("the header promises {} x {} with {} entries, more than the rest of the file "
                     "can hold; it may be truncated",
                     rows, cols, entries));
   }
-  reading.input.blaming([&] {
+  reading.input().blaming([&] {
     reading.expect_sparse(
         SparseShape::checked(shape.format, shape.type, rows, cols).bytes_with(entries));
   });
@@ -160,7 +160,7 @@ SparseData read_bmat_items(Items items, const Reading& reading) {
   if (wanted.type == MVD_F32) {
     for (const double value : std::span(data.values_as<double>(), data.indices.size())) {
       if (std::isfinite(value) && std::isinf(static_cast<float>(value)))
-        reading.input.reject("{} is outside the range of f32", value);
+        reading.input().reject("{} is outside the range of f32", value);
     }
   }
   return convert(data.view(), wanted);
@@ -196,12 +196,10 @@ void write_bmat_items(const Sparse& given, const FileOptions& options, const Wri
 }  // namespace
 
 void read_bmat(Reading& reading) {
-  Input& input = reading.input;
-  const Lines past_byte_order_mark(input);
+  Input& input = reading.input();
+  input.read_as_text();
   // The binary marker has a zero after each letter.
-  const int first = input.get();
-  const bool is_binary = input.peek() == 0;
-  input.unget(first);
+  const bool is_binary = input.preview(2).find('\0') == 1;
   const auto read = [&](auto items) {
     expect_marker(items, items.word("the marker BMAT"), "BMAT");
     reading.sparse = read_bmat_items(items, reading);

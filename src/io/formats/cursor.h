@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -25,6 +26,24 @@ class BadLine : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
+// Nothing unless all of the text is one number in the range of T.
+template <class T>
+std::optional<T> parse_number(std::string_view text, char point = '.') {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  T value{};
+  const char* const end = text.data() + text.size();
+  const auto is_whole = [&](auto result) { return result.ec == std::errc() && result.ptr == end; };
+  if constexpr (std::is_integral_v<T>) {
+    if (!is_whole(std::from_chars(text.data(), end, value))) return std::nullopt;
+  } else {
+    const fast_float::parse_options options(fast_float::general, point);
+    if (!is_whole(fast_float::from_chars_advanced(text.data(), end, value, options)) ||
+        (std::isinf(value) && text.back() <= '9'))
+      return std::nullopt;
+  }
+  return value;
+}
+
 // Its text ends with '\n', which stops every scan. A line ends in LF, CRLF or CR.
 class Cursor {
  public:
@@ -40,11 +59,16 @@ class Cursor {
   }
   [[gnu::always_inline]] bool at_line_end() { return next() == '\n' || *at_ == '\r'; }
 
-  // Moves to the next line, and returns what was left of this one.
-  [[gnu::always_inline]] std::string_view skip_line() {
+  // Moves to the end of the line, and returns what it has passed.
+  [[gnu::always_inline]] std::string_view rest_of_line() {
     const char* const start = at_;
     while (*at_ != '\n' && *at_ != '\r') ++at_;
-    const std::string_view rest(start, at_ - start);
+    return {start, static_cast<std::size_t>(at_ - start)};
+  }
+
+  // The same, to the start of the next line.
+  [[gnu::always_inline]] std::string_view skip_line() {
+    const std::string_view rest = rest_of_line();
     at_ += at_[0] == '\r' && at_[1] == '\n' ? 2 : 1;
     ++lines_;
     return rest;

@@ -94,13 +94,40 @@ void read_converted(Input& input, const StoredArray& array, std::uint64_t count,
   });
 }
 
-// `out` is packed.
-void read_into(Input& input, const StoredArray& array, const Dense& out) {
-  visit_scalar(array.scalar, [&]<class From>(From) {
-    visit_type(out.type, [&]<class To>(To) {
-      read_converted<From>(input, array, out.rows * out.cols, out.type,
-                           reinterpret_cast<To*>(out.data));
-    });
+void read_by_columns(Input& input, const StoredArray& array, const Dense& table) {
+  // Enough columns at a time to write whole cache lines of each row.
+  const std::uint64_t step =
+      std::min(table.cols, std::max<std::uint64_t>(16, (64 << 10) / table.rows));
+  const OwnedDense columns(table.type, step, table.rows);
+  for (std::uint64_t first = 0; first < table.cols; first += step) {
+    const Dense some = columns->row_range(0, std::min(step, table.cols - first));
+    read_rows(input, array, some);
+    copy(some.t(), table.col_range(first, some.rows));
+  }
+}
+
+TableShape shape_for(const Input& input, const StoredArray& array, mvd_type type) {
+  if (array.scalar.kind >= Scalar::kUtf8)
+    input.reject("{} holds text, and a table numbers; it may serve as --keys", array.name);
+  if (array.shape.empty() || array.shape.size() > 2) {
+    input.reject("{} has {} dimensions, and a table one or two; reshape it", array.name,
+                 array.shape.size());
+  }
+  static_cast<void>(array.checked_bytes(input));
+  const bool is_vector = array.shape.size() == 1;
+  return {type, array.shape[0], is_vector ? 1 : array.shape[1], is_vector};
+}
+
+void read_values(Input& input, const StoredArray& array, const Dense& out) {
+  array.column_major && !out.empty() ? read_by_columns(input, array, out)
+                                     : read_rows(input, array, out);
+}
+
+void fill_from(Reading& reading, const StoredArray& array, const TableShape& shape) {
+  Input& input = reading.input();
+  input.blaming([&] {
+    fill_table(reading, shape, array.column_major ? Blocks::kOne : Blocks::kSmall,
+               [&](const Dense& rows) { read_values(input, array, rows); });
   });
 }
 
@@ -136,6 +163,11 @@ mvd_type Scalar::natural_type() const {
   return bytes + (kind == kUnsigned ? 1 : 0) <= 4 ? MVD_I32 : MVD_I64;
 }
 
+mvd_type Scalar::own_type() const {
+  if (kind == kBrainFloat) return MVD_BF16;
+  return kind == kFloat && bytes == 2 ? MVD_F16 : natural_type();
+}
+
 std::uint64_t StoredArray::checked_bytes(const Input& input) const {
   std::uint64_t bytes = std::ranges::count(shape, 0) > 0 ? 0 : scalar.bytes;
   for (const std::uint64_t side : shape) {
@@ -149,30 +181,53 @@ std::uint64_t StoredArray::checked_bytes(const Input& input) const {
   return bytes;
 }
 
-void read_table(Reading& reading, const StoredArray& array) {
-  Input& input = reading.input;
-  if (array.scalar.kind >= Scalar::kUtf8)
-    input.reject("{} holds text, and a table numbers; it may serve as --keys", array.name);
-  if (array.shape.empty() || array.shape.size() > 2) {
-    input.reject("{} has {} dimensions, and a table one or two; reshape it", array.name,
-                 array.shape.size());
-  }
-  static_cast<void>(array.checked_bytes(input));
-  const bool is_vector = array.shape.size() == 1;
-  const Dense table = input.blaming([&] {
-    return reading.place({reading.options.type.value_or(array.scalar.natural_type()),
-                          array.shape[0], is_vector ? 1 : array.shape[1], is_vector});
+void read_rows(Input& input, const StoredArray& array, const Dense& out) {
+  visit_scalar(array.scalar, [&]<class From>(From) {
+    visit_type(out.type, [&]<class To>(To) {
+      read_converted<From>(input, array, out.rows * out.cols, out.type,
+                           reinterpret_cast<To*>(out.data));
+    });
   });
-  if (!array.column_major || table.empty()) return read_into(input, array, table);
-  // Enough columns at a time to write whole cache lines of each row.
-  const std::uint64_t step =
-      std::min(table.cols, std::max<std::uint64_t>(16, (64 << 10) / table.rows));
-  const OwnedDense columns(table.type, step, table.rows);
-  for (std::uint64_t first = 0; first < table.cols; first += step) {
-    const Dense some = columns->row_range(0, std::min(step, table.cols - first));
-    read_into(input, array, some);
-    copy(some.t(), table.col_range(first, some.rows));
+}
+
+void read_table(Reading& reading, const StoredArray& array,
+                const std::function<void()>& read_keys_next) {
+  Input& input = reading.input();
+  const std::optional<mvd_type> given =
+      reading.options.type ? reading.options.type : array.noted_type;
+  const TableShape shape = shape_for(input, array, given.value_or(array.scalar.natural_type()));
+  if (const mvd_type own = array.scalar.own_type(); !given && own != shape.type && !shape.is_vector)
+    reading.choices.push_back(
+        fmt::format("widened to f32, where --type {} takes half the memory", type_name(own)));
+  if (!read_keys_next) return fill_from(reading, array, shape);
+  input.blaming([&] {
+    reading.check_room(array.checked_bytes(input));
+    const OwnedDense values(mvd_value_type(shape.type), shape.rows, shape.cols);
+    read_values(input, array, *values);
+    read_keys_next();
+    std::uint64_t first = 0;
+    fill_table(reading, shape, Blocks::kSmall, [&](const Dense& rows) {
+      copy(values->row_range(std::exchange(first, first + rows.rows), rows.rows), rows);
+    });
+  });
+}
+
+void read_as_one_of_all(Reading& reading, StoredArray array, const std::string& tensor) {
+  const std::uint64_t bytes = array.checked_bytes(reading.input());
+  if (bytes == 0)
+    return reading.choices.push_back(fmt::format("{} is empty, and left out", array.name));
+  if (array.shape.empty()) array.shape = {1};
+  if (array.shape.size() > 2 && !array.column_major) {
+    reading.choices.push_back(fmt::format("reshaped from ({})", fmt::join(array.shape, ", ")));
+    array.shape = {array.shape[0], bytes / array.scalar.bytes / array.shape[0]};
   }
+  // A type is for weights, and not for a model's counters and positions. An array is never narrow.
+  mvd_type type = array.noted_type.value_or(array.scalar.own_type());
+  if (is_floating(array.scalar.natural_type())) type = reading.options.type.value_or(type);
+  if (array.shape.size() == 1 && !reading.keys) type = mvd_value_type(type);
+  TableShape shape = shape_for(reading.input(), array, type);
+  shape.tensor = tensor;
+  fill_from(reading, array, shape);
 }
 
 void read_keys(Input& input, const StoredArray& array, Reading& reading) {
@@ -180,6 +235,9 @@ void read_keys(Input& input, const StoredArray& array, Reading& reading) {
   if (!is_list || is_floating(array.scalar.natural_type()))
     input.reject("{} must be a list of integers or of strings, to serve as keys", array.name);
   static_cast<void>(array.checked_bytes(input));
+  input.blaming([&] {
+    reading.check_room(std::min(array.shape[0], kMaxTableBytes) * sizeof(std::uint64_t));
+  });
   PackedKeys packed;
   if (array.scalar.kind >= Scalar::kUtf8) {
     read_text_keys(input, array, packed);
@@ -225,9 +283,16 @@ std::vector<std::uint64_t> stored_shape(const Scan& table) {
   return {table.rows(), table.spec().cols};
 }
 
-void write_rows(Output& output, const Scan& table, const FileOptions& options) {
+void write_rows(Output& output, const Scan& table, mvd_type type, const FileOptions& options) {
+  const Codec codec(type, table.spec().cols);
+  Buffer<std::byte> encoded;
   table.for_each_block([&](std::uint64_t first, const Dense& rows) {
-    output.write(rows.data, rows.span_bytes());
+    const std::uint64_t bytes = codec.stored_bytes(rows.span_bytes());
+    if (codec.converts()) {
+      encoded.resize(bytes);
+      codec.encode(rows.data, rows.span_bytes(), encoded.data());
+    }
+    output.write(codec.converts() ? encoded.data() : rows.data, bytes);
     options.report(first + rows.rows, table.rows());
   });
 }

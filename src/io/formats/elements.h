@@ -17,6 +17,8 @@ struct Scalar {
 
   // The type of table that holds every value, but for the largest of 64 unsigned bits.
   [[nodiscard]] mvd_type natural_type() const;
+  // The same, but 16-bit floats stay so.
+  [[nodiscard]] mvd_type own_type() const;
 
   Kind kind;
   std::size_t bytes;  // 1, 2, 4 or 8, and no float has 1; or any for text, which NULs fill up
@@ -32,6 +34,7 @@ struct StoredArray {
   Scalar scalar;
   std::vector<std::uint64_t> shape;
   bool column_major = false;
+  std::optional<mvd_type> noted_type = {};  // of the table that it was saved from
 };
 
 // Whether part of a header is a list of sizes.
@@ -40,7 +43,15 @@ inline bool is_shape(const nlohmann::json& json) {
          std::all_of(json.begin(), json.end(), std::mem_fn(&nlohmann::json::is_number_unsigned));
 }
 
-void read_table(Reading& reading, const StoredArray& array);
+// The array's next elements, into packed memory.
+void read_rows(Input& input, const StoredArray& array, const Dense& out);
+
+// `read_keys_next` is for keys that follow the array in the file.
+void read_table(Reading& reading, const StoredArray& array,
+                const std::function<void()>& read_keys_next = {});
+// The same for one tensor of all, whatever its shape.
+void read_as_one_of_all(Reading& reading, StoredArray array, const std::string& tensor);
+StoredArray read_npy_header(Input& input);
 // Into reading.keys. They are integers or text.
 void read_keys(Input& input, const StoredArray& array, Reading& reading);
 
@@ -48,8 +59,8 @@ void read_keys(Input& input, const StoredArray& array, Reading& reading);
 std::string init_note(const Spec& spec);
 void read_init_note(const Input& input, const std::string& note, Reading& reading);
 
-// The shape that a table has in a file, and its rows.
+// The shape that a table has in a file, and its rows as `type`: its values' or its own.
 std::vector<std::uint64_t> stored_shape(const Scan& table);
-void write_rows(Output& output, const Scan& table, const FileOptions& options);
+void write_rows(Output& output, const Scan& table, mvd_type type, const FileOptions& options);
 
 }  // namespace mvd::core

@@ -25,13 +25,34 @@ void Cursor::reject(Cursor cursor, const char* what) {
                 has_comma ? "; a comma is neither a decimal point nor a separator here" : "");
 }
 
-Lines::Lines(Input& input) : input_(input) {
-  if (input.peek() == 0xff || input.peek() == 0xfe)
-    reject_line(1, "the text is UTF-16, or no text at all; save it as UTF-8");
-  if (input.peek() != 0xef) return;
-  std::string mark(3, '\0');
-  mark.resize(input.read_some(mark.data(), mark.size()));
-  if (mark != "\xef\xbb\xbf") reject_line(1, "it begins with " + shown_text(mark));
+std::vector<std::string> sample_lines(Input& input) {
+  constexpr std::size_t kMostLines = 1000;
+  constexpr std::size_t kMostBytes = 16 << 20;
+  std::vector<std::string> lines;
+  for (std::size_t bytes = kPieceBytes; bytes <= kMostBytes && lines.size() < 3; bytes *= 4) {
+    std::string_view text = input.preview(bytes);
+    const bool is_all = text.size() < bytes;
+    for (lines.clear(); !text.empty() && lines.size() < kMostLines;) {
+      const std::size_t end = text.find_first_of("\r\n");
+      if (end == std::string_view::npos && !is_all && (bytes < kMostBytes || !lines.empty())) break;
+      if (text.find_first_not_of(" \t") < end) lines.emplace_back(text.substr(0, end));
+      text.remove_prefix(std::min(end, text.size() - 1) + 1);
+    }
+    if (is_all) break;
+  }
+  return lines;
+}
+
+std::vector<std::string_view> words_of(std::string_view line) {
+  std::vector<std::string_view> words;
+  for (std::size_t at = 0; (at = line.find_first_not_of(" \t", at)) != std::string_view::npos;)
+    at += words.emplace_back(line.substr(at, line.find_first_of(" \t", at) - at)).size();
+  return words;
+}
+
+bool is_text(std::string_view bytes) {
+  return std::ranges::none_of(bytes,
+                              [](unsigned char c) { return c < ' ' && (c < '\t' || c > '\r'); });
 }
 
 void Lines::reject_line(std::uint64_t line, const std::string& cause) const {

@@ -6,17 +6,23 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "io/formats/cursor.h"
 #include "io/formats/format.h"
 
 namespace mvd::core {
 
+// The first lines that are not blank, which stay unread: enough to tell how a file is laid out.
+std::vector<std::string> sample_lines(Input& input);
+std::vector<std::string_view> words_of(std::string_view line);
+// Whether it has no control characters but those of white space.
+bool is_text(std::string_view bytes);
+
 // The lines of a file: first one at a time, for a header, and then all the rest.
 class Lines {
  public:
-  // Passes a UTF-8 byte-order mark, and refuses UTF-16.
-  explicit Lines(Input& input);
+  explicit Lines(Input& input) : input_(input) { input.read_as_text(); }
 
   // Gives the next line to `parse`. False at the end of the file.
   bool read_one(const std::function<void(Cursor&)>& parse);
@@ -36,14 +42,17 @@ class Lines {
     reject_line(passed_, fmt::format(format, std::forward<Args>(args)...));
   }
 
+  [[noreturn]] void reject_line(std::uint64_t line, const std::string& cause) const;
+  // While a piece is kept, how many lines came before it.
+  [[nodiscard]] std::uint64_t passed() const { return passed_; }
+
   template <class Action>
-  auto blaming(const Action& action) const {
+  decltype(auto) blaming(const Action& action) const {
     return input_.blaming(action, passed_);
   }
 
  private:
   class Pipeline;
-  [[noreturn]] void reject_line(std::uint64_t line, const std::string& cause) const;
   bool next_piece(Buffer<char>& piece);
 
   Input& input_;

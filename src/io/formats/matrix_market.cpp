@@ -23,6 +23,7 @@ struct MarketHeader {
   bool is_array = false;
   bool is_pattern = false;
   bool is_integer = false;
+  bool must_be_exact = false;
   Symmetry symmetry = kGeneral;
   std::optional<mvd_type> noted_type;
   bool noted_vector = false;
@@ -60,10 +61,8 @@ void parse_banner(Cursor& cursor, MarketHeader& header) {
 
 void parse_market_note(Cursor& cursor, MarketHeader& header) {
   if (cursor.word() != kMarketNote) return;
-  const std::string_view name = cursor.word();
-  for (mvd_type type = MVD_F32; type <= (header.is_array ? MVD_I64 : MVD_F64); ++type) {
-    if (name == type_name(type)) header.noted_type = type;
-  }
+  const std::optional<mvd_type> type = table_type_named(cursor.word());
+  if (type && (header.is_array || is_floating(*type))) header.noted_type = type;
   header.noted_vector = cursor.word() == "vector";
 }
 
@@ -118,7 +117,10 @@ template <class T>
 [[gnu::always_inline]] inline T parse_market_value(Cursor& cursor, const MarketHeader& header) {
   if (header.is_pattern) return 1;
   if (std::is_integral_v<T>) return cursor.number<T>("a whole number");
-  return cursor.number<T>("a value");
+  const T value = cursor.number<T>("a value");
+  if (header.must_be_exact && std::abs(static_cast<double>(value)) >= 0x1p53) [[unlikely]]
+    throw BadLine("the integer reaches 2^53, where f64 may round it; --type f64 allows that");
+  return value;
 }
 
 template <class T>
@@ -236,17 +238,19 @@ void read_array(Lines& lines, const MarketHeader& header, const Dense& table, un
 }  // namespace
 
 void read_matrix_market(Reading& reading) {
-  Lines lines(reading.input);
-  const MarketHeader header = read_market_header(lines, reading.input);
+  Lines lines(reading.input());
+  MarketHeader header = read_market_header(lines, reading.input());
+  header.must_be_exact = header.is_integer && !header.is_array && !reading.options.type;
   const unsigned threads = reading.options.threads;
   const mvd_type usual = header.is_array && header.is_integer ? MVD_I64 : MVD_F64;
   const mvd_type type = reading.options.type.value_or(header.noted_type.value_or(usual));
   if (header.is_array) {
-    const Dense table = lines.blaming([&] {
-      return reading.place(
-          {type, header.rows, header.cols, header.noted_vector && header.cols == 1});
+    const TableShape shape{type, header.rows, header.cols, header.noted_vector && header.cols == 1};
+    return lines.blaming([&] {
+      fill_table(reading, shape, Blocks::kOne, [&](const Dense& table) {
+        visit_type(table.type, [&]<class T>(T) { read_array<T>(lines, header, table, threads); });
+      });
     });
-    return visit_type(type, [&]<class T>(T) { read_array<T>(lines, header, table, threads); });
   }
   const SparseShape shape = lines.blaming([&] {
     const auto checked = SparseShape::checked(MVD_CSR, type, header.rows, header.cols);
@@ -286,7 +290,7 @@ void write_matrix_market(Output& output, const Scan& table, const FileOptions& o
   if (table.rows() > 0) table.read(0, *values);
   output.write(fmt::format("%%MatrixMarket matrix array {} general\n{} {}{}\n{} {}\n",
                            is_floating(spec.type) ? "real" : "integer", kMarketNote,
-                           type_name(spec.type), spec.kind == MVD_KIND_ARRAY ? " vector" : "",
+                           type_name(spec.stored), spec.kind == MVD_KIND_ARRAY ? " vector" : "",
                            values->rows, values->cols));
   visit_type(spec.type, [&]<class T>(T) {
     const auto print = [&](std::uint64_t first, std::uint64_t end, Text& text) {

@@ -59,31 +59,6 @@ Scalar npy_scalar(const Input& input, const nlohmann::json& description) {
                shown_text(name));
 }
 
-StoredArray read_npy_header(Input& input) {
-  const auto start = input.read<std::array<char, 8>>("its header");
-  if (std::string_view(start.data(), 2) == "PK")
-    input.reject("it is a zip archive, such as .npz; save one array with numpy.save");
-  if (std::string_view(start.data(), kNpyMagic.size()) != kNpyMagic)
-    input.reject("it is no .npy file: it begins with {}", shown_text({start.data(), start.size()}));
-  const int version = static_cast<unsigned char>(start[6]);
-  if (version < 1 || version > 3)
-    input.reject("it is of .npy version {}; 1 to 3 are known", version);
-  const std::uint32_t length = version == 1 ? input.read<std::uint16_t>("its header")
-                                            : input.read<std::uint32_t>("its header");
-  constexpr std::uint32_t kLongest = 1 << 20;
-  if (length > kLongest)
-    input.reject("its header of {} bytes is past the limit of {}", length, kLongest);
-  std::string text(length, '\0');
-  input.read(text.data(), length, "its header");
-  nlohmann::json header = parse_python(text);
-  if (!header.is_object() || !header.contains("descr") || !header["fortran_order"].is_boolean() ||
-      !is_shape(header["shape"])) {
-    input.reject("its header is damaged: {}", shown_text(text));
-  }
-  return {"the array", npy_scalar(input, header["descr"]), header["shape"],
-          header["fortran_order"]};
-}
-
 void write_npy_header(Output& output, std::string_view type,
                       const std::vector<std::uint64_t>& shape) {
   std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
@@ -117,9 +92,32 @@ void write_npy_strings(Output& output, std::span<const std::uint64_t> keys) {
 
 }  // namespace
 
+StoredArray read_npy_header(Input& input) {
+  const auto start = input.read<std::array<char, 8>>("its header");
+  if (std::string_view(start.data(), kNpyMagic.size()) != kNpyMagic)
+    input.reject("it is no .npy file: it begins with {}", shown_text({start.data(), start.size()}));
+  const int version = static_cast<unsigned char>(start[6]);
+  if (version < 1 || version > 3)
+    input.reject("it is of .npy version {}; 1 to 3 are known", version);
+  const std::uint32_t length = version == 1 ? input.read<std::uint16_t>("its header")
+                                            : input.read<std::uint32_t>("its header");
+  constexpr std::uint32_t kLongest = 1 << 20;
+  if (length > kLongest)
+    input.reject("its header of {} bytes is past the limit of {}", length, kLongest);
+  std::string text(length, '\0');
+  input.read(text.data(), length, "its header");
+  nlohmann::json header = parse_python(text);
+  if (!header.is_object() || !header.contains("descr") || !header["fortran_order"].is_boolean() ||
+      !is_shape(header["shape"])) {
+    input.reject("its header is damaged: {}", shown_text(text));
+  }
+  return {"the array", npy_scalar(input, header["descr"]), header["shape"],
+          header["fortran_order"]};
+}
+
 void read_npy(Reading& reading) {
-  read_table(reading, read_npy_header(reading.input));
-  reading.input.expect_end("the array");
+  read_table(reading, read_npy_header(reading.input()));
+  reading.input().expect_end("the array");
 }
 
 void read_npy_keys(Input& input, Reading& reading) {
@@ -134,10 +132,13 @@ void read_npy_keys(Input& input, Reading& reading) {
 }
 
 void write_npy(Output& output, const Scan& table, const FileOptions& options) {
-  const mvd_type type = table.spec().type;
-  write_npy_header(output, fmt::format("{}{}", is_floating(type) ? 'f' : 'i', element_bytes(type)),
+  const Spec& spec = table.spec();
+  const bool is_half = spec.stored == MVD_F16;  // the only narrow type that NumPy has
+  write_npy_header(output,
+                   fmt::format("{}{}", is_floating(spec.type) ? 'f' : 'i',
+                               is_half ? 2 : element_bytes(spec.type)),
                    stored_shape(table));
-  write_rows(output, table, options);
+  write_rows(output, table, is_half ? MVD_F16 : spec.type, options);
 }
 
 void write_npy_keys(Output& output, const Scan& table) {

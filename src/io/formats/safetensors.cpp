@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <set>
 
 #include "base/limits.h"
+#include "base/scope_exit.h"
 #include "io/formats/elements.h"
 #include "io/formats/format.h"
 
@@ -17,26 +19,23 @@ namespace {
 using Tensors = nlohmann::json;
 
 // Our own files say in their metadata which tensors have the rows and the keys, what those are, how
-// many the table could hold, and what an absent key read as.
+// many the table could hold, what an absent key read as, and a narrow table's type.
 constexpr const char* kMetadata = "__metadata__";
 constexpr const char* kRowsNote = "mvd.rows";
 constexpr const char* kKeysNote = "mvd.keys";
 constexpr const char* kKeyTypeNote = "mvd.key_type";
 constexpr const char* kCapacityNote = "mvd.capacity";
 constexpr const char* kInitNote = "mvd.init";
+constexpr const char* kTypeNote = "mvd.type";
 
 struct Tensor {
   StoredArray array;
   std::uint64_t begin;
   std::uint64_t end;
+  std::string name;
 };
 
-Tensors read_tensor_header(Input& input) {
-  const auto length = input.read<std::uint64_t>("the length of its header");
-  if (length > std::min(input.most_left(), kMaxFileHeaderBytes))
-    input.reject("it is truncated, or no safetensors file: its header would have {} bytes", length);
-  const Buffer<char> text(length);
-  input.read(text.data(), length, "its header");
+Tensors parse_tensor_json(const Input& input, std::string_view text) {
   // The format nests three deep, and each level costs memory. Brackets in its strings count too.
   std::int64_t depth = 0;
   for (const char c : text) {
@@ -44,9 +43,17 @@ Tensors read_tensor_header(Input& input) {
     if (depth > 10'000) input.reject("its header is nested too deeply");
   }
   Tensors header = Tensors::parse(text.begin(), text.end(), nullptr, false);
-  if (!header.is_object())
-    input.reject("its header is no JSON object: {}", shown_text({text.data(), text.size()}));
+  if (!header.is_object()) input.reject("its header is no JSON object: {}", shown_text(text));
   return header;
+}
+
+Tensors read_tensor_header(Input& input) {
+  const auto length = input.read<std::uint64_t>("the length of its header");
+  if (length > std::min(input.most_left(), kMaxFileHeaderBytes))
+    input.reject("it is truncated, or no safetensors file: its header would have {} bytes", length);
+  const Buffer<char> text(length);
+  input.read(text.data(), length, "its header");
+  return parse_tensor_json(input, {text.data(), text.size()});
 }
 
 Scalar tensor_scalar(const Input& input, const std::string& name, const std::string& type) {
@@ -71,13 +78,9 @@ Scalar tensor_scalar(const Input& input, const std::string& name, const std::str
 }
 
 std::string tensor_names(const Tensors& tensors) {
-  constexpr std::size_t kListed = 8;
   std::vector<std::string> names;
-  for (auto at = tensors.begin(); at != tensors.end() && names.size() < kListed; ++at)
-    names.push_back(shown_text(at.key(), 100));
-  return fmt::format(
-      "{}{}", fmt::join(names, ", "),
-      tensors.size() > kListed ? fmt::format(" and {} more", tensors.size() - kListed) : "");
+  for (const auto& item : tensors.items()) names.push_back(item.key());
+  return shown_names(names);
 }
 
 // Where the last tensor ends. Throws unless each is described as the format demands.
@@ -106,7 +109,8 @@ Tensor take_tensor(const Input& input, Tensors& tensors, const std::string& name
   const std::string shown = "tensor " + shown_text(name, 100);
   Tensor tensor{{shown, tensor_scalar(input, shown, json["dtype"]), json["shape"]},
                 json["data_offsets"][0],
-                json["data_offsets"][1]};
+                json["data_offsets"][1],
+                name};
   const std::uint64_t bytes = tensor.array.checked_bytes(input);
   if (tensor.begin > tensor.end || tensor.end - tensor.begin != bytes) {
     input.reject("{} needs {} bytes, but its offsets are {} and {}", shown, bytes, tensor.begin,
@@ -127,7 +131,7 @@ void read_notes_on_keys(const Tensors& metadata, Reading& reading) {
       std::from_chars(text.data(), text.data() + text.size(), capacity).ec == std::errc())
     reading.capacity = capacity;
   if (const std::string note = note_in(metadata, kInitNote); !note.empty())
-    read_init_note(reading.input, note, reading);
+    read_init_note(reading.input(), note, reading);
 }
 
 // The format has no text, so a tensor of bytes holds them as a JSON list.
@@ -147,16 +151,148 @@ KeyList read_string_keys(Input& input, const StoredArray& array) {
   return {MVD_KEY_STRING, std::move(packed)};
 }
 
-// Integers are stored as signed, which every reader of the format has; the bits are the same.
-void read_key_tensor(const Tensors& metadata, const std::string& name, const StoredArray& array,
-                     Reading& reading) {
-  if (reading.keys && reading.keys->has_strings()) {
-    reading.keys = read_string_keys(reading.input, array);
-    return;
+// Tensors are read in the file's order, since a compressed stream cannot go back.
+class TensorFile {
+ public:
+  explicit TensorFile(Reading& reading)
+      : reading_(reading),
+        input_(reading.input()),
+        tensors_(read_tensor_header(input_)),
+        metadata_(std::move(tensors_[kMetadata])) {
+    tensors_.erase(kMetadata);
+    body_bytes_ = check_tensors(input_, tensors_);
   }
-  read_keys(reading.input, array, reading);
-  if (name == note_in(metadata, kKeysNote))
-    reading.has_signed_keys = note_in(metadata, kKeyTypeNote) == "int64";
+
+  void read_one() {
+    const FileOptions& options = reading_.options;
+    const bool notes_apply = options.tensor.empty() || options.tensor == note(kRowsNote);
+    const std::string key_name = options.has_key_file()                ? ""
+                                 : options.keys.empty() && notes_apply ? note(kKeysNote)
+                                                                       : options.keys;
+    std::optional<Tensor> keys;
+    if (!key_name.empty()) keys = take_tensor(input_, tensors_, key_name);
+    if (tensors_.empty()) input_.reject("it has no tensor of values");
+    if (options.tensor.empty() && tensors_.size() > 1) {
+      fail(MVD_INVALID, "{} has several tensors; choose one with --tensor, or take --all: {}",
+           input_.path(), tensor_names(tensors_));
+    }
+    const Tensor values =
+        take_values(options.tensor.empty() ? std::string(tensors_.begin().key()) : options.tensor);
+    read_notes_on_keys(metadata_, reading_);
+    if (keys && keys->end > values.begin) {
+      read_table(reading_, reach(values), [&] { read_keys_of(*keys); });
+    } else {
+      if (keys) read_keys_of(*keys);
+      read_table(reading_, reach(values));
+    }
+    finish();
+  }
+
+  // In a file of ours, the keys stay with their rows.
+  void read_all() {
+    std::vector<Tensor> all;
+    while (!tensors_.empty()) all.push_back(take_values(std::string(tensors_.begin().key())));
+    std::ranges::stable_sort(all, {},
+                             [](const Tensor& each) { return std::pair(each.begin, each.end); });
+    read_notes_on_keys(metadata_, reading_);
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (i + 1 < all.size() && all[i].name == note(kKeysNote) &&
+          all[i + 1].name == note(kRowsNote))
+        read_keys_of(all[i++]);
+      read_as_one_of_all(reading_, reach(all[i]), all[i].name);
+      reading_.keys.reset();
+    }
+    finish();
+  }
+
+ private:
+  [[nodiscard]] std::string note(const char* name) const { return note_in(metadata_, name); }
+
+  Tensor take_values(const std::string& name) {
+    Tensor tensor = take_tensor(input_, tensors_, name);
+    if (name == note(kRowsNote)) tensor.array.noted_type = table_type_named(note(kTypeNote));
+    return tensor;
+  }
+
+  const StoredArray& reach(const Tensor& tensor) {
+    if (tensor.begin < at_) input_.reject("{} overlaps another", tensor.array.name);
+    input_.skip(tensor.begin - std::exchange(at_, tensor.end), "its tensors");
+    return tensor.array;
+  }
+
+  // Integers are stored as signed, which every reader of the format has; the bits are the same.
+  void read_keys_of(const Tensor& tensor) {
+    const std::string type = tensor.name == note(kKeysNote) ? note(kKeyTypeNote) : "";
+    if (type == "str") {
+      input_.blaming([&] { reading_.check_room(tensor.end - tensor.begin); });
+      reading_.keys = read_string_keys(input_, reach(tensor));
+      return;
+    }
+    read_keys(input_, reach(tensor), reading_);
+    if (tensor.name == note(kKeysNote)) reading_.has_signed_keys = type == "int64";
+  }
+
+  void finish() {
+    input_.skip(body_bytes_ - at_, "its tensors");
+    input_.expect_end("the last tensor");
+  }
+
+  Reading& reading_;
+  Input& input_;
+  Tensors tensors_;  // that have not been taken
+  const Tensors metadata_;
+  std::uint64_t body_bytes_ = 0;
+  std::uint64_t at_ = 0;
+};
+
+// The index of a sharded set names the file beside it that has each tensor.
+std::set<std::string> files_in_index(Input& input, const FileOptions& options) {
+  const std::string_view text = input.preview(std::min(input.most_left(), kMaxFileHeaderBytes));
+  Tensors index = parse_tensor_json(input, text);
+  const Tensors& places = index["weight_map"];
+  if (!places.is_object() || places.empty())
+    input.reject("it is JSON, but has no weight_map of a sharded set");
+  if (!options.all_tensors && !places.contains(options.tensor)) {
+    fail(
+        MVD_INVALID, "{} lists {}; choose one with --tensor, or take --all: {}", input.path(),
+        options.tensor.empty() ? "several tensors" : "no tensor " + shown_text(options.tensor, 100),
+        tensor_names(places));
+  }
+  std::set<std::string> files;
+  for (const auto& item : places.items()) {
+    const std::string file = item.value().is_string() ? item.value().get<std::string>() : "";
+    if (file.empty() || file.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+      input.reject("it gives {} no file in its own folder", shown_text(item.key(), 100));
+    if (options.all_tensors || item.key() == options.tensor) files.insert(file);
+  }
+  return files;
+}
+
+void read_tensor_file(Reading& reading) {
+  TensorFile file(reading);
+  reading.options.all_tensors ? file.read_all() : file.read_one();
+}
+
+void read_sharded_set(Reading& reading) {
+  Package* const index = reading.package;
+  if (!index->member().empty())
+    reading.input().reject("it is the index of a sharded set; unpack the archive");
+  const ScopeExit restore([&] { reading.package = index; });
+  const std::set<std::string> files = files_in_index(reading.input(), reading.options);
+  double before = 0;
+  for (const std::string& file : files) {
+    const auto report = [&](double done) {
+      if (reading.options.progress)
+        reading.options.progress(
+            std::min((before + done) / static_cast<double>(files.size()), kMostDone));
+    };
+    Package shard(std::filesystem::path(index->path()).replace_filename(file), "", report,
+                  index->budget());
+    reading.package = &shard;
+    read_tensor_file(reading);
+    shard.finish();
+    ++before;
+  }
 }
 
 // Whole, and with spaces that keep the rows aligned.
@@ -170,47 +306,16 @@ std::string string_keys_text(const KeyList& keys) {
 
 }  // namespace
 
+// The length of a header, which has zeros, may begin with a brace too.
+bool is_safetensors_index(Input& input) {
+  const std::string_view start = input.preview(4096).substr(0, 4096);
+  return start.starts_with('{') && start.substr(0, 8).find('\0') == std::string_view::npos &&
+         (start.find("\"weight_map\"") != std::string_view::npos ||
+          start.find("\"metadata\"") != std::string_view::npos);
+}
+
 void read_safetensors(Reading& reading) {
-  Input& input = reading.input;
-  const FileOptions& options = reading.options;
-  Tensors tensors = read_tensor_header(input);
-  const Tensors metadata = std::move(tensors[kMetadata]);
-  tensors.erase(kMetadata);
-  const std::uint64_t body_bytes = check_tensors(input, tensors);
-
-  const bool notes_apply = options.tensor.empty() || options.tensor == note_in(metadata, kRowsNote);
-  const std::string key_name = options.has_key_file()                ? ""
-                               : options.keys.empty() && notes_apply ? note_in(metadata, kKeysNote)
-                                                                     : options.keys;
-  std::optional<Tensor> keys;
-  if (!key_name.empty()) keys = take_tensor(input, tensors, key_name);
-  if (tensors.empty()) input.reject("it has no tensor of values");
-  if (options.tensor.empty() && tensors.size() > 1) {
-    fail(MVD_INVALID, "{} has several tensors; choose one with --tensor: {}", input.path(),
-         tensor_names(tensors));
-  }
-  const Tensor values = take_tensor(
-      input, tensors, options.tensor.empty() ? std::string(tensors.begin().key()) : options.tensor);
-  read_notes_on_keys(metadata, reading);
-
-  // In the file's order, since a gzip stream cannot go back.
-  std::uint64_t at = 0;
-  const auto reach = [&](const Tensor& tensor) {
-    if (tensor.begin < at) input.reject("{} overlaps another", tensor.array.name);
-    input.skip(tensor.begin - std::exchange(at, tensor.end), "its tensors");
-    return tensor.array;
-  };
-  const bool keys_come_first = keys && keys->end <= values.begin;
-  if (keys) {
-    const bool has_strings =
-        key_name == note_in(metadata, kKeysNote) && note_in(metadata, kKeyTypeNote) == "str";
-    reading.keys.emplace(has_strings ? MVD_KEY_STRING : MVD_KEY_INTEGER, PackedKeys());
-  }
-  if (keys_come_first) read_key_tensor(metadata, key_name, reach(*keys), reading);
-  read_table(reading, reach(values));
-  if (keys && !keys_come_first) read_key_tensor(metadata, key_name, reach(*keys), reading);
-  input.skip(body_bytes - at, "its tensors");
-  input.expect_end("the last tensor");
+  is_safetensors_index(reading.input()) ? read_sharded_set(reading) : read_tensor_file(reading);
 }
 
 void write_safetensors(Output& output, const Scan& table, const FileOptions& options) {
@@ -236,19 +341,27 @@ void write_safetensors(Output& output, const Scan& table, const FileOptions& opt
                     {"shape", Tensors::array({spec.has_strings() ? keys.size() : table.rows()})},
                     {"data_offsets", {0, keys.size()}}};
   }
+  if (spec.is_narrow()) {
+    header[kMetadata][kRowsNote] = options.tensor;
+    header[kMetadata][kTypeNote] = type_name(spec.stored);
+  }
+  // The format has no rows with scales. Their values come to the same again.
+  const mvd_type type = spec.codec().has_scales() ? spec.type : spec.stored;
+  const std::uint64_t value_bytes =
+      Codec(type, spec.cols).stored_bytes(checked_bytes(spec.type, table.rows(), spec.cols));
   const std::uint64_t key_bytes = keys.size();
   if (header.contains(options.tensor) || options.tensor == kMetadata || options.keys == kMetadata)
     fail(MVD_INVALID, "the values, the keys and {} need a name each", kMetadata);
   header[options.tensor] = {
-      {"dtype", boost::to_upper_copy(std::string(type_name(spec.type)), std::locale::classic())},
+      {"dtype", boost::to_upper_copy(std::string(type_name(type)), std::locale::classic())},
       {"shape", stored_shape(table)},
-      {"data_offsets", {key_bytes, key_bytes + checked_bytes(spec.type, table.rows(), spec.cols)}}};
+      {"data_offsets", {key_bytes, key_bytes + value_bytes}}};
   std::string text = header.dump();
   text.append(-text.size() % 8, ' ');
   output.write_value(std::uint64_t{text.size()});
   output.write(text);
   output.write(keys.data(), key_bytes);
-  write_rows(output, table, options);
+  write_rows(output, table, type, options);
 }
 
 }  // namespace mvd::core

@@ -21,6 +21,7 @@ class Rewriter {
         caller_(caller),
         size_(element_bytes(shard.spec().type)),
         fresh_(layout_.block_bytes) {
+    values_.rounding = rewrite.rounding;
     const std::uint64_t most =
         std::min<std::uint64_t>(rewrite.rows.count() * layout_.row_bytes, layout_.block_bytes);
     for (std::size_t k = 0; k < rewrite.inputs.size(); ++k) {
@@ -66,8 +67,9 @@ class Rewriter {
                                  fresh_.data());
               });
     }
+    const bool is_whole = takes_whole_rows(shard_);
     for (const Columns::Group& group : columns.groups()) {
-      replace(id, group.begin, group.end,
+      replace(id, is_whole ? 0 : group.begin, is_whole ? layout_.row_bytes : group.end,
               [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
                 std::memcpy(fresh_.data(), old, bytes);
                 for (const std::size_t i : group.positions) {
@@ -145,7 +147,7 @@ class Rewriter {
   const Rewrite& rewrite_;
   const Caller& caller_;
   const std::size_t size_;
-  const PlaneSet values_ = RecordFormat(layout_).planes(RecordFormat::Values::kWith);
+  PlaneSet values_ = RecordFormat(layout_).planes(RecordFormat::Values::kWith);
   Buffer<std::byte> fresh_;
   std::array<Buffer<std::byte>, Mapper::kMostInputs> held_;
   std::array<Source, Mapper::kMostInputs> sources_{};

@@ -33,6 +33,7 @@ struct Rewrite {
   Shape shape = kWholeRows;
   const Columns* columns = nullptr;
   bool by_single_rows = false;  // so that those before a failure stay done
+  Rounding rounding = Rounding::kStochastic;
   std::vector<Input> inputs = {};
   std::function<void(const Cells&, const Mapper::Inputs&, std::byte* out)> compute = {};
 };

@@ -65,7 +65,7 @@ mvd_rows checked_columns(const Schema& shard, const mvd_rows& columns) {
 
 Columns::Columns(const Shard& shard, const mvd_rows& columns)
     : shard_(shard), columns_(checked_columns(shard, columns)) {
-  if (is_range() && !shard.is_keyed()) return;
+  if (is_range() && !takes_whole_rows(shard)) return;
   const std::size_t size = element_bytes(shard.spec().type);
   const std::uint64_t record_bytes =
       shard.layout().blocks_per_row > 1 ? kChunkBytes : shard.layout().row_bytes;

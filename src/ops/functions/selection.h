@@ -69,6 +69,10 @@ class RowCopies {
   Buffer<std::uint8_t> found_;
 };
 
+inline bool takes_whole_rows(const Schema& table) {
+  return table.is_keyed() || table.layout().codec.has_scales();
+}
+
 // Checked columns, as a range or as ids.
 class Columns {
  public:
@@ -86,7 +90,7 @@ class Columns {
   [[nodiscard]] std::uint64_t count() const { return columns_.count; }
   std::uint64_t operator[](std::uint64_t position) const { return id_at(columns_, position); }
   [[nodiscard]] bool is_range() const { return !has_ids(columns_); }
-  // None for a range, unless the table is keyed.
+  // None for a range, unless the table takes whole rows.
   [[nodiscard]] const std::vector<Group>& groups() const { return groups_; }
 
   // Copies them from one row of the table, or from a copy of one.

@@ -81,6 +81,7 @@ void plan_random(const Shard& shard, std::string_view function,
   spec.seed = seed;
   spec.generator = Spec::Generator::kVersion2;
   check_initial_values(shard.name(), spec);
+  rewrite.rounding = Rounding::kNearest;
   rewrite.compute = [spec](const Cells& cells, const Mapper::Inputs& /*none*/, std::byte* out) {
     for_each_row(spec, cells, out, [&](const Cells& row, std::byte* values) {
       fill_initial_columns(spec, id_in_table(spec, row.id), row.column, row.count, values);
@@ -124,6 +125,7 @@ void update_rows(const Shard& shard, std::string_view function, const mvd_rows& 
     fail(MVD_INVALID, "table '{}' holds {}, and '{}' needs f32 or f64", shard.name(),
          type_name(shard.spec().type), function);
   }
+  if (mapper.name == "copy") rewrite.rounding = Rounding::kNearest;
   const std::size_t least = mapper.name == "copy" ? 1 : mapper.inputs - 1;
   if (arguments.size() < least || arguments.size() > mapper.inputs) {
     fail(MVD_INVALID, "'{}' takes {}{} argument(s), but got {}", function,

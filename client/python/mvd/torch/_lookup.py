@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._arrays import INT64, Array
+from .._arrays import INT64, Array, stored_code
 from .._errors import InvalidError, StaleError
 from .._pool import check_feature_offsets
 from ._gradient import SUM, Batch, by_id, sparse
@@ -19,6 +19,8 @@ from ._memory import kept_ids, kept_integers, kept_values
 from ._plan import Plan, plan_of
 from ._rows import store
 from ._weight import Weight
+
+_FLOAT64 = stored_code(torch.float64)
 
 
 @lru_cache(maxsize=16)
@@ -86,7 +88,7 @@ class Call:
 
     def _read(self) -> Tensor:
         tables = [weight.rows.table for weight in self.weights]
-        dtype = torch.float64 if tables[0]._fields["type"] else torch.float32
+        dtype = torch.float64 if tables[0]._fields["type"] == _FLOAT64 else torch.float32
         if self._given_factors is not None:
             self._factors = kept_values(self._given_factors.to("cpu", dtype)).reshape(-1)
         count = (len(self._offsets) - 1) // len(tables)

@@ -21,7 +21,7 @@ from ._lookup import anchor_for, even_offsets, look_up, look_up_by
 from ._memory import kept_integers
 from ._plan import Plan, plan_of
 from ._private import PrivateRows
-from ._rows import Rows
+from ._rows import Rows, type_for
 from ._step import uncompiled
 from ._strings import Keys, as_ids
 from ._tensor import Resizable, meta
@@ -100,7 +100,7 @@ class TableModule(Anchored):
             rows.count, rows.cols, _weight=meta((rows.count, rows.cols), dtype), **options
         )
         self._anchor = anchor_for(self)
-        self.weight = Weight(rows, dtype, table.access == "write")
+        self.weight = Weight(rows, dtype, table.access == "write" and table.stored_dtype != "int8")
         self.num_embeddings = table.shape[0] or None  # type: ignore[assignment]
         if padding is None:
             return
@@ -198,7 +198,7 @@ def _check_table(table: Table) -> None:
 def _fields_of(rows: int, cols: int, dtype: torch.dtype) -> dict[str, Any]:
     return {
         **{"kind": 0, "rows": int(rows), "cols": int(cols), "locking": 0},
-        "type": int(dtype == torch.float64),
+        "type": type_for(dtype),
         **_spec.init_fields(0.0, ""),
         **_spec.optimizer_fields("sgd"),  # which has no state
         **_spec.placement_fields(None),

@@ -14,6 +14,8 @@ from functools import cached_property, partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Self
 
+import torch
+
 from .. import _process_group, _spec
 from .._arrays import Array
 from .._errors import Error, InvalidError, NotFoundError, TimeoutError
@@ -22,7 +24,7 @@ from .._origin import Origin
 from .._session import connect
 from .._table import Table
 from ._ledger import Column, Ledger, ledger_of
-from ._rows import Rows, chunks, place
+from ._rows import Rows, chunks, place, type_for
 
 # Seconds for the other ranks to come to a write of rank 0's. They never do if it writes alone.
 _GRACE = 5.0
@@ -268,11 +270,11 @@ class PrivateRows(Rows):
         self.moving = None
         return True
 
-    def widen(self) -> None:
-        if self._table.dtype.itemsize < 8:
-            self.write(
-                lambda _: self._move(lambda old: None if old["type"] else {**old, "type": 1})
-            )
+    def store_as(self, dtype: torch.dtype) -> None:
+        code = type_for(dtype)
+        self.write(
+            lambda _: self._move(lambda old: None if old["type"] == code else {**old, "type": code})
+        )
 
     def _move(self, wanted: Callable[[dict[str, Any]], dict[str, Any] | None]) -> None:
         """The old table stays until the new is whole, and a claim lapses if its maker is killed."""

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import torch
 
 from .. import _native, _process_group
-from .._arrays import INT64, Array, strings_of
+from .._arrays import INT64, Array, stored_code, strings_of
 from .._errors import InvalidError, MismatchError, StaleError
 from .._functions import reduce_rows
 from .._table import Table
@@ -32,6 +32,11 @@ def chunks(rows: range, cols: int) -> Iterator[range]:
 def place() -> tuple[int, int]:
     rank, ranks = _process_group.place() or _native.launched()
     return rank, max(ranks, 1)
+
+
+def type_for(dtype: torch.dtype) -> int:
+    """What a table stores for a weight of that type."""
+    return stored_code(dtype if dtype.itemsize > 1 else torch.float16)
 
 
 def identity_of(table: Table) -> tuple[object, ...]:
@@ -109,8 +114,8 @@ class Rows:
         """Give a keyed table these initial values, if that is ours to decide."""
         return False
 
-    def widen(self) -> None:
-        """Hold float64 from now on, if that is ours to decide."""
+    def store_as(self, dtype: torch.dtype) -> None:
+        """Hold weights of that type from now on, if that is ours to decide."""
 
     def check_optimizer(self) -> None:
         if self.table.optimizer is None:

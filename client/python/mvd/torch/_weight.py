@@ -31,7 +31,7 @@ changes = Changes()
 
 
 class Weight(TableTensor, torch.nn.Parameter):
-    """Its dtype is what lookups give. The table holds float32, or float64."""
+    """Its dtype is what lookups give. A private table stores the same."""
 
     _gradient: Gradient | None = None
     _shown: GradientTensor | None = None
@@ -140,22 +140,20 @@ class Weight(TableTensor, torch.nn.Parameter):
         self.assigned_from = None if source is None else weakref.ref(source)
 
     def show_as(self, dtype: torch.dtype) -> None:
-        """As `Module.to` does. Only a private table is rounded or widened for it."""
+        """As `Module.to` does. Only a private table is converted for it."""
         if dtype == self.dtype and self.shape == (self.rows.count, self.rows.cols):
             return
         if not dtype.is_floating_point:
             raise InvalidError(f"an embedding needs a floating type, not {dtype}")
         if (gradient := self.gradient()) is not None:
             gradient.tensor()
+        if dtype != self.dtype:
+            self.rows.store_as(dtype)
         changes.count += 1
         self._shown = self._spare = None
-        is_narrowed, self.width = dtype.itemsize < self.itemsize, self.rows.cols
+        self.width = self.rows.cols
         layout = meta([self.rows.count, self.width], dtype)
         _PYTORCHS_DATA.__set__(self, TableTensor(self.rows, None, self.width, layout))
-        if dtype == torch.float64:
-            self.rows.widen()
-        elif is_narrowed and self.rows.is_private and not self.rows.is_keyed:
-            self.data.copy_(self.data)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         rows = copy.deepcopy(self.rows.representative(), memo)

@@ -13,6 +13,7 @@ def test_the_manual_runs(tmp_path):
     output(code_in("docs/python.md"), cwd=tmp_path)
     assert (tmp_path / "w.npy").exists()
     output(code_in("docs/search.md"))
+    assert output(code_in("docs/narrow.md")) == "int8 float32\n"
 
 
 def test_everything_public_has_a_docstring():

@@ -321,7 +321,7 @@ def test_state_has_the_shape_of_its_part(session):
         ({"rows": -1}, ValueError, "rows is -1"),
         ({"kind": "keyed", "cols": None}, TypeError, "cols"),
         ({"kind": "sparse"}, ValueError, "matrix, array, keyed"),
-        ({"dtype": "f2"}, ValueError, "float16"),
+        ({"dtype": "u2"}, ValueError, "uint16"),
         ({"init": np.ones((3, 2))}, TypeError, "Table.set"),
         ({"optimizer": "adamw"}, ValueError, "adamw"),
         ({"optimizer": {"lr": 1}}, TypeError, "mvd.Optimizer"),
