@@ -60,7 +60,7 @@ class Model(nn.Module):
         self.top = nn.Sequential(nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 1))
 
     def forward(self, keys: NDArray[Any]) -> Tensor:
-        pooled = self.fields(keys.T.flatten(), torch.arange(keys.size + 1))
+        pooled = self.fields(keys.T.flatten(), torch.arange(keys.size + 1)).float()
         vectors = pooled.unflatten(1, (keys.shape[1], -1))
         products = (vectors @ vectors.mT)[:, self.pairs[0], self.pairs[1]]
         logits: Tensor = self.top(torch.cat([pooled, products], 1))
@@ -102,6 +102,14 @@ def auc_of(model: nn.Module, examples: Examples) -> float:
     return float(beaten.double().mean() / (2 * len(others)))
 
 
+def serve_from_int8(model: Model) -> None:
+    session = mvd.connect()
+    for name, bag in model.fields.items():
+        if isinstance(bag, mvd.torch.EmbeddingBag):
+            bag.table = session.convert(bag.table.name, "int8", f"field.{name}", lifetime="job")
+    model.fields.float()
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be 1 or more")
@@ -131,6 +139,8 @@ def parse() -> argparse.Namespace:
     add("--quantities", type=int, nargs="+", default=[], help="columns of numbers to group by size")
     add("--least", type=positive, default=5, help="examples, for a value to get a row (5)")
     add("--width", type=positive, default=16, help="of an embedding (16)")
+    add("--dtype", choices=["float32", "bfloat16", "float16"], default="float32", help="of those")
+    add("--serve-int8", action="store_true", help="score from copies of mvd's tables in int8")
     add("--epochs", type=positive, default=3, help="passes over the examples (3)")
     add("--batch", type=positive, default=256, help="examples, for all ranks (256)")
     add("--lr", type=rate, default=0.02, help="of AdaGrad (0.02)")
@@ -160,7 +170,10 @@ def main() -> None:
     torch.manual_seed(options.seed)
     log, sizes = (log, None) if options.layers == "mvd" else numbered(log)
     model = Model(log.train.keys.shape[1], options.width, sizes)
+    model.fields.to(getattr(torch, options.dtype))
     seconds = train(model, log.train, options)
+    if is_first and options.serve_int8:
+        serve_from_int8(model)
     if is_first:
         print(f"{seconds * 1e3:.2f} ms a step")
         print(f"held-out AUC {auc_of(model, log.held_out):.4f}")

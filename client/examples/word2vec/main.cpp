@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "progress_bar.h"
@@ -30,6 +31,7 @@ struct Options {
   std::string out;
   std::int64_t min_count = 5;
   std::vector<std::string> neighbours;
+  mvd::Type type = mvd::Type::f32;
   Settings settings;
 };
 
@@ -48,6 +50,12 @@ void declare_flags(CLI::App& app, Options& options) {
              "Leave out words that occur less often");
   add_number(app, "--epochs", settings.epochs, 1, 1e4, "Passes over the text");
   add_number(app, "--rate", settings.rate, 1e-6, 1, "The learning rate at the start");
+  const std::map<std::string, mvd::Type> types = {
+      {"f32", mvd::Type::f32}, {"bf16", mvd::Type::bf16}, {"f16", mvd::Type::f16}};
+  app.add_option_function<std::string>(
+         "--type", [&options, types](const std::string& name) { options.type = types.at(name); },
+         "What the tables store (default: f32)")
+      ->check(CLI::IsMember(types));
   app.add_option("--seed", settings.seed, "Seeds every random choice")->capture_default_str();
   app.add_option("--neighbours", options.neighbours, "Words whose nearest neighbours are printed");
 }
@@ -74,20 +82,23 @@ std::vector<std::string> share_corpus(const mvd::Session& session, const Options
 }
 
 // Whichever worker comes first creates the tables, and the others open them.
-Model ensure_model(const mvd::Session& session, std::uint64_t words, const Settings& settings) {
+Model ensure_model(const mvd::Session& session, std::uint64_t words, const Options& options) {
+  const Settings& settings = options.settings;
   const mvd::TableSpec zeros = {.rows = words,
                                 .cols = static_cast<std::uint64_t>(settings.width),
+                                .type = options.type,
                                 .lifetime = mvd::Lifetime::job};
   mvd::TableSpec random = zeros;
   random.init = mvd::Init::uniform(-1.0 / settings.width, 1.0 / settings.width, settings.seed);
   return {session.ensure("word2vec.vectors", random), session.ensure("word2vec.targets", zeros)};
 }
 
-mvd::Table train(const mvd::Session& session, const mvd::Group& group, const Settings& settings) {
+mvd::Table train(const mvd::Session& session, const mvd::Group& group, const Options& options) {
+  const Settings& settings = options.settings;
   const examples::Contents<std::int32_t> tokens(session.open("word2vec.tokens"));
   const examples::Contents<std::int64_t> counts(session.open("word2vec.counts"));
   const std::span text(tokens.data(), tokens.rows());
-  const Model model = ensure_model(session, counts.rows(), settings);
+  const Model model = ensure_model(session, counts.rows(), options);
   SkipGram skip_gram(model, settings, {counts.data(), counts.rows()}, group.rank());
 
   std::vector<std::size_t> passages((text.size() - 1) / kPassageWords + 1);
@@ -119,7 +130,7 @@ void lead(const mvd::Session& session, const mvd::Group& group, const Options& o
   const std::vector<std::string> words = share_corpus(session, options);
   group.barrier();
 
-  const examples::Contents<float> vectors(train(session, group, options.settings));
+  const examples::Contents<float> vectors(train(session, group, options));
   if (!std::all_of(vectors.data(), vectors.data() + vectors.rows() * vectors.cols(),
                    [](float value) { return std::isfinite(value); })) {
     throw std::runtime_error("training diverged; try a lower --rate");
@@ -131,7 +142,7 @@ void lead(const mvd::Session& session, const mvd::Group& group, const Options& o
 
 void follow(const mvd::Session& session, const mvd::Group& group, const Options& options) {
   group.barrier();  // until rank 0 has shared the text
-  train(session, group, options.settings);
+  train(session, group, options);
 }
 
 }  // namespace
