@@ -34,7 +34,9 @@ def load(program: str, path: Path, threads: int) -> tuple[float, int]:
     measure = path.with_name("peak")
     command = ["/usr/bin/time", "-f", "%M", "-o", str(measure), program, "load", "t", str(path)]
     start = time.perf_counter()
-    subprocess.run(command, env={**os.environ, "MVD_THREADS": str(threads)}, check=True, capture_output=True)
+    subprocess.run(
+        command, env={**os.environ, "MVD_THREADS": str(threads)}, check=True, capture_output=True
+    )
     return time.perf_counter() - start, int(measure.read_text()) << 10
 
 
@@ -49,7 +51,8 @@ def compare(program: str, path: Path, form: str, rounds: int) -> None:
             table = json.loads(subprocess.check_output([program, "ls", "--json"]))[0]["bytes"]
             subprocess.run([program, "rm", "t"], check=True)
     one, two = map(statistics.median, leads.values())
-    print(f"{form}: {one:.1f}x gensim on one thread, {two:.1f}x on two; {peak / table:.2f}x the table's memory")
+    speed = f"{one:.1f}x gensim on one thread, {two:.1f}x on two"
+    print(f"{form}: {speed}; {peak / table:.2f}x the table's memory")
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ import mvd
 
 TYPES = "float32", "bfloat16", "float16", "int8"
 BAGS, BAG = 2048, 20
+WARM_UP = 200  # calls, in which mvd chooses how to prefetch
 
 Lookup = Callable[[Tensor], object]
 
@@ -23,6 +24,8 @@ Lookup = Callable[[Tensor], object]
 def median_times(calls: dict[str, Lookup], rows: int, rounds: int) -> dict[str, float]:
     """Nanoseconds for each id. Every call gets ids of its own, so that no row is in the cache."""
     times: dict[str, list[float]] = {name: [] for name in calls}
+    for call, _ in itertools.product(calls.values(), range(WARM_UP)):
+        call(torch.randint(rows, (BAGS * BAG,)))
     for _, (name, call) in itertools.product(range(rounds), calls.items()):
         batches = torch.randint(rows, (8, BAGS * BAG))
         call(batches[0])
@@ -43,7 +46,9 @@ def fbgemm_lookup(rows: int, cols: int, dtype: str, offsets: Tensor) -> Lookup:
 
     stored = {"float16": SparseType.FP16, "int8": SparseType.INT8}[dtype]
     layer = IntNBitTableBatchedEmbeddingBagsCodegen(
-        [("t", rows, cols, stored, EmbeddingLocation.HOST)], device="cpu", output_dtype=SparseType.FP32
+        [("t", rows, cols, stored, EmbeddingLocation.HOST)],
+        device="cpu",
+        output_dtype=SparseType.FP32,
     )
     layer.fill_random_weights()
     peers.check_huge_pages(layer.weights_host)
