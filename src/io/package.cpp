@@ -15,13 +15,19 @@ namespace {
 bool may_hold_data(const std::string& member) {
   const std::string name = boost::to_lower_copy(std::filesystem::path(member).filename().string(),
                                                 std::locale::classic());
-  return !name.starts_with('.') && !name.starts_with("readme") && !name.starts_with("licen") &&
-         !name.ends_with(".md");
+  const bool is_prose =
+      name.starts_with("readme") || name.starts_with("licen") || name.ends_with(".md");
+  return !name.starts_with('.') && (!is_prose || name.ends_with(".npy"));
 }
 
 // SuiteSparse ships NAME/NAME.mtx, beside others such as NAME/NAME_b.mtx.
 bool is_main_matrix(const std::filesystem::path& member) {
   return member.extension() == ".mtx" && member.stem() == member.parent_path().filename();
+}
+
+// With any folder or none. Every member is called "".
+bool is_called(const std::string& member, const std::string& name) {
+  return name.empty() || member == name || member.ends_with("/" + name);
 }
 
 }  // namespace
@@ -109,19 +115,23 @@ bool Package::advance() {
 void Package::choose(const std::string& wanted) {
   while (advance()) {
     const std::filesystem::path path = member_;
-    if (wanted.empty() ? is_main_matrix(path)
-                       : member_ == wanted || member_.ends_with("/" + wanted))
+    if (wanted.empty() ? is_main_matrix(path) : member_ == wanted) return;
+    if (!wanted.empty() && is_called(member_, wanted) && !layers_->file.can_seek()) {
+      must_be_alone_ = wanted;
       return;
+    }
     if (wanted.empty() && path.filename() == "data.pkl") {
       fail(MVD_BAD_FILE,
            "{}: it is a pickle of PyTorch's; load it in Python, and pass a tensor to "
            "Session.publish",
            path_);
     }
-    must_be_alone_ = wanted.empty() && !passed_.empty() && !layers_->file.can_seek();
-    if (must_be_alone_) return;
+    if (wanted.empty() && !passed_.empty() && !layers_->file.can_seek()) {
+      must_be_alone_ = wanted;
+      return;
+    }
   }
-  if (!wanted.empty()) ask_for_member("no member " + shown_text(wanted, 200));
+  if (!wanted.empty()) return open(only_member(wanted));
   if (passed_.empty()) layers_->file.reject("the archive has no file of data");
   if (std::ranges::all_of(passed_,
                           [](const std::string& name) { return name.ends_with(".npy"); })) {
@@ -130,6 +140,15 @@ void Package::choose(const std::string& wanted) {
     ask_for_member("several files");
   }
   open(std::string(passed_.front()));
+}
+
+std::string Package::only_member(const std::string& name) const {
+  const auto is_meant = [&](const std::string& member) { return is_called(member, name); };
+  const auto count = std::ranges::count_if(passed_, is_meant);
+  if (count == 0) ask_for_member("no member " + shown_text(name, 200));
+  if (count > 1)
+    ask_for_member("several files" + (name.empty() ? "" : " called " + shown_text(name, 200)));
+  return *std::ranges::find_if(passed_, is_meant);
 }
 
 void Package::ask_for_member(const std::string& problem) const {
@@ -149,7 +168,7 @@ void Package::open(const std::string& member) {
 void Package::finish() {
   while (must_be_alone_ && advance()) {
   }
-  if (must_be_alone_ && passed_.size() > 1) ask_for_member("several files");
+  if (must_be_alone_) std::ignore = only_member(*must_be_alone_);
   while (layers_->unpacked && !layers_->unpacked->preview(1).empty())
     layers_->unpacked->skip(layers_->unpacked->preview(1).size(), "the archive");
 }

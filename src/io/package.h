@@ -42,6 +42,7 @@ class Package {
   bool advance();
   void choose(const std::string& wanted);
   ByteSource limited(ByteSource source);
+  [[nodiscard]] std::string only_member(const std::string& name) const;
   [[noreturn]] void ask_for_member(const std::string& problem) const;
 
   const std::string path_;
@@ -51,7 +52,8 @@ class Package {
   std::string member_;
   std::vector<std::string> passed_;  // the files of data, up to that member
   std::vector<std::string> arrays_;
-  bool must_be_alone_ = false;  // since a pipe could not be looked through first
+  // No other member may be called so. A pipe could not be looked through first.
+  std::optional<std::string> must_be_alone_;
   bool is_searching_ = true;
   double done_ = 0;
 };

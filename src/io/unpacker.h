@@ -21,6 +21,8 @@ class Unpacker {
   // Judged by the first bytes, which stay unread.
   static bool finds(Layer layer, Input& input) {
     const std::string_view start = input.preview(4096);
+    // libarchive takes PK00 for a zip that was split, but a key may begin so.
+    if (start.starts_with("PK00")) return false;
     const Handle trial = make(layer);
     const bool opens =
         archive_read_open_memory(trial.get(), start.data(), start.size()) == ARCHIVE_OK;

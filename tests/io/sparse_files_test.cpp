@@ -179,7 +179,9 @@ TEST_F(SparseFile, LibsvmLoadsAsPeopleSaveIt) {
 TEST_F(SparseFile, LibsvmErrorsNameLineAndCause) {
   EXPECT_TRUE(refused("a.svm", "1 1:2\n1 1:2,5\n", {"line 2", "comma"}));
   EXPECT_TRUE(refused("a.svm", "1,,2 1:2\n", {"line 1", "label"}));
-  EXPECT_TRUE(refused("a.svm", "1:2 3:4\n1 1:2\n", {"line 1", "label"}));
+  EXPECT_TRUE(refused("a.svm", "1:2 3:4\n", {"line 1", "label"}));
+  write_file("a.svm", " 2:1\n3 1:1\n");  // lists of labels, none of them long
+  EXPECT_EQ(read_sparse(path("a.svm")).rows(), 2);
   EXPECT_TRUE(refused("a.svm", "1 1:2 3\n", {"line 1", "index:value", "'3'"}));
   EXPECT_TRUE(refused("a.svm", "1 1:2 3:", {"line 1", "ends where a value"}));
   EXPECT_TRUE(refused("a.svm", "1 4294967296:1\n", {"line 1", "limit"}));
@@ -236,7 +238,6 @@ TEST_F(SparseFile, SavingAndLoadingChangesNothing) {
     const std::string file = path(round % 8 < 4 ? "a" : "a.gz");
     write_sparse(a, file, options);
     if (options.format == "libsvm") {  // which has no place for a type, or for no labels
-      if (a.rows() == 0) continue;
       ASSERT_TRUE(read_sparse(file, {.format = "libsvm", .type = a.type()}).equals(a, 0)) << a;
       continue;
     }

@@ -224,7 +224,9 @@ class Session:
     def objects(self) -> list[ObjectInfo]:
         """Return the tables, sparse matrices and batches that can be opened, by their names."""
         return [
-            ObjectInfo(name, kind, dtype or None, rows or None, cols or None, size, _spec.LIFETIMES[life])
+            ObjectInfo(
+                name, kind, dtype or None, rows or None, cols or None, size, _spec.LIFETIMES[life]
+            )
             for name, kind, dtype, rows, cols, size, life in self._handle.objects()
         ]
 

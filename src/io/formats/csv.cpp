@@ -27,6 +27,7 @@ bool parse_csv_row(const CsvLayout& layout, mvd_type type, std::string_view line
   std::uint64_t count = 0;
   for (; !fields.done(); ++column) {
     const std::string_view field = fields.next();
+    if (column == 0 && layout.has_row_numbers) continue;
     if (column == layout.key_column) {
       key = field;
       continue;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 #include "io/formats/fields.h"
 #include "io/formats/lines.h"
@@ -97,27 +98,30 @@ class CsvSample {
         !(from == 1 && is_value(top[0])))
       return true;
     // pandas calls its columns 0, 1, 2.
-    if (from == 1 && !is_value(top[0]) && (counts_from(top, 1, 0) || counts_from(top, 1, 1)))
-      return names_keys(top[0]) ||
-             (!later.empty() && count(later, 0, &CsvSample::is_value) == later.size());
-    if (later.empty() || !counts_from(top, 0, 0)) return false;
+    const auto text = std::ranges::find_if_not(top, std::bind_front(&CsvSample::is_value, this));
+    if (text != top.end()) return has_numbers_for_names(text - top.begin());
+    if (later.empty() || !counts_from(top, 0)) return false;
     if (count(later, 0, &CsvSample::is_fraction) > 0) return true;
-    if (top.size() < 3) return false;
-    input_.reject(
-        "its first line may number the columns, or be a row; say which with --header yes or "
-        "--header no");
+    if (top.size() >= 3) ask_about_header();
+    return false;
   }
 
+  // Not counting the rows' own numbers, which pandas and R write first and with no name.
   [[nodiscard]] std::optional<std::size_t> key_column(const CsvRow& names) const {
     const std::size_t columns = first().size();
     if (columns < 2) return std::nullopt;
+    const auto has_keys = [&](std::size_t column) {
+      return 2 * count(rows_, column, &CsvSample::is_text_field) > rows_.size() ||
+             (column < names.size() && names_keys(names[column]));
+    };
+    for (std::size_t column = 1; is_numbered(names) && column < columns; ++column) {
+      if (has_keys(column)) return column;
+    }
     const bool has_fractions = count(rows_, 0, &CsvSample::is_fraction) > 0;
-    if (!names.empty() && (names_keys(names[0]) || names.size() + 1 == columns)) return 0;
     if (!has_fractions && count(rows_, 0, &CsvSample::is_value) < rows_.size()) return 0;
     bool are_others_fractions = true;
     for (std::size_t column = 0; column < columns; ++column) {
-      if (2 * count(rows_, column, &CsvSample::is_text_field) > rows_.size()) return column;
-      if (column < names.size() && names_keys(names[column])) return column;
+      if (has_keys(column)) return column;
       are_others_fractions &= column == 0 || count(rows_, column, &CsvSample::is_fraction) > 0;
     }
     if (has_fractions || (names.size() > 1 && are_numbered_alike(names[0], names[1])))
@@ -128,6 +132,10 @@ class CsvSample {
         "--keys none");
   }
 
+  [[nodiscard]] bool is_numbered(const CsvRow& names) const {
+    return !names.empty() && names[0].empty() && has_integers_in(0);
+  }
+
   [[nodiscard]] bool has_integers_in(std::size_t column) const {
     return std::ranges::all_of(rows_, [&](const CsvRow& row) {
       return column >= row.size() || is_plain_integer(row[column]);
@@ -135,6 +143,30 @@ class CsvSample {
   }
 
  private:
+  [[noreturn]] void ask_about_header() const {
+    input_.reject(
+        "its first line may number the columns, or be a row; say which with --header yes or "
+        "--header no");
+  }
+
+  // Of a first line that has numbers, and text in that column.
+  [[nodiscard]] bool has_numbers_for_names(std::size_t text) const {
+    const std::span later = rows_.subspan(1);
+    CsvRow numbers = first();
+    numbers.erase(numbers.begin() + static_cast<std::ptrdiff_t>(text));
+    const bool is_name = names_keys(first()[text]);
+    const bool counts = counts_from(numbers, 0) || counts_from(numbers, 1);
+    const bool has_numbers_below =
+        !later.empty() && count(later, text, &CsvSample::is_value) == later.size();
+    if ((is_name && counts) || ((is_name || counts) && has_numbers_below)) return true;
+    const bool is_unlike_rows =
+        std::ranges::none_of(numbers, std::bind_front(&CsvSample::is_fraction, this)) &&
+        count(later, text == 0 ? 1 : 0, &CsvSample::is_fraction) > 0;
+    if (counts_from(numbers, 0) && numbers.size() >= 3 && is_unlike_rows) return true;
+    if ((is_name || counts_from(numbers, 0)) && is_unlike_rows) ask_about_header();
+    return false;
+  }
+
   [[nodiscard]] bool is_value(const std::string& field) const {
     bool are_numbers = true;
     for_each_item(field, [&](std::string_view item) {
@@ -153,9 +185,9 @@ class CsvSample {
     return std::ranges::count_if(
         rows, [&](const CsvRow& row) { return column < row.size() && (this->*test)(row[column]); });
   }
-  static bool counts_from(const CsvRow& row, std::size_t column, std::size_t number) {
-    while (column < row.size() && row[column] == std::to_string(number++)) ++column;
-    return column == row.size();
+  static bool counts_from(const CsvRow& row, std::size_t number) {
+    return std::ranges::all_of(
+        row, [&](const std::string& field) { return field == std::to_string(number++); });
   }
 
   const Input& input_;
@@ -163,6 +195,15 @@ class CsvSample {
   std::span<const CsvRow> rows_;
   char point_ = '.';
 };
+
+// One for each column, or none if they cannot be matched. NumPy begins them with '#'.
+CsvRow fitted(CsvRow names, std::size_t columns) {
+  if (names.size() == columns + 1 && names[0] == "#") names.erase(names.begin());
+  if (names.empty()) return names;
+  if (names[0].starts_with("# ")) names[0].erase(0, 2);
+  if (names.size() + 1 == columns) names.emplace(names.begin());
+  return names.size() == columns ? names : CsvRow();
+}
 
 std::optional<std::size_t> column_named(const Input& input, const std::string& given,
                                         const CsvRow& names, std::size_t columns) {
@@ -200,11 +241,12 @@ CsvLayout CsvLayout::of(Reading& reading) {
   if (sample.is_empty()) input.reject("it has no rows of numbers");
 
   const CsvRow& row = sample.first();
+  layout.names = fitted(layout.names, row.size());
   layout.key_column = options.keys.empty()
                           ? sample.key_column(layout.names)
                           : column_named(input, options.keys, layout.names, row.size());
-  if (layout.names.size() + 1 == row.size()) layout.names.emplace(layout.names.begin());
-  for (std::size_t column = 0; column < row.size(); ++column) {
+  layout.has_row_numbers = sample.is_numbered(layout.names) && layout.key_column != 0U;
+  for (std::size_t column = layout.has_row_numbers ? 1 : 0; column < row.size(); ++column) {
     if (column != layout.key_column)
       for_each_item(row[column], [&](std::string_view) { ++layout.values; });
   }
@@ -217,6 +259,7 @@ CsvLayout CsvLayout::of(Reading& reading) {
     reading.choices.emplace_back(layout.lines_before_rows > (is_named ? 1U : 0U)
                                      ? "names in the first line"
                                      : "no line of names");
+  if (layout.has_row_numbers) reading.choices.emplace_back("row numbers in column 1, left out");
   if (layout.point == ',') reading.choices.emplace_back("decimal commas");
   if (options.keys.empty())
     reading.choices.push_back(layout.key_column

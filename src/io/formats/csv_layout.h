@@ -18,6 +18,7 @@ struct CsvLayout {
   std::size_t lines_before_rows = 0;  // that are not blank
   std::vector<std::string> names = {};
   std::optional<std::size_t> key_column = {};
+  bool has_row_numbers = false;  // in the first column, and they are not the keys
   mvd_key_type key_type = MVD_KEY_STRING;
   std::uint64_t values = 0;  // in each row
 };

@@ -52,6 +52,7 @@ class Cursor {
   [[nodiscard]] bool done() const { return at_ == end_; }
   [[nodiscard]] std::uint64_t lines_passed() const { return lines_; }
 
+  [[nodiscard]] bool at_space() const { return *at_ == ' '; }
   // The next character that is not a blank, which stays unread.
   [[gnu::always_inline]] char next() {
     while (*at_ == ' ' || *at_ == '\t') ++at_;

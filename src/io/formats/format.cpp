@@ -109,8 +109,10 @@ std::string format_names() {
 }
 
 const Format& format_to_write(const std::string& path, const FileOptions& options) {
-  if (is_packed(in_lower_case(path)) || extension_of(path) == ".tar")
-    fail(MVD_INVALID, "{}: mvd writes plain files, or gzipped ones that end in .gz", path);
+  for (const std::string& file : {path, options.has_key_file() ? options.keys : ""}) {
+    if (is_packed(in_lower_case(file)) || extension_of(file) == ".tar")
+      fail(MVD_INVALID, "{}: mvd writes plain files, or gzipped ones that end in .gz", file);
+  }
   const Format* const format =
       options.format.empty() ? with_extension(extension_of(path)) : &named(options.format);
   if (format == nullptr) {

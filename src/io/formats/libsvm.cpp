@@ -52,8 +52,9 @@ struct alignas(64) SvmPiece {
     indices.clear();
     values.clear();
     for (; !cursor.done(); cursor.skip_line()) {
+      const bool is_indented = cursor.at_space();
       if (cursor.at_line_end() || cursor.next() == '#') continue;
-      parse_labels(cursor);
+      parse_labels(cursor, is_indented);
       if ((cursor.next() | 0x20) == 'q') parse_query_id(cursor);
       while (!cursor.at_line_end() && cursor.next() != '#') {
         const std::uint64_t index = cursor.count("index:value", ':');
@@ -67,7 +68,8 @@ struct alignas(64) SvmPiece {
     for (const std::uint32_t index : indices) cols = std::max(cols, index + 1);
   }
 
-  void parse_labels(Cursor& cursor) {
+  // Writers put a blank in the place of an empty list.
+  void parse_labels(Cursor& cursor, bool is_indented) {
     const std::string_view word = Cursor(cursor).word();
     const auto* const stop =
         std::ranges::find_if(word, [](char c) { return c == ',' || c == ':' || c == '#'; });
@@ -83,6 +85,8 @@ struct alignas(64) SvmPiece {
         labels.push_back(*label);
       }
       cursor.word();
+    } else if (is_indented) {
+      has_several = true;
     } else if (!first_unlabelled) {
       first_unlabelled = cursor.lines_passed();
     }
@@ -140,9 +144,9 @@ class SvmLabels {
   }
 
   LabelData finish(const Lines& lines, std::uint64_t rows) && {
+    if (first_unlabelled_ > 0 && !has_several_)
+      lines.reject_line(first_unlabelled_, "expected a label before the first index:value");
     if (data_.values.empty()) data_.offsets = {};
-    if (!data_.offsets.empty() && !has_several_)
-      lines.reject_line(first_unlabelled_, "expected a label, as the other lines have one each");
     data_.grow(rows);
     return std::move(data_);
   }
@@ -214,6 +218,10 @@ void read_libsvm(Reading& reading) {
 }
 
 void write_libsvm(Output& output, const Sparse& matrix, const FileOptions& options) {
+  // An empty file is taken for a fault.
+  if (matrix.rows == 0)
+    return output.write(
+        fmt::format("# mvd {} {} unlabelled\n", type_name(matrix.type), matrix.cols));
   const Compressed rows(matrix, MVD_CSR);
   const std::uint64_t base = options.index_base.value_or(1);
   const Labels& labels = matrix.labels;

@@ -48,7 +48,9 @@ PACKERS = {
     "gz": gzip.compress,
     "bz2": bz2.compress,
     "xz": lzma.compress,
-    "zst": lambda data: subprocess.run(["zstd"], input=data, capture_output=True, check=True).stdout,
+    "zst": lambda data: subprocess.run(
+        ["zstd"], input=data, capture_output=True, check=True
+    ).stdout,
     "zip": lambda data: zipped({"README": b"x", "é/a9a": data, "__MACOSX/._a9a": b"x"}),
     "tar.gz": lambda data: tarred({"a9a": data}, "w:gz"),
     "tar.bz2": lambda data: tarred({"a9a": data}, "w:bz2"),
@@ -62,7 +64,9 @@ def test_a_packed_file_is_read_and_its_damage_seen(tmp_path, kind):
     packed = PACKERS[kind]("".join(f"1 1:{number}\n" for number in numbers).encode())
     path.write_bytes(packed)
     assert np.array_equal(mvd.read_sparse(path).to_dense()[:, 0], numbers)
-    assert "20000 x 1" in subprocess.check_output([PROGRAM, "load", "a", "-"], input=packed).decode()
+    assert (
+        "20000 x 1" in subprocess.check_output([PROGRAM, "load", "a", "-"], input=packed).decode()
+    )
     for at in len(packed) // 3, len(packed) // 2:
         for damaged in packed[:at], packed[:at] + bytes([packed[at] ^ 4]) + packed[at + 1 :]:
             path.write_bytes(damaged)
@@ -79,7 +83,9 @@ def test_a_member_is_chosen_or_asked_for(session, tmp_path):
     for member in None, "300d.txt":
         with pytest.raises(mvd.InvalidError, match=r"--member.*50d.*100d"):
             mvd.load(session, "b", path, member=member)
-    piped = subprocess.run([PROGRAM, "load", "b", "-"], input=path.read_bytes(), capture_output=True, check=False)
+    piped = subprocess.run(
+        [PROGRAM, "load", "b", "-"], input=path.read_bytes(), capture_output=True, check=False
+    )
     assert b"--member" in piped.stderr
     mvd.load(session, "b", path, member="100d.txt")
     assert session.open("b").get("a").tolist() == [1, 2, 3]
@@ -207,7 +213,11 @@ def test_several_labels_and_query_ids_are_kept(session, tmp_path):
     mvd.checkpoint(session, tmp_path / "saved")
     mvd.restore(session, tmp_path / "saved")
     whole = mvd.Sparse.open(session, "a")
-    for last in whole[-3:], pickle.loads(pickle.dumps(whole[-3:])), mvd.Sparse(whole[-3:], dtype="f4"):
+    for last in (
+        whole[-3:],
+        pickle.loads(pickle.dumps(whole[-3:])),
+        mvd.Sparse(whole[-3:], dtype="f4"),
+    ):
         assert [each.tolist() for each in last.label_lists] == [[1, 3], [], [5]]
         assert (last.labels, last.query_ids.tolist()) == (None, [7, 8, 9])
     mvd.save(session, "a", tmp_path / "again.svm")
@@ -239,7 +249,21 @@ def test_libsvm_and_lightgbm_accept_what_is_written(tmp_path):
 
 def test_an_integer_that_would_be_rounded_is_refused(tmp_path):
     path = tmp_path / "a.mtx"
-    path.write_text("%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 9007199254740993\n")
+    path.write_text(
+        "%%MatrixMarket matrix coordinate integer general\n1 1 1\n1 1 9007199254740993\n"
+    )
     with pytest.raises(mvd.BadFileError, match=r"line 3.*2\^53"):
         mvd.read_sparse(path)
     assert mvd.read_sparse(path, dtype="f8").to_dense()[0, 0] == 2**53
+
+
+def test_a_member_is_never_mistaken_for_another(session, tmp_path):
+    path = tmp_path / "all.zip"
+    path.write_bytes(
+        zipped({"old/a.svm": b"1 1:1\n", "a.svm": SVM, "x/b.svm": SVM, "y/b.svm": SVM})
+    )
+    assert "2 x 3" in mvd.load(session, "a", path, member="a.svm")
+    with pytest.raises(mvd.InvalidError, match="several files called"):
+        mvd.load(session, "b", path, member="b.svm")
+    np.savez(tmp_path / "arrays.npz", w=ROWS, license=ROWS)
+    assert "'m.license'" in mvd.load(session, "m", tmp_path / "arrays.npz", all_tensors=True)

@@ -40,14 +40,18 @@ def service():
 
         command = [sys.executable, "-B", "-m", "gunicorn", "-w", "2", "--no-control-socket"]
         command += ["--chdir", EXAMPLES, "-b", f"fd://{listener.fileno()}"]
-        with subprocess.Popen([*command, 'serve:Service("words")'], pass_fds=[listener.fileno()]) as server:
+        with subprocess.Popen(
+            [*command, 'serve:Service("words")'], pass_fds=[listener.fileno()]
+        ) as server:
             try:
                 yield ask
             finally:
                 server.terminate()
 
 
-def test_the_service_answers_from_whole_versions_through_replacements_and_restarts(tmp_path, daemon):
+def test_the_service_answers_from_whole_versions_through_replacements_and_restarts(
+    tmp_path, daemon
+):
     def load(ask):
         count = 0
         while not done.is_set():
@@ -55,7 +59,9 @@ def test_the_service_answers_from_whole_versions_through_replacements_and_restar
             assert status == 200
             (best,) = answer["neighbours"]
             last = WORDS.index(best["word"]) / 64
-            assert np.isclose(best["cosine"], (2 + last**2) / np.sqrt((1 + last**2) * (5 + last**2)))
+            assert np.isclose(
+                best["cosine"], (2 + last**2) / np.sqrt((1 + last**2) * (5 + last**2))
+            )
             count += 1
         return count
 
@@ -71,7 +77,13 @@ def test_the_service_answers_from_whole_versions_through_replacements_and_restar
         await_version(1)
         assert ask(f"/vector?word={quote('café')}")[1]["vector"][:2] == [2, 1]
         assert len(ask(f"/neighbours?word={quote('a&b')}")[1]["neighbours"]) == 5
-        refused = ["/vector?word=no", "/", "/vector", "/neighbours?word=tea&k=x", "/vector?word=%ff"]
+        refused = [
+            "/vector?word=no",
+            "/",
+            "/vector",
+            "/neighbours?word=tea&k=x",
+            "/vector?word=%ff",
+        ]
         assert [ask(target)[0] for target in refused] == [404, 404, 400, 400, 400]
 
         loads = [clients.submit(load, ask) for _ in range(2)]

@@ -1,10 +1,15 @@
 """Word vectors and CSV, as their programs, people and spreadsheets write them."""
 
 import csv
+import re
+import signal
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from gensim.models import KeyedVectors
+from support import PATIENCE, PROGRAM, eventually, started
 
 import mvd
 
@@ -78,6 +83,10 @@ TEXTS = {
     "quoted.csv": as_csv(",", quoting=csv.QUOTE_ALL),
     "bare.csv": as_csv(",", header=()),
     "pandas.csv": as_csv(",", header=("", 0, 1, 2)),
+    "named.csv": as_csv(",", header=("user", 0, 1, 2)),
+    "numbered.csv": "".join(
+        f"{at or ''},{line}" for at, line in enumerate(as_csv(",").splitlines(keepends=True))
+    ),
     "german.csv": "sep=;\n" + as_csv(";").replace(".", ",") + ";;;\n",
     "a.tsv": as_csv("\t"),
     "excel.txt": as_csv("\t").replace("\n", "\t\t\n"),
@@ -113,6 +122,12 @@ def test_odd_words_are_kept_and_the_first_of_two_wins(load):
         ("a,n,b\n1,7,2\n2,8,3\n", {"keys": "n"}, [7, 8]),
         ("id,a,b\n18446744073709551615,1,2\n1,2,3\n", {}, [1, 2**64 - 1]),
         ("7,1,2\n8,2,3\n", {"keys": "1"}, [7, 8]),
+        ("id,2019,2020\n7,0.5,2\n8,2,3\n", {}, [7, 8]),
+        ("0,1,word\n0.5,2,tea\n2,3,x\n", {}, ["tea", "x"]),
+        (",user_id,a,b\n0,16777217,1,2\n1,8,2,3\n", {}, [8, 16777217]),
+        ("# id x y\n7 0.5 1.5\n8 2 3\n", {}, [7, 8]),
+        ('"n" "x" "y"\n"1" 7 0.5 1\n"2" 8 2 3\n', {"keys": "n"}, [7, 8]),
+        ("PK001,0.5,1.5\nPK002,2,3\n", {}, ["PK001", "PK002"]),
         ("7,1\n8,2\n", {"keys": "none"}, None),
         ("0,1\n0.5,1\n2,3\n", {}, None),
         ("5.0e-01 1.0e+00\n2.0e+00 3.0e+00\n", {}, None),
@@ -125,7 +140,9 @@ def test_the_column_of_keys_is_found(load, text, options, keys):
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv.gz"])
-@pytest.mark.parametrize("keys", [None, [3, -1, 0, 9, 2], ["1", "2", "3", "4", "5"], ['"', " a", "", "a,b;", "é\t"]])
+@pytest.mark.parametrize(
+    "keys", [None, [3, -1, 0, 9, 2], ["1", "2", "3", "4", "5"], ['"', " a", "", "a,b;", "é\t"]]
+)
 def test_a_table_comes_back_from_csv(session, tmp_path, name, keys):
     session.publish("t", ROWS.round(), keys)
     mvd.save(session, "t", tmp_path / name)
@@ -165,7 +182,9 @@ LONG = "".join(f"w{number} 1 2\n" for number in range(70_000))
     ],
     ids=lambda each: str(each)[:20],
 )
-def test_bad_input_names_its_cause_and_leaves_nothing(session, load, name, contents, options, cause):
+def test_bad_input_names_its_cause_and_leaves_nothing(
+    session, load, name, contents, options, cause
+):
     with pytest.raises(mvd.Error, match=f"{name}.*{cause}"):
         load(name, contents, **options)
     assert session.objects() == []
@@ -176,3 +195,19 @@ def test_a_key_that_a_format_would_garble_is_refused(session, tmp_path):
     with pytest.raises(mvd.InvalidError, match="new york"):
         mvd.save(session, "t", tmp_path / "a.vec")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_long_load_shows_its_rate_and_the_time_left(daemon, tmp_path):
+    path = tmp_path / "words.txt"
+    path.write_text("".join(f"w{number}{' 0.125' * 200}\n" for number in range(20_000)))
+    daemon.send_signal(signal.SIGSTOP)
+    with started([PROGRAM, "load", "words", path]) as loader:
+        try:
+            files = Path(f"/proc/{loader.pid}/fd")
+            eventually(lambda: any(each.is_socket() for each in files.iterdir()))
+            time.sleep(1.1)  # the bar shows after a second
+        finally:
+            daemon.send_signal(signal.SIGCONT)
+        said, bar = loader.communicate(timeout=PATIENCE)
+    assert re.fullmatch(r"(loading: \d+%, [\d.]+ \w+/s, .+ left\n)+", bar)
+    assert "20000 x 200 f32" in said
