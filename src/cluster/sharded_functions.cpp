@@ -138,6 +138,7 @@ class ShardedUpdate {
       return FanOut::run(table_, [&](FanOut& shards) { shards.post_to_all(asked_); });
     }
     check_range_fits();
+    check_copied_values(table_, asked_.function, arguments_);
     if (is_diagonal_) check_has_diagonal(table_);
     const bool is_whole_diagonal =
         is_diagonal_ && given_.form == MVD_ROWS_ALL && !table_.is_keyed();

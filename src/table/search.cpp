@@ -133,10 +133,11 @@ class Searcher {
       if (asked_.metric == MVD_METRIC_DISTANCE) terms_[i] = -values_[i];
     }
     const std::size_t queries = std::min(kPanel, best_.size() - first);
+    const double underflow = static_cast<double>(cols_) * std::numeric_limits<T>::min();
     std::array<T, kPanel> least{};
     least.fill(std::numeric_limits<T>::infinity());
     for (std::size_t i = 0; i < queries; ++i) {
-      slack_[first + i] = slack_for(query_squares_[first + i], std::sqrt(largest));
+      slack_[first + i] = slack_for(query_squares_[first + i], std::sqrt(largest + underflow));
       least[i] = static_cast<T>(least_for(first + i));
     }
     screen_rows(type(),

@@ -306,6 +306,16 @@ TEST_F(Narrow, WhatATypeCannotDoIsRefused) {
                       MVD_INVALID, {"f16"}));
 }
 
+TEST_F(Narrow, ARowFunctionStoresNothingThatDoesNotFit) {
+  const Table halves = session.ensure("halves", {.rows = 2, .cols = 2, .type = Type::f16});
+  EXPECT_TRUE(
+      fails([&] { update_rows(halves, "copy", Rows::all(), {1e6}); }, MVD_INVALID, {"f16"}));
+  const Table bytes = session.ensure("bytes", {.rows = 1, .cols = 2, .type = Type::i8});
+  bytes.set(Floats{0, 127});
+  EXPECT_TRUE(fails([&] { update_rows(bytes, "log", Rows::all(), {}); }, MVD_INVALID, {"i8"}));
+  EXPECT_THAT(narrow_rows_of(bytes, first_ids(1), 1), ElementsAre(0, 127));
+}
+
 TEST_F(Narrow, TakesHalfOrAQuarterOfTheMemory) {
   const auto bytes_of = [&](Type type) {
     const std::string name = std::to_string(static_cast<int>(type));
@@ -316,6 +326,17 @@ TEST_F(Narrow, TakesHalfOrAQuarterOfTheMemory) {
   EXPECT_LT(bytes_of(Type::bf16), 0.52 * whole);
   EXPECT_LT(bytes_of(Type::f16), 0.52 * whole);
   EXPECT_LT(bytes_of(Type::i8), 0.3 * whole);
+}
+
+TEST_F(Narrow, IsPublishedWholeOrNotAtAll) {
+  const TableSpec spec = {.kind = Kind::keyed, .cols = 2, .type = Type::f16};
+  const std::vector<std::int64_t> keys = {-5, 9};
+  session.publish("t", spec, keys, Floats{1, 2, 3, 2049});
+  const auto replace = [&] {
+    session.publish("t", spec, keys, Floats{0, 0, 0, 1e6}, {.replace = true});
+  };
+  EXPECT_TRUE(fails(replace, MVD_INVALID, {"f16"}));
+  EXPECT_THAT(narrow_rows_of(session.open("t"), keys, 2), ElementsAre(1, 2, 3, 2048));
 }
 
 TEST_F(Narrow, ConvertingKeepsKeysAndState) {

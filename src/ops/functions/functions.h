@@ -34,6 +34,9 @@ using RowReader = std::function<void(std::span<const std::uint64_t> ids, const s
 void update_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
                  std::span<const mvd_argument> arguments, const mvd_update_options& options,
                  const Caller& caller, unsigned threads);
+// Throws if that would copy a value for which a narrow table has no room.
+void check_copied_values(const Schema& table, std::string_view function,
+                         std::span<const mvd_argument> arguments);
 
 using RowWriter = std::function<void(std::uint64_t id, std::uint64_t first_column,
                                      std::byte* values, std::size_t count)>;

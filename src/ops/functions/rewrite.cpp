@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/threads.h"
 #include "ops/keyed.h"
 #include "store/sharding.h"
@@ -116,7 +117,13 @@ class Rewriter {
   // For each block of those bytes of a row, and under its lock, fill(where, bytes, old ones) puts
   // the new ones in fresh_.
   template <class Fill>
-  void replace(std::uint64_t id, std::uint64_t begin, std::uint64_t end, const Fill& fill) {
+  void replace(std::uint64_t id, std::uint64_t begin, std::uint64_t end, const Fill& unchecked) {
+    // One value that is not finite would spoil the scale of its whole row.
+    const auto fill = [&](std::uint64_t at, std::size_t bytes, const std::byte* old) {
+      unchecked(at, bytes, old);
+      if (layout_.codec.has_scales())
+        check_fit(shard_, {reinterpret_cast<const float*>(fresh_.data()), bytes / size_});
+    };
     if (shard_.is_keyed()) {
       const auto replace_row = [&](const Change& change) {
         fill(0, change.bytes, change.from[0]);
@@ -167,6 +174,13 @@ bool is_one_run(const Rewrite& rewrite) {
 }
 
 }  // namespace
+
+void check_fit(const Schema& table, std::span<const float> values) {
+  if (const auto at = table.layout().codec.find_misfit(values.data(), values.size())) {
+    fail(MVD_INVALID, "table '{}' holds {}, which has no room for {}", table.name(),
+         type_name(table.spec().stored), values[*at]);
+  }
+}
 
 void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& caller,
                  unsigned threads) {

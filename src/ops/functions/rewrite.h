@@ -41,4 +41,7 @@ struct Rewrite {
 void run_rewrite(const Shard& shard, const Rewrite& rewrite, const Caller& caller,
                  unsigned threads);
 
+// Throws unless a narrow table has room for them.
+void check_fit(const Schema& table, std::span<const float> values);
+
 }  // namespace mvd::core

@@ -9,6 +9,7 @@
 #include "ops/functions/functions.h"
 #include "ops/functions/rewrite.h"
 #include "store/initial_values.h"
+#include "store/lists.h"
 #include "store/sharding.h"
 
 namespace mvd::core {
@@ -104,6 +105,18 @@ void plan_diagonal(const Shard& shard, const mvd_rows& rows, std::size_t argumen
 
 }  // namespace
 
+void check_copied_values(const Schema& table, std::string_view function,
+                         std::span<const mvd_argument> arguments) {
+  if (!table.spec().is_narrow() || (function != "copy" && function != kDiagonalFunction)) return;
+  for (const mvd_argument& given : arguments) {
+    const auto number = static_cast<float>(given.number);
+    if (given.form == MVD_ARGUMENT_NUMBER) check_fit(table, {&number, 1});
+    if (given.form == MVD_ARGUMENT_VALUES && given.type == MVD_F32 &&
+        !is_null_or_misaligned(given.values, sizeof(float)))
+      check_fit(table, {static_cast<const float*>(given.values), given.count});
+  }
+}
+
 void update_rows(const Shard& shard, std::string_view function, const mvd_rows& rows,
                  std::span<const mvd_argument> arguments, const mvd_update_options& options,
                  const Caller& caller, unsigned threads) {
@@ -126,6 +139,7 @@ void update_rows(const Shard& shard, std::string_view function, const mvd_rows& 
          type_name(shard.spec().type), function);
   }
   if (mapper.name == "copy") rewrite.rounding = Rounding::kNearest;
+  check_copied_values(shard, function, arguments);
   const std::size_t least = mapper.name == "copy" ? 1 : mapper.inputs - 1;
   if (arguments.size() < least || arguments.size() > mapper.inputs) {
     fail(MVD_INVALID, "'{}' takes {}{} argument(s), but got {}", function,

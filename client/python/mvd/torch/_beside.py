@@ -75,6 +75,17 @@ def _with_places_for_tables(saved: dict[str, Any], groups: list[dict[str, Any]])
     return {**saved, "param_groups": filled}
 
 
+def _restore_precision(optimizer: Optimizer, saved: dict[str, Any]) -> None:
+    """PyTorch has cast the state to each weight's type, but a narrow table's is in float32."""
+    for theirs, own in zip(saved["param_groups"], optimizer.param_groups, strict=True):
+        for number, weight in zip(theirs["params"], own["params"], strict=True):
+            if type(weight) is not Weight or weight.itemsize > 2:
+                continue
+            for name, values in saved["state"].get(number, {}).items():
+                if torch.is_tensor(values) and values.ndim > 0 and name in optimizer.state[weight]:
+                    optimizer.state[weight][name] = values
+
+
 def _migrating(load: Any) -> Any:
     @functools.wraps(load)
     def load_with_tables(optimizer: Optimizer, state_dict: dict[str, Any]) -> Any:
@@ -82,7 +93,10 @@ def _migrating(load: Any) -> Any:
         has_tables = any(type(each) is Weight for group in groups for each in group["params"])
         if has_tables and not isinstance(optimizer, TableOptimizer):
             state_dict = _with_places_for_tables(state_dict, groups)
-        return load(optimizer, state_dict)
+        result = load(optimizer, state_dict)
+        if has_tables and not isinstance(optimizer, TableOptimizer):
+            _restore_precision(optimizer, state_dict)
+        return result
 
     return load_with_tables
 

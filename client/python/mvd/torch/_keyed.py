@@ -6,6 +6,7 @@ from torch import Tensor
 
 from .. import _spec
 from .._arrays import Array
+from .._errors import InvalidError
 from .._table import Table
 from ._rows import Rows, fill_keys, loaded_keys, saved_keys
 from ._strings import as_bytes, from_bytes
@@ -51,6 +52,8 @@ def load_keyed(
         rows.change_init({name: init[name] for name in _spec.INIT_FIELDS}, keeps_keys=True)
 
     def replace(table: Table) -> None:
+        if table.stored_dtype == "float16" and (values.half().isinf() & values.isfinite()).any():
+            raise InvalidError(f"{names[0]} has values that are too large for {table!r}")
         table.erase(_without(rows.keys(), keys))
         fill_keys(table, keys, values)
 

@@ -142,7 +142,7 @@ class TableModule(Anchored):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         weight = self._parameters.get("weight")
         if isinstance(weight, Weight):
-            weight.show_as(fn(torch.empty(0, 0, dtype=weight.dtype, device="cpu")).dtype)
+            weight.convert(fn(torch.empty(0, 0, dtype=weight.dtype, device="cpu")).dtype)
             self._parameters["weight"] = None
         try:
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
@@ -169,7 +169,7 @@ class TableModule(Anchored):
             return
         if isinstance(weight := self._parameters.get("weight"), Weight):
             if notes.get("assign_to_params_buffers") and prefix + "weight" in state:
-                weight.show_as(state[prefix + "weight"].dtype)
+                weight.convert(state[prefix + "weight"].dtype)
             notes = {**notes, "assign_to_params_buffers": False}
         super()._load_from_state_dict(state, prefix, notes, *reports)
 

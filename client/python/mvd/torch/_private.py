@@ -97,7 +97,10 @@ def _copy(source: Table, target: Table, on_progress: Callable[[], None] = lambda
         ids = some if keys is None else keys[some.start : some.stop]
         if target.admit_after:
             target.admit(ids)
-        target.set(ids, source.get(ids))
+        values = source.get(ids)
+        if target.stored_dtype in ("bfloat16", "float16"):  # what is too large turns infinite
+            values = torch.from_numpy(values).to(getattr(torch, target.stored_dtype))
+        target.set(ids, values)
         on_progress()
 
 

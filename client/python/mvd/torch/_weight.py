@@ -139,6 +139,12 @@ class Weight(TableTensor, torch.nn.Parameter):
         self.data.copy_(values.detach())
         self.assigned_from = None if source is None else weakref.ref(source)
 
+    def convert(self, dtype: torch.dtype) -> None:
+        """The tensors that someone has kept stay as they are."""
+        if dtype != self.dtype and self.rows.is_private:
+            cut_loose(self.rows, of_state=False)
+        self.show_as(dtype)
+
     def show_as(self, dtype: torch.dtype) -> None:
         """As `Module.to` does. Only a private table is converted for it."""
         if dtype == self.dtype and self.shape == (self.rows.count, self.rows.cols):

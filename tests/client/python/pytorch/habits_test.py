@@ -408,6 +408,44 @@ def test_types_follow_the_model():
     both(script)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("rows", [ROWS, None])
+def test_a_narrow_model_has_a_narrow_table_in_which_small_steps_add_up(dtype, rows):
+    layer, ids = mvd.torch.Embedding(rows, 64), torch.tensor([3])
+    nn.init.ones_(layer.weight)
+    optimizer = optim.SGD(layer.to(getattr(torch, dtype)).parameters(), 2**-13)
+    for _ in range(512):  # each is lost in rounding to the nearest
+        optimizer.zero_grad()
+        layer(ids).sum().backward()
+        optimizer.step()
+    assert layer.table.stored_dtype == dtype
+    assert layer(ids).float().mean().item() == pytest.approx(1 - 2**-4, abs=2**-8)
+
+
+def test_narrowing_a_model_leaves_a_kept_state_dict_alone():
+    def script(layers):
+        layer = layers.Embedding(ROWS, COLS)
+        layer.weight.data[2] = -1e9
+        kept = layer.state_dict()
+        return weights(layer.half()), kept["weight"].clone()
+
+    both(script)
+
+
+@pytest.mark.parametrize("rows", [ROWS, None])
+def test_a_narrow_models_optimizer_resumes_in_full_precision(rows):
+    layer = mvd.torch.Embedding(rows, COLS, sparse=True).half()
+    optimizer = optim.SparseAdam(layer.parameters())
+    (layer(torch.tensor([3])).sum() * 1e-3).backward()
+    optimizer.step()
+    before = layer.table.get_state("v", [3])
+    optimizer.load_state_dict(pickle.loads(pickle.dumps(optimizer.state_dict())))
+    optimizer.zero_grad()
+    layer(torch.tensor([4])).sum().backward()
+    optimizer.step()
+    assert before.all() and (layer.table.get_state("v", [3]) == before).all()
+
+
 def test_an_assigned_parameter_is_used_as_pytorch_would():
     def script(layers):
         layer = layers.EmbeddingBag(3, 2)

@@ -32,6 +32,7 @@ LAYOUTS = {
 OTHER_VALUES = {
     "int32": lambda rows: rows.int(),
     "float16": lambda rows: rows.half(),
+    "bfloat16": lambda rows: rows.bfloat16(),
     "subclass": lambda rows: (rows / 2).as_subclass(Doubled),
 }
 
@@ -80,7 +81,6 @@ def test_floats_and_masks_are_not_ids(table, dtype):
         (lambda: torch._neg_view(torch.ones(1, 3)), "resolve_neg"),
         (lambda: torch.ones(1, 3).to_sparse(), "to_dense"),
         (lambda: torch.ones(1, 3, device="meta"), "meta"),
-        (lambda: torch.ones(1, 3, dtype=torch.bfloat16), "BFloat16"),
     ],
 )
 def test_what_is_not_plain_memory_is_refused(table, make, cause):
@@ -89,6 +89,19 @@ def test_what_is_not_plain_memory_is_refused(table, make, cause):
     with pytest.raises((RuntimeError, TypeError), match=cause):
         table.get([0], out=make())
     assert not table.get().any()
+
+
+def test_a_result_is_not_narrowed(table):
+    with pytest.raises(TypeError, match="BFloat16"):
+        table.get([0], out=torch.ones(1, 3, dtype=torch.bfloat16))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+def test_a_published_parameter_keeps_its_type(session, dtype):
+    weight = torch.nn.Parameter(torch.randn(3, 5).to(getattr(torch, dtype)))
+    table = session.publish("t", weight, torch.tensor([7, -1, 2]))
+    assert table.stored_dtype == dtype
+    assert table.get([7, -1, 2]).tolist() == weight.tolist()
 
 
 def test_out_leaves_a_lazy_copy_alone(table):
