@@ -17,6 +17,8 @@ add_library(mvd_service STATIC
   service/adoption.cpp
   service/catalog.cpp
   service/clients.cpp
+  service/cut.cpp
+  service/delta.cpp
   service/drafts.cpp
   service/endpoint.cpp service/expiry.cpp
   service/groups.cpp

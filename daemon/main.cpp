@@ -293,6 +293,12 @@ class CommandLine {
                           "The one job whose objects are saved, or that gets them");
       command->add_flag("--json", checkpoint_.json, "List the objects as JSON");
     }
+    CLI::App& command = *app_.add_subcommand("verify", "List a checkpoint and check its checksums");
+    command.footer("It needs no daemon. Exits with 1 if it finds damage.");
+    command.callback([this] { chosen_ = [this] { return verify(checkpoint_); }; });
+    command.add_option("DIR", checkpoint_.folder, "A checkpoint's folder, or a state folder")
+        ->required();
+    command.add_flag("--json", checkpoint_.json, "Print JSON");
   }
 
   void add_watching() {

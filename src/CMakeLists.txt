@@ -26,7 +26,7 @@ function(mvd_layer name)
   list(TRANSFORM layer_TOGETHER PREPEND ${name}/)
   add_library(mvd_${name} STATIC ${layer_SOURCES} ${layer_LOOPS})
   set_source_files_properties(${layer_LOOPS} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-  if(MVD_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  if(MVD_SANITIZE)
     # Else each of hundreds of loops gets its own checked copy of the store, in 15 minutes and 5 GB.
     set_source_files_properties(${layer_LOOPS} PROPERTIES COMPILE_DEFINITIONS always_inline=unused)
   endif()
@@ -61,16 +61,18 @@ target_compile_definitions(mvd_simd PUBLIC
 target_link_libraries(mvd_simd PUBLIC hwy::hwy)
 
 mvd_layer(shm
-  SOURCES control.cpp counters.cpp mapping.cpp pages.cpp placement.cpp segment.cpp stripes.cpp
+  SOURCES control.cpp counters.cpp gate.cpp mapping.cpp pages.cpp placement.cpp segment.cpp
+    stripes.cpp
   TOGETHER .)
 
 mvd_layer(store
   SOURCES admission.cpp cold.cpp element.cpp eviction.cpp initial_values.cpp key_index.cpp
-    key_list.cpp key_text.cpp layout.cpp lists.cpp optimizer.cpp record_format.cpp room.cpp
+    key_list.cpp key_text.cpp layout.cpp lists.cpp optimizer.cpp pause.cpp record_format.cpp room.cpp
     row_scan.cpp row_supply.cpp schema.cpp sharding.cpp spec.cpp store.cpp string_keys.cpp
+    tracker.cpp
   LOOPS codec.cpp key_map.cpp normal.cpp
   TOGETHER "(cold|element|key_list|layout|lists|record_format|room|sharding|spec|string_keys)"
-    "(admission|eviction|key_index|key_text|row_scan|row_supply)")
+    "(admission|eviction|key_index|key_text|pause|row_scan|row_supply|tracker)")
 # The same bits on every processor.
 set_property(SOURCE store/normal.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 
@@ -116,16 +118,18 @@ mvd_layer(transport
 target_link_libraries(mvd_transport PRIVATE OpenSSL::Crypto)
 
 mvd_layer(cluster
-  SOURCES cluster.cpp fan_out.cpp features.cpp group_step.cpp join.cpp lent_image.cpp lifecycle.cpp
-    listing.cpp publish.cpp remote_table.cpp sharded_bags.cpp sharded_functions.cpp
-    sharded_table.cpp split.cpp whole_tables.cpp
-  TOGETHER "(cluster|join|lent|lifecycle|listing|publish|whole)"
+  SOURCES changes.cpp cluster.cpp fan_out.cpp features.cpp group_step.cpp join.cpp lent_image.cpp
+    lifecycle.cpp listing.cpp publish.cpp remote_table.cpp sharded_bags.cpp sharded_functions.cpp
+    sharded_table.cpp split.cpp transaction.cpp whole_tables.cpp
+  TOGETHER "(changes|cluster|join|lent|lifecycle|listing|publish|transaction|whole)"
     "(fan_out|features|group_step|remote|sharded|split)")
 
 mvd_layer(io
   SOURCES file.cpp input.cpp package.cpp sources.cpp
-    checkpoint/earlier.cpp checkpoint/folder_lock.cpp checkpoint/frames.cpp checkpoint/images.cpp
-    checkpoint/manifest.cpp checkpoint/restore.cpp checkpoint/save.cpp checkpoint/tables.cpp
+    checkpoint/capture.cpp checkpoint/captured.cpp checkpoint/earlier.cpp checkpoint/folder_lock.cpp
+    checkpoint/frames.cpp checkpoint/images.cpp checkpoint/manifest.cpp checkpoint/piece.cpp
+    checkpoint/restore.cpp checkpoint/save.cpp checkpoint/stored.cpp checkpoint/table_reader.cpp
+    checkpoint/table_writer.cpp checkpoint/verify.cpp
     formats/bmat.cpp formats/csv.cpp formats/csv_layout.cpp formats/elements.cpp formats/format.cpp
     formats/guess.cpp
     formats/libsvm.cpp formats/lines.cpp formats/load.cpp formats/matrix_market.cpp formats/npy.cpp

@@ -46,6 +46,7 @@ add_executable(mvd_tests
   client/connect_test.cpp
   client/cost_test.cpp
   client/host_process_test.cpp
+  client/model_test.cpp
   client/serving_test.cpp
   client/single_row_test.cpp
   client/table_test.cpp
@@ -69,6 +70,8 @@ add_executable(mvd_tests
   group/snapshot_test.cpp
   io/checkpoint_test.cpp
   io/damage_test.cpp
+  io/incremental_test.cpp
+  io/instant_test.cpp
   io/load_test.cpp
   io/sparse_files_test.cpp
   io/state_folder_test.cpp
@@ -150,7 +153,7 @@ gtest_discover_tests(mvd_tests ${discovery})
 include(transports.cmake)
 
 find_package(CLI11 REQUIRED)
-add_executable(fault_suite faults/fault_suite.cpp faults/ledger.cpp)
+add_executable(fault_suite faults/fault_suite.cpp faults/ledger.cpp faults/order_ledger.cpp)
 # Its writers should spend their time in mvd, where the kills are meant to land.
 set_source_files_properties(faults/ledger.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(fault_suite PRIVATE mvd_sandbox CLI11::CLI11)

@@ -3,7 +3,7 @@
 set(behaviour
   Admission.* Resize.* StringKeys.*
   Async.* BadInput.* Batches.* Checkpoints.* Clocks.* Collectives.* Commands.* Activity.*
-  Eviction.* Features.* Files.* Functions.* FunctionRaces.* Groups.* Growth.* Keyed.* Kmeans.* Logreg.* Multiverso* Paddle.* Pool.*
+  Eviction.* Features.* Files.* Functions.* FunctionRaces.* Groups.* Growth.* Increments.* Keyed.* Kmeans.* Logreg.* Models.* Multiverso* Paddle.* Pool.*
   Published.* Rabit.* Restart.* Scores.* Search.* Serving.* SingleRows.* Snapshots.* Step.* TableProduct.* Tables.*
   WideAndKeyedRaces.* Word2Vec.TwoWorkers*
   KeyedTables.*/SCALAR Narrow.* NarrowRows.*/SCALAR Optimizers.*/SCALAR Pools.*/SCALAR RowFunctions.*/SCALAR Searches.*/SCALAR)

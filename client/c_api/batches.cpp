@@ -54,9 +54,8 @@ std::vector<core::BatchSlot> checked_slots(const mvd_slot* slots, std::size_t co
 
 void publish(mvd_session* session, const char* name, const char* kind,
              std::span<const core::BatchSlot> slots, const mvd_publish_options* options) {
-  const core::DaemonLink link = required(session, "session").session->link();
-  core::Publication publication(link, object_name(name),
-                                read_struct(options, "mvd_publish_options"));
+  const Publishing to(session, options);
+  core::Publication publication(to.link, object_name(name), to.options);
   publication.draft_image(kind, slots);
   publication.commit();
 }

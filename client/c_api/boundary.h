@@ -19,6 +19,11 @@
 struct mvd_session {
   std::shared_ptr<mvd::client::Session> session;
 };
+struct mvd_transaction {
+  std::shared_ptr<mvd::client::Session> session;
+  mvd::core::DaemonLink link = session->link();
+  mvd::core::Transaction objects = {};
+};
 struct mvd_group : mvd::client::Group {
   using Group::Group;
 };
@@ -91,6 +96,14 @@ Struct read_struct(const Struct* given, const char* what) {
   std::memcpy(&known, given, common);
   return known;
 }
+
+// Where a call with those options publishes.
+struct Publishing {
+  Publishing(mvd_session* session, const mvd_publish_options* given);
+
+  const mvd_publish_options options;
+  core::DaemonLink link;
+};
 
 template <class Struct>
 void write_struct(Struct value, Struct* out, const char* what) {

@@ -58,8 +58,11 @@ mvd_status run_on_folder(decltype(core::checkpoint)* action, core::Collective pu
                                      .known_used = connected.used_names(),
                                      .progress = progress_of(given, &connected),
                                      .threads = threads_for(0, &connected)};
-      for (std::size_t i = 0; i < given.name_count; ++i)
+      for (std::size_t i = 0; i < given.name_count; ++i) {
         chosen.names.push_back(object_name((&required(given.names, "pointer to the names"))[i]));
+        if (given.saved_names != nullptr)
+          chosen.saved_names[chosen.names.back()] = object_name(given.saved_names[i]);
+      }
       action(connected.link(), &required(folder, "folder"), chosen);
     };
     if (given.group == nullptr) return run();
@@ -77,9 +80,9 @@ mvd_status run_on_folder(decltype(core::checkpoint)* action, core::Collective pu
 mvd_status mvd_load(mvd_session* session, const char* name, const char* path,
                     const mvd_file_options* options, const mvd_publish_options* publish) {
   return guarded([&] {
-    Session& connected = *required(session, "session").session;
-    core::load(connected.link(), object_name(name), &required(path, "path"),
-               file_options(options, &connected), read_struct(publish, "mvd_publish_options"));
+    const Publishing to(session, publish);
+    core::load(to.link, object_name(name), &required(path, "path"),
+               file_options(options, session->session.get()), to.options);
   });
 }
 

@@ -59,24 +59,49 @@ mvd_status mvd_resize(mvd_session* session, const char* name, uint64_t rows) {
   });
 }
 
+Publishing::Publishing(mvd_session* session, const mvd_publish_options* given)
+    : options(read_struct(given, "mvd_publish_options")),
+      link(options.transaction != nullptr ? options.transaction->link
+                                          : required(session, "session").session->link()) {
+  if (options.transaction == nullptr) return;
+  if (required(session, "session").session != options.transaction->session)
+    fail(MVD_INVALID, "the transaction is of another session");
+  link.transaction = &options.transaction->objects;
+}
+
+mvd_status mvd_transaction_begin(mvd_session* session, mvd_transaction** transaction) {
+  return create(transaction,
+                [&] { return new mvd_transaction{required(session, "session").session}; });
+}
+
+mvd_status mvd_transaction_commit(mvd_transaction* transaction) {
+  return guarded([&] {
+    mvd_transaction& open = required(transaction, "transaction");
+    open.objects.commit(open.link);
+  });
+}
+
+void mvd_transaction_close(mvd_transaction* transaction) { delete transaction; }
+
 mvd_status mvd_table_publish(mvd_session* session, const char* name, const mvd_table_spec* spec,
                              mvd_rows keys, mvd_type type, const void* values, size_t count,
                              const mvd_publish_options* options) {
   return guarded([&] {
-    mvd::core::publish_values(required(session, "session").session->link(), object_name(name),
+    const Publishing to(session, options);
+    mvd::core::publish_values(to.link, object_name(name),
                               read_struct(&required(spec, "spec"), "mvd_table_spec"),
                               {mvd::core::Verb::kSet, CallKeys()(keys), type,
                                static_cast<std::byte*>(const_cast<void*>(values)), count},
-                              read_struct(options, "mvd_publish_options"));
+                              to.options);
   });
 }
 
 mvd_status mvd_convert(mvd_session* session, const char* source, mvd_type type, const char* name,
                        const mvd_publish_options* options) {
   return guarded([&] {
-    mvd::core::convert_table(required(session, "session").session->link(),
-                             {.name = object_name(source)}, type, object_name(name),
-                             read_struct(options, "mvd_publish_options"));
+    const Publishing to(session, options);
+    mvd::core::convert_table(to.link, {.name = object_name(source)}, type, object_name(name),
+                             to.options);
   });
 }
 
@@ -93,7 +118,7 @@ mvd_status mvd_list_objects(mvd_session* session, int (*visit)(void*, const mvd_
         seen[entry.at("name")] = mvd::core::object_report(entry);
     }
     for (const auto& [name, facts] : seen) {
-      const auto field = [&facts = facts]<class T>(const char* key, T otherwise) {
+      const auto field = [&facts = facts]<class T>(const char* key, const T& otherwise) {
         return facts.at(key).is_null() ? otherwise : facts.at(key).get<T>();
       };
       const std::string kind = field("kind", std::string());

@@ -1,4 +1,4 @@
-// mvd checkpoint and mvd restore.
+// mvd checkpoint, mvd restore and mvd verify.
 #include <fmt/core.h>
 
 #include "base/resources.h"
@@ -33,6 +33,18 @@ int run_and_list(decltype(core::checkpoint)* action, const char* label,
   return 0;
 }
 
+void print_verified(const core::Json& found) {
+  fmt::print("{}: whole, format {}, {}\n", found.at("folder").get<std::string>(),
+             found.at("version").get<int>(), core::rounded_size(found.at("bytes")));
+  for (const core::Json& object : found.at("objects")) {
+    const core::Json& job = object.at("job");
+    fmt::print("  {}{}: {}; {} in {} layer(s)\n", object.at("name").get<std::string>(),
+               job.is_null() ? "" : " of job " + job.get<std::string>(),
+               object.at("description").get<std::string>(), core::rounded_size(object.at("bytes")),
+               object.at("layers").get<int>());
+  }
+}
+
 }  // namespace
 
 int checkpoint(const CheckpointCommandOptions& given) {
@@ -49,6 +61,29 @@ int checkpoint(const CheckpointCommandOptions& given) {
 
 int restore(const CheckpointCommandOptions& given) {
   return run_and_list(core::restore, "restoring", aimed(given, Purpose::kChange));
+}
+
+int verify(const CheckpointCommandOptions& given) {
+  std::vector<std::filesystem::path> folders = core::numbered_checkpoints(given.folder);
+  if (folders.empty()) folders.emplace_back(given.folder);
+  core::Json all = core::Json::array();
+  int status = 0;
+  for (const std::filesystem::path& folder : folders) {
+    ProgressBar bar("verifying");
+    try {
+      all.push_back(core::verify_checkpoint(folder, [&](double done) { bar.show(done); }));
+      bar.end_line();
+      if (!given.json) print_verified(all.back());
+    } catch (const core::Error& error) {
+      if (error.status() != MVD_BAD_FILE) throw;
+      bar.end_line();
+      fmt::print(stderr, "mvd: {}\n", error.what());
+      all.push_back({{"folder", folder.string()}, {"damage", error.what()}});
+      status = 1;
+    }
+  }
+  if (given.json) fmt::print("{}\n", all.dump(2, ' ', false, core::Json::error_handler_t::replace));
+  return status;
 }
 
 }  // namespace mvd::daemon

@@ -104,6 +104,7 @@ int load(const FileCommandOptions& given);
 int save(const FileCommandOptions& given);
 int checkpoint(const CheckpointCommandOptions& given);
 int restore(const CheckpointCommandOptions& given);
+int verify(const CheckpointCommandOptions& given);
 int run(const RunOptions& options);
 
 }  // namespace mvd::daemon

@@ -55,7 +55,7 @@ int load(const FileCommandOptions& given) {
   if (!options.job.empty()) ask_for_report(options);  // which refuses a job that does not run
   const CommandClient client(options, "");
   core::load(client.link(), *options.name, path, file,
-             {sizeof(mvd_publish_options), MVD_LIFETIME_DAEMON, options.replace ? 1 : 0});
+             {sizeof(mvd_publish_options), MVD_LIFETIME_DAEMON, options.replace ? 1 : 0, nullptr});
   return 0;
 }
 

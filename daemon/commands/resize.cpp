@@ -23,7 +23,7 @@ int convert(const ConvertOptions& given) {
   core::convert_table(
       client.link(), {*options.name, job}, options.type, options.copy,
       {sizeof(mvd_publish_options), job.empty() ? MVD_LIFETIME_DAEMON : MVD_LIFETIME_JOB,
-       options.replace ? 1 : 0});
+       options.replace ? 1 : 0, nullptr});
   return 0;
 }
 

@@ -58,8 +58,8 @@ ObjectPtr Catalog::find_or_create(const std::string& name, const core::Spec& spe
   return entry->second = table;
 }
 
-bool Catalog::install(std::span<const Entry> entries, bool replace, core::Json change) {
-  if (entries.empty()) return true;
+const Catalog::Entry* Catalog::install(std::span<const Entry> entries, core::Json change) {
+  if (entries.empty()) return nullptr;
   Registry& registry = entries.front().catalog->registry_;
   std::vector<ObjectPtr> replaced;  // outlives the lock, because unmapping is slow
   std::unique_lock lock(registry.mutex);
@@ -68,18 +68,20 @@ bool Catalog::install(std::span<const Entry> entries, bool replace, core::Json c
       return entry.catalog->is_unsettled(entry.object->name());
     });
   });
-  for (const auto& [catalog, object] : entries) {
+  for (const Entry& entry : entries) {
+    const auto& [catalog, object, replaces] = entry;
     catalog->check_open();
     change.update(catalog->record_of(*object));
     const auto old = catalog->objects_.find(object->name());
     if (old == catalog->objects_.end()) continue;
-    if (!replace) return false;
+    if (!replaces) return &entry;
     change[object_key(*replaced.emplace_back(old->second))] = nullptr;
   }
   registry.journal.commit(change);
-  for (const auto& [catalog, object] : entries) catalog->objects_[object->name()] = object;
+  for (const auto& [catalog, object, replaces] : entries)
+    catalog->objects_[object->name()] = object;
   for (const ObjectPtr& old : replaced) old->mark_removed();
-  return true;
+  return nullptr;
 }
 
 bool Catalog::renew(const std::string& name, const std::function<ObjectPtr(const Object&)>& make) {
@@ -123,6 +125,16 @@ ObjectPtr Catalog::find(const std::string& name) const {
   registry_.settled.wait(lock, [&] { return !renewed_.contains(name); });
   const auto found = objects_.find(name);
   return found != objects_.end() ? found->second : nullptr;
+}
+
+std::vector<ObjectPtr> Catalog::find_all(Registry& registry, std::span<const Name> names) {
+  std::vector<ObjectPtr> all;
+  const std::lock_guard lock(registry.mutex);
+  for (const auto& [catalog, name] : names) {
+    const bool has_it = catalog != nullptr && catalog->objects_.contains(name);
+    all.push_back(has_it ? catalog->objects_.at(name) : nullptr);
+  }
+  return all;
 }
 
 std::vector<ObjectPtr> Catalog::objects() const {

@@ -31,13 +31,14 @@ class Catalog {
   // A table is found by others only once it is complete.
   ObjectPtr find_or_create(const std::string& name, const core::Spec& spec, Allocator& allocator);
 
-  // Gives complete objects their names, all in one step. False if one is taken and is not to be
-  // replaced.
+  // Gives complete objects their names, all in one step. If one is taken and is not to be
+  // replaced, it returns that entry instead.
   struct Entry {
     Catalog* catalog;
     ObjectPtr object;
+    bool replaces = true;
   };
-  static bool install(std::span<const Entry> entries, bool replace, core::Json change);
+  static const Entry* install(std::span<const Entry> entries, core::Json change);
 
   // Gives the object of that name the successor that `make` returns, if any. Meanwhile, calls about
   // the name wait, so `make` may mark the table removed. False if there is no such object.
@@ -51,6 +52,9 @@ class Catalog {
   // Null if there is none.
   [[nodiscard]] ObjectPtr find(const std::string& name) const;
   [[nodiscard]] std::vector<ObjectPtr> objects() const;
+  // What has each name at one moment. A null catalog has nothing.
+  using Name = std::pair<const Catalog*, std::string>;
+  static std::vector<ObjectPtr> find_all(Registry& registry, std::span<const Name> names);
 
   // False if it has lost its name already.
   bool remove(const Object& object, core::Json change = core::Json::object());

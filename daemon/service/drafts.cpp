@@ -66,11 +66,15 @@ ObjectPtr Drafts::find_if_any(std::uint64_t serial) {
   return found != drafts_.end() ? found->second.object : nullptr;
 }
 
-Drafts::Taken Drafts::take(std::uint64_t serial) {
+Drafts::Taken Drafts::take(std::span<const std::uint64_t> serials) {
+  std::vector<Draft> taken;
   const std::lock_guard lock(mutex_);
-  auto found = drafts_.extract(serial);
-  if (!found) report_no_draft();
-  return {journal_, {std::move(found.mapped())}};
+  for (const std::uint64_t serial : serials) {
+    if (!drafts_.contains(serial)) report_no_draft();
+    taken.push_back(drafts_.at(serial));
+  }
+  for (const std::uint64_t serial : serials) drafts_.erase(serial);
+  return {journal_, std::move(taken)};
 }
 
 Drafts::Taken Drafts::take_set(const std::string& set, std::size_t count) {

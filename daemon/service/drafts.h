@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "service/object.h"
@@ -40,7 +41,8 @@ class Drafts {
   void add(Draft draft);
   Draft find(std::uint64_t serial);
   ObjectPtr find_if_any(std::uint64_t serial);
-  Taken take(std::uint64_t serial);
+  // In that order. They differ.
+  Taken take(std::span<const std::uint64_t> serials);
   Taken take_set(const std::string& set, std::size_t count);
 
   // A draft that nobody maps will never be finished, whether its client died or gave up.

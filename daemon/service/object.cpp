@@ -185,6 +185,16 @@ bool Object::end_save(const std::string& save) const {
   return true;
 }
 
+std::unique_lock<std::mutex> Object::take_turn_at_tracker() const {
+  std::unique_lock turn(tracking_);
+  if (tracker_ && tracker_->is_worn_out()) {
+    tracker_.reset();
+    incarnation_ = core::random_number();
+  }
+  if (shard_ && !tracker_) tracker_ = std::make_unique<core::Tracker>(*shard_);
+  return turn;
+}
+
 Object::~Object() {
   finish_reserving();
   if (segment_) allocator_.remember(*segment_, name_, std::move(shard_));
@@ -204,6 +214,7 @@ core::Json Object::description() const {
 core::Message Object::lend(bool writable) const {
   check_whole();
   core::Message reply{.body = description()};
+  reply.body["incarnation"] = incarnation();
   reply.descriptors.push_back(segment_->lend(writable));
   if (counters_) reply.descriptors.push_back(counters_->reopen(true));
   return reply;

@@ -7,8 +7,10 @@
 #include <optional>
 #include <string>
 
+#include "base/text.h"
 #include "ops/shard.h"
 #include "service/allocator.h"
+#include "store/tracker.h"
 #include "transport/channel.h"
 
 namespace mvd::daemon {
@@ -62,6 +64,12 @@ class Object {
   void begin_save(const std::string& save) const;
   bool end_save(const std::string& save) const;
 
+  // A random number, for as long as this daemon can tell what has changed in it.
+  [[nodiscard]] std::uint64_t incarnation() const { return incarnation_; }
+  [[nodiscard]] std::unique_lock<std::mutex> take_turn_at_tracker() const;
+  // Of a table, for whoever has the turn.
+  [[nodiscard]] core::Tracker& tracker() const { return *tracker_; }
+
   // Gives a table that grows so much. With the daemon's own `caller` it gets some to spare, and if
   // it is large, its next rows are prepared meanwhile.
   void grow(const core::Room& wanted, const std::optional<core::Caller>& caller = {}) const;
@@ -105,6 +113,10 @@ class Object {
   std::shared_ptr<const core::Shard> shard_;
   std::optional<core::Mapping> image_;
   mutable std::atomic<Making> making_ = Making::kFinished;
+
+  mutable std::mutex tracking_;
+  mutable std::unique_ptr<core::Tracker> tracker_;
+  mutable std::atomic<std::uint64_t> incarnation_ = core::random_number();
 
   mutable std::mutex growing_;
   mutable core::Room ready_;             // our own record, since any writer can change the table's

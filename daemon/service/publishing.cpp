@@ -1,6 +1,8 @@
 // The requests by which a client fills an object unseen, and then gives it a name.
 #include <spdlog/spdlog.h>
 
+#include <set>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "service/service.h"
@@ -65,16 +67,27 @@ Message Service::handle(const control::OpenDraft& open, const Request& /*request
 }
 
 Message Service::handle(const control::Publish& publish, const Request& request) {
-  const Drafts::Taken taken = drafts_.take(publish.draft);
-  const ObjectPtr& object = taken.drafts.front().object;
-  check_vacant(publish.to, request);
+  std::vector<std::uint64_t> serials;
+  std::set<std::string> names;
+  for (const auto& [to, draft, from_file] : publish.drafts) {
+    serials.push_back(draft);
+    if (!names.insert(drafts_.find(draft).object->name()).second)
+      fail(MVD_INVALID, "two of the drafts have the name '{}'", to.name);
+  }
+  const Drafts::Taken taken = drafts_.take(serials);
   const JobPtr job = running_job(request);
-  if (publish.from_file) object->mark_saved();
-  note_use(request, object->name());
-  const Catalog::Entry entry{publish.to.for_job ? &job->catalog : &catalog_, object};
-  if (!Catalog::install({&entry, 1}, publish.to.replace, receipt_for(request, taken.erasure())))
-    report_taken(object->name());
-  spdlog::info("published {} '{}'", object->kind(), object->name());
+  std::vector<Catalog::Entry> entries;
+  for (const auto& [to, draft, from_file] : publish.drafts) {
+    const ObjectPtr& object = taken.drafts[entries.size()].object;
+    check_vacant(to, request);
+    if (from_file) object->mark_saved();
+    note_use(request, object->name());
+    entries.push_back({to.for_job ? &job->catalog : &catalog_, object, to.replace});
+  }
+  if (const auto* refused = Catalog::install(entries, receipt_for(request, taken.erasure())))
+    report_taken(refused->object->name());
+  for (const Catalog::Entry& entry : entries)
+    spdlog::info("published {} '{}'", entry.object->kind(), entry.object->name());
   return {};
 }
 
@@ -92,7 +105,7 @@ Message Service::handle(const control::PublishSet& publish, const Request& reque
              : &owners.emplace_back(jobs_.expect(owner, publish.lasting.contains(owner)))->catalog,
          object});
   }
-  Catalog::install(entries, true, receipt_for(request, taken.erasure()));
+  Catalog::install(entries, receipt_for(request, taken.erasure()));
   return {};
 }
 
@@ -103,14 +116,14 @@ Message Service::handle(const control::DraftSnapshot& draft, const Request& /*re
 
 // A request from before a restart is refused, or the new ranks might load different snapshots.
 Message Service::handle(const control::KeepSnapshot& keep, const Request& request) {
-  const Drafts::Taken taken = drafts_.take(keep.draft);
+  const Drafts::Taken taken = drafts_.take({&keep.draft, 1});
   const JobPtr job = running_job(request);
   const Catalog::Entry entry{&job->catalog, taken.drafts.front().object};
   job->note_use(kSnapshotName);
   job->groups.while_running(keep.group, [&] {
     if (const ObjectPtr old = job->catalog.find(kSnapshotName); old && !old->is_lost())
       old->check_kind(entry.object->kind());
-    Catalog::install({&entry, 1}, true, receipt_for(request, taken.erasure()));
+    Catalog::install({&entry, 1}, receipt_for(request, taken.erasure()));
   });
   return {};
 }

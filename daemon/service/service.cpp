@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cluster/publish.h"
 #include "recovery/records.h"
+#include "service/cut.h"
 
 namespace mvd::daemon {
 namespace {
@@ -217,6 +218,23 @@ Message Service::handle(const control::Resize& resize, const Request& request) {
     fail(MVD_NOT_FOUND, "there is no table '{}'", resize.name);
   allocator_.collect();
   return {};
+}
+
+Message Service::handle(const control::Changes& changes, const Request& /*request*/) {
+  std::vector<JobPtr> owners;
+  std::vector<Catalog::Name> names;
+  for (const auto& [name, owner, cursor] : changes.objects) {
+    const JobPtr& job = owners.emplace_back(owner.empty() ? nullptr : jobs_.find(owner));
+    names.emplace_back(job || owner.empty() ? &catalog_of(job) : nullptr, name);
+  }
+  const auto find = [&] {
+    std::vector<ObjectPtr> found = Catalog::find_all(registry_, names);
+    for (ObjectPtr& object : found) {
+      if (object && object->is_lost()) object.reset();
+    }
+    return found;
+  };
+  return Cut(changes, find, own_caller()).answer();
 }
 
 Message Service::handle(const control::Saved& saved, const Request& /*request*/) {

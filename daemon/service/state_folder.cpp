@@ -214,18 +214,12 @@ std::uint64_t StateFolder::fingerprint() const {
   return XXH3_64bits(words.data(), words.size() * sizeof words[0]);
 }
 
-void StateFolder::remove_checkpoint(std::uint64_t number) const {
-  std::error_code stays;  // as does a folder in which the user has put something
-  fs::remove(path_of(number) / core::kCheckpointFile, stays);
-  fs::remove(path_of(number), stays);
-}
-
 // False if only the last is left.
 bool StateFolder::drop_oldest() const {
   const std::vector<std::uint64_t> numbers = numbers_newest_first();
   if (numbers.size() < 2) return false;
   spdlog::warn("removing {} to make room", path_of(numbers.back()).string());
-  remove_checkpoint(numbers.back());
+  core::remove_checkpoint(path_of(numbers.back()));
   return numbers_newest_first().size() < numbers.size();
 }
 
@@ -235,10 +229,12 @@ void StateFolder::write_checkpoint(std::uint64_t number,
   const auto go_on = [&](double /*done*/) {
     if (stop.stop_requested()) core::fail(MVD_CANCELLED, "the daemon is stopping");
   };
+  // Calls may be waiting for a held row, or at the last save for a daemon that answers no more.
   const std::size_t count = core::checkpoint(service_.own_link(), path_of(number),
                                              {.is_daemons_own = true,
-                                              .unreadable = held,
                                               .earlier_folder = path_of(number - 1),
+                                              .unreadable = held,
+                                              .awaits_calls = held.empty() && stop.stop_possible(),
                                               .progress = go_on,
                                               .threads = core::unshared_threads()})
                                 .size();
@@ -269,7 +265,8 @@ void StateFolder::save(const std::stop_token& stop) {
     }
   }
   const std::vector<std::uint64_t> numbers = numbers_newest_first();
-  for (std::size_t i = policy_.kept; i < numbers.size(); ++i) remove_checkpoint(numbers[i]);
+  for (std::size_t i = policy_.kept; i < numbers.size(); ++i)
+    core::remove_checkpoint(path_of(numbers[i]));
   if (held.tables.empty()) return;
   core::fail(MVD_TIMEOUT,
              "{} has the other objects, and {} table(s) only as they were last saved: {}",

@@ -49,7 +49,6 @@ class StateFolder {
   void restore_lost(std::uint64_t number);
 
   [[nodiscard]] std::uint64_t fingerprint() const;
-  void remove_checkpoint(std::uint64_t number) const;
   bool drop_oldest() const;
   void write_checkpoint(std::uint64_t number, const std::vector<core::Checkpointed>& held,
                         const std::stop_token& stop);

@@ -20,6 +20,8 @@ struct CheckpointOptions {
   std::optional<Group> group = {};
   /// Gets how much is done, from 0 to 1. What it throws ends the call, and comes out of it.
   std::function<void(double)> progress = {};
+  /// For each of `names`, its name in the folder.
+  std::vector<std::string> saved_names = {};
 };
 
 namespace detail {
@@ -29,13 +31,22 @@ inline void with_checkpoint(const auto& call, const Session& session, const std:
   std::vector<const char*> names;
   names.reserve(options.names.size());
   for (const std::string& name : options.names) names.push_back(whole(name));
+  std::vector<const char*> saved_names;
+  saved_names.reserve(names.size());
+  for (const std::string& name : options.saved_names) saved_names.push_back(whole(name));
+  if (!saved_names.empty() && saved_names.size() != names.size())
+    throw Error(MVD_INVALID, "there must be one saved name for each name");
   const auto report = [&](double done) {
     if (options.progress) options.progress(done);
   };
   with_callback(report, [&](int (*progress)(void*, double), void* context) {
-    const mvd_checkpoint_options c = {
-        sizeof c, names.data(), names.size(), options.group ? options.group->handle() : nullptr,
-        progress, context};
+    const mvd_checkpoint_options c = {sizeof c,
+                                      names.data(),
+                                      names.size(),
+                                      options.group ? options.group->handle() : nullptr,
+                                      progress,
+                                      context,
+                                      saved_names.empty() ? nullptr : saved_names.data()};
     return call(session.handle(), whole(folder), &c);
   });
 }

@@ -9,6 +9,7 @@
 #include <mvd/files.hpp>
 #include <mvd/functions.hpp>
 #include <mvd/group.hpp>
+#include <mvd/model.hpp>
 #include <mvd/pool.hpp>
 #include <mvd/products.hpp>
 #include <mvd/search.hpp>

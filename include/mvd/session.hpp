@@ -66,12 +66,11 @@ class Session {
   }
 
   /// Publishes as `name` a copy of a table that stores another type, as mvd_convert does.
-  Table convert(const std::string& source, Type type, const std::string& name,
-                const PublishOptions& options = {}) const {
+  void convert(const std::string& source, Type type, const std::string& name,
+               const PublishOptions& options = {}) const {
     const mvd_publish_options how = detail::to_c(options);
     detail::check(mvd_convert(handle(), detail::whole(source), static_cast<mvd_type>(type),
                               detail::whole(name), &how));
-    return open(name);
   }
 
   void remove(const std::string& name) const {

@@ -86,13 +86,15 @@ struct PublishOptions {
   Lifetime lifetime = Lifetime::daemon;
   /// Takes the name from the object that has it, instead of failing with MVD_EXISTS.
   bool replace = false;
+  /// An mvd::Transaction, with which the name waits for its commit.
+  mvd_transaction* transaction = nullptr;
 };
 
 namespace detail {
 
 inline mvd_publish_options to_c(const PublishOptions& options) {
   return {sizeof(mvd_publish_options), static_cast<mvd_lifetime>(options.lifetime),
-          options.replace ? 1 : 0};
+          options.replace ? 1 : 0, options.transaction};
 }
 
 }  // namespace detail

@@ -41,6 +41,7 @@ std::optional<Process> find_process(pid_t pid) {
   fields >> state >> process.parent;
   for (int field = 5; field < 22; ++field) fields >> text;
   if (!(fields >> process.id.started) || state == 'Z' || state == 'X') return std::nullopt;
+  process.is_stopped = state == 'T' || state == 't';
   return process;
 }
 
@@ -50,6 +51,8 @@ bool ProcessId::lives() const {
   const std::optional<Process> found = find_process(pid);
   return found && found->id == *this;
 }
+
+bool is_stopped(pid_t pid) { return find_process(pid).value_or(Process()).is_stopped; }
 
 std::vector<Process> ancestors() {
   std::vector<Process> found;

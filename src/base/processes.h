@@ -25,6 +25,7 @@ struct Process {
   ProcessId id;
   pid_t parent = 0;
   std::string name;
+  bool is_stopped = false;  // by a signal or a debugger
 };
 
 // The parent first.
@@ -40,6 +41,7 @@ unsigned cpus_of(pid_t pid);
 // The devices and inodes of the files that it has mapped.
 std::set<std::pair<dev_t, ino_t>> mapped_by(pid_t pid);
 std::string name_of(pid_t pid);
+bool is_stopped(pid_t pid);
 
 struct OpenFile {
   std::filesystem::path link;  // opens it again

@@ -143,7 +143,7 @@ std::string shown_text(std::string_view text, std::size_t most_bytes) {
   return shown + (text.size() > most_bytes ? "...'" : "'");
 }
 
-std::string random_token() {
+std::uint64_t random_number() {
   // It is called at load, where std::random_device could throw. Where the kernel has nothing to
   // give, the moment and the thread tell tokens apart.
   std::uint64_t bits = 0;
@@ -151,8 +151,10 @@ std::string random_token() {
     bits = std::chrono::system_clock::now().time_since_epoch().count() +
            kGoldenRatio * static_cast<std::uint64_t>(syscall(SYS_gettid));
   }
-  return fmt::format("{:016x}", bits);
+  return bits;
 }
+
+std::string random_token() { return fmt::format("{:016x}", random_number()); }
 
 bool is_random_token(std::string_view text) {
   return text.size() == 16 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;

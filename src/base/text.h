@@ -40,7 +40,8 @@ std::optional<std::uint64_t> parse_size(const std::string& text);
 std::string rounded_size(std::uint64_t bytes);
 std::string exact_size(std::uint64_t bytes);
 
-// 16 random hexadecimal digits, for a name and not for a secret.
+// For a name and not for a secret: 64 bits, or those as 16 hexadecimal digits.
+std::uint64_t random_number();
 std::string random_token();
 bool is_random_token(std::string_view text);
 

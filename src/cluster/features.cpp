@@ -170,8 +170,17 @@ void FeatureStep::run() const {
   exchange.link_requests();
   if (has_one_cluster()) post_stale_checks(exchange);
   if (exchange.has_failed()) return exchange.finish();
+  std::vector<Caller> writers;
+  std::vector<WholeCall::Entrance> entrances;
+  writers.reserve(tables_.size());
+  for (const Feature& feature : tables_) {
+    if (const auto shard = feature.table->mapped())
+      entrances.push_back({shard->gate(), &writers.emplace_back(feature.table->mapped_writer())});
+  }
+  const WholeCall call(entrances);
   run_each(exchange, tables_, threads_, [](const Feature& feature) {
-    return op::PoolStep{feature.bags, feature.values, feature.method};
+    return op::PoolStep{feature.bags, feature.values, feature.method,
+                        feature.table->mapped() != nullptr};
   });
 }
 

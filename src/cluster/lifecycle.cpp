@@ -1,7 +1,6 @@
 #include "cluster/lifecycle.h"
 
-#include <random>
-
+#include "base/text.h"
 #include "cluster/sharded_table.h"
 #include "store/sharding.h"
 #include "transport/attach.h"
@@ -11,11 +10,6 @@ namespace {
 
 // A table that is being replaced or removed has shards that differ, for a moment.
 constexpr double kSwitchSeconds = 1;
-
-std::uint64_t new_table_id() {
-  std::random_device random;
-  return std::uint64_t{random()} << 32 | random();
-}
 
 // Collects a table's shards, daemon by daemon.
 class Assembly {
@@ -98,7 +92,7 @@ void withdraw(const Cluster& cluster, const std::string& name, std::uint64_t tab
 // The first shard stays unfinished until all exist. Only until then is a missing one created.
 TablePtr ensure_table(const Cluster& cluster, const std::string& name, const Spec& spec) {
   const control::Ensure request{name, spec};
-  const std::uint64_t own_id = new_table_id();
+  const std::uint64_t own_id = random_number();
   Assembly assembly(cluster, {.name = name, .writable = true});
   const bool is_unfinished = assembly.create_next(request, spec, own_id).contains("unfinished");
   const std::uint64_t table_id = assembly.first().share.table_id;
@@ -158,18 +152,10 @@ TableDraft draft_table(const Cluster& cluster, const Spec& spec, control::Draft 
   request.object = kTableObject;
   Assembly assembly(cluster, {.name = request.to.name, .writable = true});
   TableDraft draft;
-  for (const std::uint64_t table_id = new_table_id(); !assembly.is_whole();)
+  for (const std::uint64_t table_id = random_number(); !assembly.is_whole();)
     draft.numbers.push_back(assembly.create_next(request, spec, table_id).at("draft"));
   draft.table = assembly.finish();
   return draft;
-}
-
-// The first daemon last, since a table is looked for there.
-void publish_table(const Cluster& cluster, const TableDraft& draft, control::Publish request) {
-  for (std::size_t shard = draft.numbers.size(); shard-- > 0;) {
-    request.draft = draft.numbers[shard];
-    static_cast<void>(cluster.peers()[shard].ask(request, cluster.limit()));
-  }
 }
 
 }  // namespace mvd::core

@@ -24,6 +24,5 @@ struct TableDraft {
   std::vector<std::uint64_t> numbers;  // by which each daemon knows its shard
 };
 TableDraft draft_table(const Cluster& cluster, const Spec& spec, control::Draft request);
-void publish_table(const Cluster& cluster, const TableDraft& draft, control::Publish request);
 
 }  // namespace mvd::core

@@ -36,40 +36,42 @@ Json snapshot_facts(std::uint64_t version, std::uint64_t group, std::size_t rank
 Publication::Publication(const DaemonLink& link, std::string name,
                          const mvd_publish_options& options)
     : link_(link),
-      to_{std::move(name), options.lifetime == MVD_LIFETIME_JOB, options.replace != 0} {
+      object_{{std::move(name), options.lifetime == MVD_LIFETIME_JOB, options.replace != 0}} {
   if (options.lifetime != MVD_LIFETIME_DAEMON && options.lifetime != MVD_LIFETIME_JOB)
     fail(MVD_INVALID, "lifetime {} is unknown", options.lifetime);
   if (options.replace != 0 && options.replace != 1)
     fail(MVD_INVALID, "replace is {}, but must be 0 or 1", options.replace);
+  if (link.transaction != nullptr) link.transaction->check_vacant(object_.to.name);
   check_room(0);
 }
 
-void Publication::check_room(std::uint64_t bytes) const { link_.ask(control::Vacancy{to_, bytes}); }
+void Publication::check_room(std::uint64_t bytes) const {
+  link_.ask(control::Vacancy{object_.to, bytes});
+}
 
 const Table& Publication::draft_table(const Spec& spec) {
-  table_ = core::draft_table(link_.cluster, spec, {to_, kTableObject});
-  return *table_.table;
+  object_.table = core::draft_table(link_.cluster, spec, {object_.to, kTableObject});
+  return *object_.table.table;
 }
 
 void Publication::draft_image(const char* kind, std::span<const BatchSlot> slots) {
   const std::vector<SlotRecord> records = records_of(slots);
   const std::uint64_t bytes = image_bytes(records);
-  draft_ = link_.ask(
+  object_.lent_image = link_.ask(
       control::Draft{
-          .to = to_, .object = kind, .bytes = bytes, .facts = image_facts(kind, records)},
+          .to = object_.to, .object = kind, .bytes = bytes, .facts = image_facts(kind, records)},
       bytes);
-  image_.emplace(std::exchange(draft_.descriptors, {}).at(0).get(), bytes, true);
-  write_image(slots, image_->data());
-  upload(draft_, *image_, 0, bytes, link_.limit());
+  object_.image.emplace(std::exchange(object_.lent_image.descriptors, {}).at(0).get(), bytes, true);
+  write_image(slots, object_.image->data());
+  upload(object_.lent_image, *object_.image, 0, bytes, link_.limit());
 }
 
-void Publication::commit(Source source) const {
-  link_.note_use(to_.name);
-  control::Publish request{.to = to_, .from_file = source == Source::kFile};
-  if (table_.table) return publish_table(link_.cluster, table_, request);
-  request.draft = draft_.body.at("draft");
-  link_.ask(request);
-  if (to_.replace) link_.cluster.drop_shards(to_.name, std::nullopt);
+void Publication::commit(Source source) {
+  object_.is_from_file = source == Source::kFile;
+  if (link_.transaction != nullptr) return link_.transaction->add(std::move(object_));
+  Transaction alone;
+  alone.add(std::move(object_));
+  alone.commit(link_);
 }
 
 Image::Image(std::span<const BatchSlot> slots) : own_(image_bytes(records_of(slots))) {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "cluster/lent_image.h"
-#include "cluster/lifecycle.h"
+#include "cluster/transaction.h"
 #include "matrix/batch.h"
 
 namespace mvd::core {
@@ -25,6 +25,7 @@ struct DaemonLink {
   std::string job = {};  // whose objects it sees, if not the cluster's own job's
   // Is told each name that is published or restored.
   std::function<void(const std::string&)> note_use = [](const std::string& /*name*/) {};
+  Transaction* transaction = nullptr;  // in which publications wait for their names
 };
 
 // Tells the daemon what has been saved, so that it can refuse to stop with anything else.
@@ -59,14 +60,11 @@ class Publication {
   void draft_image(const char* kind, std::span<const BatchSlot> slots);
   // What came from a file counts as saved.
   enum class Source : bool { kMemory, kFile };
-  void commit(Source source = Source::kMemory) const;
+  void commit(Source source = Source::kMemory);
 
  private:
   const DaemonLink& link_;
-  const control::Destination to_;
-  Message draft_;
-  std::optional<Mapping> image_;
-  TableDraft table_;
+  Drafted object_;
 };
 
 // A batch, or the one slot of a published sparse matrix, with the memory that it lies in.

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "cluster/fan_out.h"
 #include "store/sharding.h"

@@ -10,7 +10,7 @@
 namespace mvd::core {
 namespace {
 
-using Places = std::span<std::byte* const>;
+using ArrayPlaces = std::span<std::byte* const>;
 
 ByRows::Array array_of(const Call& call, std::uint64_t row_bytes) {
   return {call.verb == Verb::kGet, {RowArray{call.values, row_bytes}}};
@@ -21,7 +21,7 @@ ByRows::Array array_of(std::uint8_t* found) {
 }
 
 // The same call, for a shard's rows of so many elements each.
-Call share_of(Call call, const mvd_rows& rows, std::uint64_t width, Places places) {
+Call share_of(Call call, const mvd_rows& rows, std::uint64_t width, ArrayPlaces places) {
   call.rows = rows;
   call.values = places[0];
   call.count = rows.count * width;
@@ -38,14 +38,14 @@ std::uint64_t piece_bytes_for(const Table& table, const Call& call) {
 template <class Asked>
 void post_for_keys_or_rows(FanOut& shards, const mvd_rows& rows) {
   if (shards.table().is_keyed() && !has_ids(rows)) return shards.post_to_all(Asked{rows});
-  shards.post({rows, {}, [](const mvd_rows& own, Places /*none*/) { return Asked{own}; }});
+  shards.post({rows, {}, [](const mvd_rows& own, ArrayPlaces /*none*/) { return Asked{own}; }});
 }
 
 void split(FanOut& shards, const op::Move& move) {
   const Table& table = shards.table();
   ByRows by_rows{move.call.rows,
                  {array_of(move.call, table.layout().row_bytes)},
-                 [&](const mvd_rows& own, Places places) {
+                 [&](const mvd_rows& own, ArrayPlaces places) {
                    return op::Move{share_of(move.call, own, table.spec().cols, places)};
                  },
                  piece_bytes_for(table, move.call)};
@@ -59,7 +59,7 @@ void split(FanOut& shards, const op::MoveState& move) {
   shards.post(
       {move.call.rows,
        {array_of(move.call, width * element_bytes(move.call.type))},
-       [&](const mvd_rows& own, Places places) {
+       [&](const mvd_rows& own, ArrayPlaces places) {
          return op::MoveState{share_of(move.call, own, width, places), move.part, move.worker};
        },
        piece_bytes_for(shards.table(), move.call)});
@@ -76,19 +76,19 @@ void split(FanOut& shards, const op::Erase& erase) {
 void split(FanOut& shards, const op::CheckRoom& room) {
   shards.post({room.keys,
                {},
-               [](const mvd_rows& own, Places /*none*/) { return op::CheckRoom{own}; },
+               [](const mvd_rows& own, ArrayPlaces /*none*/) { return op::CheckRoom{own}; },
                ByRows::kUncut});
 }
 
 void split(FanOut& shards, const op::Admit& admit) {
   shards.post({admit.keys,
                {},
-               [](const mvd_rows& own, Places /*none*/) { return op::Admit{own}; },
+               [](const mvd_rows& own, ArrayPlaces /*none*/) { return op::Admit{own}; },
                kMaxFrameBytes / 4});
 }
 
 void split(FanOut& shards, const op::Swap& swap) {
-  shards.post({swap.row, {}, [&](const mvd_rows& own, Places /*none*/) {
+  shards.post({swap.row, {}, [&](const mvd_rows& own, ArrayPlaces /*none*/) {
                  return op::Swap{own, swap.first_column, swap.seen, swap.wanted};
                }});
 }
@@ -102,7 +102,7 @@ void split(FanOut& shards, const op::MoveRecords& move) {
     planes.planes.push_back({next, format.bytes_of(plane, records.within)});
     next += records.rows.count * planes.planes.back().row_bytes;
   }
-  ByRows by_rows{records.rows, {std::move(planes)}, [&](const mvd_rows& own, Places places) {
+  ByRows by_rows{records.rows, {std::move(planes)}, [&](const mvd_rows& own, ArrayPlaces places) {
                    return op::MoveRecords{
                        move.verb,
                        {own,
@@ -194,7 +194,7 @@ void split(FanOut& shards, const op::Step& step) {
   const bool must_repeats_meet = has_ids(step.call.rows) && step.method.merge;
   shards.post({step.call.rows,
                {array_of(step.call, table.layout().row_bytes)},
-               [&](const mvd_rows& own, Places places) {
+               [&](const mvd_rows& own, ArrayPlaces places) {
                  return op::Step{share_of(step.call, own, table.spec().cols, places), step.method};
                },
                must_repeats_meet ? ByRows::kUncut : piece_bytes_for(table, step.call)});
@@ -206,8 +206,8 @@ ShardedTable::ShardedTable(std::string name, const Spec& spec, const WaitLimit& 
       shards_(std::move(shards)),
       order_(shards_.size()) {
   std::iota(order_.begin(), order_.end(), 0);
-  std::ranges::stable_partition(order_,
-                                [&](std::size_t shard) { return !shards_[shard]->mapped(); });
+  std::stable_partition(order_.begin(), order_.end(),
+                        [&](std::size_t shard) { return !shards_[shard]->mapped(); });
 }
 
 void ShardedTable::post(Exchange& exchange, const Operation& operation, Done done) const {

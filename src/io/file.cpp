@@ -7,6 +7,7 @@
 #include <boost/algorithm/string/predicate.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -26,13 +27,6 @@ std::filesystem::path through_links(std::filesystem::path path) {
   while (std::filesystem::is_symlink(path, absent))
     path = path.parent_path() / std::filesystem::read_symlink(path);
   return path;
-}
-
-// A folder that may not be read, or a file system that syncs none, has done what it can.
-void sync_folder_of(const std::filesystem::path& file) {
-  const Descriptor folder(open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder && fsync(folder.get()) != 0 && errno != EINVAL)
-    fail_system(errno, "sync " + file.parent_path().string());
 }
 
 constexpr const char* kPartialPrefix = "mvd-";
@@ -64,6 +58,13 @@ void remove_abandoned_partials(const std::filesystem::path& folder) {
 }
 
 }  // namespace
+
+// A folder that may not be read, or a file system that syncs none, has done what it can.
+void sync_folder_of(const std::filesystem::path& file) {
+  const Descriptor folder(open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder && fsync(folder.get()) != 0 && errno != EINVAL)
+    fail_system(errno, "sync " + file.parent_path().string());
+}
 
 void make_folders(const std::filesystem::path& folder) {
   if (folder.empty()) fail(MVD_INVALID, "the folder's name is empty");
@@ -157,6 +158,10 @@ void Output::finish() {
   if (!file_) return;
   if (gzclose(file_.release()) != Z_OK) report_failure();
   if (!temporary_.path.empty() && fsync(descriptor_.get()) != 0) report_failure();
+}
+
+void Output::set_time(const timespec& time) const {
+  futimens(descriptor_.get(), std::array{time, time}.data());
 }
 
 void Output::commit() {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -21,6 +22,9 @@ namespace mvd::core {
 
 // Makes the folder and those above it, so that they outlast a power cut.
 void make_folders(const std::filesystem::path& folder);
+
+// So that the file's name outlasts a power cut.
+void sync_folder_of(const std::filesystem::path& file);
 
 // Written beside its place, and moved there by commit(); so an earlier file outlives any failure.
 class Output {
@@ -47,6 +51,8 @@ class Output {
 
   // Puts the bytes on the disk; commit() does so if this has not.
   void finish();
+  // Of its last change, if the file system lets us.
+  void set_time(const timespec& time) const;
   void commit();
 
  private:

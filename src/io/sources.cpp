@@ -58,7 +58,7 @@ std::string next_from_utf16(Input& input, bool is_big_endian) {
   namespace conv = boost::locale::conv;
   const std::string_view bytes = input.preview(4);
   std::u16string units(bytes.size() / 2, 0);
-  std::copy_n(bytes.data(), units.size() * 2, reinterpret_cast<char*>(units.data()));
+  std::copy_n(bytes.begin(), units.size() * 2, reinterpret_cast<char*>(units.data()));
   for (std::size_t i = 0; is_big_endian && i < units.size(); ++i)
     units[i] = __builtin_bswap16(units[i]);
   if (units.size() > 1 && units.back() >> 10 == 0xd800 >> 10) units.pop_back();  // half a pair

@@ -55,10 +55,10 @@ class ChainKernel : public WriteKernel<Verb::kAdd, Span> {
 };
 
 template <class Span>
-void add_chains(const Store& store, const Chains& chains, const Batch& batch,
-                const Caller& caller) {
+HWY_INLINE void add_chains(Updater<Access::kLocked, Span::kFixedBytes>& updater,
+                           const Chains& chains, const Batch& batch) {
   // Copies, because every store to a row could alias the originals.
-  const RowMap<Span::kFixedBytes> rows(store);
+  const RowMap<Span::kFixedBytes>& rows = updater;
   const BatchValues values{batch.values, batch.positions, rows.row_bytes()};
   const std::size_t count = chains.count;
 
@@ -66,7 +66,6 @@ void add_chains(const Store& store, const Chains& chains, const Batch& batch,
   const auto [ahead, near] = distances(fetcher.bytes(), count);
   for (std::size_t i = 0; i < ahead; ++i)
     rows.template fetch<Intent::kLater>({chains.ids[i]}, fetcher);
-  Updater<Access::kLocked, Span::kFixedBytes> updater(rows, caller);
   for (std::size_t i = 0; i < count; ++i) {
     rows.template fetch<Intent::kLater>({chains.ids[std::min(i + ahead, count - 1)]}, fetcher);
     const Row soon{chains.ids[std::min(i + near, count - 1)]};
@@ -81,14 +80,15 @@ template <class Span>
 struct MergedAdd {
   static void run(const Store& store, const Batch& batch, const Caller& caller) {
     Chains& chains = Chains::of_thread();
+    // One for the whole call, so that no instant is taken in its middle.
+    Updater<Access::kLocked, Span::kFixedBytes> updater(RowMap<Span::kFixedBytes>(store), caller);
     for (std::size_t first = 0; first < batch.ids.count; first += Chains::kMostIds) {
       const Ids ids = batch.ids.slice(first, std::min(Chains::kMostIds, batch.ids.count - first));
       chains.link(ids);
-      add_chains<Span>(store, chains,
+      add_chains<Span>(updater, chains,
                        batch.positions != nullptr
                            ? Batch{ids, batch.positions + first, batch.values}
-                           : Batch{ids, nullptr, batch.values + first * store.layout().row_bytes},
-                       caller);
+                           : Batch{ids, nullptr, batch.values + first * store.layout().row_bytes});
     }
   }
   static constexpr MoveBatch kValue = &run;

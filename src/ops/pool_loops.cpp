@@ -106,6 +106,22 @@ HWY_INLINE RowFetcher fetcher_of(const Store& store) {
                     (sizeof(Stored) == 1 ? sizeof(float) : 0));
 }
 
+// Asks for the first lines of rows, a burst at a time.
+struct FirstLines {
+  // `id` is of the row that is added next.
+  template <class Rows>
+  HWY_INLINE void fetch(const Rows& rows, const std::byte* id) {
+    if (unasked - id > static_cast<std::ptrdiff_t>(burst.lead * step)) return;
+    for (std::size_t left = burst.rows; left > 0 && unasked < end; --left, unasked += step)
+      rows.template fetch<Intent::kLater>({Ids::low_half(unasked)}, RowFetcher(1));
+  }
+
+  const std::byte* unasked;
+  const std::byte* end;
+  std::size_t step;
+  Bursts burst;
+};
+
 // Adds rows up straight from the table. A bag that met a writer is done again from copies.
 template <class Span, class Stored>
 void sum_in_place(const Share& share) {
@@ -118,9 +134,7 @@ void sum_in_place(const Share& share) {
   static constexpr T kOne = 1;
   constexpr std::size_t kResultsAhead = 8;
   const std::size_t weight_step = bags.weights != nullptr ? 1 : 0;
-
-  // The fewer instructions a row takes, the more rows' misses overlap; so the loop has few
-  // branches.
+  // The fewer instructions and branches a row takes, the more rows' misses overlap.
   const std::size_t entry = bags.offsets[share.first];
   const std::size_t last = bags.offsets[share.end];
   const std::size_t step = bags.ids.stride();
@@ -144,17 +158,7 @@ void sum_in_place(const Share& share) {
          : rows.template fetch<Intent::kLater>(row, fetcher);
   };
   for (std::size_t i = 0; i < ahead; ++i) fetch(id + i * step);
-  // Positions, in bytes, among the ids that follow those.
-  const std::byte* const first = id;
-  const std::size_t unasked = (last - entry - ahead) * step;
-  std::size_t asked = 0;
-  const auto fetch_burst = [&]() MVD_INLINE_LAMBDA {
-    if (asked > static_cast<std::size_t>(id - first) + (burst.lead - ahead) * step) return;
-    for (const std::size_t end = std::min(unasked, asked + burst.rows * step); asked < end;
-         asked += step)
-      rows.template fetch<Intent::kLater>({Ids::low_half(first + ahead * step + asked)},
-                                          RowFetcher(1));
-  };
+  FirstLines first_lines{id + ahead * step, id + (last - entry) * step, step, burst};
   for (std::size_t bag = share.first; bag < share.end; ++bag) {
     T* const out = reinterpret_cast<T*>(share.out) + bag * stride;
     if (is_one_of_many && bag + kResultsAhead < share.end)
@@ -174,7 +178,7 @@ void sum_in_place(const Share& share) {
     const std::byte* const end = id + (bags.offsets[bag + 1] - bags.offsets[bag]) * step;
     const std::byte* const stop = std::min(end, last_to_fetch);
     while (is_in_bursts && id < stop) {
-      fetch_burst();
+      first_lines.fetch(rows, id);
       const Row soon{Ids::low_half(id + ahead * step)};
       rows.template fetch<Intent::kRead>(soon, fetcher);
       rows.template fetch_lock<Intent::kRead>(rows.stripe_of(soon));
@@ -186,9 +190,8 @@ void sum_in_place(const Share& share) {
     }
     while (id < end) add_row();
     span.finish(out);
-    if (changed != 0) [[unlikely]] {
+    if (changed != 0) [[unlikely]]
       pool_copies<T>({share.shard, share.bags, bag, bag + 1, share.out, share.caller});
-    }
   }
 }
 

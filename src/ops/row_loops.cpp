@@ -52,27 +52,40 @@ constexpr unsigned distance_plan(unsigned plan) {
   return plan >= Distances::kPlans ? Distances::kUsualPlan : plan;
 }
 
+// Calls move(position) for each id. So many have been `asked` for already.
+template <class FetchFar, class FetchNear, class Move>
+HWY_INLINE void in_bursts(const Ids& ids, const Bursts& burst, std::size_t asked,
+                          const FetchFar& fetch_far, const FetchNear& fetch_near,
+                          const Move& move) {
+  for (std::size_t i = 0; i < ids.count; ++i) {
+    if (asked <= i + burst.lead) {
+      for (const std::size_t end = std::min(ids.count, asked + burst.rows); asked < end; ++asked)
+        fetch_far({ids[asked]}, burst.fetcher);
+    }
+    if (burst.near > 0 && i + burst.near < ids.count) fetch_near({ids[i + burst.near]});
+    move(i);
+  }
+}
+
 template <Verb kVerb, class Span, Access kAccess>
 void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
   constexpr bool kWrite = kVerb != Verb::kGet;
-  constexpr bool kUsesStripes = kAccess != Access::kHogwild;
   // Copies, because every store to a row could alias the originals.
   const Ids ids = batch.ids;
   const std::size_t* const positions = batch.positions;
   std::byte* const values = batch.values;
   const RowMap<Span::kFixedBytes> rows(store);
   const std::size_t row_bytes = rows.row_bytes();
-
   const RowFetcher fetcher(rows.stride());
   const auto fetch_far = [&](Row row, const RowFetcher& lines) MVD_INLINE_LAMBDA {
     rows.template fetch<Intent::kLater>(row, lines);
     if constexpr (kWrite && kIsNarrow<Span>) rows.template fetch_roundings<Intent::kLater>(row);
-    if constexpr (kUsesStripes && !kWrite)
+    if constexpr (kAccess != Access::kHogwild && !kWrite)
       rows.template fetch_lock<Intent::kRead>(rows.stripe_of(row));
   };
   const auto fetch_near = [&](Row row) MVD_INLINE_LAMBDA {
     rows.template fetch<(kWrite ? Intent::kWrite : Intent::kRead)>(row, fetcher);
-    if constexpr (kUsesStripes && kWrite)
+    if constexpr (kAccess != Access::kHogwild && kWrite)
       rows.template fetch_lock<Intent::kWrite>(rows.stripe_of(row));
   };
   const bool asks_twice = kWrite && batch.plan != Distances::kFarOnlyPlan;
@@ -116,20 +129,14 @@ void move_batch(const Store& store, const Batch& batch, const Caller& caller) {
     }
     return move_until(0, []() MVD_INLINE_LAMBDA {});
   }
-
   const Bursts burst = is_in_bursts ? bursts(rows.stride(), 1, ids.count, Bursts::kFirstLines)
                                     : Bursts{fetcher, 1, ahead, asks_twice ? near : 0};
-  std::size_t asked = 0;
-  for (; asked < (is_in_bursts ? burst.near : ahead); ++asked) fetch_far({ids[asked]}, fetcher);
+  const std::size_t asked = is_in_bursts ? burst.near : ahead;
+  for (std::size_t i = 0; i < asked; ++i) fetch_far({ids[i]}, fetcher);
   Mover<kVerb, Span, kAccess> mover(rows, caller);
-  for (std::size_t i = 0; i < ids.count; ++i) {
-    if (asked <= i + burst.lead) {
-      for (const std::size_t end = std::min(ids.count, asked + burst.rows); asked < end; ++asked)
-        fetch_far({ids[asked]}, burst.fetcher);
-    }
-    if (burst.near > 0 && i + burst.near < ids.count) fetch_near({ids[i + burst.near]});
+  in_bursts(ids, burst, asked, fetch_far, fetch_near, [&](std::size_t i) MVD_INLINE_LAMBDA {
     mover.move({ids[i]}, values + (positions != nullptr ? positions[i] : i) * row_bytes);
-  }
+  });
 }
 
 // The fewer instructions this takes, the more of the following calls' misses overlap with its own.

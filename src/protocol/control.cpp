@@ -59,6 +59,17 @@ void describe(auto& wire, Resize& resize) {
   wire.optional("trial", resize.trial);
 }
 
+void describe_fields(auto& wire, Changes::Wanted& wanted) {
+  wire.name("name", wanted.name).optional("owner", wanted.owner).optional("cursor", wanted.cursor);
+}
+
+void describe(auto& wire, Changes& changes) {
+  wire.is("changes").list("objects", changes.objects).field("aim", changes.aim);
+  wire.optional("most_bytes", changes.most_bytes).optional("seconds", changes.seconds);
+  wire.optional("lease", changes.lease).optional("awaits_calls", changes.awaits_calls);
+  wire.optional("save", changes.save);
+}
+
 void describe(auto& wire, Saved& saved) { wire.is("saved").field("save", saved.save); }
 
 void describe(auto& wire, Remove& remove) {
@@ -83,10 +94,12 @@ void describe(auto& wire, Draft& draft) {
 
 void describe(auto& wire, OpenDraft& open) { wire.is("open_draft").field("draft", open.draft); }
 
-void describe(auto& wire, Publish& publish) {
-  describe_fields(wire.is("publish"), publish.to);
-  wire.field("draft", publish.draft).optional("from_file", publish.from_file);
+void describe_fields(auto& wire, Publish::Named& named) {
+  describe_fields(wire, named.to);
+  wire.field("draft", named.draft).optional("from_file", named.from_file);
 }
+
+void describe(auto& wire, Publish& publish) { wire.is("publish").list("drafts", publish.drafts); }
 
 void describe(auto& wire, PublishSet& publish) {
   wire.is("publish_set").field("set", publish.set).field("count", publish.count);
@@ -160,6 +173,16 @@ struct JsonWriter {
   JsonWriter& optional(const char* key, const std::optional<T>& value) {
     return value ? field(key, *value) : *this;
   }
+  template <class T>
+  JsonWriter& list(const char* key, std::vector<T>& items) {
+    json[key] = Json::array();
+    for (T& item : items) {
+      JsonWriter inner;
+      describe_fields(inner, item);
+      json[key].push_back(std::move(inner.json));
+    }
+    return *this;
+  }
   JsonWriter& spec(const std::string& /*table*/, const std::optional<Spec>& value) {
     return value ? field("spec", spec_to_json(*value)) : *this;
   }
@@ -189,6 +212,15 @@ struct JsonReader {
   template <class T>
   JsonReader& optional(const char* key, std::optional<T>& value) {
     return matches && json.contains(key) ? field(key, value.emplace()) : *this;
+  }
+  template <class T>
+  JsonReader& list(const char* key, std::vector<T>& items) {
+    if (!matches) return *this;
+    for (const Json& item : json.at(key)) {
+      JsonReader inner{item};
+      describe_fields(inner, items.emplace_back());
+    }
+    return *this;
   }
   JsonReader& spec(const std::string& table, Spec& value) {
     if (matches) value = spec_from_json(table, json.at("spec"));

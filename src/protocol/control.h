@@ -96,6 +96,42 @@ struct Resize {
   bool trial = false;  // only fails unless there is memory for it
 };
 
+// How far its holder has got with an object's changes. Zeros are the start.
+struct Cursor {
+  std::uint64_t incarnation = 0;  // of the object; with any other, the daemon starts over
+  std::uint32_t seen = 0;         // the epoch up to which it has them all
+  std::uint32_t until = 0;        // of a pass that is under way
+  std::uint64_t position = 0;     // the block at which that goes on
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cursor, incarnation, seen, until, position)
+
+// Asks for the records that have changed. protocol/changes.h has the reply.
+struct Changes {
+  static constexpr std::uint32_t kUsualLease = 100;
+  static constexpr double kLongestWait =
+      2;  // so that a daemon can stop soon; the asker tries again
+
+  struct Wanted {
+    std::string name;
+    std::string owner;
+    Cursor cursor;
+  };
+  enum Aim : std::uint8_t {
+    kSurvey,   // only how much there is; it begins a pass
+    kPass,     // each block that has changed, once
+    kInstant,  // all that brings the cursors to one moment, between calls
+    kHold,     // nothing, but the writers wait for a lease
+  };
+
+  std::vector<Wanted> objects = {};
+  Aim aim = kSurvey;
+  std::uint64_t most_bytes = 0;       // 0 for what memory the daemon can spare
+  double seconds = kLongestWait;      // for any one writer
+  std::uint32_t lease = kUsualLease;  // the milliseconds for which writers may be paused
+  bool awaits_calls = true;
+  std::optional<std::string> save = {};  // the id of a save that begins with this
+};
+
 // That save is on the disk.
 struct Saved {
   std::string save;
@@ -136,10 +172,14 @@ struct OpenDraft {
   std::uint64_t draft;
 };
 
+// All in one step.
 struct Publish {
-  Destination to;
-  std::uint64_t draft = 0;
-  bool from_file = false;  // so that it counts as saved
+  struct Named {
+    Destination to;
+    std::uint64_t draft = 0;
+    bool from_file = false;  // so that it counts as saved
+  };
+  std::vector<Named> drafts = {};
 };
 
 struct PublishSet {
@@ -197,10 +237,10 @@ struct Stop {
   bool forget = false;
 };
 
-using Body =
-    std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Grow, Resize, Saved, Remove,
-                 Vacancy, Room, Draft, OpenDraft, Publish, PublishSet, Join, DraftSnapshot,
-                 KeepSnapshot, OpenSnapshot, Restart, Finish, Agree, Report, Pages, Listen, Stop>;
+using Body = std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Grow, Resize,
+                          Changes, Saved, Remove, Vacancy, Room, Draft, OpenDraft, Publish,
+                          PublishSet, Join, DraftSnapshot, KeepSnapshot, OpenSnapshot, Restart,
+                          Finish, Agree, Report, Pages, Listen, Stop>;
 
 // The links fill in what is not the body.
 struct Request {

@@ -85,20 +85,23 @@ Mapping Segment::map() const {
 }
 
 // Collapsing gives huge pages even where the shared-memory switch says "never". It needs one page
-// to start from and fills in the rest, which is faster than reserving small pages at all. Where it
-// is refused, small pages do.
+// to start from and fills in the rest, which is faster than reserving small pages at all.
+bool make_huge_page(int file, const Mapping& mapping, std::size_t offset) {
+  reserve(file, offset, 1);
+  // Without a page table there, Linux 6.1 collapses and yet reports a refusal.
+  [[maybe_unused]] const char touched = *mapping.at<volatile char>(offset);
+  std::byte* const page = mapping.data() + offset / kHugePageBytes * kHugePageBytes;
+  return madvise(page, kHugePageBytes, kMadviseCollapse) == 0 || errno == EAGAIN;
+}
+
+// Where huge pages are refused, small pages do.
 Mapping Segment::allocate(std::span<const Stretch> stretches, unsigned threads) const {
   Mapping mapping = map();
   std::vector<std::size_t> seeds;
   for (const Stretch& stretch : stretches) add_seeds(stretch, seeds);
   std::atomic<bool> is_refused = false;
   run_parts(seeds.size(), threads, [&](std::size_t i) {
-    if (is_refused) return;
-    reserve(file_.get(), seeds[i], 1);
-    // Without a page table there, Linux 6.1 collapses and yet reports a refusal.
-    [[maybe_unused]] const char touched = *mapping.at<volatile char>(seeds[i]);
-    std::byte* const page = mapping.data() + seeds[i] / kHugePageBytes * kHugePageBytes;
-    if (madvise(page, kHugePageBytes, kMadviseCollapse) != 0 && errno != EAGAIN) is_refused = true;
+    if (!is_refused && !make_huge_page(file_.get(), mapping, seeds[i])) is_refused = true;
   });
   for (const Stretch& stretch : stretches) {
     if (stretch.bytes > 0) reserve(file_.get(), stretch.offset, stretch.bytes);

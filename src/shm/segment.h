@@ -69,4 +69,7 @@ class Segment {
   std::size_t bytes_;
 };
 
+// Gives the mapped file a huge page round that offset. False if the kernel refuses such pages.
+bool make_huge_page(int file, const Mapping& mapping, std::size_t offset);
+
 }  // namespace mvd::core

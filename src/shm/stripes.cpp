@@ -108,6 +108,7 @@ void Stripes::repair_all(const Caller& caller) const {
   for (std::size_t number = 0; number < slot_count; ++number) {
     if (slot(number).owner.load() != kNobody) take_over_if_dead(number, caller);
   }
+  if (caller.id != kNobody) gate->free_seats_of_the_dead(caller);
 }
 
 std::uint64_t Stripes::await_unlocked(const Stripe& stripe, const Caller& caller) const {
@@ -165,6 +166,14 @@ void Stripes::read_stably(std::uint64_t stripe, const Caller& caller,
 }
 
 std::size_t Stripes::await_slot(std::size_t first_choice, const Caller& caller) const {
+  for (;; gate->await_open(caller.limit)) {
+    const std::size_t number = await_any_slot(first_choice, caller);
+    if (caller.is_admitted || gate->is_open()) return number;
+    slot(number).owner.store(kNobody, std::memory_order_release);
+  }
+}
+
+std::size_t Stripes::await_any_slot(std::size_t first_choice, const Caller& caller) const {
   auto since = std::chrono::steady_clock::now();
   for (Wait wait(caller.limit);; sleep_and_count(wait, since, *counters, caller)) {
     // From the top down, since the low slots are the first choices of other CPUs.

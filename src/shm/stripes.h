@@ -24,6 +24,7 @@
 #include "base/limits.h"
 #include "base/wait.h"
 #include "shm/control.h"
+#include "shm/gate.h"
 
 namespace mvd::core {
 
@@ -90,11 +91,14 @@ struct alignas(64) Slot {
 struct Caller {
   // For a mapping that is read-only.
   [[nodiscard]] Caller only_reading() const { return {kNobody, control, limit, process}; }
+  // For the parts of a WholeCall, which must get past a closed gate.
+  [[nodiscard]] Caller admitted() const { return {id, control, limit, process, true}; }
 
   ClientId id;
   const Control* control;
   WaitLimit limit;
   ClientId process = id;  // that runs the call, and counts it
+  bool is_admitted = false;
 };
 
 class Counters;
@@ -110,6 +114,7 @@ struct Stripes {
   std::byte* slots;
   std::size_t slot_bytes;
   std::size_t slot_count;
+  Gate* gate;
   std::uint64_t body_bytes;  // from `data` on: rows, optimizer state and index
   std::atomic<std::uint64_t>* repairs;
   const std::atomic<std::uint32_t>* removed;
@@ -146,7 +151,8 @@ struct Stripes {
   void read_stably(std::uint64_t stripe, const Caller& caller,
                    const std::function<void()>& read) const;
 
-  // Takes a slot for the caller when its first choice is in use, and returns its number.
+  // Takes a slot for the caller when its first choice is in use or the gate is closed, and returns
+  // its number.
   [[nodiscard]] std::size_t await_slot(std::size_t first_choice, const Caller& caller) const;
 
   // Repairs and frees every slot whose owner has died.
@@ -155,6 +161,7 @@ struct Stripes {
  private:
   friend class Writer;
   [[noreturn]] void report_stale(const Control& control) const;
+  [[nodiscard]] std::size_t await_any_slot(std::size_t first_choice, const Caller& caller) const;
   [[nodiscard]] bool can_redo(std::span<const Extent> extents) const;
   void finish_copy(Slot& slot) const;
   bool take_over(std::size_t number, ClientId dead, ClientId repairer) const;
@@ -180,9 +187,13 @@ class Writer {
   [[gnu::always_inline]] static Offer try_slot(const Stripes& stripes, ClientId caller) {
     std::size_t number = static_cast<unsigned>(sched_getcpu());
     if (number >= stripes.slot_count) number %= stripes.slot_count;
-    ClientId owner = kNobody;
-    return {number, stripes.slot(number).owner.compare_exchange_strong(owner, caller,
-                                                                       std::memory_order_acquire)};
+    std::atomic<ClientId>& owner = stripes.slot(number).owner;
+    if (ClientId nobody = kNobody; !owner.compare_exchange_strong(nobody, caller))
+      return {number, false};
+    if (stripes.gate->is_open()) [[likely]]
+      return {number, true};
+    owner.store(kNobody, std::memory_order_release);
+    return {number, false};
   }
 
   [[gnu::always_inline]] Writer(const Stripes& stripes, const Caller& caller)

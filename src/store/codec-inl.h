@@ -22,7 +22,8 @@ namespace mvd::core::HWY_NAMESPACE {
 template <class Visit>
 HWY_INLINE auto visit_narrow(const Codec& codec, const Visit& visit) {
   if (codec.has_scales()) return visit(std::int8_t());
-  return codec.stored() == MVD_BF16 ? visit(Bf16()) : visit(F16());
+  if (codec.stored() == MVD_BF16) return visit(Bf16());
+  return visit(F16());
 }
 
 // `factor` times what a row's stored numbers are to be multiplied by.

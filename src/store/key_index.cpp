@@ -85,6 +85,7 @@ KeyIndex::KeyIndex(const Stripes& stripes, const Spec& spec, const Layout& layou
     : stripes_(&stripes),
       map_(map_of(stripes, layout, salt)),
       rows_(stripes, map_, layout.row_bytes),
+      marks_(stripes.data + layout.marks_offset),
       usage_(layout.has_usage ? reinterpret_cast<Usage*>(stripes.data + layout.usage_offset)
                               : nullptr) {
   if (!spec.has_strings() && !spec.admits()) return;
@@ -295,9 +296,9 @@ void KeyIndex::split_if_due(Writer& writer, std::uint32_t stripe, std::uint64_t 
 
 void KeyIndex::split_ahead(std::uint64_t rows, const Caller& caller) const {
   constexpr std::uint32_t kStripesAhead = 16;
-  Writer writer(*stripes_, caller);
   for (std::uint64_t due = std::max<std::uint64_t>(buckets_in_stripe_for(rows_.used()), 2);
        due <= buckets_in_stripe_for(rows); ++due) {
+    Writer writer(*stripes_, caller);  // anew, so that a pause need not wait for all rounds
     for (std::uint32_t stripe = 0; stripe < kStripesIfGrowing; ++stripe) {
       const Bucket& soon =
           split_of(static_cast<std::uint32_t>(due), (stripe + kStripesAhead) % kStripesIfGrowing)
@@ -327,6 +328,7 @@ void KeyIndex::insert(Writer& writer, std::size_t pool, std::uint64_t key,
   const Entry entry = {word_of(key), rows_.next_row(pool)};
   const std::uint64_t hash = map_.hash_of(entry.word);
   const std::uint32_t stripe = map_.stripe_of(hash);
+  marks_.set(entry.row);
   fill(entry.row);
   if (map_.splits != nullptr && map_.splits_of(stripe).buckets() == 0)
     map_.splits[stripe].store({1}, std::memory_order_release);
@@ -344,6 +346,7 @@ void KeyIndex::insert(Writer& writer, std::size_t pool, std::uint64_t key,
 void KeyIndex::remove(Writer& writer, Bucket& bucket, Entry entry, RowSupply::Cause cause) const {
   const std::size_t pool = RowSupply::pool_of(writer);
   const InnerLock lock(writer, pool);
+  marks_.set(entry.row);
   Edit edit(writer, *stripes_);
   unlink(edit, bucket, entry);
   rows_.give_back(edit, pool, entry.row, cause);
@@ -362,6 +365,10 @@ bool KeyIndex::erase(Writer& writer, std::uint64_t key) const {
 void KeyIndex::evict(Writer& writer, std::uint64_t word, std::uint64_t row) const {
   const Place place = search(word, [&](std::uint64_t found) { return found == row; });
   if (place.row != kAbsent) remove(writer, *place.bucket, {word, row}, RowSupply::Cause::kEvicted);
+}
+
+bool KeyIndex::has_word_in(std::uint64_t row, std::uint64_t word) const {
+  return search(word, [&](std::uint64_t found) { return found == row; }).row != kAbsent;
 }
 
 Room KeyIndex::ready() const {

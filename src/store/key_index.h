@@ -13,6 +13,7 @@
 #include "store/key_map.h"
 #include "store/key_text.h"
 #include "store/layout.h"
+#include "store/marks.h"
 #include "store/row_supply.h"
 #include "store/string_keys.h"
 
@@ -107,6 +108,11 @@ class KeyIndex {
     core::stripes_of_rows(map_, first, stripes);
   }
   void expect_word_in(std::uint64_t row) const { prefetch<Intent::kLater>(map_.nodes + row); }
+  // Whether a key with that word has the row. It holds if the word's stripe stays the same.
+  [[nodiscard]] bool has_word_in(std::uint64_t row, std::uint64_t word) const;
+  void expect_bucket_of(std::uint64_t word) const {
+    prefetch<Intent::kLater>(map_.buckets + map_.bucket_of(map_.hash_of(word)));
+  }
 
   // After finishing what dead writers have left.
   [[nodiscard]] std::uint64_t count(const Caller& caller) const;
@@ -161,6 +167,7 @@ class KeyIndex {
   const Stripes* stripes_;
   KeyMap map_;
   RowSupply rows_;
+  Marks marks_;
   Usage* usage_;
   std::optional<KeyText> text_;
   std::optional<Admission> admission_;

@@ -11,6 +11,7 @@
 #include "shm/stripes.h"
 #include "simd/prefetch.h"
 #include "store/key_index.h"
+#include "store/marks.h"
 #include "store/record_format.h"
 
 namespace mvd::core {
@@ -82,7 +83,7 @@ Layout::Layout(const Spec& spec)
     slot_count = std::max(kBytesOfSlots / slot_bytes, kFewestSlots);
   } else if (spec.locking == MVD_LOCKED) {
     // Stripes and slots each take at most 1/64 of the payload, unless the table is small.
-    const std::uint64_t blocks = (((rows - 1) >> block_shift) + 1) * blocks_per_row;
+    const std::uint64_t blocks = block_count();
     const std::uint64_t share = std::max<std::uint64_t>(rows * stride / 64, 4096);
     stripe_count = std::min({std::bit_ceil(blocks), std::bit_floor(share / 8), kMostStripes});
     slot_bytes = sizeof(Slot) + record_bytes;
@@ -132,7 +133,9 @@ void Layout::place_body(const Spec& spec) {
   roundings_offset = row_value_offset(states, 0);
   const std::uint64_t roundings = codec.has_halves() ? rows * chunks_per_row() : 0;
   usage_offset = align_up(roundings_offset + roundings * sizeof(Roundings), kCacheLine);
-  index_offset = align_up(usage_offset + (has_usage ? rows * sizeof(Usage) : 0), kCacheLine);
+  marks_offset = align_up(usage_offset + (has_usage ? rows * sizeof(Usage) : 0), kCacheLine);
+  const std::uint64_t marks = spec.locking == MVD_LOCKED ? block_count() : 0;
+  index_offset = align_up(marks_offset + Marks::bytes_for(marks), kCacheLine);
   body_bytes = index_offset;
   if (spec.kind == MVD_KIND_KEYED) {
     const Extent last = KeyIndex::extents_for(*this, most()).back();
@@ -147,11 +150,12 @@ std::vector<Extent> Layout::extents_for(const Room& ready) const {
   if (!grows) return {{0, segment_bytes}};
   const RecordFormat format(*this);
   std::vector<Extent> planes;
-  planes.reserve(format.count() + KeyIndex::Extents::static_capacity);
+  planes.reserve(format.count() + 1 + KeyIndex::Extents::static_capacity);
   // A lookup that fails reads the first row.
   for (std::size_t plane = 0; plane < format.count(); ++plane)
     planes.push_back(
         format.extent_of(plane, {0, std::max<std::uint64_t>(ready.rows, 1) * row_bytes}));
+  planes.push_back({marks_offset, Marks::bytes_for(ready.rows)});
   for (const auto [offset, bytes] : KeyIndex::extents_for(*this, ready))
     planes.push_back({index_offset + offset, bytes});
 

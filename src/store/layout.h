@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include "base/limits.h"
 #include "shm/mapping.h"
 #include "shm/stripes.h"
+#include "store/record.h"
 #include "store/spec.h"
 
 namespace mvd::core {
@@ -39,6 +41,7 @@ struct TableHeader {
   std::atomic<std::uint32_t> removed = 0;
   alignas(64) std::atomic<std::uint64_t> repairs = 0;
   KeyHistory history = {};  // without the removals and evictions that the index has counted
+  Gate gate = {};
 };
 
 // How often a record of 16-bit values has been rounded stochastically. It wraps.
@@ -56,8 +59,8 @@ struct Room {
 };
 
 // Where everything is in a table's segment: header, stripes, slots, then the body: rows, optimizer
-// state, roundings, usage, index. Each process works it out from the spec and trusts nothing in the
-// header, which any writer could damage.
+// state, roundings, usage, marks, index. Each process works it out from the spec and trusts nothing
+// in the header, which any writer could damage.
 //
 // A block is what one lock covers: a few short rows, one row, or chunks of an array or of a
 // very wide row. Rows and blocks are measured in the type that the table computes in.
@@ -70,6 +73,17 @@ struct Layout {
     std::uint64_t run;      // bytes from the offset on whose blocks follow each other evenly
   };
   [[nodiscard]] Position position_of(std::uint64_t offset) const;
+
+  [[nodiscard]] std::uint64_t block_count() const {
+    return (((rows - 1) >> block_shift) + 1) * blocks_per_row;
+  }
+  [[nodiscard]] Run run_of_block(std::uint64_t block) const {
+    if (blocks_per_row == 1)
+      return {block * block_bytes, std::min((block + 1) * block_bytes, data_bytes)};
+    const std::uint64_t start = block / blocks_per_row * row_bytes;
+    const std::uint64_t begin = start + block % blocks_per_row * block_bytes;
+    return {begin, std::min(begin + block_bytes, start + row_bytes)};
+  }
 
   // From the start of the body. A part of the state is shaped as the rows are.
   [[nodiscard]] std::uint64_t part_offset(std::uint64_t worker, std::size_t part) const {
@@ -121,6 +135,7 @@ struct Layout {
   std::uint64_t row_values_stride;
   std::uint64_t roundings_offset;
   std::uint64_t usage_offset;
+  std::uint64_t marks_offset;
   std::uint64_t index_offset;
   std::uint64_t body_bytes;
   std::size_t record_bytes;  // the most that one commit needs of a redo buffer

@@ -85,6 +85,7 @@ class RowMap {
         data_(store.stripes().data),
         words_(store.stripes().words),
         mask_(store.stripes().mask),
+        marks_(store.marks()),
         row_bytes_(store.layout().row_bytes),
         stride_(store.layout().stride),
         shift_(store.layout().block_shift) {}
@@ -93,8 +94,11 @@ class RowMap {
     return kRowBytes != 0 ? kRowBytes : row_bytes_;
   }
   [[gnu::always_inline]] std::size_t stride() const { return kRowBytes != 0 ? kRowBytes : stride_; }
+  [[gnu::always_inline]] std::uint64_t block_of(Row row) const {
+    return kRowBytes >= kMatrixBlockBytes ? row.id : row.id >> shift_;
+  }
   [[gnu::always_inline]] std::uint64_t stripe_of(Row row) const {
-    return core::stripe_of(kRowBytes >= kMatrixBlockBytes ? row.id : row.id >> shift_, mask_);
+    return core::stripe_of(block_of(row), mask_);
   }
   // For a loop that takes keys and rows alike.
   [[gnu::always_inline]] Located locate(Row row) const {
@@ -141,6 +145,7 @@ class RowMap {
   std::byte* const data_;
   const Stripe* const words_;
   const std::uint64_t mask_;
+  const Marks marks_;
 
  private:
   const std::size_t row_bytes_;

@@ -18,7 +18,7 @@ struct Spec {
   mvd_kind kind;
   std::uint64_t rows;
   std::uint64_t cols;
-  mvd_type type;  // of what callers pass, and of the optimizer's state
+  mvd_type type = MVD_F32;  // of what callers pass, and of the optimizer's state
   mvd_locking locking;
   mvd_lifetime lifetime;
   mvd_init init;

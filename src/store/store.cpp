@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <random>
 
 #include "base/error.h"
 #include "base/scope_exit.h"
+#include "base/text.h"
 #include "store/eviction.h"
 #include "store/initial_values.h"
 #include "store/update-inl.h"
@@ -69,9 +69,8 @@ void Store::format(const Mapping& mapping, const Spec& spec, unsigned threads,
                    const NodeSet& partitions) {
   if (spec.kind != MVD_KIND_KEYED)
     fill_initial_values(spec, mapping.data() + Layout(spec).data_offset, threads);
-  std::random_device random;
   new (mapping.data()) TableHeader{.shape = shape_of(spec),
-                                   .salt = std::uint64_t{random()} << 32 | random(),
+                                   .salt = random_number(),
                                    .created = time_of_use(),
                                    .partitions = partitions};
 }
@@ -90,6 +89,7 @@ Store::Store(std::string name, const Spec& spec, Mapping mapping, Pinning pinnin
                .slots = mapping_.data() + layout_.slots_offset,
                .slot_bytes = layout_.slot_bytes,
                .slot_count = layout_.slot_count,
+               .gate = &header_->gate,
                .body_bytes = layout_.body_bytes,
                .repairs = &header_->repairs,
                .removed = &header_->removed,

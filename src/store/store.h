@@ -11,6 +11,7 @@
 #include "shm/stripes.h"
 #include "store/key_index.h"
 #include "store/key_list.h"
+#include "store/marks.h"
 #include "store/record_format.h"
 #include "store/schema.h"
 
@@ -148,8 +149,12 @@ class Store : public Schema {
   // Null unless it is keyed.
   [[nodiscard]] const KeyIndex* index() const { return index_ ? &*index_ : nullptr; }
 
+  // Null for a hogwild table, whose writers wait for nothing.
+  [[nodiscard]] Gate* gate() const { return stripes_.has_locks ? stripes_.gate : nullptr; }
+
   // For this folder, and for tests of its protocol.
   [[nodiscard]] const Stripes& stripes() const { return stripes_; }
+  [[nodiscard]] Marks marks() const { return Marks(stripes_.data + layout_.marks_offset); }
   [[nodiscard]] const Mapping& mapping() const { return mapping_; }
 
  private:

@@ -57,6 +57,7 @@ class Updater : public RowMap<kRowBytes> {
       if (!offer.is_taken) return false;
       Updater updater(rows, kNeverWaits, offer);
       if (!updater.writer_.try_lock(rows.stripe_of(row))) return false;
+      updater.mark(rows.block_of(row));
       updater.write(updater.place_of(row.id), OnlyValues(), kernel);
       updater.writer_.unlock();
     } else {
@@ -69,6 +70,7 @@ class Updater : public RowMap<kRowBytes> {
   template <class Planes, class Kernel>
   HWY_INLINE void update(Row row, const Planes& planes, Kernel&& kernel) {
     const Lock lock(*this, this->stripe_of(row));
+    mark(this->block_of(row));
     write(place_of(row.id), planes, kernel);
   }
 
@@ -157,6 +159,10 @@ class Updater : public RowMap<kRowBytes> {
     }
   }
 
+  HWY_INLINE void mark(std::uint64_t block) const {
+    if (has_locks()) this->marks_.set(block);
+  }
+
   [[nodiscard]] HWY_INLINE Place place_of(std::uint64_t row) const {
     return {row * this->row_bytes(), this->row_bytes(), this->row_bytes(), row, 1};
   }
@@ -187,10 +193,13 @@ class Updater : public RowMap<kRowBytes> {
         place.key = key.key();
         place.pool = lock.pool = found.pool;
       }
+      if (row != kAbsent) mark(row);
       if (has_usage_ && if_absent != IfAbsent::kSkip) {
         now_ = cold::next_use(now_);
         if (row != kAbsent) cold::note_use(this->store_, row, now_);
       }
+    } else {
+      mark(this->block_of({key.row}));
     }
     if (kAccess == Access::kAny && converts_ && is_keyed_) place.key = key.key();
     write(place, planes, kernel);
@@ -213,6 +222,7 @@ class Updater : public RowMap<kRowBytes> {
     for (std::uint64_t block = start.block; offset < run.end; ++block, in_block = block_bytes) {
       this->template fetch_lock<Intent::kWrite>(core::stripe_of(block + 2, this->mask_));
       const Lock lock(*this, core::stripe_of(block, this->mask_));
+      mark(block);
       for (const std::uint64_t stop = std::min(offset + in_block, run.end); offset < stop;) {
         const std::size_t bytes = std::min(std::exchange(in_commit, most), stop - offset);
         if (!converts_) prefetch<Intent::kLater>(this->data_ + offset + kAheadBytes, kChunkBytes);

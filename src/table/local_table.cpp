@@ -16,7 +16,9 @@ void LocalTable::post(Exchange& /*exchange*/, const Operation& operation, Done d
 
 void LocalTable::transform(const mvd_rows& rows, mvd_type type, const RowWriter& writer) const {
   check_current();
-  transform_rows(*shard_, rows, type, writer, caller_that(true));
+  const Caller caller = caller_that(true);
+  const WholeCall call(shard_->gate(), caller);
+  transform_rows(*shard_, rows, type, writer, caller.admitted());
   check_current();
 }
 

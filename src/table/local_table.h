@@ -34,6 +34,7 @@ class LocalTable final : public Table {
   // The copies stay in the L2 cache.
   [[nodiscard]] std::uint64_t batch_bytes() const override { return 64 << 10; }
   [[nodiscard]] std::shared_ptr<const Shard> mapped() const override { return shard_; }
+  [[nodiscard]] Caller mapped_writer() const override { return caller_that(true); }
 
  private:
   [[nodiscard]] Caller caller_that(bool writes) const {

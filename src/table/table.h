@@ -47,6 +47,8 @@ class Table : public Schema {
 
   // Null unless all rows are in this process's memory, for what cannot be done otherwise.
   [[nodiscard]] virtual std::shared_ptr<const Shard> mapped() const { return nullptr; }
+  // Who writes to that.
+  [[nodiscard]] virtual Caller mapped_writer() const { return {}; }
 
   [[nodiscard]] const WaitLimit& limit() const { return limit_; }
 

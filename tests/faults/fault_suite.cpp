@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "faults/ledger.h"
+#include "faults/order_ledger.h"
 #include "support/sandbox.h"
 
 namespace mvd::test {
@@ -26,6 +27,7 @@ struct Board {
   Ledger ledger;
   GrowthLedger growth;
   ChurnLedger churn;
+  OrderLedger order;
   std::array<std::atomic<bool>, kRoles> is_working;
   // In a call that may need a table to grow, which only a daemon can do.
   std::array<std::atomic<bool>, Ledger::kWriters> may_need_daemon;
@@ -46,6 +48,7 @@ class Faults : public Sandbox {
     }
     session_ = connect({.job = "suite"});
     tables_ = Ledger::ensure_tables(*session_);
+    OrderLedger::ensure_tables(*session_);
     // At its bound, it never needs the daemon again.
     ChurnLedger::expect_all_rows(ChurnLedger::ensure_table(*session_));
     load(*session_, "loaded", path("1.npy"));
@@ -133,7 +136,8 @@ class Faults : public Sandbox {
       } else {
         board_->floors[(board_->checkpoints + 1) % 2] = board_->ledger.acknowledged();
         checkpoint(session, path("checkpoint"),
-                   {.names = {"adds", "steps", "keys", "loaded", ChurnLedger::kName}});
+                   {.names = {"adds", "steps", "keys", "loaded", ChurnLedger::kName,
+                              OrderLedger::kRings, OrderLedger::kTurns}});
         ++board_->checkpoints;
       }
     }
@@ -143,6 +147,7 @@ class Faults : public Sandbox {
   void write_for_ever(const Session& session, std::size_t writer, std::mt19937_64& random) {
     const Ledger::Tables tables = Ledger::ensure_tables(session);
     const Table evicting = ChurnLedger::ensure_table(session);
+    const OrderLedger::Tables ordered = OrderLedger::ensure_tables(session);
     GrowthLedger::Handle growing;
     for (board_->is_working[writer] = true; !HasFailure();) {
       // The first two take far longer, so at these odds they still get about half of the kills.
@@ -152,6 +157,8 @@ class Faults : public Sandbox {
         board_->growth.write(session, growing, writer, random);
       } else if (choice == 1) {
         board_->churn.write(evicting, writer, random);
+      } else if (choice < 6) {
+        board_->order.write(ordered, writer);
       } else {
         board_->ledger.write(tables, writer, random);
       }
@@ -197,13 +204,15 @@ class Faults : public Sandbox {
     EXPECT_EQ(reduce_rows(loaded, "sum"), value * value * 64'000);
   }
 
-  // The checkpoint is whole, and has all that was acknowledged before the latest that ended began.
+  // The checkpoint is of one instant, and has all that was acknowledged before the latest that
+  // ended began.
   void try_checkpoint() {
     const Session witness = connect({.address = path("witness")});
     const Ledger::Counts floor = board_->floors[board_->checkpoints % 2];
     restore(witness, path("checkpoint"));
     board_->ledger.expect_between(floor, Ledger::read(Ledger::ensure_tables(witness)));
     expect_whole_load(witness);
+    OrderLedger::expect_one_instant(witness);
     EXPECT_LE(ChurnLedger::count_whole_rows(witness.open(ChurnLedger::kName)),
               ChurnLedger::kMaxKeys);
     ++restores_;

@@ -10,7 +10,7 @@
 
 #include "gateway/remote_clients.h"
 #include "io/checkpoint/checkpoint.h"
-#include "io/checkpoint/frames.h"
+#include "io/checkpoint/manifest.h"
 #include "service/service.h"
 
 namespace mvd::daemon {
@@ -103,17 +103,25 @@ std::string take_until(std::string_view& input, char separator) {
 }
 
 // The input is a manifest, a newline, and frames: a byte each for the count and the size, and the
-// payload. They get proper checksums, which a fuzzer would never find.
+// payload. They get proper checksums, which a fuzzer would never find. Each @ in the manifest
+// stands for a layer, which has the frames up to the next with a count of 0.
 [[maybe_unused]] void take_checkpoint(Service& service, std::string_view input) {
   const std::filesystem::path folder = fmt::format("/dev/shm/mvd-fuzz-{}", getpid());
   core::make_folders(folder);
   core::FrameWriter file(folder / core::kCheckpointFile, 1);
-  std::string payload = take_until(input, '\n');
-  file.write(payload.size(), {std::as_writable_bytes(std::span(payload))});
-  for (; input.size() >= 2; input.remove_prefix(2 + payload.size())) {
-    payload = input.substr(2, static_cast<unsigned char>(input[1]));
-    file.write(static_cast<unsigned char>(input[0]), {std::as_writable_bytes(std::span(payload))});
-  }
+  std::string manifest = take_until(input, '\n');
+  const auto write_frames = [&] {
+    while (input.size() >= 2) {
+      const std::uint64_t count = static_cast<unsigned char>(input[0]);
+      std::string payload(input.substr(2, static_cast<unsigned char>(input[1])));
+      input.remove_prefix(2 + payload.size());
+      if (count == 0) return;
+      file.write(count >> 6 << 62 | (count & 63), {std::as_writable_bytes(std::span(payload))});
+    }
+  };
+  for (std::size_t at = 0; (at = manifest.find('@', at)) != std::string::npos;)
+    manifest.replace(at, 1, core::Json(file.write_layer(write_frames)).dump());
+  file.finish(manifest);
   file.commit();
   std::size_t restored = 0;
   try {

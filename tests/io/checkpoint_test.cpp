@@ -38,6 +38,14 @@ TEST_F(Checkpoints, OneOfVersion1StillOpensWhole) {
   EXPECT_EQ(describe_every_object(session, session.join()), expected.str());
 }
 
+// It has the same objects. Its first save had wrong rows and an extra key, which the second undoes.
+TEST_F(Checkpoints, OneOfVersion2WithAPieceOpensWhole) {
+  restore(session, MVD_TEST_SOURCES "/io/version-2");
+  std::ostringstream expected;
+  expected << std::ifstream(MVD_TEST_SOURCES "/io/version-1/contents.txt").rdbuf();
+  EXPECT_EQ(describe_every_object(session, session.join()), expected.str());
+}
+
 TEST_F(Checkpoints, TrainingGoesOnToTheBitsOfAnUnbrokenRun) {
   const std::vector<TableSpec> specs = {
       {.rows = 30'000, .cols = 21, .init = Init::normal(0, 1), .optimizer = {"adam"}},

@@ -95,8 +95,8 @@ TEST_F(Damage, ASaveOfSomeObjectsRefusesToLoseOthersThatItCannotRead) {
   };
   const auto save_a = [&] { checkpoint(session, path("c"), {.names = {"a"}}); };
   for (const auto& [bytes, status] : {std::pair(flipped(8), MVD_MISMATCH),
-                                      {flipped(50), MVD_BAD_FILE},
-                                      {flipped(whole.size() - 1000), MVD_BAD_FILE},
+                                      {flipped(whole.size() - 100), MVD_BAD_FILE},
+                                      {flipped(whole.size() - 10'000), MVD_BAD_FILE},
                                       {whole.substr(0, whole.size() - 1), MVD_BAD_FILE}}) {
     write_file("c/checkpoint.mvd", bytes);
     EXPECT_TRUE(fails(save_a, status, {"checkpoint.mvd", "Nothing was saved"}));
@@ -144,7 +144,7 @@ TEST_F(Damage, ASaveWaitsForOneThatGetsOnButNotForOneThatIsStuckOrDead) {
   stuck_saver.kill();
   EXPECT_NO_THROW(checkpoint(session, path("c")));
   done.raise();
-  EXPECT_EQ(files_in("c"), 1);
+  EXPECT_EQ(files_in("c"), 2);  // with the piece that has the tables
 }
 
 TEST_F(Damage, AFullDiskLeavesTheEarlierCheckpoint) {

@@ -301,7 +301,7 @@ TEST_F(StateFolder, OnAFullDiskItDropsOlderCheckpointsButNeverTheLast) {
     session.ensure("a", {.rows = 1024, .cols = 256});
     const std::size_t before = newest();
     ASSERT_TRUE(eventually([&] { return newest() > before + 6; }));
-    session.ensure("b", {.rows = 1024, .cols = 256});
+    session.ensure("b", {.rows = 2048, .cols = 256});
     ASSERT_TRUE(eventually([] { return stat()["save_failure"].is_string(); }));
     EXPECT_THAT(stat()["save_failure"], HasSubstr("No space"));
     EXPECT_TRUE(stat()["save_age"].is_number());

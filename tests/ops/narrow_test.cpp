@@ -346,7 +346,8 @@ TEST_F(Narrow, ConvertingKeepsKeysAndState) {
   source.step(keys, std::vector<double>{1, 2, 3, 4, 5, 6});
   source.set(keys, std::vector<double>{1, 2, 127, 0.5, -63.5, 0});
   for (const Type type : kNarrowTypes) {
-    const Table copy = session.convert("source", type, "copy", {.replace = true});
+    session.convert("source", type, "copy", {.replace = true});
+    const Table copy = session.open("copy");
     EXPECT_THAT(narrow_rows_of(copy, keys, 2), ElementsAre(1, 2, 127, 0.5, -63.5, 0));
     EXPECT_TRUE(copy.has_signed_keys() && copy.key_count() == 2);
     ASSERT_EQ(copy.spec().optimizer.name, type == Type::i8 ? "" : "adam");

@@ -30,11 +30,12 @@ from ._errors import (
 from ._files import checkpoint, load, read_sparse, restore, save, write_sparse
 from ._functions import Rows, get_columns, reduce_each_row, reduce_rows, transform_rows, update_rows
 from ._group import Clock, Group, Snapshot
+from ._model import Model
 from ._native import VERSION as __version__
 from ._pool import pool, pool_step
 from ._products import add_product, multiply, step_product
 from ._search import top_k
-from ._session import ObjectInfo, Session, connect
+from ._session import ObjectInfo, Session, Transaction, connect
 from ._sparse import Sparse
 from ._spec import Evict, Normal, Optimizer, Uniform
 from ._table import Table
@@ -52,6 +53,7 @@ __all__ = [
     "InvalidError",
     "LimitError",
     "MismatchError",
+    "Model",
     "NoMemoryError",
     "Normal",
     "NotFoundError",
@@ -67,6 +69,7 @@ __all__ = [
     "SystemCallError",
     "Table",
     "TimeoutError",
+    "Transaction",
     "UnavailableError",
     "Uniform",
     "__version__",

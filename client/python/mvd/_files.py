@@ -1,7 +1,7 @@
 """Files and checkpoints."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
@@ -11,7 +11,7 @@ from ._arguments import code_of, whole_number
 from ._arrays import stored_code
 from ._errors import InvalidError
 from ._group import Group
-from ._session import Session
+from ._session import Session, Transaction
 from ._sparse import Sparse
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -67,7 +67,7 @@ def _existing(path: Path) -> Path:
 
 
 def load(
-    session: Session,
+    session: Session | Transaction,
     name: str,
     path: Path,
     *,
@@ -170,13 +170,13 @@ def write_sparse(
     _native.write_sparse(sparse._handle, path, _options(format, index_base, threads, progress))
 
 
-def _names_of(names: str | Iterable[str] | None) -> list[str]:
+def _names_of(names: str | Iterable[str] | None) -> list[tuple[str, str]]:
     if names is None:
         return []
     listed = [names] if isinstance(names, str) else list(names)
     if not listed:
         raise InvalidError("names is empty; None means every object")
-    return listed
+    return [(name, names[name] if isinstance(names, Mapping) else name) for name in listed]
 
 
 def checkpoint(
@@ -187,7 +187,10 @@ def checkpoint(
     group: Group | None = None,
     progress: Progress | None = None,
 ) -> None:
-    """Save objects with their optimizer state, by default all. Others may write meanwhile.
+    """Save objects with their optimizer state, by default all, as they are at one instant.
+
+    Another save into the folder writes only what has changed. If `names` is a dict, its values are
+    the names in the folder.
 
     Whatever happens, the folder holds its earlier checkpoint or the new one. With `group`, every
     rank calls it, and it has exactly what they wrote before.
@@ -207,6 +210,7 @@ def restore(
     """Publish a checkpoint's objects in place of any with their names, whose handles go stale.
 
     A folder with no checkpoint raises NotFoundError. With `group`, every rank calls it.
+    If `names` is a dict, its values are the names in the folder.
     """
     ranks = None if group is None else group._handle
     _native.restore(session._handle, folder, _names_of(names), ranks, progress)

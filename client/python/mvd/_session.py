@@ -11,21 +11,13 @@ from numpy.typing import DTypeLike
 from . import _native, _process_group, _spec
 from ._arguments import code_of, seconds_of, whole_number
 from ._arrays import (
-    STORED_TYPES,
-    Values,
-    as_array,
-    integers_of,
-    name_of_type,
     stored_code,
-    strings_of,
-    value_type,
-    values_of,
 )
 from ._errors import InvalidError
 from ._group import Group, Seat
 from ._origin import Origin, unpickled
+from ._publisher import Publisher
 from ._table import Table
-from ._tensors import detached, widened
 
 # A process holds its launcher's rank once, however many of its sessions ask for it.
 _seats: dict[tuple[bytes, bytes], Seat] = {}
@@ -70,16 +62,34 @@ class ObjectInfo(NamedTuple):
     lifetime: _spec.Lifetime
 
 
-def _type_to_store(values: Any, has_rows: bool) -> str:
-    own = name_of_type(values.dtype)
-    if own in ("bfloat16", "float16"):
-        return own if has_rows else "float32"
-    if own in STORED_TYPES.values() and own != "int8":
-        return own
-    return "int32" if np.can_cast(own, np.int32) else "int64"
+class Transaction(Publisher[None]):
+    """What is published or loaded through it gets its name in one step, when its block ends.
+
+    If the block raises, nothing does.
+    """
+
+    def __init__(self, handle: _native.Session) -> None:
+        self._staging = handle
+
+    @property
+    def _handle(self) -> _native.Session:
+        return self._staging
+
+    def _published(self, name: str) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self._handle.commit()
+        finally:
+            self._handle.end()
 
 
-class Session:
+class Session(Publisher[Table]):
     """A connection to a daemon, from `mvd.connect`. Threads may share it."""
 
     def __init__(self, handle: _native.Session) -> None:
@@ -155,71 +165,12 @@ class Session:
         handle = self._handle.ensure(name, fields)
         return Table(handle, self._origin, name, "write", has_own_parameters=True)
 
-    def publish(
-        self,
-        name: str,
-        values: Values,
-        keys: Values | None = None,
-        *,
-        replace: bool = False,
-        dtype: DTypeLike | None = None,
-        optimizer: _spec.Optimizer | str | None = None,
-        locking: _spec.Locking = "locked",
-        lifetime: _spec.Lifetime = "daemon",
-        placement: _spec.Placement = None,
-    ) -> Table:
-        """Make a table of an array or a tensor, which nobody sees until it is whole.
-
-        keys: integers or strings, one for each row, for a keyed table that grows.
-        replace: take the name from the object that has it, in one step.
-        dtype: what to store; by default the values' own type.
-        """
-        given = detached(values)
-        array = as_array(widened(given))
-        if array.ndim not in (1, 2):
-            raise InvalidError(f"a table has one or two dimensions, not the shape {array.shape}")
-        if dtype is None:
-            typed = given if hasattr(given, "detach") else array
-            dtype = _type_to_store(typed, array.ndim == 2 or keys is not None)
-        named: Any = ...
-        if keys is not None:
-            listed = keys if hasattr(keys, "__array__") else list(keys)  # type: ignore[arg-type]
-            has_strings = isinstance(next(iter(np.asarray(detached(listed), object).flat), 0), str)
-            named = strings_of(listed) if has_strings else integers_of(detached(listed), "keys")
-            if named.shape != array.shape[:1]:
-                raise InvalidError(f"there are {len(array)} rows, but keys of shape {named.shape}")
-        kind = "keyed" if keys is not None else "matrix" if array.ndim == 2 else "array"
-        fields = {
-            "kind": _spec.KINDS.index(kind),
-            "rows": len(array) if keys is None else 0,
-            "cols": array.shape[1] if array.ndim == 2 else 1,
-            "type": (code := stored_code(dtype)),
-            "locking": code_of("locking", locking, _spec.LOCKINGS),
-            "lifetime": code_of("lifetime", lifetime, _spec.LIFETIMES),
-            **_spec.init_fields(None, name),
-            **_spec.optimizer_fields(optimizer),
-            **_spec.placement_fields(placement),
-            **_spec.key_fields("str" if keys is not None and has_strings else "int"),
-        }
-        self._handle.publish(name, fields, named, values_of(array, value_type(code)), bool(replace))
+    def _published(self, name: str) -> Table:
         return self.open(name)
 
-    def convert(
-        self,
-        source: str,
-        dtype: DTypeLike,
-        name: str,
-        *,
-        replace: bool = False,
-        lifetime: _spec.Lifetime = "daemon",
-    ) -> Table:
-        """Publish as `name` a copy of a table that stores another floating type, or "int8".
-
-        It has the same keys and, unless it is "int8", the same optimizer and state.
-        """
-        code = code_of("lifetime", lifetime, _spec.LIFETIMES)
-        self._handle.convert(source, stored_code(dtype), name, code, bool(replace))
-        return self.open(name)
+    def transaction(self) -> "Transaction":
+        """Begin to publish several objects as one version, for a `with` block."""
+        return Transaction(self._handle.begin())
 
     def objects(self) -> list[ObjectInfo]:
         """Return the tables, sparse matrices and batches that can be opened, by their names."""

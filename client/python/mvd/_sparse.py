@@ -26,7 +26,7 @@ from ._arrays import (
 )
 from ._errors import InvalidError
 from ._origin import Origin, open_through, unpickled
-from ._session import Session
+from ._session import Session, Transaction
 
 if TYPE_CHECKING:
     from ._products import Operand
@@ -112,7 +112,7 @@ class Sparse:
 
     def publish(
         self,
-        session: Session,
+        session: Session | Transaction,
         name: str,
         *,
         replace: bool = False,

@@ -87,12 +87,18 @@ void run_on_folder(const Session& session, nb::handle folder, const nb::list& ch
                    const std::optional<nb::object>& group,
                    const std::optional<nb::object>& progress) {
   std::vector<Text> texts;
-  for (const nb::handle name : chosen) texts.emplace_back(name);
+  std::vector<Text> saved_texts;
+  for (const nb::handle pair : chosen) {
+    texts.emplace_back(pair[0]);
+    saved_texts.emplace_back(pair[1]);
+  }
   const std::vector<const char*> names(texts.begin(), texts.end());
+  const std::vector<const char*> saved_names(saved_texts.begin(), saved_texts.end());
   const InUse<mvd_group> ranks = group ? nb::cast<const Group&>(*group).use() : InUse<mvd_group>{};
-  const mvd_checkpoint_options options = {sizeof options,  names.data(),
-                                          names.size(),    ranks,
-                                          report_progress, progress ? progress->ptr() : Py_None};
+  const mvd_checkpoint_options options = {sizeof options,    names.data(),
+                                          names.size(),      ranks,
+                                          report_progress,   progress ? progress->ptr() : Py_None,
+                                          saved_names.data()};
   call(kAction, session.use(), Text(folder), &options);
 }
 
@@ -103,9 +109,9 @@ void bind_files(nb::module_& module) {
       .def("load",
            [](const Session& session, nb::handle name, nb::handle path, const nb::dict& options,
               mvd_lifetime lifetime, bool replace) {
-             const mvd_publish_options publish = {sizeof publish, lifetime, replace ? 1 : 0};
              FileArgument file(options);  // NOLINT(misc-const-correctness): the call fills it
-             call(mvd_load, session.use(), Text(name), Text(path), file, &publish);
+             call(mvd_load, session.use(), Text(name), Text(path), file,
+                  session.publishing(lifetime, replace));
              return nb::str(file.summary.c_str());
            })
       .def("save",

@@ -36,6 +36,19 @@ class Handle {
 
 struct Session : Handle<mvd_session> {
   explicit Session(mvd_session* session) : Handle(session, mvd_session_close, "session") {}
+
+  // They keep the transaction open during a call.
+  struct PublishOptions {
+    operator const mvd_publish_options*() const { return &options; }
+    mvd_publish_options options;
+    std::shared_ptr<mvd_transaction> transaction;
+  };
+  [[nodiscard]] PublishOptions publishing(mvd_lifetime lifetime, bool replace) const {
+    return {{sizeof(mvd_publish_options), lifetime, replace ? 1 : 0, transaction.get()},
+            transaction};
+  }
+
+  std::shared_ptr<mvd_transaction> transaction;  // that it publishes into, if any
 };
 
 struct Sparse : Handle<mvd_sparse> {

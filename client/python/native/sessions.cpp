@@ -65,16 +65,28 @@ void publish_table(const Session& session, nb::handle name, const nb::dict& fiel
                    nb::handle given, bool replace) {
   const Array values = array_of(given);
   with_spec(fields, [&](const mvd_table_spec* spec) {
-    const mvd_publish_options options = {sizeof options, spec->lifetime, replace ? 1 : 0};
     call(mvd_table_publish, session.use(), Text(name), spec, rows_of(keys), values.type,
-         values.data, values.count, &options);
+         values.data, values.count, session.publishing(spec->lifetime, replace));
   });
 }
 
 void convert_table(const Session& session, nb::handle source, mvd_type type, nb::handle name,
                    mvd_lifetime lifetime, bool replace) {
-  const mvd_publish_options options = {sizeof options, lifetime, replace ? 1 : 0};
-  call(mvd_convert, session.use(), Text(source), type, Text(name), &options);
+  call(mvd_convert, session.use(), Text(source), type, Text(name),
+       session.publishing(lifetime, replace));
+}
+
+// The same session, which publishes into a new transaction.
+Session begin_transaction(const Session& session) {
+  Session staging = session;
+  mvd_transaction* begun = nullptr;
+  const auto begin = [&](mvd_session* open) {
+    const mvd_status status = mvd_transaction_begin(open, &begun);
+    staging.transaction = {begun, mvd_transaction_close};
+    return status;
+  };
+  call(begin, session.use());
+  return staging;
 }
 
 nb::list list_objects(const Session& session) {
@@ -100,6 +112,17 @@ void bind_sessions(nb::module_& module) {
       .def("publish", publish_table)
       .def("convert", convert_table)
       .def("objects", list_objects)
+      .def("begin", begin_transaction)
+      .def("commit",
+           [](const Session& session) {
+             const auto kept = session.transaction;
+             call(mvd_transaction_commit, kept.get());
+           })
+      .def("end",
+           [](Session& session) {
+             session.transaction.reset();
+             session.close();
+           })
       .def("open",
            [](const Session& session, nb::handle name, mvd_access access) {
              return make<Table, mvd_table>(mvd_open, session.use(), Text(name), access);

@@ -179,8 +179,8 @@ void bind_sparse(nb::module_& module) {
       .def("publish",
            [](const Sparse& sparse, const Session& session, nb::handle name, mvd_lifetime lifetime,
               bool replace) {
-             const mvd_publish_options options = {sizeof options, lifetime, replace ? 1 : 0};
-             call(mvd_sparse_publish, session.use(), Text(name), sparse.use(), &options);
+             call(mvd_sparse_publish, session.use(), Text(name), sparse.use(),
+                  session.publishing(lifetime, replace));
            })
       .def("outdated", [](const Sparse& sparse) { return ask(mvd_sparse_outdated, sparse.use()); });
   bind_products(module);

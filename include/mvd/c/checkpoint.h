@@ -21,13 +21,15 @@ typedef struct mvd_checkpoint_options {
   mvd_group* group;
   int (*progress)(void* context, double done); /* as in mvd_file_options */
   void* context;
+  const char* const* saved_names; /* NULL, or for each of `names`, its name in the folder */
 } mvd_checkpoint_options;
 
 /* Saves objects whole, with optimizer state, keys and labels, in `folder`, which is made if need
  * be. The folder's other objects stay in it; if they cannot be read, the call fails. Saves into one
  * folder take turns. Whatever happens, the folder holds its earlier checkpoint or the new one, and
- * on MVD_OK that is on the disk. Others may write meanwhile: no record is torn, but they are not
- * from one instant. `options` may be NULL. */
+ * on MVD_OK that is on the disk. Others may write meanwhile: each daemon's locked tables are saved
+ * as they were at one instant, between calls. Only what has changed since the folder's last save is
+ * written. `options` may be NULL. */
 MVD_API mvd_status mvd_checkpoint(mvd_session* session, const char* folder,
                                   const mvd_checkpoint_options* options);
 

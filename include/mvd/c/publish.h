@@ -40,10 +40,23 @@ MVD_API int mvd_batch_outdated(const mvd_batch* batch);
 
 /* ---- Publishing ---- */
 
+/* Objects that get their names together. It is for one thread at a time.
+ *
+ * To read them together, open each (a table as MVD_ACCESS_PINNED), and start over if any is then
+ * outdated. */
+typedef struct mvd_transaction mvd_transaction;
+
+MVD_API mvd_status mvd_transaction_begin(mvd_session* session, mvd_transaction** transaction);
+/* All of its objects get their names in one step, or none does. It is empty afterwards. */
+MVD_API mvd_status mvd_transaction_commit(mvd_transaction* transaction);
+/* Drops what has not been committed. */
+MVD_API void mvd_transaction_close(mvd_transaction* transaction);
+
 typedef struct mvd_publish_options {
   uint32_t size;
   mvd_lifetime lifetime;
   int32_t replace; /* 1 takes the name from the object that has it; 0 fails with MVD_EXISTS */
+  mvd_transaction* transaction; /* of the same session; with one, the name waits for its commit */
 } mvd_publish_options;
 
 /* These copy into shared memory, and give the copy its name once it is whole. `options` may be

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -23,7 +24,15 @@ struct Checkpointed {
 };
 
 struct CheckpointOptions {
-  std::vector<std::string> names = {};  // none for all
+  [[nodiscard]] const std::string& saved_name(const std::string& name) const {
+    const auto found = saved_names.find(name);
+    return found != saved_names.end() ? found->second : name;
+  }
+  // For each of `names`, by its name in the folder. Throws if two have the same.
+  [[nodiscard]] std::map<std::string, std::string> by_saved_name() const;
+
+  std::vector<std::string> names = {};                  // none for all
+  std::map<std::string, std::string> saved_names = {};  // in the folder, where those differ
   // Saving takes this job's objects and no other's. Restoring gives it its own or else those of the
   // job that saved last. With none, every job's are saved, and go back to a job of the same id.
   std::optional<std::string> job = {};
@@ -33,14 +42,20 @@ struct CheckpointOptions {
   // A daemon's own may be empty, or hold single shards. Of a user, that would be a slip that
   // replaces a good checkpoint.
   bool is_daemons_own = false;
-  // For a save of everything: these are not read, but copied from the checkpoint in
-  // `earlier_folder`, if that has them.
-  std::vector<Checkpointed> unreadable = {};
+  // The checkpoint that a save builds on, if not that of its own folder.
   std::filesystem::path earlier_folder = {};
+  // For a save of everything: these are not read, but kept as that one has them.
+  std::vector<Checkpointed> unreadable = {};
+  // False where calls cannot end. The instant may then fall inside one, as a kill may.
+  bool awaits_calls = true;
+  // How much memory a daemon may take for the changes that came during the save; 0 for its choice.
+  std::uint64_t most_changes = 0;
   Progress progress = {};
   unsigned threads = 1;
 };
 
+// Those that it has as a state folder, the oldest first.
+std::vector<std::filesystem::path> numbered_checkpoints(const std::filesystem::path& folder);
 // Throws if it is a state folder, which holds checkpoints and is none.
 void check_not_state_folder(const std::filesystem::path& folder);
 
@@ -50,5 +65,10 @@ std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesyst
                                      const CheckpointOptions& options);
 std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,
                                   const CheckpointOptions& options);
+
+// What a checkpoint has, once all its checksums have been found right.
+Json verify_checkpoint(const std::filesystem::path& folder, const Progress& progress);
+// With its pieces. Whatever else the folder has stays.
+void remove_checkpoint(const std::filesystem::path& folder);
 
 }  // namespace mvd::core

@@ -44,14 +44,17 @@ void explaining_refusal(const auto& read) {
 
 }  // namespace
 
-void EarlierCheckpoint::open(const std::filesystem::path& path) {
-  if (std::error_code fault; !std::filesystem::exists(path, fault) && !fault) return;
-  explaining_refusal([&] { manifest_ = read_manifest(file_.emplace(path, Progress(), 1)); });
+void EarlierCheckpoint::open(const std::filesystem::path& folder) {
+  if (std::error_code fault; !std::filesystem::exists(folder / kCheckpointFile, fault) && !fault)
+    return;
+  explaining_refusal([&] { manifest_ = std::move(stored_.emplace(folder).manifest()); });
+  for (const ManifestEntry& entry : manifest_.entries)
+    places_.emplace(std::pair(entry.id.name, entry.id.job), places_.size());
 }
 
-EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& path, const PartialSave& save) {
-  open(path);
-  if (file_) choose(save);
+EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& folder, const PartialSave& save) {
+  open(folder);
+  if (stored_) choose(save);
   note_save(save);
 }
 
@@ -71,9 +74,17 @@ void EarlierCheckpoint::note_save(const PartialSave& save) {
   for (const Checkpointed& object : save.objects) own->names.insert(object.name);
 }
 
-EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& path,
+EarlierCheckpoint::EarlierCheckpoint(const std::filesystem::path& folder,
                                      const std::vector<Checkpointed>& wanted) {
-  if (!wanted.empty()) open(path);
+  try {
+    open(folder);
+  } catch (const Error&) {
+    if (!wanted.empty()) throw;
+  }
+  if (wanted.empty()) {
+    manifest_.latest_job.clear();
+    manifest_.saves.clear();
+  }
   for (std::size_t place = 0; place < manifest_.entries.size(); ++place) {
     if (std::ranges::count(wanted, manifest_.entries[place].id) > 0) kept_.push_back(place);
   }
@@ -105,38 +116,50 @@ void EarlierCheckpoint::choose(const PartialSave& save) {
   if (!owners.empty()) manifest_.latest_job = has_other_jobs ? saver : "";
 }
 
-Json EarlierCheckpoint::descriptions() const {
-  Json all = Json::array();
-  for (const std::size_t place : kept_) all.push_back(manifest_.entries[place].description);
-  return all;
+std::vector<const ManifestEntry*> EarlierCheckpoint::kept() const {
+  std::vector<const ManifestEntry*> entries;
+  entries.reserve(kept_.size());
+  for (const std::size_t place : kept_) entries.push_back(&manifest_.entries[place]);
+  return entries;
 }
 
-std::uint64_t EarlierCheckpoint::bytes() const {
-  std::uint64_t all = 0;
-  for (const std::size_t place : kept_) all += manifest_.entries[place].bytes;
-  return all;
+const ManifestEntry* EarlierCheckpoint::find_sound(const Checkpointed& id) const {
+  const auto found = places_.find({id.name, id.job});
+  if (found == places_.end()) return nullptr;
+  const ManifestEntry& entry = manifest_.entries[found->second];
+  const auto is_sound = [&](const Layer& layer) { return stored_->is_sound(layer); };
+  return std::ranges::all_of(entry.layers, is_sound) ? &entry : nullptr;
 }
 
-void EarlierCheckpoint::copy_to(FrameWriter& file, const Progress& wrote) {
-  const auto all = static_cast<double>(bytes());
-  double copied = 0;
-  std::size_t next = 0;
-  for (const std::size_t place : kept_) {
-    for (; next < place; ++next) explaining_refusal([&] { file_->skip_object(); });
-    for (++next;;) {
-      std::uint64_t count = 0;
-      explaining_refusal([&] { count = file_->begin(); });
-      if (count == 0) break;
-      const std::uint64_t size = file_->bytes();
-      file.write(count, size, [&](std::byte* payload) {
-        explaining_refusal([&] { file_->read({std::span(payload, size)}); });
-      });
-      copied += static_cast<double>(size);
-      wrote(std::min(copied / all, 1.0));
-    }
-    file.write_end();
+bool EarlierCheckpoint::link(const Layer& layer, const std::filesystem::path& folder) const {
+  namespace fs = std::filesystem;
+  const fs::path name = folder / Piece::name_for(layer.piece);
+  if (stored_->piece_of(layer).path() == name) return true;
+  std::error_code fault;
+  const fs::path piece = fs::canonical(stored_->piece_of(layer).path(), fault);
+  if (fault) return false;
+  if (fs::equivalent(piece, name, fault)) return true;
+  fs::remove(name, fault);
+  fs::create_hard_link(piece, name, fault);
+  return !fault;
+}
+
+std::vector<Layer> EarlierCheckpoint::copy_to(FrameWriter& file, const ManifestEntry& entry) const {
+  std::vector<Layer> layers = entry.layers;
+  for (Layer& layer : layers) {
+    const auto copy_frames = [&] {
+      FrameReader frames = stored_->read(layer);
+      while (const std::uint64_t count = frames.begin()) {
+        file.write(count, frames.bytes(),
+                   [&](std::byte* payload) { frames.read({std::span(payload, frames.bytes())}); });
+      }
+    };
+    explaining_refusal([&] {
+      const Layer copy = file.write_layer(copy_frames);
+      layer = {copy.piece, copy.begin, copy.end, layer.shard, layer.has_waiting_keys};
+    });
   }
-  file_.reset();  // on NFS, a file that is replaced while open stays under another name
+  return layers;
 }
 
 }  // namespace mvd::core

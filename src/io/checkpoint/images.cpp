@@ -114,14 +114,11 @@ Payload describe_image(Json& description, const Json& facts, std::span<std::byte
   return image_arrays(slots, image.data());
 }
 
-void write_array_frames(FrameWriter& file, const Payload& arrays, const Progress& wrote) {
-  ArrayCursor cursor(arrays);
-  for (const auto all = static_cast<double>(cursor.left()); cursor.left() > 0;) {
+void write_array_frames(FrameWriter& file, const Payload& arrays) {
+  for (ArrayCursor cursor(arrays); cursor.left() > 0;) {
     const std::uint64_t bytes = std::min(kFrameBytes, cursor.left());
     file.write(bytes, cursor.take(bytes));
-    wrote(1 - static_cast<double>(cursor.left()) / all);
   }
-  file.write_end();
 }
 
 ImagePlan::ImagePlan(const Json& description) {

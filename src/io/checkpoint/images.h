@@ -17,7 +17,7 @@ namespace mvd::core {
 // Adds to an object's description what says the sizes of its arrays, and returns those.
 Payload describe_image(Json& description, const Json& facts, std::span<std::byte> image);
 
-void write_array_frames(FrameWriter& file, const Payload& arrays, const Progress& wrote);
+void write_array_frames(FrameWriter& file, const Payload& arrays);
 
 // The image that a description asks for.
 class ImagePlan {

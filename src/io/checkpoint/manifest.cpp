@@ -4,12 +4,11 @@
 
 #include "base/text.h"
 #include "cluster/publish.h"
+#include "protocol/changes.h"
 #include "protocol/spec_json.h"
 #include "store/layout.h"
 
 namespace mvd::core {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeyHistory, removals, evictions, refusals, signs)
 
 namespace {
 
@@ -31,10 +30,26 @@ void check_nesting(std::string_view json) {
 
 }  // namespace
 
+void to_json(Json& json, const Layer& layer) {
+  json = {{"piece", layer.piece}, {"begin", layer.begin}, {"end", layer.end}};
+  if (layer.shard > 0) json["shard"] = layer.shard;
+  if (layer.has_waiting_keys) json["waiting"] = true;
+}
+
+void from_json(const Json& json, Layer& layer) {
+  layer = {json.at("piece"), json.at("begin"), json.at("end"), json.value("shard", 0U),
+           json.value("waiting", false)};
+  if (layer.begin >= layer.end || layer.end > INT64_MAX / 2)
+    fail(MVD_INVALID, "a layer's place is impossible");
+}
+
 ManifestEntry::ManifestEntry(Json fields)
     : description(std::move(fields)),
       id{description.at("name"), description.at("job")},
-      kind(description.at("object")) {
+      kind(description.at("object")),
+      layers(description.value("layers", std::vector<Layer>())),
+      cursors(description.value("cursors", std::vector<control::Cursor>())),
+      fingerprint(description.value("fingerprint", std::uint64_t{0})) {
   check_name("name", id.name);
   if (!id.job.empty()) check_name("job id", id.job);
   if (kind != kTableObject) {
@@ -50,9 +65,14 @@ ManifestEntry::ManifestEntry(Json fields)
       Layout(spec).bytes_for({std::min(std::max(spec.most_keys, spec.rows), Layout(spec).rows)});
 }
 
-Json history_to_json(const KeyHistory& history) { return history; }
+std::uint64_t ManifestEntry::stored_bytes() const {
+  std::uint64_t all = 0;
+  for (const Layer& layer : layers) all += layer.bytes();
+  return all;
+}
 
-Manifest read_manifest(FrameReader& file) {
+Manifest read_manifest(const Piece& piece) {
+  FrameReader file = FrameReader::of_manifest(piece);
   if (file.begin() == 0 || file.bytes() > kMaxFileHeaderBytes)
     file.reject("it has no list of objects");
   std::string text(file.bytes(), '\0');
@@ -74,10 +94,15 @@ Manifest read_manifest(FrameReader& file) {
   } catch (const Error& error) {
     file.reject(error.what());
   }
+  for (ManifestEntry& entry : manifest.entries) {
+    if (piece.version() == 1) entry.layers = {file.skip_object()};
+    if (entry.image && entry.layers.size() != 1) file.reject("an image needs one layer");
+  }
+  file.expect_end();
   return manifest;
 }
 
-void write_manifest(FrameWriter& file, Json descriptions, const Manifest& rest) {
+std::string manifest_text(Json descriptions, const Manifest& rest) {
   Json manifest = {{"objects", std::move(descriptions)}};
   if (!rest.latest_job.empty()) manifest["latest_job"] = rest.latest_job;
   for (const auto& [job, names] : rest.saves)
@@ -86,7 +111,7 @@ void write_manifest(FrameWriter& file, Json descriptions, const Manifest& rest) 
   if (text.size() > kMaxFileHeaderBytes)
     fail(MVD_LIMIT, "the objects' descriptions are past the limit of {}",
          rounded_size(kMaxFileHeaderBytes));
-  file.write(text.size(), {std::as_writable_bytes(std::span(text))});
+  return text;
 }
 
 }  // namespace mvd::core

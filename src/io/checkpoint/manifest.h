@@ -1,4 +1,4 @@
-// A checkpoint's first frame, which lists its objects.
+// The frame that lists a checkpoint's objects, and says where their layers are.
 #pragma once
 
 #include <cstdint>
@@ -13,9 +13,14 @@
 
 namespace mvd::core {
 
+void to_json(Json& json, const Layer& layer);
+void from_json(const Json& json, Layer& layer);
+
 struct ManifestEntry {
   // Throws unless it describes an object.
   explicit ManifestEntry(Json fields);
+
+  [[nodiscard]] std::uint64_t stored_bytes() const;
 
   Json description;
   Checkpointed id;
@@ -23,7 +28,11 @@ struct ManifestEntry {
   Spec spec{};
   std::optional<KeyHistory> history;  // of a keyed table, unless it is from version 1
   std::optional<ImagePlan> image;
-  std::uint64_t bytes;  // in memory
+  std::uint64_t bytes;        // in memory
+  std::vector<Layer> layers;  // the oldest first
+  // For the next save: how far the layers go on each daemon, and Captured's fingerprint.
+  std::vector<control::Cursor> cursors;
+  std::uint64_t fingerprint;
 };
 
 // The names that a job's save with no names took, which are all that its restore with none takes.
@@ -39,10 +48,8 @@ struct Manifest {
   std::vector<JobSave> saves;  // the latest last
 };
 
-Json history_to_json(const KeyHistory& history);
-
-Manifest read_manifest(FrameReader& file);
+Manifest read_manifest(const Piece& piece);
 // With these descriptions in place of the entries of `rest`.
-void write_manifest(FrameWriter& file, Json descriptions, const Manifest& rest);
+std::string manifest_text(Json descriptions, const Manifest& rest);
 
 }  // namespace mvd::core

@@ -5,8 +5,7 @@
 #include "base/text.h"
 #include "cluster/lifecycle.h"
 #include "io/checkpoint/checkpoint.h"
-#include "io/checkpoint/manifest.h"
-#include "io/checkpoint/tables.h"
+#include "io/checkpoint/table_reader.h"
 
 namespace mvd::core {
 namespace {
@@ -30,22 +29,24 @@ const JobSave* save_to_restore(const Manifest& manifest, const CheckpointOptions
   return own != manifest.saves.end() ? &*own : &manifest.saves.back();
 }
 
-// Says for each entry whether it is wanted, and gives those of a job their new owner.
+// Says for each entry whether it is wanted, and gives it its new name and owner.
 std::vector<bool> choose_targets(Manifest& manifest, const CheckpointOptions& options,
                                  const std::string& path) {
-  const std::set<std::string> names(options.names.begin(), options.names.end());
-  std::set<std::string> missing = names;
+  const std::map<std::string, std::string> names = options.by_saved_name();
+  std::map<std::string, std::string> missing = names;
   std::set<std::string> jobs;
   std::vector<bool> wanted;
   const JobSave* const save = save_to_restore(manifest, options);
-  for (const ManifestEntry& entry : manifest.entries) {
+  for (ManifestEntry& entry : manifest.entries) {
     wanted.push_back(save != nullptr ? save->names.contains(entry.id.name)
                                      : names.empty() || names.contains(entry.id.name));
     missing.erase(entry.id.name);
+    if (names.contains(entry.id.name)) entry.id.name = names.at(entry.id.name);
     if (wanted.back() && !entry.id.job.empty()) jobs.insert(entry.id.job);
   }
   if (!missing.empty())
-    fail(MVD_NOT_FOUND, "{} has no object {}", path, shown_text(*missing.begin(), kMaxNameBytes));
+    fail(MVD_NOT_FOUND, "{} has no object {}", path,
+         shown_text(missing.begin()->first, kMaxNameBytes));
   if (!options.job) return wanted;
   const std::string chosen = job_to_restore(*options.job, jobs, manifest, path);
   for (std::size_t place = 0; place < wanted.size(); ++place) {
@@ -59,12 +60,15 @@ std::vector<bool> choose_targets(Manifest& manifest, const CheckpointOptions& op
 
 // The bytes of the table's planes are in the file, so a file far smaller is refused before the
 // daemon reserves them. A keyed table may be empty.
-void check_plausible(const FrameReader& file, const ManifestEntry& target) {
+void check_plausible(const StoredCheckpoint& stored, const ManifestEntry& target) {
+  for (const Layer& layer : target.layers) static_cast<void>(stored.piece_of(layer));
   const std::uint64_t least = target.image || target.spec.kind == MVD_KIND_KEYED
                                   ? 0
                                   : target.spec.rows * Layout(target.spec).stride;
-  if (least > file.input().most_left())
-    file.input().reject("the file is truncated: it ends inside '{}'", target.id.name);
+  if (least > target.stored_bytes()) {
+    fail(MVD_BAD_FILE, "{}: the checkpoint is damaged: table '{}' lacks rows",
+         stored.head().path().string(), target.id.name);
+  }
 }
 
 // The restored objects, which the daemon keeps as drafts for as long as this holds them.
@@ -72,19 +76,20 @@ class DraftSet {
  public:
   explicit DraftSet(const DaemonLink& link) : link_(link) {}
 
-  void read(FrameReader& file, const ManifestEntry& target) {
+  void read(const StoredCheckpoint& stored, const ManifestEntry& target,
+            const FrameReader::Options& options) {
     if (target.description.contains("lasting")) lasting_.insert(target.id.job);
     const control::Destination to{target.id.name};
     control::Draft request{.to = to, .object = target.kind, .set = set_, .owner = target.id.job};
     if (!target.image) {
-      return read_table_frames(
-          file, *tables_.emplace_back(draft_table(link_.cluster, target.spec, request)).table,
-          target.history);
+      tables_.push_back(draft_table(link_.cluster, target.spec, request));
+      return read_table(stored, target, *tables_.back().table, options);
     }
     request.bytes = target.bytes;
     request.facts = target.image->facts();
     const Message lent = link_.ask(request, target.bytes);
     Mapping draft(lent.descriptors.at(0).get(), target.bytes, true);
+    FrameReader file = stored.read(target.layers.front(), options);
     target.image->read(file, {draft.data(), target.bytes});
     upload(lent, draft, 0, target.bytes, link_.limit());
     lent.remote ? uploaded_.push_back(lent.remote) : images_.push_back(std::move(draft));
@@ -112,35 +117,29 @@ class DraftSet {
 
 std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,
                                   const CheckpointOptions& options) {
-  const std::filesystem::path path = folder / kCheckpointFile;
-  if (std::error_code fault; !std::filesystem::exists(path, fault) && !fault) {
-    check_not_state_folder(folder);
-    fail(MVD_NOT_FOUND, "{} holds no checkpoint: there is no {} in it", folder.string(),
-         kCheckpointFile);
-  }
-  FrameReader file(path, options.progress, options.threads);
-  Manifest manifest = read_manifest(file);
-  const std::vector<bool> wanted = choose_targets(manifest, options, path);
+  StoredCheckpoint stored(folder);
+  Manifest& manifest = stored.manifest();
+  const std::vector<bool> wanted = choose_targets(manifest, options, stored.head().path());
+  std::vector<const ManifestEntry*> targets;
   std::uint64_t all_bytes = 0;
+  std::uint64_t stored_bytes = 0;
   for (std::size_t place = 0; place < wanted.size(); ++place) {
-    if (wanted[place])
-      all_bytes = std::min(all_bytes + manifest.entries[place].bytes, 2 * kMaxTableBytes);
+    if (!wanted[place]) continue;
+    const ManifestEntry& target = *targets.emplace_back(&manifest.entries[place]);
+    check_plausible(stored, target);
+    all_bytes = std::min(all_bytes + target.bytes, 2 * kMaxTableBytes);
+    stored_bytes += target.stored_bytes();
   }
   link.ask(control::Room{all_bytes});
 
   DraftSet drafts(link);
+  const FrameReader::Options reading = {counting_towards(stored_bytes, options.progress),
+                                        options.threads};
   std::vector<Checkpointed> restored;
-  for (std::size_t place = 0; place < wanted.size(); ++place) {
-    if (!wanted[place]) {
-      file.skip_object();
-      continue;
-    }
-    const ManifestEntry& target = manifest.entries[place];
-    check_plausible(file, target);
-    drafts.read(file, target);
-    restored.push_back(target.id);
+  for (const ManifestEntry* const target : targets) {
+    drafts.read(stored, *target, reading);
+    restored.push_back(target->id);
   }
-  file.expect_end();
   if (options.progress) options.progress(1);
   drafts.publish(all_bytes);
   for (const Checkpointed& object : restored) link.note_use(object.name);

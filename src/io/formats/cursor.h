@@ -31,13 +31,14 @@ template <class T>
 std::optional<T> parse_number(std::string_view text, char point = '.') {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   T value{};
-  const char* const end = text.data() + text.size();
-  const auto is_whole = [&](auto result) { return result.ec == std::errc() && result.ptr == end; };
+  const auto is_whole = [&](auto result) {
+    return result.ec == std::errc() && result.ptr == text.end();
+  };
   if constexpr (std::is_integral_v<T>) {
-    if (!is_whole(std::from_chars(text.data(), end, value))) return std::nullopt;
+    if (!is_whole(std::from_chars(text.begin(), text.end(), value))) return std::nullopt;
   } else {
     const fast_float::parse_options options(fast_float::general, point);
-    if (!is_whole(fast_float::from_chars_advanced(text.data(), end, value, options)) ||
+    if (!is_whole(fast_float::from_chars_advanced(text.begin(), text.end(), value, options)) ||
         (std::isinf(value) && text.back() <= '9'))
       return std::nullopt;
   }

@@ -95,7 +95,7 @@ const Format& checked_for(const Format& format, const FileOptions& options) {
     fail(MVD_INVALID, "type {} is unknown", *options.type);
   if (const int type = options.key_type.value_or(0); type < 0 || type > MVD_KEY_STRING)
     fail(MVD_INVALID, "key type {} is unknown", type);
-  return format;
+  return format;  // NOLINT(bugprone-return-const-ref-from-parameter): formats are static
 }
 
 }  // namespace

@@ -41,12 +41,13 @@ std::string summary_of(const Table& table) {
       spec.optimizer() != nullptr ? fmt::format(", {}", spec.optimizer()->name) : "");
 }
 
-// Reads a file into drafts, which get their names once all are whole.
+// Reads a file into drafts, which get their names together.
 class Loader {
  public:
-  Loader(const DaemonLink& link, const std::string& name, Package& package, const Format& format,
+  Loader(DaemonLink link, const std::string& name, Package& package, const Format& format,
          const FileOptions& options, const mvd_publish_options& publish)
-      : link_(link),
+      : link_(std::move(link)),
+        outer_(std::exchange(link_.transaction, &together_)),
         name_(name),
         options_(options),
         publish_(publish),
@@ -80,6 +81,7 @@ class Loader {
     }
     take_choices();
     std::vector<std::string> lines;
+    lines.reserve(objects_.size());
     for (const Object& object : objects_) {
       lines.push_back(fmt::format(
           "loaded '{}' from {}: {}{}", object.name, reading_.format,
@@ -87,7 +89,8 @@ class Loader {
           object.choices));
     }
     if (options_.progress) options_.progress(1);
-    for (const Object& object : objects_) object.publication.commit(Publication::Source::kFile);
+    for (Object& object : objects_) object.publication.commit(Publication::Source::kFile);
+    outer_ != nullptr ? outer_->add(std::move(together_)) : together_.commit(link_);
     if (options_.summary) std::ranges::for_each(lines, options_.summary);
   }
 
@@ -170,7 +173,9 @@ class Loader {
     return *(object.table = &object.publication.draft_table(spec));
   }
 
-  const DaemonLink& link_;
+  Transaction together_;
+  DaemonLink link_;
+  Transaction* const outer_;  // the caller's, if any
   const std::string& name_;
   const FileOptions& options_;
   const mvd_publish_options& publish_;

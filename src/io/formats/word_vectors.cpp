@@ -98,7 +98,7 @@ bool read_binary_word(Input& input, std::string& word) {
 }
 
 void read_binary_vectors(Input& input, const TableShape& shape, TextRows& rows) {
-  constexpr std::size_t kPieceBytes = 256 << 10;
+  constexpr std::size_t kBinaryPieceBytes = 256 << 10;
   const StoredArray values{"a vector", {Scalar::kFloat, sizeof(float)}, {shape.cols}};
   const mvd_type type = mvd_value_type(shape.type);
   TextRows::Piece piece;
@@ -108,7 +108,7 @@ void read_binary_vectors(Input& input, const TableShape& shape, TextRows& rows) 
     for (; read_binary_word(input, word); ++count) {
       read_rows(input, values, Dense::row_major(type, rows.next_row(piece), 1, shape.cols));
       rows.take_row(piece, word, 0);
-      if (piece.lines.size() * shape.cols * sizeof(float) + piece.keys.size() >= kPieceBytes)
+      if (piece.lines.size() * shape.cols * sizeof(float) + piece.keys.size() >= kBinaryPieceBytes)
         rows.keep(piece);
     }
   } catch (const BadLine& bad) {

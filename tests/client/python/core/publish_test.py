@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import numpy as np
@@ -96,3 +97,28 @@ def test_a_cosine_is_the_same_for_rows_of_any_size(session, size, queries):
     )
     assert np.array_equal(found[1], expected[1])
     assert np.allclose(found[0], expected[0], atol=1e-5)
+
+
+def test_a_transaction_publishes_all_of_its_objects_or_none(session, tmp_path):
+    np.save(tmp_path / "b.npy", ROWS)
+
+    def publish(version, factor):
+        version.publish("a", ROWS * factor, replace=True)
+        mvd.load(version, "b", tmp_path / "b.npy", replace=True)
+        mvd.Sparse(ROWS * factor).publish(version, "c", replace=True)
+
+    with session.transaction() as version:
+        publish(version, 1)
+        assert session.objects() == []
+    model = mvd.Model(session, ["a", "b", "c"])
+    with contextlib.suppress(KeyError), session.transaction() as version:
+        publish(version, 2)
+        raise KeyError
+    assert model.latest() is model
+    with pytest.raises(ValueError, match="closed"):
+        publish(version, 2)
+    with session.transaction() as version:
+        publish(version, 3)
+    assert model.outdated and np.array_equal(model["a"].get(), ROWS)
+    assert np.array_equal(model.latest()["a"].get(), ROWS * 3)
+    assert model.latest()["c"].nnz == 5

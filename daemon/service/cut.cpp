@@ -1,0 +1,225 @@
+#include "service/cut.h"
+
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include "base/error.h"
+#include "base/resources.h"
+#include "protocol/spec_json.h"
+
+namespace mvd::daemon {
+namespace {
+
+using core::control::Changes;
+using namespace std::chrono_literals;
+
+constexpr std::uint32_t kLongestLease = 30'000;
+
+std::uint64_t room_for(const Changes& request) {
+  constexpr std::uint64_t kAlways = 16 << 20;
+  const std::uint64_t spare =
+      std::clamp(core::memory_headroom().bytes / 2, kAlways, Delta::kMostBytes);
+  return request.most_bytes > 0 ? std::min(request.most_bytes, spare) : spare;
+}
+
+std::uint64_t bytes_of_a_copy(const core::Shard& table) {
+  const core::RecordFormat format(table.layout());
+  const core::KeyIndex* const index = table.index();
+  if (index == nullptr) return format.bytes_of({0, table.layout().data_bytes});
+  const std::uint64_t keys = index->rows().key_count();
+  const core::KeyText* const text = index->text();
+  return keys * (format.row_bytes() + sizeof(core::Link)) +
+         (text != nullptr ? (keys + text->taken()) * core::KeyText::kCellBytes
+                          : keys * sizeof(std::uint64_t));
+}
+
+}  // namespace
+
+Cut::Cut(const Changes& request, Find find, const core::Caller& caller)
+    : request_(request),
+      find_(std::move(find)),
+      caller_(caller.admitted()),
+      delta_(request.aim == Changes::kInstant ? objects_.size() : 0, room_for(request)) {
+  caller_.limit.seconds = std::clamp(request.seconds, 0.0, Changes::kLongestWait);
+  reply_.objects.resize(objects_.size());
+  reply_.lease = std::clamp(request.lease, Changes::kUsualLease, kLongestLease);
+  take_turns();
+  for (std::uint32_t number = 0; number < objects_.size(); ++number) {
+    const ObjectPtr& object = objects_[number];
+    if (!object) continue;
+    core::ObjectState& state = reply_.objects[number];
+    const core::Shard* const table = object->shard();
+    state.kind = object->kind();
+    if (table != nullptr) {
+      parts_.push_back({number, *table, object->tracker(), state});
+      if (table->gate() != nullptr) locked_.push_back(table);
+      state.spec = core::spec_to_json(table->spec());
+    } else {
+      state.bytes = object->segment().size();
+    }
+    const core::control::Cursor& given = request.objects[number].cursor;
+    state.cursor = given.incarnation == object->incarnation()
+                       ? given
+                       : core::control::Cursor{object->incarnation()};
+  }
+}
+
+// In one order, so that no two requests wait for each other.
+void Cut::take_turns() {
+  std::vector<const Object*> sorted;
+  for (const ObjectPtr& object : objects_) {
+    if (object) sorted.push_back(object.get());
+  }
+  std::ranges::sort(sorted);
+  if (std::ranges::adjacent_find(sorted) != sorted.end())
+    core::fail(MVD_INVALID, "the request names an object twice");
+  for (const Object* const object : sorted) turns_.push_back(object->take_turn_at_tracker());
+}
+
+void Cut::survey() {
+  for (const auto& [number, table, tracker, state] : parts_) {
+    state.epoch = tracker.collect(caller_);
+    if (state.cursor.position == 0) state.cursor.until = state.epoch;
+    const auto share = static_cast<double>(tracker.count_since(state.cursor.seen)) /
+                       static_cast<double>(std::max<std::uint64_t>(tracker.count_since(0), 1));
+    state.pending = static_cast<std::uint64_t>(share * static_cast<double>(bytes_of_a_copy(table)));
+  }
+}
+
+// Finishes the pass that the cursor is in, or makes a new one.
+Cut::Passed Cut::pass(const Part& part, Clock::time_point until) {
+  constexpr std::uint64_t kBytesBetweenLooks = 256 << 10;  // at the clock
+  struct Full : std::exception {};
+  core::control::Cursor& cursor = part.state.cursor;
+  if (cursor.until == 0) cursor.until = part.tracker.collect(caller_);
+  const std::size_t most = std::clamp<std::size_t>(
+      kBytesBetweenLooks / part.table.layout().block_bytes, 1, core::Locations::kMost);
+  // A first pass has nothing to say of rows with no key.
+  const auto take = [&](std::uint64_t block, std::span<const std::byte> contents) {
+    if ((cursor.seen > 0 || !contents.empty()) && !delta_.put(part.number, block, contents))
+      throw Full();
+    cursor.position = block + 1;
+  };
+  try {
+    for (;;) {
+      part.tracker.list_since(cursor.seen, cursor.position, most, blocks_);
+      part.tracker.read(blocks_, caller_, std::cref(take));
+      if (blocks_.size() < most) break;
+      if (Clock::now() > until) return Passed::kUntilLate;
+    }
+  } catch (const Full&) {
+    return Passed::kUntilFull;
+  }
+  cursor = {cursor.incarnation, cursor.until};
+  return Passed::kAll;
+}
+
+// Leaves each locked table's cursor at an epoch that began during this call.
+Cut::Passed Cut::pass_locked(Clock::time_point until) {
+  for (const Part& part : parts_) {
+    for (int left = part.state.cursor.until != 0 ? 2 : 1; left > 0 && part.table.gate() != nullptr;
+         --left) {
+      if (const Passed passed = pass(part, until); passed != Passed::kAll) return passed;
+    }
+  }
+  return Passed::kAll;
+}
+
+// Until a pass is short, or the writers change as much as it copies. False if the image is full.
+bool Cut::catch_up() {
+  for (Clock::duration before = Clock::duration::max();;) {
+    const Clock::time_point start = Clock::now();
+    if (pass_locked() != Passed::kAll) return false;
+    const Clock::duration took = Clock::now() - start;
+    if (took < 1ms || took > before / 4 * 3) return true;
+    before = took;
+  }
+}
+
+// With the gates open, so that nobody else waits for it.
+void Cut::await(const core::Pause::Straggler& straggler) {
+  for (core::Wait wait(caller_.limit); !straggler.has_moved_on(); wait.back_off()) {
+    if (wait.expired()) {
+      core::fail(MVD_TIMEOUT, "waited {} s for a call of process {} that writes to table '{}'",
+                 wait.seconds(), straggler.process, straggler.table->name());
+    }
+  }
+}
+
+// If one pause is too short for what is left, more follow, with ever shorter breaks. If that does
+// not do either, they grow.
+bool Cut::take_instant() {
+  constexpr int kPausesBeforeGrowing = 8;
+  const core::Wait wait(caller_.limit);
+  for (int pauses = 1;; ++pauses) {
+    const std::chrono::milliseconds lease(reply_.lease);
+    const auto grow_if = [&](bool is_due) {
+      if (is_due) reply_.lease = std::min(2 * reply_.lease, kLongestLease);
+      if (wait.expired()) core::fail(MVD_TIMEOUT, "found no moment between the writers' calls");
+    };
+    const Clock::time_point start = Clock::now();
+    core::Pause pause(locked_, lease);
+    if (const auto straggler = pause.await_calls(start + lease * 2 / 5, caller_);
+        straggler && request_.awaits_calls) {
+      pause.end();
+      await(*straggler);
+      // Long calls that overlap never end together unless the gate stays closed for one.
+      grow_if(pauses > 2 || Clock::now() > start + 5 * lease);
+      if (!catch_up()) return false;
+      continue;
+    }
+    const Passed passed = pass_locked(start + lease * 3 / 5);
+    if (passed == Passed::kUntilFull) return false;
+    if (passed == Passed::kAll) {
+      describe_tables();
+      reply_.is_current = find_() == objects_;
+    }
+    if (pause.end() && passed == Passed::kAll) return true;
+    grow_if(pauses > kPausesBeforeGrowing);
+    std::this_thread::sleep_for(std::chrono::microseconds(20'000) / pauses);
+  }
+}
+
+void Cut::describe_tables() {
+  for (const auto& [number, table, tracker, state] : parts_) {
+    state.bytes = bytes_of_a_copy(table);
+    if (!table.is_keyed()) continue;
+    state.keys = table.index()->rows().key_count();
+    state.history = table.history();
+    if (table.spec().admits()) state.fingerprint = table.fingerprint();
+  }
+}
+
+core::Message Cut::answer() {
+  const auto pass_each = [&] {
+    return std::ranges::all_of(parts_, [&](const Part& part) {
+      // To look at a hogwild table again would take long, and make no instant of it.
+      const core::control::Cursor& cursor = part.state.cursor;
+      return (part.table.gate() == nullptr && cursor.until == 0 && cursor.seen > 0) ||
+             pass(part, Clock::time_point::max()) == Passed::kAll;
+    });
+  };
+  describe_tables();
+  try {
+    if (request_.aim == Changes::kHold)
+      core::Pause(locked_, std::chrono::milliseconds(reply_.lease)).leave();
+    for (const ObjectPtr& object : objects_) {
+      if (object && request_.save) object->begin_save(*request_.save);
+    }
+    if (request_.aim == Changes::kSurvey) survey();
+    reply_.is_done = request_.aim == Changes::kPass ? pass_each()
+                     : request_.aim == Changes::kInstant
+                         ? pass_each() && catch_up() && take_instant()
+                         : true;
+  } catch (const core::Error& error) {
+    if (error.status() != MVD_TIMEOUT) throw;
+    reply_.obstacle = error.what();
+  }
+  turns_.clear();
+  core::Message message{reply_};
+  delta_.lend(message);
+  return message;
+}
+
+}  // namespace mvd::daemon
