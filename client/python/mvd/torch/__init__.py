@@ -7,6 +7,7 @@ optimizer.step()
 """
 
 from . import _beside, _ddp, _hooks
+from ._checkpoint import load_checkpoint, save_checkpoint
 from ._collection import EmbeddingBagCollection
 from ._modules import Embedding, EmbeddingBag
 from ._optimizer import TableOptimizer
@@ -19,6 +20,8 @@ __all__ = [
     "TableOptimizer",
     "average_gradients",
     "broadcast_parameters",
+    "load_checkpoint",
+    "save_checkpoint",
 ]
 
 for _name in __all__:

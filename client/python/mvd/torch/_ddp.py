@@ -28,7 +28,7 @@ PATIENCE = 1800.0  # seconds, as for PyTorch's own collectives
 _groups: weakref.WeakKeyDictionary[Any, tuple[Session, Group]] = weakref.WeakKeyDictionary()
 
 
-def _group_for(ranks: Any) -> Group:
+def group_for(ranks: Any) -> Group:
     """In a job of its own, so that the program's groups are left alone."""
     if ranks.size() != distributed.get_world_size():
         raise InvalidError("all ranks share a table, so DDP must be over the whole process group")
@@ -51,7 +51,7 @@ def _after_forward(wrapper: Any, output: object) -> None:
     tables = [each for each in wrapper.parameters() if isinstance(each, Weight)]
     if not (weights := [each for each in tables if each.group or each.rows.is_private]):
         return
-    group, asked = _group_for(wrapper.process_group), set()
+    group, asked = group_for(wrapper.process_group), set()
     for weight in weights:
         weight.group = group
 
@@ -90,7 +90,7 @@ def _wrap_constructor(construct: Any) -> Any:
                 del module._stand_in
         if self.process_group.size() == 1:
             return
-        group = _group_for(self.process_group)
+        group = group_for(self.process_group)
         weights = [each for each in module.parameters() if isinstance(each, Weight)]
         shared = share_tables(weights, group, 0, PATIENCE)
         for weight in shared:

@@ -22,6 +22,7 @@ from ._memory import kept_integers
 from ._plan import Plan, plan_of
 from ._private import PrivateRows
 from ._rows import Rows, type_for
+from ._state import copies_keyed_tables
 from ._step import uncompiled
 from ._strings import Keys, as_ids
 from ._tensor import Resizable, meta
@@ -157,7 +158,7 @@ class TableModule(Anchored):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if (rows := self._keyed_rows()) is not None:
+        if (rows := self._keyed_rows()) is not None and copies_keyed_tables.get():
             for name, tensor in keyed_state(rows).items():
                 destination[prefix + name] = tensor.as_subclass(Resizable)
 

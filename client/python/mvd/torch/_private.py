@@ -97,7 +97,7 @@ def _copy(source: Table, target: Table, on_progress: Callable[[], None] = lambda
         ids = some if keys is None else keys[some.start : some.stop]
         if target.admit_after:
             target.admit(ids)
-        values = source.get(ids)
+        values: Any = source.get(ids)
         if target.stored_dtype in ("bfloat16", "float16"):  # what is too large turns infinite
             values = torch.from_numpy(values).to(getattr(torch, target.stored_dtype))
         target.set(ids, values)
@@ -314,6 +314,24 @@ class PrivateRows(Rows):
                 ledger.set(name, Column.CLAIM, 0)
             ledger.session.remove(old.name)
             self.table = self._table = new
+
+    def next_name(self) -> str:
+        return f"{self._name}.{self._ledger.read(self._name)[Column.VERSION] + 1}"
+
+    def move_to_next(self, *, has_made_it: bool) -> None:
+        """A table has been given that name. Every rank says so, as of any write."""
+
+        def move(old: Table) -> None:
+            if has_made_it:
+                self._ledger.add(self._name, Column.VERSION, 1)
+                self._ledger.session.remove(old.name)
+
+        self.write(move)
+
+    def reopen(self) -> None:
+        self.follow()
+        self._describe(self.table)
+        self.may_be_blank = False
 
     def representative(self) -> Rows:
         return self

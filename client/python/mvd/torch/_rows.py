@@ -80,6 +80,11 @@ class Rows:
         """Move on from a table that is stale. False if there is nowhere to go."""
         return False
 
+    def reopen(self) -> None:
+        """After a restore."""
+        self.attach(self.table.latest())
+        self.may_be_blank = False
+
     def use(self, action: Callable[[Table], _T]) -> _T:
         while True:
             try:

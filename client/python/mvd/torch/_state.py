@@ -3,7 +3,9 @@
 So state dicts work as they are. Any other tensor there was loaded, and goes into the table.
 """
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -102,8 +104,21 @@ def _copied(state: dict[str, Any]) -> dict[str, Any]:
     return {name: values.as_subclass(Resizable) for name, values in copies.items()}
 
 
+copies_keyed_tables = ContextVar("copies_keyed_tables", default=True)
+
+
+@contextlib.contextmanager
+def leaving_out_keyed_tables() -> Iterator[None]:
+    """Of state dicts, for whoever saves the tables themselves."""
+    token = copies_keyed_tables.set(False)
+    try:
+        yield
+    finally:
+        copies_keyed_tables.reset(token)
+
+
 def copy_keyed_state(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
     """A hook on state_dict(). A keyed table's rows have no places that a view could have."""
-    for number, state in saved["state"].items():
+    for number, state in saved["state"].items() if copies_keyed_tables.get() else ():
         if any(type(view) is TableTensor and view.rows.is_keyed for view in state.values()):
             saved["state"][number] = {**state, **_copied(state)}
