@@ -33,6 +33,9 @@ endif()
 add_executable(checkpoint_vs_file EXCLUDE_FROM_ALL io/checkpoint_vs_file.cpp)
 target_link_libraries(checkpoint_vs_file PRIVATE mvd_bench_support fmt::fmt)
 
+add_executable(increments EXCLUDE_FROM_ALL io/increments.cpp)
+target_link_libraries(increments PRIVATE mvd_bench_support fmt::fmt)
+
 add_executable(counters_cost EXCLUDE_FROM_ALL ops/counters_cost.cpp)
 target_link_libraries(counters_cost PRIVATE mvd_bench_support mvd_core)
 
