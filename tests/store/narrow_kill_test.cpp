@@ -99,8 +99,9 @@ TEST_P(NarrowKill, LeavesTheRowOldOrNewAndItsNeighboursAlone) {
   EXPECT_TRUE(
       std::ranges::equal(std::span(found.back()).subspan(2 * given_.cols, given_.cols), before_));
 
-  // The control: with the redo buffers thrown away, a row of several stores is seen torn.
-  if (given_.cols < 67) return;
+  // The control: with the redo buffers thrown away, a row is seen torn. It needs three stores or
+  // more, since the count of steps varies by one with the writer's slot, and may skip a state.
+  if (shard_of("t")->layout().stride <= 128) return;
   const std::vector<Floats> unrepaired = outcomes(true);
   EXPECT_GT(std::set(unrepaired.begin(), unrepaired.end()).size(), 2);
 }
@@ -115,7 +116,7 @@ std::vector<NarrowWrite> narrow_writes() {
   writes.push_back({Type::bf16, 128, NarrowWrite::kAdd});
   writes.push_back({Type::f16, 67, NarrowWrite::kAdd, Kind::keyed});
   writes.push_back({Type::bf16, 5, NarrowWrite::kSet, Kind::keyed});
-  writes.push_back({Type::i8, 67, NarrowWrite::kSet, Kind::keyed});
+  writes.push_back({Type::i8, 135, NarrowWrite::kSet, Kind::keyed});
   return writes;
 }
 
