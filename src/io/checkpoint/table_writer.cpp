@@ -33,7 +33,7 @@ Changes::Blocks take_frame(Changes::Blocks& blocks) {
 }
 
 // Some of a block's records, which lie together in the whole table too.
-struct Slice {
+struct BlockSlice {
   const std::byte* plane;  // of the block; the one that is to be copied next
   Run block;
   Run run;
@@ -55,7 +55,7 @@ class RunWriter {
     if (runs_.empty()) return;
     std::uint64_t count = 0;
     std::uint64_t bytes = 0;
-    for (const Slice& slice : slices_) {
+    for (const BlockSlice& slice : slices_) {
       count += slice.run.bytes() / size_;
       bytes += format_.bytes_of(slice.run);
     }
@@ -99,7 +99,7 @@ class RunWriter {
   const Spec::Share share_;
   const Sharding sharding_;
   const std::uint64_t rows_;
-  std::vector<Slice> slices_;
+  std::vector<BlockSlice> slices_;
   std::vector<StoredRun> runs_;
 };
 
