@@ -36,6 +36,9 @@ target_link_libraries(checkpoint_vs_file PRIVATE mvd_bench_support fmt::fmt)
 add_executable(increments EXCLUDE_FROM_ALL io/increments.cpp)
 target_link_libraries(increments PRIVATE mvd_bench_support fmt::fmt)
 
+add_executable(following EXCLUDE_FROM_ALL io/following.cpp)
+target_link_libraries(following PRIVATE mvd_bench_support fmt::fmt)
+
 add_executable(counters_cost EXCLUDE_FROM_ALL ops/counters_cost.cpp)
 target_link_libraries(counters_cost PRIVATE mvd_bench_support mvd_core)
 

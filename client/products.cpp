@@ -55,20 +55,20 @@ void check_reach(std::uint64_t side, const TableHandle& table) {
 
 void multiply_by_table(double alpha, const Operand& a, const Operand& b, double beta,
                        const Dense& c, unsigned threads) {
-  const TableHandle& table = *b.table;
+  const core::TablePtr table = b.table->steady_table();
   if (a.sparse != nullptr && !b.transposed) {
-    check_reach(a.dense.cols, table);
-    const std::uint64_t row_cost = std::max<std::uint64_t>(table.table().layout().row_bytes, 64);
+    check_reach(a.dense.cols, *b.table);
+    const std::uint64_t row_cost = std::max<std::uint64_t>(table->layout().row_bytes, 64);
     const auto pool = [&](const core::Bags& bags, std::byte* out) {
-      table.run(core::op::Pool{bags, out,
-                               bags.ids.count * row_cost >= core::kParallelBytes ? threads : 1});
+      table->run(core::op::Pool{bags, out,
+                                bags.ids.count * row_cost >= core::kParallelBytes ? threads : 1});
     };
     return core::multiply(alpha, a.sparse_view(), std::cref(pool), beta, c);
   }
   if (!a.is_dense())
     fail(MVD_INVALID,
          "a table is multiplied by a dense matrix, or its rows are chosen by a sparse one");
-  core::multiply(alpha, a.dense, core::Scan(table.table()), b.transposed, beta, c, threads);
+  core::multiply(alpha, a.dense, core::Scan(*table), b.transposed, beta, c, threads);
 }
 
 const Session* session_of(const Operand& a, const Operand& b) {

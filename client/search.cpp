@@ -18,8 +18,8 @@ using core::fail;
 
 class Search {
  public:
-  Search(const TableHandle& handle, const mvd_query& query, const Dense& scores)
-      : table_(handle.table()),
+  Search(const core::Table& table, const mvd_query& query, const Dense& scores)
+      : table_(table),
         spec_(table_.spec()),
         scores_(scores),
         metric_(query.metric),
@@ -134,7 +134,8 @@ class Search {
 
 core::KeyList search(const TableHandle& table, const mvd_query& query, const Dense& scores) {
   table.table().check_current();
-  return Search(table, query, scores).run();
+  if (query.keys.form == MVD_ROWS_ALL) return Search(table.table(), query, scores).run();
+  return Search(*table.steady_table(), query, scores).run();
 }
 
 }  // namespace mvd::client

@@ -18,11 +18,13 @@ TableHandle::Opened find_table(const Session& session,
   });
 }
 
-TableHandle::Opened open_table(const Session& session, const std::string& name, mvd_access access) {
+TableHandle::Opened open_table(const Session& session, const std::string& name, mvd_access access,
+                               const std::string& hold = "") {
   return find_table(session, [&](const core::Cluster& cluster) {
     return core::open_table(cluster, {.name = name,
                                       .writable = access == MVD_ACCESS_WRITE,
-                                      .pinned = access == MVD_ACCESS_PINNED});
+                                      .pinned = access == MVD_ACCESS_PINNED,
+                                      .hold = hold});
   });
 }
 
@@ -39,9 +41,9 @@ TableHandle::Ptr TableHandle::ensure(std::shared_ptr<Session> session, const std
 }
 
 TableHandle::Ptr TableHandle::open(std::shared_ptr<Session> session, const std::string& name,
-                                   mvd_access access) {
+                                   mvd_access access, const std::string& hold) {
   if (access < 0 || access > MVD_ACCESS_PINNED) fail(MVD_INVALID, "access {} is unknown", access);
-  Opened opened = open_table(*session, name, access);
+  Opened opened = open_table(*session, name, access, hold);
   return std::make_shared<TableHandle>(std::move(session), std::move(opened), access, nullptr);
 }
 
@@ -122,6 +124,11 @@ std::shared_ptr<const core::Shard> TableHandle::view(bool writable) const {
          table_.name());
   }
   std::shared_ptr<const core::Shard> shard = table_.mapped();
+  if (table_.is_followed()) {
+    fail(MVD_INVALID,
+         "table '{}' is a follower's, which moves from copy to copy; open it pinned to view one",
+         table_.name());
+  }
   if (!shard) {
     fail(MVD_INVALID,
          "table '{}' has rows that are reached over TCP, so there is no memory to view; copy "

@@ -24,7 +24,8 @@ class TableHandle {
 
   static Ptr ensure(std::shared_ptr<Session> session, const std::string& name,
                     const mvd_table_spec& spec);
-  static Ptr open(std::shared_ptr<Session> session, const std::string& name, mvd_access access);
+  static Ptr open(std::shared_ptr<Session> session, const std::string& name, mvd_access access,
+                  const std::string& hold = "");
   [[nodiscard]] Ptr reopen() const;
 
   struct Opened {
@@ -66,6 +67,10 @@ class TableHandle {
 
   [[nodiscard]] mvd_table_spec spec() const { return core::public_spec(table_.spec(), listed_); }
   [[nodiscard]] const core::Table& table() const { return table_; }
+  // For a call that reads several times: of a follower's table, one instant.
+  [[nodiscard]] core::TablePtr steady_table() const {
+    return table_.is_followed() ? table_.pin("") : opened_.table;
+  }
   [[nodiscard]] const core::Cluster& cluster() const { return *opened_.cluster; }
   [[nodiscard]] const std::shared_ptr<Session>& session() const { return session_; }
   // The same for all handles of one table in a process.

@@ -4,6 +4,11 @@ find_package(spdlog REQUIRED)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull)
 
 add_library(mvd_service STATIC
+  follow/follower.cpp
+  follow/mirror.cpp
+  follow/patch.cpp
+  follow/replica.cpp
+  follow/source_rows.cpp
   gateway/gateway.cpp
   gateway/remote_client.cpp
   gateway/remote_clients.cpp
@@ -34,9 +39,10 @@ add_library(mvd_service STATIC
   service/report.cpp
   service/server.cpp
   service/service.cpp
+  service/showcase.cpp
   service/state_folder.cpp
   service/allocator.cpp)
-mvd_compile_together(mvd_service recovery service)
+mvd_compile_together(mvd_service follow recovery service)
 target_include_directories(mvd_service PUBLIC .)
 target_link_libraries(mvd_service PUBLIC mvd_core mvd_topology spdlog::spdlog
   PRIVATE PkgConfig::prometheus)
@@ -47,6 +53,7 @@ add_executable(mvd_program
   commands/doctor.cpp
   commands/files.cpp
   commands/ls.cpp
+  commands/promote.cpp
   commands/query.cpp
   commands/readiness.cpp
   commands/resize.cpp

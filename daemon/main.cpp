@@ -154,11 +154,30 @@ class CommandLine {
         ->check(CLI::Range(1, 1'000'000).description(""))
         ->capture_default_str()
         ->needs(state);
+    add_following(command);
     command.add_flag("--detach", serve_.detaches, "Go into the background, and return once ready");
     // How the library starts a job's daemon: detached, and leaving with the job. With no owner, it
     // only takes over from one that died.
     command.add_flag("--on-demand", serve_.on_demand)->group("");
     command.add_option("--owner", serve_.owner)->group("");
+  }
+
+  void add_following(CLI::App& serve) {
+    CLI::Option* const source =
+        serve
+            .add_option("--follow", serve_.source,
+                        "Keep a read-only copy of the daemon at this socket, or at tcp://HOST:PORT")
+            ->type_name("ADDRESS");
+    serve.add_option("--only", serve_.followed_names, "Follow these objects, and no others")
+        ->type_name("NAME")
+        ->needs(source);
+    serve.add_option("--job", serve_.followed_job, "Also follow the objects that this job owns")
+        ->needs(source);
+    serve.add_option("--type", serve_.followed_type, "Keep tables of floats as bf16, f16 or i8")
+        ->transform(in_types())
+        ->type_name("TYPE")
+        ->needs(source);
+    add("promote", "Have a follower stop following, and take writes", promote, query_);
   }
 
   void add_run() {

@@ -98,8 +98,9 @@ target_include_directories(mvd_matrix SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 target_link_libraries(mvd_matrix PRIVATE ${BLIS_LIBRARY})
 
 mvd_layer(table
-  SOURCES fill.cpp local_table.cpp operations.cpp products.cpp scan.cpp search.cpp table.cpp
-  TOGETHER "(fill|local_table|operations|scan|table)")
+  SOURCES fill.cpp local_table.cpp operations.cpp products.cpp replicas.cpp scan.cpp search.cpp
+    table.cpp
+  TOGETHER "(fill|local_table|operations|replicas|scan|table)")
 
 mvd_layer(group
   SOURCES arguments.cpp collectives.cpp launch.cpp member.cpp participant.cpp roster.cpp
@@ -118,11 +119,11 @@ mvd_layer(transport
 target_link_libraries(mvd_transport PRIVATE OpenSSL::Crypto)
 
 mvd_layer(cluster
-  SOURCES changes.cpp cluster.cpp fan_out.cpp features.cpp group_step.cpp join.cpp lent_image.cpp
-    lifecycle.cpp listing.cpp publish.cpp remote_table.cpp sharded_bags.cpp sharded_functions.cpp
-    sharded_table.cpp split.cpp transaction.cpp whole_tables.cpp
-  TOGETHER "(changes|cluster|join|lent|lifecycle|listing|publish|transaction|whole)"
-    "(fan_out|features|group_step|remote|sharded|split)")
+  SOURCES changes.cpp cluster.cpp fan_out.cpp features.cpp followed_table.cpp group_step.cpp
+    hold.cpp join.cpp lent_image.cpp lifecycle.cpp listing.cpp publish.cpp remote_table.cpp
+    sharded_bags.cpp sharded_functions.cpp sharded_table.cpp split.cpp transaction.cpp whole_tables.cpp
+  TOGETHER "(changes|cluster|hold|join|lent|lifecycle|listing|publish|transaction|whole)"
+    "(fan_out|features|followed|group_step|remote|sharded|split)")
 
 mvd_layer(io
   SOURCES file.cpp input.cpp package.cpp sources.cpp

@@ -56,11 +56,13 @@ add_executable(mvd_tests
   daemon/commands_test.cpp
   daemon/doctor_test.cpp
   daemon/endurance_test.cpp
+  daemon/follower_test.cpp
   daemon/jobs_test.cpp
   daemon/memory_test.cpp
   daemon/resize_test.cpp
   daemon/run_test.cpp
   daemon/serve_test.cpp
+  daemon/source_rows_test.cpp
   daemon/stop_test.cpp
   daemon/top_test.cpp
   group/clock_test.cpp
@@ -144,7 +146,7 @@ target_compile_definitions(mvd_tests PRIVATE MVD_TEST_DATA="${MVD_TEST_DATA}"
   MVD_TEST_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}"
   MVD_LIBRARY="$<TARGET_FILE:mvd>")
 target_link_libraries(mvd_tests PRIVATE
-  mvd_sandbox mvd_topology mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main)
+  mvd_sandbox mvd_service mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main)
 # Each file would spend most of its time in the same headers.
 set_target_properties(mvd_tests PROPERTIES UNITY_BUILD ON)
 add_dependencies(mvd_tests c_worker counting_worker multiverso_app mvd-bench rabit_app readme_worker)

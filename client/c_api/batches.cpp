@@ -3,6 +3,7 @@
 
 #include "base/limits.h"
 #include "c_api/operand.h"
+#include "cluster/hold.h"
 
 using namespace mvd::client;
 namespace core = mvd::core;
@@ -60,13 +61,58 @@ void publish(mvd_session* session, const char* name, const char* kind,
   publication.commit();
 }
 
-std::shared_ptr<const core::Image> open_image(mvd_session* session, const char* name,
-                                              const char* kind, core::Image::Entries entries) {
-  Session& own = *required(session, "session").session;
-  return std::make_shared<core::Image>(
-      own.ask(core::control::Open{.name = object_name(name), .object = kind}), own.limit(),
-      entries);
+std::shared_ptr<const core::Image> open_image(const Session& session, const std::string& name,
+                                              const char* kind, core::Image::Entries entries,
+                                              const std::string& hold) {
+  const core::control::Open request{.name = name, .object = kind, .hold = hold};
+  return std::make_shared<core::Image>(session.ask(request, session.limit()), session.limit(),
+                                       entries);
 }
+
+mvd_sparse* open_sparse(const std::shared_ptr<Session>& session, const std::string& name,
+                        const std::string& hold = "") {
+  const auto image =
+      open_image(*session, name, core::kSparseObject, core::Image::Entries::kLater, hold);
+  return new mvd_sparse{{image->matrix(), image, session}};
+}
+
+mvd_batch* open_batch(const std::shared_ptr<Session>& session, const std::string& name,
+                      const std::string& hold = "") {
+  return new mvd_batch(
+      open_image(*session, name, core::kBatchObject, core::Image::Entries::kNow, hold), session);
+}
+
+// An mvd_opened that owns its handle.
+struct PinnedObject {
+  PinnedObject(const std::shared_ptr<Session>& session, const std::string& name,
+               const std::string& hold) {
+    const auto is_of_kind = [](const auto& open) {
+      try {
+        open();
+        return true;
+      } catch (const core::Error& error) {
+        if (error.status() != MVD_MISMATCH) throw;
+        return false;
+      }
+    };
+    const auto open_table = [&] {
+      table.reset(new mvd_table{TableHandle::open(session, name, MVD_ACCESS_PINNED, hold)});
+    };
+    if (!is_of_kind(open_table) &&
+        !is_of_kind([&] { sparse.reset(open_sparse(session, name, hold)); }))
+      batch.reset(open_batch(session, name, hold));
+  }
+
+  [[nodiscard]] bool is_outdated() const {
+    return mvd_table_outdated(table.get()) + mvd_sparse_outdated(sparse.get()) +
+               mvd_batch_outdated(batch.get()) >
+           0;
+  }
+
+  std::unique_ptr<mvd_table> table;
+  std::unique_ptr<mvd_sparse> sparse;
+  std::unique_ptr<mvd_batch> batch;
+};
 
 }  // namespace
 
@@ -124,10 +170,8 @@ mvd_status mvd_batch_publish(mvd_session* session, const char* name, const mvd_b
 }
 
 mvd_status mvd_sparse_open(mvd_session* session, const char* name, mvd_sparse** sparse) {
-  return create(sparse, [&] {
-    const auto image = open_image(session, name, core::kSparseObject, core::Image::Entries::kLater);
-    return new mvd_sparse{{image->matrix(), image, session->session}};
-  });
+  return create(
+      sparse, [&] { return open_sparse(required(session, "session").session, object_name(name)); });
 }
 
 int mvd_sparse_outdated(const mvd_sparse* sparse) {
@@ -135,8 +179,29 @@ int mvd_sparse_outdated(const mvd_sparse* sparse) {
 }
 
 mvd_status mvd_batch_open(mvd_session* session, const char* name, mvd_batch** batch) {
-  return create(batch, [&] {
-    const auto image = open_image(session, name, core::kBatchObject, core::Image::Entries::kNow);
-    return new mvd_batch(image, session->session);
+  return create(
+      batch, [&] { return open_batch(required(session, "session").session, object_name(name)); });
+}
+
+mvd_status mvd_open_together(mvd_session* session, const char* const* names, size_t count,
+                             mvd_opened* objects) {
+  return guarded([&] {
+    const std::shared_ptr<Session>& own = required(session, "session").session;
+    if (count == 0) return;
+    required(names, "pointer to the names");
+    required(objects, "place for the objects");
+    std::vector<PinnedObject> opened;
+    const auto open_all = [&](const std::string& hold) {
+      std::vector<PinnedObject> next;  // while the last keep their mappings
+      for (const char* const name : std::span(names, count))
+        next.emplace_back(own, object_name(name), hold);
+      opened.swap(next);
+    };
+    own->with_cluster([&](const ClusterPtr& cluster) {
+      core::open_together(*cluster, open_all,
+                          [&] { return std::ranges::any_of(opened, &PinnedObject::is_outdated); });
+    });
+    for (auto& [table, sparse, batch] : opened)
+      *objects++ = {table.release(), sparse.release(), batch.release()};
   });
 }

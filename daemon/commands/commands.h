@@ -21,6 +21,10 @@ struct ServeOptions {
   std::string state_folder;
   std::optional<double> checkpoint_seconds;
   std::size_t kept_checkpoints = 3;
+  std::optional<std::string> source;  // that it follows
+  std::vector<std::string> followed_names;
+  std::string followed_job;
+  std::optional<std::int32_t> followed_type;
 };
 
 // For the commands that ask a running daemon.
@@ -93,6 +97,7 @@ struct RunOptions {
 
 int serve(const ServeOptions& options);
 int stop(const StopOptions& given);
+int promote(const QueryOptions& given);
 int list(const QueryOptions& options);
 int show(const QueryOptions& given);
 int top(const TopOptions& given);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "commands/commands.h"
 #include "commands/readiness.h"
+#include "follow/follower.h"
 #include "service/log.h"
 #include "service/metrics.h"
 #include "service/server.h"
@@ -56,6 +57,36 @@ void claim_path(std::optional<PathClaim>& claim, const std::string& path) {
   }
 }
 
+std::optional<FollowPolicy> policy_to_follow(const ServeOptions& options, const std::string& own) {
+  if (!options.source) return std::nullopt;
+  if (options.source->empty()) core::fail(MVD_INVALID, "the address to --follow is empty");
+  const core::Address source = core::resolve_address(*options.source);
+  if (source.path == own) {
+    core::fail(MVD_INVALID,
+               "a daemon cannot follow itself; give the follower a --socket other than {}", own);
+  }
+  if (source.hosts.size() > 1)
+    core::fail(MVD_INVALID, "a follower has one source; start a follower for each of the daemons");
+  if (!source.hosts.empty()) core::Token::for_client();
+  for (const std::string& name : options.followed_names) core::check_name("name", name);
+  if (!options.followed_job.empty()) core::check_name("job id", options.followed_job);
+  if (const auto type = options.followed_type; type && mvd_value_type(*type) == *type)
+    core::fail(MVD_INVALID, "--type is bf16, f16 or i8; without it, tables stay as they are");
+  return FollowPolicy{source,
+                      {options.followed_names.begin(), options.followed_names.end()},
+                      options.followed_job,
+                      options.followed_type};
+}
+
+// A follower would replace them with its source's.
+void refuse_own_objects(Service& service) {
+  if (service.showcase().was_follower() || !service.showcase().has_objects()) return;
+  core::fail(MVD_CONFLICT,
+             "an earlier daemon has left objects of its own in shared memory, which following "
+             "would replace; without --follow, {}",
+             resume_or_free(service.socket_path()));
+}
+
 // A daemon from when it has its memory until it ends.
 class Daemon {
  public:
@@ -69,12 +100,22 @@ class Daemon {
           options.listen.substr(options.listen.starts_with("tcp://") ? 6 : 0));
       token_ = core::Token::for_daemon();
     }
+    const std::optional<FollowPolicy> following = policy_to_follow(options, path());
     service.tend_keeper();
+    if (following) refuse_own_objects(service);
     if (options.metrics) metrics_.emplace(service, core::HostPort::parse(*options.metrics));
     if (settings.has_state_folder) {
       state_folder_ = std::filesystem::absolute(options.state_folder);
       const std::optional<std::chrono::duration<double>> period(options.checkpoint_seconds);
-      state_.emplace(service, StateFolder::Policy{state_folder_, period, options.kept_checkpoints});
+      state_.emplace(service, StateFolder::Policy{state_folder_, period, options.kept_checkpoints,
+                                                  following.has_value()});
+    }
+    if (following) {
+      follower_.emplace(service, *following, [this] {
+        if (state_) state_->mark_as_followers(false);
+      });
+    } else {
+      service.showcase().end_following();
     }
     if (port) {
       gateway_.emplace(service, *port, *token_);
@@ -173,6 +214,7 @@ class Daemon {
                    error.what());
       }
     }
+    if (follower_) follower_->stop();
     service_.discard();
     if (!state_ || (wish && (wish->forgets || discards))) core::forget_daemon(path());
     return 0;
@@ -196,6 +238,7 @@ class Daemon {
   std::optional<core::Token> token_;
   std::optional<Metrics> metrics_;
   std::optional<StateFolder> state_;
+  std::optional<Follower> follower_;  // the gateways end first, since a client may promote it
   JobGateways job_gateways_{service_};
   std::optional<Gateway> gateway_;
   std::optional<Listener> listener_;
@@ -261,6 +304,7 @@ int serve(const ServeOptions& options) {
                           options.owner,
                           !options.state_folder.empty(),
                           core::parse_placement(options.placement)};
+  policy_to_follow(options, settings.socket_path);  // so that a slip shows at once
   Readiness readiness;
   if (options.on_demand || options.detaches) {
     const std::optional<int> of_parent = options.on_demand

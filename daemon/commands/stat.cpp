@@ -82,9 +82,9 @@ Report object_facts(const QueryOptions& options) {
 Report daemon_facts(const QueryOptions& options) {
   const core::Json body = ask_for_report(options);
   Report facts;
-  for (const char* field :
-       {"socket", "job", "pid", "version", "backing", "memory_used", "memory_retired",
-        "memory_budget", "state_folder", "save_age", "save_failure", "workers"}) {
+  for (const char* field : {"socket", "job", "pid", "version", "backing", "memory_used",
+                            "memory_retired", "memory_budget", "state_folder", "save_age",
+                            "save_failure", "follows", "lag", "follow_failure", "workers"}) {
     facts[field] = body.at(field);
   }
   facts["objects"] = body.at("objects").size();
@@ -123,6 +123,7 @@ std::string readable(const Report& facts, const std::string& field) {
   if (value.is_null()) return "-";
   if (field == "huge_bytes") return share_of(facts, value);
   if (field == "save_age") return rounded_time(value);
+  if (field == "lag") return fmt::format("{:.2f} s", value.get<double>());
   if (field == "old_versions") {
     std::vector<std::string> lines;
     for (const Report& version : value) lines.push_back(readable_version(version));

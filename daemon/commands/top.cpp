@@ -63,8 +63,9 @@ Report table_rates(const Sample& before, const Sample& now, double seconds) {
 Report frame_of(const Sample& before, const Sample& now) {
   const double seconds = std::chrono::duration<double>(now.time - before.time).count();
   Report frame = {{"seconds", seconds}};
-  for (const char* field : {"memory_used", "memory_retired", "memory_budget", "state_folder",
-                            "save_age", "save_failure", "workers", "waits"})
+  for (const char* field :
+       {"memory_used", "memory_retired", "memory_budget", "state_folder", "save_age",
+        "save_failure", "follows", "lag", "follow_failure", "workers", "waits"})
     frame[field] = now.report.at(field);
   frame["tables"] = table_rates(before, now, seconds);
   return frame;
@@ -94,6 +95,13 @@ std::string frame_text(const Report& frame) {
     text += age.is_null() ? "not saved yet\n" : "last saved " + rounded_time(age) + " ago\n";
   if (const Report& failure = frame.at("save_failure"); !failure.is_null())
     text += "the latest save failed: " + core::shown_text(failure.get<std::string>(), 400) + "\n";
+  if (const Report& lag = frame.at("lag"); !frame.at("follows").is_null()) {
+    text += fmt::format(
+        "follows {}, {}\n", core::shown_text(frame.at("follows").get<std::string>(), 400),
+        lag.is_null() ? "not caught up yet" : fmt::format("{:.2f} s behind", lag.get<double>()));
+  }
+  if (const Report& failure = frame.at("follow_failure"); !failure.is_null())
+    text += "cannot follow it: " + core::shown_text(failure.get<std::string>(), 400) + "\n";
   for (const Report& wait : frame.at("waits")) text += wait_text(wait);
   std::vector<core::TextLine> lines = {{"NAME", "JOB", "MEMORY", "READS/S", "ROWS/S", "WRITES/S",
                                         "ROWS/S", "WAITS/S", "WAITING", "REPAIRS"}};

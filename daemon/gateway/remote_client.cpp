@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/resources.h"
+#include "cluster/lifecycle.h"
 #include "protocol/operations.h"
 #include "transport/attach.h"
 
@@ -93,6 +94,11 @@ RemoteClient::Held RemoteClient::take_over(const control::Request& request, core
   const auto* const open = request.as<control::Open>();
   const auto pinning =
       open != nullptr && open->pinned ? core::Pinning::kPinned : core::Pinning::kNone;
+  if (const core::Cluster& own = service_.own_link().cluster; lent.body.contains("followed")) {
+    if (pinning == core::Pinning::kPinned)
+      return HeldTable{core::pin_lent(own, own.home(), *open, lent), false, false, true};
+    return HeldTable{nullptr, true, false, true, own.replicas_of(own.home(), lent)};
+  }
   return HeldTable{tables_.attach(lent, pinning, service_), open == nullptr || open->writable,
                    is_draft};
 }
@@ -139,12 +145,16 @@ void RemoteClient::move_image_bytes(const core::Request& request) const {
 std::uint64_t RemoteClient::run_on_table(const core::Request& request) const {
   static const core::ThreadBudget threads{[most = core::unshared_threads()] { return most; }};
   const auto table = find<HeldTable>(request.handle);
-  const core::Operation operation = core::decode(*table.shard, request);
+  const core::Schema& schema =
+      table.replicas ? *table.replicas : static_cast<const core::Schema&>(*table.shard);
+  const core::Operation operation = core::decode(schema, request);
   const bool is_for_drafts = std::holds_alternative<core::op::MoveRecords>(operation) ||
                              std::holds_alternative<core::op::MoveWaiting>(operation);
   if (core::writes(operation) && !(is_for_drafts ? table.is_draft : table.is_writable))
-    fail(MVD_READ_ONLY, "table '{}' was opened for reading only", table.shard->name());
-  const core::Caller caller{daemon_.id, daemon_.control, {request.seconds, &ended_}};
+    fail(MVD_READ_ONLY, "table '{}' was opened for reading only", schema.name());
+  core::Caller caller{daemon_.id, daemon_.control, {request.seconds, &ended_}};
+  if (table.is_followed) caller = caller.only_reading();
+  if (table.replicas) return table.replicas->run(operation, caller, threads);
   return std::visit(
       [&](const auto& asked) {
         return core::execute(asked, {*table.shard, caller, threads});

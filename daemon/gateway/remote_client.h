@@ -44,6 +44,8 @@ class RemoteClient {
     std::shared_ptr<const core::Shard> shard;
     bool is_writable;
     bool is_draft;
+    bool is_followed = false;                             // and so mapped for reading only
+    std::shared_ptr<const core::Replicas> replicas = {};  // then the shard, unless it is pinned
   };
   struct HeldImage {
     std::shared_ptr<const core::Mapping> mapping;

@@ -10,6 +10,7 @@ namespace mvd::daemon::record {
 
 inline const std::string kDaemon = "daemon";  // its socket, and the job that owns it
 inline const std::string kStateFolder = "state folder";
+inline const std::string kFollower = "follower";  // while it is one, the instant of its objects
 // These three keep the segment of that id.
 inline const std::string kObject = "object ";
 inline const std::string kDraft = "draft ";

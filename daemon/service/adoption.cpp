@@ -83,6 +83,7 @@ void Service::adopt(Remains& remains) {
     if (client.at("remote") && !is_of_job_) jobs_.hold(client.at("job"), Jobs::kTimeToReturn);
   }
   remains.remove_the_rest();
+  showcase_.adopt();
   // Else a worker would go on writing where nobody will look.
   if (!has_objects || !has_groups) presence_.begin_instance();
   const core::Json receipts = journal_.starting_with(record::kDone);
@@ -126,6 +127,13 @@ void Service::mark_stale(bool stale) {
   }
 }
 
+void Service::show(std::span<const ObjectPtr> objects, const std::set<ObjectPtr>& spared,
+                   Showcase::Clock::time_point time) {
+  const std::shared_lock lock(staleness_);
+  if (is_stale_) core::fail(MVD_STALE, "the daemon is stopping");
+  showcase_.show(objects, spared, time);
+}
+
 void Service::discard() {
   mark_stale(true);  // or a remote client might yet create something
   presence_.page().instance = core::ControlPage::kEnded;
@@ -136,7 +144,8 @@ void Service::discard() {
 std::vector<std::string> Service::unsaved_names() const {
   std::vector<std::string> names;
   for (const auto& [object, job] : objects()) {
-    if (!object->is_saved()) names.push_back(object->name());
+    // A follower's source has them.
+    if ((job || !showcase_.is_following()) && !object->is_saved()) names.push_back(object->name());
   }
   return names;
 }

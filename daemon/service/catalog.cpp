@@ -110,6 +110,27 @@ bool Catalog::renew(const std::string& name, const std::function<ObjectPtr(const
   return true;
 }
 
+void Catalog::turn_over(std::span<const ObjectPtr> next, const std::set<ObjectPtr>& spared,
+                        core::Json change, const std::function<void()>& switch_over) {
+  std::map<std::string, ObjectPtr> others;  // outlives the lock, because unmapping is slow
+  for (const ObjectPtr& object : next) others[object->name()] = object;
+  const std::lock_guard lock(registry_.mutex);
+  for (const ObjectPtr& object : next) {
+    if (!has(*object)) change.update(record_of(*object));
+  }
+  std::vector<ObjectPtr> displaced;
+  for (const auto& [name, object] : objects_) {
+    if (!others.contains(name) || others.at(name) != object)
+      change[object_key(*displaced.emplace_back(object))] = nullptr;
+  }
+  registry_.journal.commit(change);
+  objects_.swap(others);
+  for (const ObjectPtr& object : displaced) {
+    if (!spared.contains(object)) object->mark_removed();
+  }
+  switch_over();
+}
+
 void Catalog::adopt(const ObjectPtr& object) {
   const std::lock_guard lock(registry_.mutex);
   objects_[object->name()] = object;

@@ -44,6 +44,11 @@ class Catalog {
   // the name wait, so `make` may mark the table removed. False if there is no such object.
   bool renew(const std::string& name, const std::function<ObjectPtr(const Object&)>& make);
 
+  // Makes `next` all that it has, in one step, which ends with switch_over(). What loses its name
+  // is marked removed, unless it is among `spared`.
+  void turn_over(std::span<const ObjectPtr> next, const std::set<ObjectPtr>& spared,
+                 core::Json change, const std::function<void()>& switch_over);
+
   // For an object that the journal has already.
   void adopt(const ObjectPtr& object);
   // For one whose record has changed.

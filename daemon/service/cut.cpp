@@ -18,6 +18,7 @@ constexpr std::uint32_t kLongestLease = 30'000;
 
 std::uint64_t room_for(const Changes& request) {
   constexpr std::uint64_t kAlways = 16 << 20;
+  if (request.aim == Changes::kSurvey || request.aim == Changes::kStall) return 0;
   const std::uint64_t spare =
       std::clamp(core::memory_headroom().bytes / 2, kAlways, Delta::kMostBytes);
   return request.most_bytes > 0 ? std::min(request.most_bytes, spare) : spare;
@@ -81,9 +82,11 @@ void Cut::survey() {
   for (const auto& [number, table, tracker, state] : parts_) {
     state.epoch = tracker.collect(caller_);
     if (state.cursor.position == 0) state.cursor.until = state.epoch;
-    const auto share = static_cast<double>(tracker.count_since(state.cursor.seen)) /
+    const std::uint64_t changed = tracker.count_since(state.cursor.seen);
+    const auto share = static_cast<double>(changed) /
                        static_cast<double>(std::max<std::uint64_t>(tracker.count_since(0), 1));
-    state.pending = static_cast<std::uint64_t>(share * static_cast<double>(bytes_of_a_copy(table)));
+    state.pending =
+        std::max(changed, static_cast<std::uint64_t>(share * static_cast<double>(state.bytes)));
   }
 }
 
@@ -160,9 +163,14 @@ bool Cut::take_instant() {
     };
     const Clock::time_point start = Clock::now();
     core::Pause pause(locked_, lease);
+    const auto end_pause = [&] {
+      const bool has_held = pause.end();
+      reply_.paused += std::chrono::duration<double>(Clock::now() - start).count();
+      return has_held;
+    };
     if (const auto straggler = pause.await_calls(start + lease * 2 / 5, caller_);
         straggler && request_.awaits_calls) {
-      pause.end();
+      end_pause();
       await(*straggler);
       // Long calls that overlap never end together unless the gate stays closed for one.
       grow_if(pauses > 2 || Clock::now() > start + 5 * lease);
@@ -170,12 +178,12 @@ bool Cut::take_instant() {
       continue;
     }
     const Passed passed = pass_locked(start + lease * 3 / 5);
-    if (passed == Passed::kUntilFull) return false;
     if (passed == Passed::kAll) {
       describe_tables();
       reply_.is_current = find_() == objects_;
     }
-    if (pause.end() && passed == Passed::kAll) return true;
+    if (end_pause() && passed == Passed::kAll) return true;
+    if (passed == Passed::kUntilFull) return false;
     grow_if(pauses > kPausesBeforeGrowing);
     std::this_thread::sleep_for(std::chrono::microseconds(20'000) / pauses);
   }
@@ -202,7 +210,7 @@ core::Message Cut::answer() {
   };
   describe_tables();
   try {
-    if (request_.aim == Changes::kHold)
+    if (request_.aim == Changes::kStall)
       core::Pause(locked_, std::chrono::milliseconds(reply_.lease)).leave();
     for (const ObjectPtr& object : objects_) {
       if (object && request_.save) object->begin_save(*request_.save);

@@ -33,9 +33,12 @@ void Expiry::run(const std::stop_token& stop) {
 Expiry::Turns Expiry::take_turn(const Turns& before, const std::stop_token& stop) const {
   core::Caller caller = service_.own_caller();
   caller.limit.seconds = kTurnPeriod.count();
+  // Then keys go when they have gone from the source.
+  const bool follows = service_.showcase().is_following();
   std::vector<Service::Listed> tables = service_.objects();
-  std::erase_if(tables, [](const Service::Listed& each) {
-    return each.object->shard() == nullptr || each.object->shard()->spec().eviction.ttl == 0;
+  std::erase_if(tables, [&](const Service::Listed& each) {
+    return each.object->shard() == nullptr || each.object->shard()->spec().eviction.ttl == 0 ||
+           (follows && !each.job);
   });
   Turns turns;
   for (const auto& [object, job] : tables) {

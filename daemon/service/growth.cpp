@@ -96,6 +96,14 @@ void Object::finish_reserving() const {
   if (reserving_.valid()) reserving_.wait();
 }
 
+std::unique_ptr<const core::Shard> Object::map_to_fill(const core::Caller& caller) const {
+  return std::make_unique<const core::Shard>(
+      name_, shard_->spec(), segment_->map(), core::Pinning::kNone, std::nullopt,
+      [this, caller](const core::Room& room, const core::WaitLimit& /*limit*/) {
+        grow(room, caller);
+      });
+}
+
 void Object::check_room_for(std::uint64_t rows) const {
   const core::Spec larger = enlarged(*shard_, rows);
   const core::Layout layout(larger);
@@ -112,13 +120,11 @@ ObjectPtr Object::resized(std::uint64_t rows, const core::Caller& caller) const 
   if (copy->shard_->spec().grows())
     copy->grow({std::min(rows_in_use(*shard_), copy->shard_->layout().rows)});
   const core::Shard from(name_, spec, segment_->map(), core::Pinning::kPinned);
-  const core::Shard to(
-      name_, copy->shard_->spec(), copy->segment_->map(), core::Pinning::kNone, {},
-      [&](const core::Room& room, const core::WaitLimit& /*limit*/) { copy->grow(room, caller); });
+  const std::unique_ptr<const core::Shard> to = copy->map_to_fill(caller);
   mark_removed();
   core::fence_all_processes();
   from.await_writers(caller);
-  core::copy_records(from, to, caller);
+  core::copy_records(from, *to, caller);
   return copy;
 }
 

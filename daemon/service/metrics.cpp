@@ -6,6 +6,7 @@
 #include <spdlog/spdlog.h>
 
 #include <array>
+#include <limits>
 #include <set>
 
 #include "base/error.h"
@@ -93,6 +94,14 @@ class Figures : public prometheus::Collectable {
     if (!report.at("state_folder").is_null()) {
       add_sample(add("mvd_save_failed", "Whether the latest save has failed.", MetricType::Gauge),
                  {}, report.at("save_failure").is_null() ? 0 : 1);
+    }
+    if (const core::Json& lag = report.at("lag"); !report.at("follows").is_null()) {
+      add_sample(add("mvd_follower_lag_seconds", "How far it is behind its source, at most.",
+                     MetricType::Gauge),
+                 {}, lag.is_null() ? std::numeric_limits<double>::infinity() : lag.get<double>());
+      add_sample(
+          add("mvd_follower_failed", "Whether its latest try has failed.", MetricType::Gauge), {},
+          report.at("follow_failure").is_null() ? 0 : 1);
     }
     MetricFamily& sizes = add("mvd_object_bytes", "An object's memory.", MetricType::Gauge);
     for (const core::Json& object : report.at("objects"))

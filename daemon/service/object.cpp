@@ -26,7 +26,8 @@ Allocator::Allocation allocate_to_restore(Allocator& allocator, const std::strin
 
 }  // namespace
 
-Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents contents)
+Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents contents,
+               const Object* twin)
     : allocator_(allocator), name_(std::move(name)), kind_(core::kTableObject) {
   const std::string what = "table '" + name_ + "'";
   if (spec.grows()) spec.most_keys = allocator.most_keys_for(spec);
@@ -35,7 +36,8 @@ Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents
                                      : allocator.allocate_table(what, spec);
   placement_ = memory.arrangement.placement;
   serial_ = memory.serial;
-  counters_ = allocator.counters_for(serial_, nullptr);
+  counters_serial_ = twin != nullptr ? twin->counters_serial_ : serial_;
+  counters_ = twin != nullptr ? twin->counters_ : allocator.counters_for(serial_, nullptr);
   core::Spec filled = spec;
   if (contents == kBlank || contents == kToBeRestored) {
     filled.init = MVD_INIT_CONSTANT;
@@ -51,7 +53,8 @@ Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents
   // With no line at all, no write of a waiting key could be counted.
   if (shard_->layout().grows)
     grow({.rows = spec.grows() ? 0 : shard_->layout().rows, .lines = spec.admits() ? 1U : 0U});
-  spdlog::info("created table '{}': {}", name_, core::describe(spec));
+  spdlog::info("created {}table '{}': {}", twin != nullptr ? "another copy of " : "", name_,
+               core::describe(spec));
 }
 
 Object::Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes,
@@ -100,7 +103,8 @@ void Object::adopt_memory(const core::Json& record, Remains& remains) {
                                Allocator::Charge::kNone)
             : allocator_.adopt(remains, serial_, record.at("bytes"), Allocator::Charge::kData);
   if (spec) {
-    SegmentPtr counters = allocator_.counters_for(serial_, &remains);
+    counters_serial_ = record.at("counters");
+    SegmentPtr counters = allocator_.counters_for(counters_serial_, &remains);
     try {
       shard_ = std::make_shared<const core::Shard>(name_, *spec, std::move(memory.mapping),
                                                    core::Pinning::kNone, counters->map());
@@ -129,7 +133,9 @@ void Object::adopt_memory(const core::Json& record, Remains& remains) {
 core::Json Object::record() const {
   if (is_lost()) return {{"name", name_}, {"object", kind_}, {"lost", loss_}};
   core::Json record = description();
-  record.update({{"placement", {placement_.form, placement_.node}}, {"making", making_.load()}});
+  record.update({{"placement", {placement_.form, placement_.node}},
+                 {"making", making_.load()},
+                 {"counters", counters_serial_}});
   const std::lock_guard lock(mutex_);
   if (saved_) record["saved"] = *saved_;
   return record;
@@ -152,7 +158,7 @@ void Object::check_place(std::uint32_t shard, std::uint32_t shards) const {
 
 std::uint64_t Object::fingerprint() const {
   finish_reserving();  // whose splits would pass for writes
-  return shard_ ? shard_->fingerprint() : 0;
+  return shard_ ? shard_->fingerprint() + shard_->tenure().since : 0;
 }
 
 bool Object::is_saved() const {
@@ -193,6 +199,12 @@ std::unique_lock<std::mutex> Object::take_turn_at_tracker() const {
   }
   if (shard_ && !tracker_) tracker_ = std::make_unique<core::Tracker>(*shard_);
   return turn;
+}
+
+void Object::renew_incarnation() const {
+  const std::lock_guard turn(tracking_);
+  tracker_.reset();
+  incarnation_ = core::random_number();
 }
 
 Object::~Object() {

@@ -20,8 +20,9 @@ class Object {
  public:
   // A restored table is blank too, and may come from a machine with other NUMA nodes.
   enum Contents : std::uint8_t { kInitialValues, kBlank, kToBeRestored, kToBeCopied };
+  // A follower's copies of one table count their use together with a `twin`.
   Object(std::string name, core::Spec spec, Allocator& allocator,
-         Contents contents = kInitialValues);
+         Contents contents = kInitialValues, const Object* twin = nullptr);
   // Room for an image, which a client will fill. `facts` are only listed.
   Object(std::string name, std::string kind, core::Json facts, std::uint64_t bytes,
          Allocator& allocator);
@@ -36,6 +37,8 @@ class Object {
   [[nodiscard]] const std::string& kind() const { return kind_; }
   // Tells it from others that had its name.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
+  // The same, but twins have one.
+  [[nodiscard]] std::uint64_t counters_serial() const { return counters_serial_; }
   // Null unless it is a table.
   [[nodiscard]] const core::Shard* shard() const { return shard_.get(); }
   [[nodiscard]] const core::Segment& segment() const { return *segment_; }
@@ -70,6 +73,13 @@ class Object {
   // Of a table, for whoever has the turn.
   [[nodiscard]] core::Tracker& tracker() const { return *tracker_; }
 
+  // Before its records change in a way that leaves no marks.
+  void renew_incarnation() const;
+
+  // For the daemon to fill a table through, which then grows as it must. This must outlive it.
+  [[nodiscard]] std::unique_ptr<const core::Shard> map_to_fill(const core::Caller& caller) const;
+  // Returns once nothing goes on in the background for grow().
+  void finish_reserving() const;
   // Gives a table that grows so much. With the daemon's own `caller` it gets some to spare, and if
   // it is large, its next rows are prepared meanwhile.
   void grow(const core::Room& wanted, const std::optional<core::Caller>& caller = {}) const;
@@ -99,13 +109,13 @@ class Object {
   void adopt_memory(const core::Json& record, Remains& remains);
   [[nodiscard]] core::Room reserved() const;
   void reserve(const core::Room& room) const;
-  void finish_reserving() const;
 
   Allocator& allocator_;
   const std::string name_;
   const std::string kind_;
   const core::Json facts_;
   std::uint64_t serial_ = 0;
+  std::uint64_t counters_serial_ = 0;
   std::string loss_;  // why it is lost
   SegmentPtr segment_;
   core::Placement placement_;

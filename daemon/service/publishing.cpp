@@ -23,6 +23,7 @@ constexpr const char* kSnapshotName = "mvd.snapshot";
 
 void Service::check_vacant(const control::Destination& to, const Request& request) const {
   const JobPtr job = running_job(request);
+  if (!to.for_job) showcase_.check_writable(to.name);
   if ((to.for_job ? catalog_ : job->catalog).find(to.name))
     fail(MVD_EXISTS, "'{}' exists already, with another lifetime; remove it first", to.name);
   if (!to.replace && (to.for_job ? job->catalog : catalog_).find(to.name)) report_taken(to.name);
@@ -52,6 +53,7 @@ Message Service::lend_draft(const Drafts::Draft& draft) {
 
 Message Service::handle(const control::Draft& draft, const Request& request) {
   if (draft.set.empty()) check_vacant(draft.to, request);
+  if (!draft.set.empty() && draft.owner.empty()) showcase_.check_writable(draft.to.name);
   if (!draft.owner.empty()) core::check_name("job id", draft.owner);
   const std::string& name = draft.to.name;
   const ObjectPtr object =
@@ -97,6 +99,7 @@ Message Service::handle(const control::PublishSet& publish, const Request& reque
   std::vector<JobPtr> owners;
   std::vector<Catalog::Entry> entries;
   for (const auto& [object, set, owner] : taken.drafts) {
+    if (owner.empty()) showcase_.check_writable(object->name());
     object->mark_saved();
     note_use(request, object->name());
     entries.push_back(

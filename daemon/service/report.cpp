@@ -64,7 +64,7 @@ core::Message Service::handle(const control::Report& report, const Request& /*re
     if (user && (!job || job == user) && user->has_used(object->name())) entry["used"] = true;
     if (report.activity && object->shard() != nullptr)
       entry.update({{"activity", object->activity()},
-                    {"serial", instance_ + "." + std::to_string(object->serial())}});
+                    {"serial", instance_ + "." + std::to_string(object->counters_serial())}});
   }
 
   core::Json ids = core::Json::array();
@@ -83,6 +83,7 @@ core::Message Service::handle(const control::Report& report, const Request& /*re
   const Allocator::Usage usage = allocator_.usage();
   core::Json body = {{"version", MVD_VERSION},
                      {"pid", getpid()},
+                     {"instance", instance_},
                      {"socket", socket_path_},
                      {"job", text_or_null(journal_.find(record::kDaemon).at("job"))},
                      {"jobs", std::move(ids)},
@@ -94,6 +95,7 @@ core::Message Service::handle(const control::Report& report, const Request& /*re
                      {"waits", std::move(waits)},
                      {"objects", std::move(entries)}};
   if (report.holders) body["old_versions"] = with_holders(allocator_.old_versions());
+  body.update(showcase_.facts());
   const std::lock_guard lock(mutex_);
   body.update(save_facts(save_status_));
   return {std::move(body)};

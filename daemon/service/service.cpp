@@ -56,7 +56,7 @@ Message Service::answer(const Request& request, const core::Channel* channel) {
     return admit(*hello, *channel);
   const auto dispatch = [&]<class Asked>(const Asked& asked) -> Message {
     if constexpr (std::is_same_v<Asked, control::Ping>) {
-      return {};
+      return {.body = {{"shown", presence_.control().shown()}}};
     } else if constexpr (kIsOneOf<Asked, control::Hello, control::Listen, control::Stop>) {
       fail(MVD_INVALID, "the daemon takes no such request over TCP");
     } else {
@@ -104,6 +104,7 @@ void Service::free_unused() {
   for (const JobPtr& job : jobs_.all()) job->groups.free_unclaimed_seats(presence_.control());
   jobs_.end_unattended();
   drafts_.drop_abandoned();
+  showcase_.drop_unused_holds();
   // Their pinned readers cannot.
   for (const auto& table : allocator_.retired_tables()) table->repair(own_caller());
   allocator_.collect();
@@ -157,6 +158,8 @@ Message Service::handle(const control::Ensure& ensure, const Request& request) {
 
   // A job sees both catalogs, and must not get two tables of one name.
   ObjectPtr table = (for_job ? catalog_ : job->catalog).find(name);
+  if (!table && !for_job && showcase_.is_following()) table = catalog_.find(name);
+  if (!table && !for_job) showcase_.check_writable(name);
   if (!table) table = (for_job ? job->catalog : catalog_).find_or_create(name, spec, allocator_);
   table->check_kind(core::kTableObject);
   table->check_place(spec.share.shard, spec.share.shards);
@@ -166,7 +169,16 @@ Message Service::handle(const control::Ensure& ensure, const Request& request) {
   }
   check_init(name, table->shard()->spec(), spec);
   note_use(request, name);
-  return table->lend(true);
+  return lend({table, for_job ? job : nullptr}, true);
+}
+
+Message Service::lend(const Listed& listed, bool writable, bool is_held) const {
+  const auto& [object, job] = listed;
+  const bool is_table = object->shard() != nullptr;
+  const bool is_followed = is_table && !job && (is_held || showcase_.is_following());
+  Message reply = object->lend(is_table && writable && !is_followed);
+  if (is_followed) reply.body["followed"] = true;
+  return reply;
 }
 
 Service::Listed Service::find_object(const Request& request, const std::string& name,
@@ -179,16 +191,39 @@ Service::Listed Service::find_object(const Request& request, const std::string& 
   return {std::move(object), nullptr};
 }
 
+Service::Listed Service::find_own_object(const Request& request, const std::string& name,
+                                         const control::Owner& owner,
+                                         const std::string& kind) const {
+  Listed found = find_object(request, name, owner, kind);
+  if (!found.job) showcase_.check_writable(name);
+  return found;
+}
+
 Message Service::handle(const control::Open& open, const Request& request) {
+  const bool may_be_held =
+      !open.hold.empty() && open.owner.value_or("").empty() && showcase_.takes_holds();
+  const ObjectPtr held = may_be_held ? showcase_.find_held(open.hold, open.name) : nullptr;
+  const std::string kind = open.object.value_or("object");
   const auto [object, job] =
-      find_object(request, open.name, open.owner, open.object.value_or("object"));
-  if (open.object) object->check_kind(*open.object);
-  Message reply = object->lend(object->shard() != nullptr && open.writable);
+      held ? Listed{held, nullptr} : find_object(request, open.name, open.owner, kind);
+  if (may_be_held && !held && !job) fail(MVD_NOT_FOUND, "there is no {} '{}'", kind, open.name);
+  if (open.object) object->check_kind(kind);
+  Message reply = lend({object, job}, open.writable, held != nullptr);
   reply.body["owner"] = job ? job->id : "";
   if (open.save) object->begin_save(*open.save);
   // A checkpoint names the owners, and makes no use of their objects.
   if (!open.owner) note_use(request, object->name());
   return reply;
+}
+
+Message Service::handle(const control::Hold& hold, const Request& /*request*/) {
+  return showcase_.hold(hold.id);
+}
+
+Message Service::handle(const control::Promote& /*promote*/, const Request& request) {
+  if (!showcase_.end_following(receipt_for(request)))
+    fail(MVD_MISMATCH, "the daemon at {} is no follower", socket_path_);
+  return {};
 }
 
 // By its segment, since a name may have passed to another table.
@@ -205,7 +240,7 @@ Message Service::handle(const control::Grow& grow, const Request& /*request*/) {
 }
 
 Message Service::handle(const control::Resize& resize, const Request& request) {
-  const JobPtr job = find_object(request, resize.name, resize.owner, core::kTableObject).job;
+  const JobPtr job = find_own_object(request, resize.name, resize.owner, core::kTableObject).job;
   const auto enlarge = [&](const Object& table) -> ObjectPtr {
     table.check_kind(core::kTableObject);
     table.check_place(resize.shard, resize.shards);
@@ -221,6 +256,8 @@ Message Service::handle(const control::Resize& resize, const Request& request) {
 }
 
 Message Service::handle(const control::Changes& changes, const Request& /*request*/) {
+  if (showcase_.is_following() && changes.hold.empty())
+    fail(MVD_INVALID, "a follower cannot tell what has changed; ask its source");
   std::vector<JobPtr> owners;
   std::vector<Catalog::Name> names;
   for (const auto& [name, owner, cursor] : changes.objects) {
@@ -229,7 +266,10 @@ Message Service::handle(const control::Changes& changes, const Request& /*reques
   }
   const auto find = [&] {
     std::vector<ObjectPtr> found = Catalog::find_all(registry_, names);
-    for (ObjectPtr& object : found) {
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      ObjectPtr& object = found[i];
+      if (!changes.hold.empty() && showcase_.takes_holds() && names[i].first == &catalog_)
+        object = showcase_.find_held(changes.hold, names[i].second);
       if (object && object->is_lost()) object.reset();
     }
     return found;
@@ -245,7 +285,7 @@ Message Service::handle(const control::Saved& saved, const Request& /*request*/)
 }
 
 Message Service::handle(const control::Remove& remove, const Request& request) {
-  auto [object, job] = find_object(request, remove.name, remove.owner);
+  auto [object, job] = find_own_object(request, remove.name, remove.owner);
   if (!remove.any_shard) object->check_place(remove.shard, remove.shards);
   if (!catalog_of(job).remove(*object, receipt_for(request)))
     fail(MVD_NOT_FOUND, "there is no object '{}'", object->name());
@@ -261,7 +301,7 @@ Message Service::handle(const control::Pages& pages, const Request& request) {
 
 void Service::settle_table(const Request& request, const std::string& name, std::uint64_t table_id,
                            Object::Making wish) {
-  const auto [object, job] = find_object(request, name);
+  const auto [object, job] = find_own_object(request, name);
   const core::Shard* const table = object->shard();
   const bool withdraws = wish == Object::Making::kWithdrawn;
   const bool is_meant = table != nullptr && table->spec().share.table_id == table_id;

@@ -11,6 +11,7 @@
 #include "service/clients.h"
 #include "service/drafts.h"
 #include "service/presence.h"
+#include "service/showcase.h"
 
 namespace mvd::daemon {
 
@@ -81,6 +82,12 @@ class Service {
   [[nodiscard]] bool is_job_over() const;
   [[nodiscard]] bool has_had_client() const { return has_had_client_; }
 
+  // For a follower. It fails while the tables are stale.
+  void show(std::span<const ObjectPtr> objects, const std::set<ObjectPtr>& spared,
+            Showcase::Clock::time_point time);
+  [[nodiscard]] Showcase& showcase() { return showcase_; }
+  [[nodiscard]] Allocator& allocator() { return allocator_; }
+
   [[nodiscard]] const Clients& clients() const { return clients_; }
   [[nodiscard]] const Jobs& jobs() const { return jobs_; }
   [[nodiscard]] Journal& journal() { return journal_; }
@@ -102,6 +109,8 @@ class Service {
   core::Message handle(const control::FinishTable& finish, const Request& request);
   core::Message handle(const control::WithdrawTable& withdraw, const Request& request);
   core::Message handle(const control::Open& open, const Request& request);
+  core::Message handle(const control::Hold& hold, const Request& request);
+  core::Message handle(const control::Promote& promote, const Request& request);
   core::Message handle(const control::Grow& grow, const Request& request);
   core::Message handle(const control::Resize& resize, const Request& request);
   core::Message handle(const control::Changes& changes, const Request& request);
@@ -129,6 +138,11 @@ class Service {
   [[nodiscard]] Listed find_object(const Request& request, const std::string& name,
                                    const control::Owner& owner = {},
                                    const std::string& kind = "object") const;
+  // The same for a change, which a follower refuses unless the object is a job's.
+  [[nodiscard]] Listed find_own_object(const Request& request, const std::string& name,
+                                       const control::Owner& owner = {},
+                                       const std::string& kind = "object") const;
+  [[nodiscard]] core::Message lend(const Listed& listed, bool writable, bool is_held = false) const;
   void settle_table(const Request& request, const std::string& name, std::uint64_t table_id,
                     Object::Making wish);
   core::Message lend_draft(const Drafts::Draft& draft);
@@ -152,6 +166,7 @@ class Service {
   Allocator allocator_;
   Registry registry_{journal_};
   Catalog catalog_{registry_, ""};
+  Showcase showcase_{catalog_, presence_, journal_, allocator_};
   Drafts drafts_{journal_};
   Jobs jobs_;
   Clients clients_;

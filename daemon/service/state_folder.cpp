@@ -12,6 +12,7 @@
 #include "base/resources.h"
 #include "base/text.h"
 #include "io/checkpoint/checkpoint.h"
+#include "io/file.h"
 #include "recovery/records.h"
 
 namespace mvd::daemon {
@@ -20,6 +21,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
+constexpr const char* kFollowersMark = ".follower";
 constexpr std::chrono::minutes kUsualPause{1};
 // So that a large model is not being saved most of the time.
 constexpr int kPauseInSaves = 10;
@@ -57,9 +59,29 @@ HeldTables find_held_tables(Service& service) {
 StateFolder::StateFolder(Service& service, Policy policy)
     : service_(service), policy_(std::move(policy)) {
   claim();
+  if (policy_.is_followers && !fs::exists(policy_.folder / kFollowersMark) &&
+      !numbers_newest_first().empty()) {
+    core::fail(MVD_CONFLICT,
+               "{} has the state of a daemon that took writes, which following would replace; "
+               "name another folder, or leave out --follow",
+               policy_.folder.string());
+  }
+  mark_as_followers(policy_.is_followers);
   resume();
   publish_status("");
   start_saver();
+}
+
+void StateFolder::mark_as_followers(bool is_followers) const {
+  const fs::path mark = policy_.folder / kFollowersMark;
+  if (is_followers == fs::exists(mark)) return;
+  if (is_followers) {
+    const core::Descriptor made(core::checked(
+        open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), "create " + mark.string()));
+  } else {
+    fs::remove(mark);
+  }
+  core::sync_folder_of(mark);
 }
 
 // Also before each save, since the folder may have been removed or replaced. The lock is on a file

@@ -21,11 +21,16 @@ class StateFolder {
     // With none, it saves about once a minute, if anything has changed.
     std::optional<std::chrono::duration<double>> period;
     std::size_t kept;
+    bool is_followers = false;
   };
 
   // Restores the newest checkpoint that is whole, unless the service has adopted what came after
   // it, and then saves by the period.
   StateFolder(Service& service, Policy policy);
+
+  // A follower's saves would replace any other daemon's with its source's objects, so it takes only
+  // a folder that is empty or has this mark.
+  void mark_as_followers(bool is_followers) const;
 
   // Has a save begin now.
   void save_soon();

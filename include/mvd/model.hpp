@@ -37,9 +37,12 @@ class Transaction {
 class Model {
  public:
   Model(Session session, const std::vector<std::string>& names) : session_(std::move(session)) {
-    do {
-      for (const std::string& name : names) objects_->insert_or_assign(name, open(name));
-    } while (outdated());
+    std::vector<const char*> texts;
+    texts.reserve(names.size());
+    for (const std::string& name : names) texts.push_back(detail::whole(name));
+    std::vector<mvd_opened> opened(names.size());
+    detail::check(mvd_open_together(session_.handle(), texts.data(), names.size(), opened.data()));
+    for (std::size_t i = 0; i < names.size(); ++i) objects_->emplace(names[i], owned(opened[i]));
   }
 
   /// These throw if it has no such object.
@@ -47,7 +50,7 @@ class Model {
   [[nodiscard]] const Sparse& sparse(const std::string& name) const { return find<Sparse>(name); }
   [[nodiscard]] const Batch& batch(const std::string& name) const { return find<Batch>(name); }
 
-  /// Whether any has been replaced or removed.
+  /// Whether any has been replaced or removed, or a follower has a later version of it.
   [[nodiscard]] bool outdated() const {
     return std::ranges::any_of(*objects_, [](const auto& named) {
       return std::visit([](const auto& object) { return object.outdated(); }, named.second);
@@ -66,19 +69,10 @@ class Model {
   using Object = std::variant<Table, Sparse, Batch>;
   using Objects = std::map<std::string, Object>;
 
-  [[nodiscard]] Object open(const std::string& name) const {
-    const auto is_another_kind = [](mvd_status status) {
-      if (status != MVD_MISMATCH) detail::check(status);
-      return status == MVD_MISMATCH;
-    };
-    mvd_table* table = nullptr;
-    if (!is_another_kind(
-            mvd_open(session_.handle(), detail::whole(name), MVD_ACCESS_PINNED, &table)))
-      return Table(table);
-    mvd_sparse* sparse = nullptr;
-    if (!is_another_kind(mvd_sparse_open(session_.handle(), detail::whole(name), &sparse)))
-      return Sparse(sparse);
-    return Batch::open(session_, name);
+  static Object owned(const mvd_opened& opened) {
+    if (opened.table != nullptr) return Table(opened.table);
+    if (opened.sparse != nullptr) return Sparse(opened.sparse);
+    return Batch(opened.batch);
   }
 
   template <class Kind>

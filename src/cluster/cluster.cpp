@@ -3,16 +3,26 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <pthread.h>
+
 #include <cmath>
 #include <map>
+#include <mutex>
 
 #include "base/error.h"
 #include "base/resources.h"
 #include "base/text.h"
 #include "cluster/lent_image.h"
+#include "transport/attach.h"
 
 namespace mvd::core {
 namespace {
+
+// Guards each cluster's replicas_, so that a forked child finds them whole.
+std::mutex replicas_mutex;
+const int kReplicasForkHandler =
+    pthread_atfork([] { replicas_mutex.lock(); }, [] { replicas_mutex.unlock(); },
+                   [] { replicas_mutex.unlock(); });
 
 template <class... Asked>
 bool is(const control::Request& request) {
@@ -72,6 +82,42 @@ Host Cluster::host_for(const Peer& peer) const {
     return writes ? link->client() : link->client_if_enrolled();
   };
   return {&peer.local->control(), limit(), client, options_.threads};
+}
+
+std::shared_ptr<const Replicas> Cluster::replicas_of(const Peer& peer, const Message& lent) const {
+  if (kReplicasForkHandler != 0) fail_system(kReplicasForkHandler, "register a fork handler");
+  const std::string name = lent.body.at("name");
+  const ShardPtr copy = attach_table(name, lent, false, Pinning::kPinned);
+  // A view may keep them beyond its session, but then asks nothing.
+  const auto attach = [peer, name, patience = limit()] {
+    const Message shown = peer.ask(control::Open{name, "", kTableObject}, patience);
+    return attach_table(name, shown, false, Pinning::kPinned);
+  };
+  // Outside the lock, since making and ending them take one that a fork takes too.
+  const auto made = std::make_shared<const Replicas>(copy, *host_for(peer).control, attach);
+  std::shared_ptr<const Replicas> found;
+  const std::lock_guard lock(replicas_mutex);
+  std::weak_ptr<const Replicas>& known = replicas_[{&peer, name}];
+  found = known.lock();
+  if (found && same_table(found->spec(), made->spec())) return found;
+  known = made;
+  return made;
+}
+
+std::shared_ptr<const Replicas> Cluster::known_replicas(const std::string& name) const {
+  if (plain() == nullptr || !plain()->control().follows()) return nullptr;
+  const std::lock_guard lock(replicas_mutex);
+  const auto found = replicas_.find({&home(), name});
+  return found != replicas_.end() ? found->second.lock() : nullptr;
+}
+
+std::uint64_t Cluster::shown() const {
+  std::uint64_t sum = 0;
+  for (const Peer& peer : peers_) {
+    sum += peer.local ? peer.local->control().shown()
+                      : peer.ask(control::Ping(), limit()).body.at("shown").get<std::uint64_t>();
+  }
+  return sum;
 }
 
 void Cluster::reach_hosts(const std::vector<HostPort>& hosts, const Token& token) {
@@ -187,7 +233,8 @@ Message Cluster::add_up_reports(const control::Request& request, const WaitLimit
 Message Cluster::ask(control::Request request, const WaitLimit& limit) const {
   if (is<control::Report>(request)) return add_up_reports(request, limit);
   if (is<control::Open>(request)) return open_on(0, request, limit);
-  if (is<control::Restart, control::Finish, control::Ping, control::Saved>(request))
+  if (is<control::Restart, control::Finish, control::Ping, control::Saved, control::Promote>(
+          request))
     return ask_all(request, limit);
   // Each has only its share of that, and refuses its drafts as they come.
   if (is<control::Room>(request) && peers_.size() > 1) return {};

@@ -2,16 +2,22 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "table/local_table.h"
+#include "table/replicas.h"
 #include "transport/local_link.h"
 #include "transport/remote_link.h"
 
 namespace mvd::core {
+
+// A table that is being replaced or removed has shards that differ, for a moment.
+inline constexpr double kSecondsForShardsToAgree = 1;
+// For a deadline, where a table's size is not known. The minutes that it gives do for a terabyte.
+inline constexpr std::uint64_t kBytesIfUnknown = std::uint64_t{8} << 30;
 
 // The deadline of a request that makes the daemon go through so much memory.
 WaitLimit stretched(WaitLimit limit, std::uint64_t bytes);
@@ -71,6 +77,13 @@ class Cluster {
 
   // For a table that a mapped peer has lent.
   [[nodiscard]] Host host_for(const Peer& peer) const;
+  // The copies of a table that a mapped follower has lent. All its handles share them.
+  [[nodiscard]] std::shared_ptr<const Replicas> replicas_of(const Peer& peer,
+                                                            const Message& lent) const;
+  // Null unless the only daemon is such a follower, and the table has a handle.
+  [[nodiscard]] std::shared_ptr<const Replicas> known_replicas(const std::string& name) const;
+  // Changes whenever a follower among the daemons shows another instant.
+  [[nodiscard]] std::uint64_t shown() const;
   // Then it takes a table as it has it, though that be one shard of a larger one.
   [[nodiscard]] bool is_the_daemon() const { return self_.has_value(); }
 
@@ -93,6 +106,7 @@ class Cluster {
   const Options options_;
   const std::optional<Caller> self_;
   std::vector<Peer> peers_;
+  mutable std::map<std::pair<const Peer*, std::string>, std::weak_ptr<const Replicas>> replicas_;
 };
 
 // Whether MVD_FORCE_TCP is 1.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/threads.h"
+#include "cluster/hold.h"
 #include "transport/exchange.h"
 
 namespace mvd::core {
@@ -69,14 +70,44 @@ const std::byte* end_of(const Feature& feature) {
   return feature.values + feature.bags.extent(spec.cols) * element_bytes(spec.type);
 }
 
-}  // namespace
-
-void pool_features(std::span<const Feature> features, const ThreadBudget& threads) {
-  if (features.empty()) return;
+void pool_each(std::span<const Feature> features, const ThreadBudget& threads) {
   Exchange exchange(features[0].table->limit());
   run_each(exchange, features, threads, [](const Feature& feature) {
     return op::Pool{feature.bags, feature.values};
   });
+}
+
+// Those of the features whose tables the cluster follows.
+void pool_pinned(std::span<const Feature> features, const Cluster& cluster,
+                 const ThreadBudget& threads) {
+  std::vector<Feature> own(features.begin(), features.end());
+  std::erase_if(own, [&](const Feature& feature) {
+    return feature.cluster != &cluster || !feature.table->is_followed();
+  });
+  std::vector<TablePtr> pins(own.size());
+  open_together(
+      cluster,
+      [&](const std::string& hold) {
+        for (std::size_t at = 0; at < own.size(); ++at) pins[at] = own[at].table->pin(hold);
+      },
+      [&] { return std::ranges::any_of(pins, &Table::is_outdated); });
+  for (std::size_t at = 0; at < own.size(); ++at) own[at].table = pins[at].get();
+  pool_each(own, threads);
+}
+
+}  // namespace
+
+void pool_features(std::span<const Feature> features, const ThreadBudget& threads) {
+  if (features.empty()) return;
+  std::map<const Cluster*, std::uint64_t> shown;
+  for (const Feature& feature : features) {
+    if (feature.table->is_followed() && features.size() > 1 && !shown.contains(feature.cluster))
+      shown[feature.cluster] = feature.cluster->shown();
+  }
+  pool_each(features, threads);
+  for (const auto& [cluster, instant] : shown) {
+    if (cluster->shown() != instant) pool_pinned(features, *cluster, threads);
+  }
 }
 
 FeatureStep::FeatureStep(std::span<const Feature> features, const ThreadBudget& threads,

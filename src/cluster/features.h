@@ -23,7 +23,8 @@ struct Feature {
   Method method = {};  // for a step
 };
 
-// The threads take a table each, and tables that are elsewhere share one round trip.
+// The threads take a table each, and tables that are elsewhere share one round trip. A follower's
+// tables are read at one instant.
 void pool_features(std::span<const Feature> features, const ThreadBudget& threads);
 
 // A step in which each table takes one, for all its features. It refers to their memory.

@@ -1,15 +1,13 @@
 #include "cluster/lifecycle.h"
 
 #include "base/text.h"
+#include "cluster/followed_table.h"
 #include "cluster/sharded_table.h"
 #include "store/sharding.h"
 #include "transport/attach.h"
 
 namespace mvd::core {
 namespace {
-
-// A table that is being replaced or removed has shards that differ, for a moment.
-constexpr double kSwitchSeconds = 1;
 
 // Collects a table's shards, daemon by daemon.
 class Assembly {
@@ -31,9 +29,12 @@ class Assembly {
   Json open_next() { return take(cluster_.open_on(next(), how_, cluster_.limit())); }
 
   TablePtr finish() {
-    if (count() == 1 && !peer(0).remote) return shards_.front();
-    const Spec spec = table_spec(first());
-    return std::make_shared<ShardedTable>(how_.name, spec, cluster_.limit(), std::move(shards_));
+    TablePtr table = shards_.front();
+    if (count() > 1 || peer(0).remote) {
+      const Spec spec = table_spec(first());
+      table = std::make_shared<ShardedTable>(how_.name, spec, cluster_.limit(), std::move(shards_));
+    }
+    return is_followed_ && !how_.pinned ? std::make_shared<FollowedTable>(cluster_, table) : table;
   }
 
  private:
@@ -55,8 +56,11 @@ class Assembly {
            "has lost its own; restore the table, or remove it",
            name, cluster_.home().name, peer().name);
     }
+    is_followed_ = is_followed_ || lent.body.contains("followed");
     if (lent.remote) {
       shards_.push_back(std::make_shared<RemoteTable>(name, spec, cluster_.limit(), lent.remote));
+    } else if (lent.body.contains("followed")) {
+      shards_.push_back(attach_followed(lent));
     } else {
       const Pinning pinning = how_.pinned ? Pinning::kPinned : Pinning::kNone;
       const auto grow = [daemon = peer()](const control::Grow& request, const WaitLimit& limit) {
@@ -69,8 +73,16 @@ class Assembly {
     return std::move(lent.body);
   }
 
+  [[nodiscard]] TablePtr attach_followed(const Message& lent) const {
+    const Host host = cluster_.host_for(peer());
+    if (!how_.pinned)
+      return std::make_shared<ReplicatedTable>(cluster_.replicas_of(peer(), lent), host);
+    return std::make_shared<LocalTable>(pin_lent(cluster_, peer(), how_, lent), false, host);
+  }
+
   const Cluster& cluster_;
   control::Open how_;
+  bool is_followed_ = false;
   std::vector<TablePtr> shards_;
 };
 
@@ -87,7 +99,28 @@ void withdraw(const Cluster& cluster, const std::string& name, std::uint64_t tab
   }
 }
 
+// With no word to the daemon. Null unless it is a follower's table of which there is a handle.
+TablePtr pin_known(const Cluster& cluster, const control::Open& request) {
+  if (!request.pinned || !request.hold.empty() || !request.owner.value_or("").empty())
+    return nullptr;
+  const std::shared_ptr<const Replicas> known = cluster.known_replicas(request.name);
+  try {
+    if (known)
+      return std::make_shared<LocalTable>(known->pin(), false, cluster.host_for(cluster.home()));
+  } catch (const Error& error) {
+    if (error.status() != MVD_STALE) throw;
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+ShardPtr pin_lent(const Cluster& cluster, const Peer& peer, const control::Open& request,
+                  const Message& lent) {
+  if (request.hold.empty()) return cluster.replicas_of(peer, lent)->pin();
+  return pin_copy(attach_table(request.name, lent, false, Pinning::kPinned),
+                  *cluster.host_for(peer).control, cluster.replicas_of(peer, lent));
+}
 
 // The first shard stays unfinished until all exist. Only until then is a missing one created.
 TablePtr ensure_table(const Cluster& cluster, const std::string& name, const Spec& spec) {
@@ -112,7 +145,8 @@ TablePtr ensure_table(const Cluster& cluster, const std::string& name, const Spe
 }
 
 TablePtr open_table(const Cluster& cluster, const control::Open& request) {
-  for (Wait wait({kSwitchSeconds, cluster.limit().cancelled});; wait.back_off()) {
+  if (TablePtr pinned = pin_known(cluster, request)) return pinned;
+  for (Wait wait({kSecondsForShardsToAgree, cluster.limit().cancelled});; wait.back_off()) {
     Assembly assembly(cluster, request);
     try {
       if (assembly.open_next().contains("unfinished") && !cluster.is_the_daemon())

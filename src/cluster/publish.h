@@ -26,6 +26,7 @@ struct DaemonLink {
   // Is told each name that is published or restored.
   std::function<void(const std::string&)> note_use = [](const std::string& /*name*/) {};
   Transaction* transaction = nullptr;  // in which publications wait for their names
+  std::string hold = {};               // for a save from followers
 };
 
 // Tells the daemon what has been saved, so that it can refuse to stop with anything else.

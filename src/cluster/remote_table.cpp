@@ -33,9 +33,7 @@ void RemoteTable::post(Exchange& exchange, const Operation& operation, Done done
   auto [request, kept] = encode(*this, operation);
   request.handle = handle_->number();
   request.seconds = limit().seconds;
-  // How far a table has grown is not known here. The minutes that this gives do for a terabyte.
-  constexpr std::uint64_t kBytesIfGrowing = std::uint64_t{8} << 30;
-  const std::uint64_t bytes = layout_.grows ? kBytesIfGrowing : layout_.body_bytes;
+  const std::uint64_t bytes = layout_.grows ? kBytesIfUnknown : layout_.body_bytes;
   const double slack = may_scan(operation) ? stretched({0}, bytes).seconds : 0;
   exchange.post(
       handle_->link(), request,

@@ -20,7 +20,7 @@ struct ObjectState {
   control::Cursor cursor;
   std::uint32_t epoch = 0;    // the latest
   std::uint64_t bytes = 0;    // about what a copy of it takes
-  std::uint64_t pending = 0;  // in a survey, the same for its changes since the cursor
+  std::uint64_t pending = 0;  // in a survey, the same for its changes since the cursor; 0 for none
   std::uint64_t keys = 0;
   KeyHistory history;
   std::uint64_t fingerprint = 0;  // of a table that admits
@@ -34,8 +34,10 @@ struct ChangesReply {
   std::string obstacle;     // a writer that has not got on
   bool is_current = true;   // at the instant, each object still had its name
   std::uint32_t lease = 0;  // to ask for next
+  double paused = 0;        // the seconds for which writers were
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChangesReply, objects, is_done, obstacle, is_current, lease)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChangesReply, objects, is_done, obstacle, is_current, lease,
+                                   paused)
 
 // The image has these from kFirst on, each followed by what a Tracker read of the block, and padded
 // to a multiple of 8 bytes. No block has two.

@@ -44,8 +44,12 @@ void describe(auto& wire, WithdrawTable& withdraw) {
 void describe(auto& wire, Open& open) {
   wire.is("open").name("name", open.name).optional("owner", open.owner);
   wire.optional("object", open.object).optional("writable", open.writable);
-  wire.optional("pinned", open.pinned).optional("save", open.save);
+  wire.optional("pinned", open.pinned).optional("save", open.save).optional("hold", open.hold);
 }
+
+void describe(auto& wire, Hold& hold) { wire.is("hold").name("id", hold.id, "id"); }
+
+void describe(auto& wire, Promote& /*promote*/) { wire.is("promote"); }
 
 void describe(auto& wire, Grow& grow) {
   wire.is("grow").name("name", grow.name).field("segment", grow.segment);
@@ -67,7 +71,7 @@ void describe(auto& wire, Changes& changes) {
   wire.is("changes").list("objects", changes.objects).field("aim", changes.aim);
   wire.optional("most_bytes", changes.most_bytes).optional("seconds", changes.seconds);
   wire.optional("lease", changes.lease).optional("awaits_calls", changes.awaits_calls);
-  wire.optional("save", changes.save);
+  wire.optional("save", changes.save).optional("hold", changes.hold);
 }
 
 void describe(auto& wire, Saved& saved) { wire.is("saved").field("save", saved.save); }

@@ -76,7 +76,17 @@ struct Open {
   bool writable = false;
   bool pinned = false;
   std::optional<std::string> save = {};  // the id of a save that begins with this
+  std::string hold = {};                 // whose instant is meant, if not the latest
 };
+
+// A follower keeps what it shows now under that id, for as long as the reply is kept. Any other
+// daemon does nothing.
+struct Hold {
+  std::string id;
+};
+
+// Makes a follower a daemon like any other.
+struct Promote {};
 
 // Gives a table that grows, or its draft, memory for so much in all.
 struct Grow {
@@ -120,7 +130,7 @@ struct Changes {
     kSurvey,   // only how much there is; it begins a pass
     kPass,     // each block that has changed, once
     kInstant,  // all that brings the cursors to one moment, between calls
-    kHold,     // nothing, but the writers wait for a lease
+    kStall,    // nothing, but the writers wait for a lease
   };
 
   std::vector<Wanted> objects = {};
@@ -130,6 +140,7 @@ struct Changes {
   std::uint32_t lease = kUsualLease;  // the milliseconds for which writers may be paused
   bool awaits_calls = true;
   std::optional<std::string> save = {};  // the id of a save that begins with this
+  std::string hold = {};                 // which a follower needs
 };
 
 // That save is on the disk.
@@ -237,10 +248,10 @@ struct Stop {
   bool forget = false;
 };
 
-using Body = std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Grow, Resize,
-                          Changes, Saved, Remove, Vacancy, Room, Draft, OpenDraft, Publish,
-                          PublishSet, Join, DraftSnapshot, KeepSnapshot, OpenSnapshot, Restart,
-                          Finish, Agree, Report, Pages, Listen, Stop>;
+using Body = std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Hold, Promote,
+                          Grow, Resize, Changes, Saved, Remove, Vacancy, Room, Draft, OpenDraft,
+                          Publish, PublishSet, Join, DraftSnapshot, KeepSnapshot, OpenSnapshot,
+                          Restart, Finish, Agree, Report, Pages, Listen, Stop>;
 
 // The links fill in what is not the body.
 struct Request {

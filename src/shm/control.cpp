@@ -7,6 +7,12 @@
 #include "shm/file_lock.h"
 
 namespace mvd::core {
+namespace {
+
+// Beyond those of all clients.
+std::uint64_t byte_for_pin(std::uint64_t salt) { return std::uint64_t{1} << 62 | salt >> 3; }
+
+}  // namespace
 
 LifeLock::LifeLock(Descriptor control, ClientId client)
     : anchor_(control.get(), sizeof(ControlPage), false) {
@@ -33,6 +39,19 @@ bool Control::lives(ClientId client) const {
   // A program that closes descriptors it does not own may have put another file at our number,
   // where everyone would look dead.
   return byte_may_be_locked(file_.get(), client) || identity() != identity_;
+}
+
+Mapping Control::pin(std::uint64_t salt) const {
+  if (identity() != identity_)
+    fail(MVD_SYSTEM, "cannot pin a table: the program has closed a descriptor of its session");
+  const std::string path = fmt::format("/proc/self/fd/{}", file_.get());
+  const Descriptor own(checked(open(path.c_str(), O_RDONLY | O_CLOEXEC), "pin a table"));
+  lock_byte(own.get(), byte_for_pin(salt));
+  return {own.get(), sizeof(SegmentHeader), false};
+}
+
+bool Control::is_pinned(std::uint64_t salt) const {
+  return byte_may_be_locked(file_.get(), byte_for_pin(salt));
 }
 
 }  // namespace mvd::core

@@ -40,6 +40,11 @@ struct ControlPage {
   std::atomic<ClientId> adopter = kNobody;  // the latest daemon that got to hold every segment
   alignas(64) std::atomic<std::uint64_t> clients_made = 0;
   std::array<std::atomic<std::uint16_t>, kCpus> workers_on_cpu = {};
+  // A follower numbers the instants that it shows. One store moves all its tables to the next.
+  alignas(64) std::atomic<std::uint64_t> shown = 0;
+  std::atomic<bool> follows = false;
+  // By the steady clock, a time at which the source was still as shown; 0 if that is unknown.
+  std::atomic<std::int64_t> shown_at = 0;
 
   [[nodiscard]] bool daemon_lives() const {
     return (daemon.load(std::memory_order_relaxed) & FUTEX_TID_MASK) != 0;
@@ -78,6 +83,14 @@ class Control {
 
   // Asks the kernel. Unsure counts as alive.
   [[nodiscard]] bool lives(ClientId client) const;
+
+  [[nodiscard]] std::uint64_t shown() const { return page_->shown.load(); }
+  [[nodiscard]] bool follows() const { return page_->follows.load(); }
+  // Keeps a follower from changing its copy with that salt, until the result has gone in this
+  // process and in all that were forked from it. It is a lock, as a LifeLock is.
+  [[nodiscard]] Mapping pin(std::uint64_t salt) const;
+  // Unsure counts as pinned.
+  [[nodiscard]] bool is_pinned(std::uint64_t salt) const;
 
  private:
   using FileIdentity = std::pair<dev_t, ino_t>;

@@ -10,7 +10,7 @@ namespace mvd::core {
 inline constexpr std::size_t kHugePageBytes = 2 << 20;
 
 // Changes with any struct that lives in shared memory.
-inline constexpr std::uint32_t kLayoutVersion = 3;
+inline constexpr std::uint32_t kLayoutVersion = 4;
 
 enum class SegmentKind : std::uint32_t { kControl = 1, kTable = 2, kGroup = 3, kBatch = 4 };
 

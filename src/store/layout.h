@@ -32,6 +32,18 @@ struct KeyHistory {
   std::uint64_t signs = 0;     // of the integers that were written as keys
 };
 
+// For which of a follower's instants one of its copies stands. Any other table stands for all.
+struct Tenure {
+  static constexpr std::uint64_t kNever = UINT64_MAX;
+
+  [[nodiscard]] bool covers(std::uint64_t instant) const {
+    return since <= instant && instant < until;
+  }
+
+  std::atomic<std::uint64_t> since = 0;  // kNever while the copy is being changed
+  std::atomic<std::uint64_t> until = kNever;
+};
+
 struct TableHeader {
   SegmentHeader segment{SegmentKind::kTable};
   std::uint64_t shape = 0;   // a hash of what the layout follows from
@@ -39,6 +51,7 @@ struct TableHeader {
   std::int64_t created = 0;  // as Usage counts time
   NodeSet partitions = {};   // empty unless its rows are partitioned
   std::atomic<std::uint32_t> removed = 0;
+  Tenure tenure = {};
   alignas(64) std::atomic<std::uint64_t> repairs = 0;
   KeyHistory history = {};  // without the removals and evictions that the index has counted
   Gate gate = {};

@@ -132,6 +132,12 @@ class Store : public Schema {
     return header_->removed.load(std::memory_order_relaxed) != 0;
   }
 
+  [[nodiscard]] Tenure& tenure() const { return header_->tenure; }
+  // Whether it has lost its name or its daemon, or a follower has moved on to another copy.
+  [[nodiscard]] bool is_outdated(const Control& control) const {
+    return is_removed() || !control.is_current() || !tenure().covers(control.shown());
+  }
+
   // Finishes what writers that have died have left.
   void repair(const Caller& caller) const { stripes_.repair_all(caller); }
   [[nodiscard]] std::uint64_t repairs() const { return header_->repairs; }

@@ -20,6 +20,8 @@ struct Host {
 // A table that this process has mapped whole, and runs operations on itself.
 class LocalTable final : public Table {
  public:
+  static constexpr std::uint64_t kBatchBytes = 64 << 10;  // the copies stay in the L2 cache
+
   LocalTable(std::shared_ptr<const Shard> shard, bool is_writable, Host host)
       : Table(shard->name(), shard->spec(), host.limit),
         shard_(std::move(shard)),
@@ -31,8 +33,7 @@ class LocalTable final : public Table {
   void transform(const mvd_rows& rows, mvd_type type, const RowWriter& writer) const override;
 
   void check_current() const override { shard_->check_current(*host_.control); }
-  // The copies stay in the L2 cache.
-  [[nodiscard]] std::uint64_t batch_bytes() const override { return 64 << 10; }
+  [[nodiscard]] std::uint64_t batch_bytes() const override { return kBatchBytes; }
   [[nodiscard]] std::shared_ptr<const Shard> mapped() const override { return shard_; }
   [[nodiscard]] Caller mapped_writer() const override { return caller_that(true); }
 

@@ -208,7 +208,7 @@ std::uint64_t MoveRecords::run(const Execution& on) const {
 }
 
 std::uint64_t IsOutdated::run(const Execution& on) {
-  return on.shard.is_removed() || !on.caller.control->is_current() ? 1 : 0;
+  return on.shard.is_outdated(*on.caller.control) ? 1 : 0;
 }
 
 std::uint64_t CountRepairs::run(const Execution& on) { return on.shard.repairs(); }

@@ -50,6 +50,13 @@ class Table : public Schema {
   // Who writes to that.
   [[nodiscard]] virtual Caller mapped_writer() const { return {}; }
 
+  // Whether it moves on from instant to instant, as a follower's does unless it is pinned.
+  [[nodiscard]] virtual bool is_followed() const { return false; }
+  // Such a table as it is now, or as it was at a hold; it stays so. Null for any other.
+  [[nodiscard]] virtual std::shared_ptr<const Table> pin(const std::string& /*hold*/) const {
+    return nullptr;
+  }
+
   [[nodiscard]] const WaitLimit& limit() const { return limit_; }
 
   // What follows is the same for all.

@@ -200,6 +200,17 @@ TEST_F(Metrics, PrometheusGetsTheCountersWithNamesQuoted) {
                   HasSubstr("\nmvd_memory_budget_bytes 1048576")));
 }
 
+TEST_F(Metrics, AFollowersLagIsInfiniteUntilItHasCaughtUp) {
+  start_daemon({"--metrics", where_, "--follow", path("source")});
+  const auto page = [&] { return fetch("GET /metrics HTTP/1.0\r\n\r\n"); };
+  EXPECT_THAT(page(), AllOf(HasSubstr("\nmvd_follower_lag_seconds +Inf"),
+                            HasSubstr("\nmvd_follower_failed 1")));
+  const ListeningDaemon source(path("source"), true);
+  EXPECT_TRUE(
+      eventually([&] { return page().find("\nmvd_follower_failed 0") != std::string::npos; }));
+  EXPECT_THAT(page(), testing::ContainsRegex("\nmvd_follower_lag_seconds [0-9]"));
+}
+
 TEST_F(Metrics, AnAddressThatCannotBeHadStopsTheDaemonAtOnce) {
   ASSERT_EQ(listen(port_.socket.get(), 1), 0);
   EXPECT_TRUE(ended(run_mvd({"serve", "--metrics", where_}), 5, {where_, "in use"}));

@@ -1,5 +1,5 @@
-// Kills and stops writers, ranks, a loader, a checkpointer and the daemon at random, and checks
-// what is left each time:
+// Kills and stops writers, ranks, a loader, a checkpointer, the daemon and its follower at random,
+// and checks what is left each time:
 //
 //     fault_suite --kills 100000 --seed 1
 #include <fmt/core.h>
@@ -11,7 +11,7 @@
 
 #include "faults/ledger.h"
 #include "faults/order_ledger.h"
-#include "support/sandbox.h"
+#include "support/follower.h"
 
 namespace mvd::test {
 namespace {
@@ -54,6 +54,10 @@ class Faults : public Sandbox {
     load(*session_, "loaded", path("1.npy"));
     checkpoint(*session_, path("checkpoint"));
     ASSERT_TRUE(eventually([&] { return std::filesystem::exists(path("witness")); }));
+    follower_.emplace(path("follower"), true, Words{"--follow", socket()});
+    ASSERT_TRUE(catches_up(path("follower")));
+    reader_ = connect({.address = path("follower")});
+    for (const std::string& name : followed_) handles_.push_back(reader_->open(name));
   }
 
   void play_round() {
@@ -76,6 +80,8 @@ class Faults : public Sandbox {
       actors_[role]->signal(SIGKILL);
     }
     if (kills_daemon) replace_the_daemon(victims);
+    if (random_() % 32 == 0) replace_the_follower();
+    check_follower();
     for (const std::size_t role : victims) bury(role);
     check_after(victims);
   }
@@ -86,6 +92,12 @@ class Faults : public Sandbox {
     for (std::optional<Child>& actor : actors_) actor.reset();
     tables_ = Ledger::ensure_tables(*session_);
     check_after({0, 1, 2, kCheckpointer});
+    EXPECT_TRUE(catches_up(path("follower")));
+    check_follower();
+    EXPECT_EQ(followed_counts_, Ledger::read(*tables_));
+    fmt::print("{} states of the follower, which was killed {} times\n", followed_states_,
+               follower_kills_);
+    EXPECT_GT(followed_states_, 2);
     fmt::print(
         "{} kills ({} of the daemon), {} stops; {} locks repaired, {} rows of unacknowledged "
         "calls, {} checkpoints restored\n",
@@ -135,9 +147,7 @@ class Faults : public Sandbox {
         load(session, "loaded", path(random() % 2 == 0 ? "1.npy" : "2.npy"), {}, {.replace = true});
       } else {
         board_->floors[(board_->checkpoints + 1) % 2] = board_->ledger.acknowledged();
-        checkpoint(session, path("checkpoint"),
-                   {.names = {"adds", "steps", "keys", "loaded", ChurnLedger::kName,
-                              OrderLedger::kRings, OrderLedger::kTurns}});
+        checkpoint(session, path("checkpoint"), {.names = followed_});
         ++board_->checkpoints;
       }
     }
@@ -179,8 +189,10 @@ class Faults : public Sandbox {
   }
 
   void stop_somebody() {
-    const std::size_t role = random_() % (kRoles + 1);
-    const Child& stopped = role < kRoles ? *actors_[role] : daemon();
+    const std::size_t role = random_() % (kRoles + 2);
+    const Child& stopped = role < kRoles    ? *actors_[role]
+                           : role == kRoles ? daemon()
+                                            : follower_->child();
     stopped.signal(SIGSTOP);
     pause();
     stopped.signal(SIGCONT);
@@ -199,7 +211,9 @@ class Faults : public Sandbox {
   }
 
   static void expect_whole_load(const Session& session) {
-    const Table loaded = session.open("loaded", Access::pinned);
+    expect_whole_load(session.open("loaded", Access::pinned));
+  }
+  static void expect_whole_load(const Table& loaded) {
     const double value = static_cast<double>(loaded.rows()) / 1000;
     EXPECT_EQ(reduce_rows(loaded, "sum"), value * value * 64'000);
   }
@@ -211,11 +225,32 @@ class Faults : public Sandbox {
     const Ledger::Counts floor = board_->floors[board_->checkpoints % 2];
     restore(witness, path("checkpoint"));
     board_->ledger.expect_between(floor, Ledger::read(Ledger::ensure_tables(witness)));
-    expect_whole_load(witness);
-    OrderLedger::expect_one_instant(witness);
-    EXPECT_LE(ChurnLedger::count_whole_rows(witness.open(ChurnLedger::kName)),
-              ChurnLedger::kMaxKeys);
+    expect_one_instant(Model(witness, followed_));
     ++restores_;
+  }
+
+  static void expect_one_instant(const Model& model) {
+    expect_whole_load(model.table("loaded"));
+    OrderLedger::expect_one_instant(model);
+    EXPECT_LE(ChurnLedger::count_whole_rows(model.table(ChurnLedger::kName)),
+              ChurnLedger::kMaxKeys);
+  }
+
+  // Each state that it shows is one instant, and none is older than the one before.
+  void check_follower() {
+    const Model model(*reader_, followed_);
+    const Ledger::Counts counts =
+        Ledger::read({model.table("adds"), model.table("steps"), model.table("keys")});
+    if (counts == followed_counts_) return;
+    board_->ledger.expect_between(std::exchange(followed_counts_, counts), counts);
+    expect_one_instant(model);
+    ++followed_states_;
+  }
+
+  void replace_the_follower() {
+    follower_->restart();
+    ++kills_;
+    ++follower_kills_;
   }
 
   void check_after(const std::vector<std::size_t>& dead) {
@@ -285,6 +320,19 @@ class Faults : public Sandbox {
   }
 
   Program witness_{{built("mvd"), "serve", "--socket", path("witness")}};  // for trying checkpoints
+  const Words followed_ = {"adds",
+                           "steps",
+                           "keys",
+                           "loaded",
+                           ChurnLedger::kName,
+                           OrderLedger::kRings,
+                           OrderLedger::kTurns};  // and saved
+  std::optional<ListeningDaemon> follower_;
+  std::optional<Session> reader_;
+  std::vector<Table> handles_;  // which keep its copies mapped
+  Ledger::Counts followed_counts_ = {};
+  int followed_states_ = 0;
+  int follower_kills_ = 0;
   const Shared<Board> board_;
   std::mt19937_64 random_{plan.seed};
   std::optional<Session> session_;

@@ -37,10 +37,10 @@ void OrderLedger::write(const Tables& tables, std::size_t writer) {
   finished_[writer] = turn;
 }
 
-void OrderLedger::expect_one_instant(const Session& session) {
+void OrderLedger::expect_one_instant(const Model& model) {
   std::vector<std::int64_t> rings(kRingCount * kLap * kRingCols);
-  session.open(kRings).get(rings);
-  const std::vector<std::uint64_t> keys = session.open(kTurns).keys();
+  model.table(kRings).get(rings);
+  const std::vector<std::uint64_t> keys = model.table(kTurns).keys();
   for (std::int64_t own = 0; own < kRingCount; ++own) {
     std::vector<std::int64_t> in_ring;
     for (std::int64_t row = own * kLap; row < (own + 1) * kLap; ++row) {

@@ -22,7 +22,7 @@ class OrderLedger {
   static Tables ensure_tables(const Session& session);
   // A successor of the writer repeats the turn that it was killed in.
   void write(const Tables& tables, std::size_t writer);
-  static void expect_one_instant(const Session& session);
+  static void expect_one_instant(const Model& model);
 
  private:
   std::array<std::atomic<std::int64_t>, Ledger::kWriters> finished_;

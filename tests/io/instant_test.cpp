@@ -155,7 +155,7 @@ TEST_F(Instant, ADaemonThatIsStoppedInAPauseHoldsNobodyUp) {
   const core::Cluster cluster = engine();
   const auto hold = [&] {
     cluster.ask(
-        core::control::Changes{.objects = {{"t", "", {}}}, .aim = core::control::Changes::kHold},
+        core::control::Changes{.objects = {{"t", "", {}}}, .aim = core::control::Changes::kStall},
         {});
     ASSERT_FALSE(shard_of("t")->gate()->is_open());
     daemon().stop();

@@ -39,6 +39,13 @@ class Fields(nn.ModuleDict):
         return torch.cat([bag(own) for bag, own in zip(self.values(), by_field, strict=True)], 1)
 
 
+def with_products(pooled: Tensor, count: int) -> Tensor:
+    """The embeddings of so many fields, and the dot product of each pair."""
+    vectors = pooled.unflatten(1, (count, -1))
+    first, second = torch.triu_indices(count, count, 1)
+    return torch.cat([pooled, (vectors @ vectors.mT)[:, first, second]], 1)
+
+
 class Model(nn.Module):
     def __init__(self, count: int, width: int, sizes: list[int] | None) -> None:
         super().__init__()
@@ -55,15 +62,12 @@ class Model(nn.Module):
             self.fields = Fields({str(at): bag for at, bag in enumerate(bags)})
         for weight in self.fields.parameters():
             nn.init.normal_(weight, std=0.05)
-        self.pairs = torch.triu_indices(count, count, 1)
-        inputs = count * width + self.pairs.shape[1]
+        inputs = count * width + math.comb(count, 2)
         self.top = nn.Sequential(nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 1))
 
     def forward(self, keys: NDArray[Any]) -> Tensor:
         pooled = self.fields(keys.T.flatten(), torch.arange(keys.size + 1)).float()
-        vectors = pooled.unflatten(1, (keys.shape[1], -1))
-        products = (vectors @ vectors.mT)[:, self.pairs[0], self.pairs[1]]
-        logits: Tensor = self.top(torch.cat([pooled, products], 1))
+        logits: Tensor = self.top(with_products(pooled, keys.shape[1]))
         return logits.squeeze(1)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from . import _native
 from ._errors import MismatchError
 from ._session import Session
 from ._sparse import Sparse
@@ -15,15 +16,15 @@ class Model:
     def __init__(self, session: Session, names: Iterable[str]) -> None:
         self._session = session
         listed = [names] if isinstance(names, str) else list(names)
-        self._objects = {name: self._open(name) for name in listed}
-        while self.outdated:
-            self._objects = {name: self._open(name) for name in listed}
+        opened = zip(listed, session._handle.open_together(listed), strict=True)
+        self._objects = {name: self._wrap(name, handle) for name, handle in opened}
 
-    def _open(self, name: str) -> Table | Sparse:
-        try:
-            return self._session.open(name, "pinned")
-        except MismatchError:
-            return Sparse.open(self._session, name)
+    def _wrap(self, name: str, handle: _native.Table | _native.Sparse | None) -> Table | Sparse:
+        if isinstance(handle, _native.Table):
+            return Table(handle, self._session._origin, name, "pinned")
+        if handle is None:
+            raise MismatchError(f"'{name}' is a batch, not a table or a sparse matrix")
+        return Sparse._opened(handle, self._session, name)
 
     def __getitem__(self, name: str) -> Any:
         """Return its table or sparse matrix of that name."""
@@ -31,7 +32,7 @@ class Model:
 
     @property
     def outdated(self) -> bool:
-        """Whether any of them has been replaced or removed."""
+        """Whether any of them has been replaced or removed, or a follower has a later version."""
         return any(each.outdated for each in self._objects.values())
 
     def latest(self) -> "Model":

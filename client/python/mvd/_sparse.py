@@ -106,7 +106,11 @@ class Sparse:
     @classmethod
     def open(cls, session: Session, name: str) -> Self:
         """Map a published matrix, with no copy. It works on after that is replaced or removed."""
-        sparse = cls._of(_native.open_sparse(session._handle, name))
+        return cls._opened(_native.open_sparse(session._handle, name), session, name)
+
+    @classmethod
+    def _opened(cls, handle: _native.Sparse, session: Session, name: str) -> Self:
+        sparse = cls._of(handle)
         sparse._published = session._origin, name
         return sparse
 

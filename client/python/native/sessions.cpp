@@ -102,6 +102,31 @@ nb::list list_objects(const Session& session) {
   return objects;
 }
 
+// With None for a batch, which Python cannot hold.
+nb::list open_together(const Session& session, const nb::list& names) {
+  std::vector<Text> texts;
+  for (const nb::handle name : names) texts.emplace_back(name);
+  const std::vector<const char*> pointers(texts.begin(), texts.end());
+  std::vector<mvd_opened> objects(pointers.size());
+  const auto take = [&] {
+    nb::list all;
+    for (const auto& [table, sparse, batch] : objects) {
+      mvd_batch_close(batch);
+      all.append(table != nullptr    ? nb::cast(Table(table))
+                 : sparse != nullptr ? nb::cast(Sparse(sparse))
+                                     : nb::none());
+    }
+    return all;
+  };
+  try {
+    call(mvd_open_together, session.use(), pointers.data(), pointers.size(), objects.data());
+  } catch (...) {
+    take();  // a signal's handler raised as it succeeded
+    throw;
+  }
+  return take();
+}
+
 }  // namespace
 
 void bind_sessions(nb::module_& module) {
@@ -127,6 +152,7 @@ void bind_sessions(nb::module_& module) {
            [](const Session& session, nb::handle name, mvd_access access) {
              return make<Table, mvd_table>(mvd_open, session.use(), Text(name), access);
            })
+      .def("open_together", open_together)
       .def("resize", [](const Session& session, nb::handle name,
                         std::uint64_t rows) { call(mvd_resize, session.use(), Text(name), rows); })
       .def("remove", [](const Session& session,

@@ -40,10 +40,7 @@ MVD_API int mvd_batch_outdated(const mvd_batch* batch);
 
 /* ---- Publishing ---- */
 
-/* Objects that get their names together. It is for one thread at a time.
- *
- * To read them together, open each (a table as MVD_ACCESS_PINNED), and start over if any is then
- * outdated. */
+/* Objects that get their names together. It is for one thread at a time. */
 typedef struct mvd_transaction mvd_transaction;
 
 MVD_API mvd_status mvd_transaction_begin(mvd_session* session, mvd_transaction** transaction);
@@ -51,6 +48,18 @@ MVD_API mvd_status mvd_transaction_begin(mvd_session* session, mvd_transaction**
 MVD_API mvd_status mvd_transaction_commit(mvd_transaction* transaction);
 /* Drops what has not been committed. */
 MVD_API void mvd_transaction_close(mvd_transaction* transaction);
+
+/* One of the three is set, and is to be closed. */
+typedef struct mvd_opened {
+  mvd_table* table;
+  mvd_sparse* sparse;
+  mvd_batch* batch;
+} mvd_opened;
+
+/* Opens the objects that had these names at one moment, the tables as MVD_ACCESS_PINNED. If it
+ * fails, it stores none. */
+MVD_API mvd_status mvd_open_together(mvd_session* session, const char* const* names, size_t count,
+                                     mvd_opened* objects);
 
 typedef struct mvd_publish_options {
   uint32_t size;

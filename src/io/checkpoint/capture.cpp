@@ -7,9 +7,6 @@ namespace {
 
 // Of a pass that is streamed. For an instant, the daemon takes what memory it can spare.
 constexpr std::uint64_t kStreamedBytes = 32 << 20;
-constexpr std::uint64_t kBytesBeforeASurvey = std::uint64_t{8} << 30;
-// A table that is being replaced has shards that differ, for a moment.
-constexpr double kSecondsForShardsToAgree = 1;
 
 }  // namespace
 
@@ -21,7 +18,8 @@ control::Changes Capture::request_for(std::size_t daemon, Aim aim,
       .seconds = std::min(link_.limit().seconds, control::Changes::kLongestWait),
       .lease = lease_,
       .awaits_calls = options_.awaits_calls,
-      .save = aim == Aim::kSurvey && file_ == nullptr ? save_ : std::nullopt};
+      .save = aim == Aim::kSurvey && file_ == nullptr ? save_ : std::nullopt,
+      .hold = link_.hold};
   for (const Captured& object : objects) request.objects.push_back(object.wanted_from(daemon));
   return request;
 }
@@ -29,7 +27,7 @@ control::Changes Capture::request_for(std::size_t daemon, Aim aim,
 void Capture::hold_writers_if_behind() const {
   constexpr std::uint32_t kLeaseForAFrame = 500;
   if (!outrun_by_) return;
-  control::Changes request = request_for(*outrun_by_, Aim::kHold, objects_);
+  control::Changes request = request_for(*outrun_by_, Aim::kStall, objects_);
   request.lease = kLeaseForAFrame;
   static_cast<void>(link_.cluster.peers()[*outrun_by_].ask(request, link_.limit()));
 }
@@ -44,7 +42,7 @@ bool Capture::ask(std::size_t daemon, Aim aim, std::span<Captured> objects) {
     const control::Changes request = request_for(daemon, aim, objects);
     // Before a survey, nothing says how much of a hogwild table the daemon has to compare.
     const Changes changes(link_.cluster.peers()[daemon], request, link_.limit(),
-                          aim == Aim::kSurvey ? kBytesBeforeASurvey : bytes);
+                          aim == Aim::kSurvey ? kBytesIfUnknown : bytes);
     const bool is_full = !changes.is_done && changes.obstacle.empty();
     if (is_full && aim == Aim::kInstant && ++overflows > kTriesWithoutHolding) outrun_by_ = daemon;
     if (changes.is_done) outrun_by_.reset();

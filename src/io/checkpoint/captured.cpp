@@ -98,7 +98,8 @@ void Captured::write(FrameWriter& file, std::size_t daemon, Changes::Blocks bloc
 TablePtr Captured::open() const {
   try {
     // Writable, so that a row that is never still can be read under its lock.
-    return open_table(link_->cluster, {id_.name, id_.job, kTableObject, true, true});
+    return open_table(link_->cluster,
+                      {id_.name, id_.job, kTableObject, true, true, {}, link_->hold});
   } catch (const Error& error) {
     if (!is_for_want_of_it(error)) throw;
     return nullptr;
@@ -122,7 +123,8 @@ void Captured::hold_image() {
   if (is_current()) return;
   Message lent;
   try {
-    lent = link_->ask(control::Open{id_.name, id_.job, shards_[0].kind});
+    lent = link_->ask(control::Open{
+        .name = id_.name, .owner = id_.job, .object = shards_[0].kind, .hold = link_->hold});
   } catch (const Error& error) {
     if (is_for_want_of_it(error)) return;
     throw;

@@ -61,7 +61,7 @@ void check_not_state_folder(const std::filesystem::path& folder);
 
 // Both return the objects that they took. A save with names or for a job keeps the folder's other
 // objects; one of everything replaces them all.
-std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
+std::vector<Checkpointed> checkpoint(const DaemonLink& given, const std::filesystem::path& folder,
                                      const CheckpointOptions& options);
 std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem::path& folder,
                                   const CheckpointOptions& options);

@@ -3,6 +3,7 @@
 
 #include "base/scope_exit.h"
 #include "base/text.h"
+#include "cluster/hold.h"
 #include "cluster/lifecycle.h"
 #include "io/checkpoint/capture.h"
 #include "io/checkpoint/earlier.h"
@@ -193,12 +194,15 @@ std::map<std::string, std::string> CheckpointOptions::by_saved_name() const {
   return all;
 }
 
-std::vector<Checkpointed> checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
+std::vector<Checkpointed> checkpoint(const DaemonLink& given, const std::filesystem::path& folder,
                                      const CheckpointOptions& options) {
   for (const auto& [saved, name] : options.by_saved_name()) {
     check_name("name", name);
     check_name("saved name", saved);
   }
+  const Hold hold(given.cluster);
+  DaemonLink link = given;
+  link.hold = hold.id();
   const Json state =
       link.ask(control::Report{.used_by = options.only_used ? options.job.value_or("") : ""}).body;
   std::vector<Captured> objects = choose_objects(link, state, options);

@@ -80,6 +80,9 @@ def test_the_click_through_example_learns_as_with_pytorchs_layers(data, tmp_path
     assert first > 0.9
     # The two start from other values, and the planted data holds out only 600 examples.
     assert first == pytest.approx(second, abs=0.003 if data == "adult" else 0.01)
+    if data == "planted":
+        narrow = output([sys.executable, *example, "--dtype=bfloat16", "--serve-int8"])
+        assert float(narrow.split()[-1]) == pytest.approx(first, abs=0.01)
 
 
 def test_click_logs_are_read_as_people_save_them(tmp_path, monkeypatch):
