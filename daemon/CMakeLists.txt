@@ -32,6 +32,7 @@ add_library(mvd_service STATIC
   service/jobs.cpp
   service/log.cpp
   service/metrics.cpp
+  service/narrowing.cpp
   service/object.cpp
   service/placer.cpp
   service/presence.cpp

@@ -79,13 +79,20 @@ class Trainer {
     mvd::update_rows(table_, "copy", mvd::Rows::range(0, spec.rows), {1});
   }
 
+  // Returns the time that it has written.
+  double step() {
+    table_.step(std::span(ids_).subspan(next_, kBatch), gradients_);
+    next_ = (next_ + kBatch) % ids_.size();
+    const std::array time = {now()};
+    clock_.set(time);
+    return time[0];
+  }
+
   // Returns the rows that it has stepped in a second.
   double run(double seconds_between_steps) {
     double rows = 0;
     for (const double start = now(); now() < start + kSecondsInATurn; rows += kBatch) {
-      table_.step(std::span(ids_).subspan(next_, kBatch), gradients_);
-      next_ = (next_ + kBatch) % ids_.size();
-      clock_.set(std::array{now()});
+      step();
       for (const double end = now() + seconds_between_steps; now() < end;) {
       }
     }
@@ -102,19 +109,23 @@ class Trainer {
 
 void time_lag(Trainer& trainer, const Daemon& follower, double seconds_between_steps) {
   const mvd::Table clock = follower.connect().open("clock");
+  const auto shown_time = [&] {
+    std::array<double, 1> shown{};
+    clock.get(shown);
+    return shown[0];
+  };
   std::vector<double> lags;
   std::vector<double> shares;
   std::vector<double> rates;
-  for (int turn = 0; turn < 3; ++turn) {
+  for (int turn = 0; turn < 2; ++turn) {
     follower.signal(SIGSTOP);
     const double alone = trainer.run(seconds_between_steps);
     follower.signal(SIGCONT);
-    trainer.run(seconds_between_steps);  // while it catches up
+    for (int times = 0; times < 2; ++times) {  // the second is for its other copy
+      for (const double last = trainer.step(); shown_time() < last;) usleep(1000);
+    }
     const std::jthread watching([&](const std::stop_token& stop) {
-      for (std::array<double, 1> shown{}; !stop.stop_requested(); usleep(10'000)) {
-        clock.get(shown);
-        lags.push_back(now() - shown[0]);
-      }
+      for (; !stop.stop_requested(); usleep(10'000)) lags.push_back(now() - shown_time());
     });
     shares.push_back(rates.emplace_back(trainer.run(seconds_between_steps)) / alone);
   }

@@ -78,9 +78,15 @@ std::optional<FollowPolicy> policy_to_follow(const ServeOptions& options, const 
                       options.followed_type};
 }
 
-// A follower would replace them with its source's.
-void refuse_own_objects(Service& service) {
-  if (service.showcase().was_follower() || !service.showcase().has_objects()) return;
+// A flag that is forgotten must neither replace a model nor give it a second writer.
+void check_role(Service& service, bool follows) {
+  if (follows == service.showcase().was_follower()) return;
+  if (!follows) {
+    core::fail(MVD_CONFLICT,
+               "a follower has left its memory here; start it with --follow, and then run mvd "
+               "promote if it is to take writes, or free that with mvd stop --discard");
+  }
+  if (!service.showcase().has_objects()) return;
   core::fail(MVD_CONFLICT,
              "an earlier daemon has left objects of its own in shared memory, which following "
              "would replace; without --follow, {}",
@@ -102,7 +108,7 @@ class Daemon {
     }
     const std::optional<FollowPolicy> following = policy_to_follow(options, path());
     service.tend_keeper();
-    if (following) refuse_own_objects(service);
+    check_role(service, following.has_value());
     if (options.metrics) metrics_.emplace(service, core::HostPort::parse(*options.metrics));
     if (settings.has_state_folder) {
       state_folder_ = std::filesystem::absolute(options.state_folder);
@@ -112,10 +118,8 @@ class Daemon {
     }
     if (following) {
       follower_.emplace(service, *following, [this] {
-        if (state_) state_->mark_as_followers(false);
+        if (state_) state_->note_promotion();
       });
-    } else {
-      service.showcase().end_following();
     }
     if (port) {
       gateway_.emplace(service, *port, *token_);

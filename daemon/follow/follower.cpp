@@ -13,7 +13,8 @@ namespace {
 constexpr std::chrono::duration<double> kShortestPeriod{0.05};
 constexpr std::chrono::duration<double> kRestAfterFailure{0.2};
 // So that the source's writers are paused for a fiftieth of the time at most.
-constexpr double kRestInPauses = 49;
+constexpr double kPeriodInPauses = 50;
+constexpr int kMostTriesInVain = 8;  // before that counts as a failure
 // For an answer that takes the source no work. After that, the failure shows.
 constexpr double kPatienceWithSource = 2;
 
@@ -39,6 +40,12 @@ void Follower::stop() {
   if (thread_.joinable()) thread_.join();
 }
 
+void Follower::note_outcome(const std::string& failure) {
+  if (!is_stopping_) service_.showcase().note_failure(failure);
+  if (failure.empty()) tries_in_vain_ = 0;
+  std::call_once(first_outcome_, [this] { has_tried_.set_value(); });
+}
+
 Follower::Seconds Follower::take_turn(Mirror& mirror, std::optional<core::Cluster>& source) {
   const auto start = std::chrono::steady_clock::now();
   const auto took = [&] { return Seconds(std::chrono::steady_clock::now() - start); };
@@ -53,25 +60,29 @@ Follower::Seconds Follower::take_turn(Mirror& mirror, std::optional<core::Cluste
                          .maps_nothing = core::is_tcp_forced() && !policy_.source.hosts.empty()});
     }
     if (mirror.advance(*source)) {
-      service_.showcase().note_failure("");
+      note_outcome("");
       rest = kShortestPeriod - took();
+    } else if (++tries_in_vain_ > kMostTriesInVain) {
+      note_outcome("it changes faster than it can be copied");
+      rest = kRestAfterFailure;
     }
-    // Since the source goes through all of a hogwild table each time.
-    rest = std::max(rest, std::min(took() / 2, kRestAfterFailure));
   } catch (const std::exception& error) {
-    if (!is_stopping_) service_.showcase().note_failure(error.what());
+    note_outcome(error.what());
     source.reset();
-    rest = kRestAfterFailure;
+    // Another try would cost the source as much as this one, and most likely fail alike.
+    const mvd_status status = core::status_of(error);
+    const bool is_our_trouble = status == MVD_NO_MEMORY || status == MVD_INVALID;
+    rest = std::max(kRestAfterFailure, is_our_trouble ? 4 * took() : Seconds());
   }
-  return std::max(rest, Seconds(kRestInPauses * mirror.take_paused()) - took());
+  const auto [paused, surveying] = mirror.take_burden();
+  return std::max({rest, surveying, kPeriodInPauses * paused - took()});
 }
 
 void Follower::run() {
   Mirror mirror(service_, policy_);
   std::optional<core::Cluster> source;
-  for (bool is_first = true; !is_stopping_; is_first = false) {
+  while (!is_stopping_) {
     const Seconds rest = take_turn(mirror, source);
-    if (is_first) has_tried_.set_value();
     const auto end = std::chrono::steady_clock::now() + rest;
     while (!is_stopping_ && std::chrono::steady_clock::now() < end) {
       std::this_thread::sleep_for(

@@ -10,6 +10,8 @@ namespace {
 
 using core::fail;
 
+constexpr std::uint64_t kKeptBytes = 256 << 20;  // for the next reply
+
 void check_followable(const core::Json& report) {
   if (!report.at("follows").is_null())
     fail(MVD_INVALID, "it is a follower itself; follow its source, {}",
@@ -22,10 +24,10 @@ void check_followable(const core::Json& report) {
 
 }  // namespace
 
-bool Mirror::list(const core::Cluster& source) {
+Mirror::Owners Mirror::list(const core::Cluster& source) {
   const core::Json report = source.ask(control::Report{.lost = true}, source.limit()).body;
   check_followable(report);
-  std::map<std::string, std::string> owners;
+  Owners owners;
   for (const core::Json& object : report.at("objects")) {
     const std::string name = object.at("name");
     const std::string owner = object.at("job");
@@ -42,14 +44,18 @@ bool Mirror::list(const core::Cluster& source) {
       service_.showcase().has_objects())
     fail(MVD_STALE, "it has started again, and has nothing to follow yet");
   trusted_instance_ = report.at("instance");
-  bool is_same =
-      std::erase_if(entries_, [&](const Named& named) {
-        return !owners.contains(named.first) || owners[named.first] != named.second.owner;
-      }) == 0;
-  for (const auto& [name, owner] : owners)
-    is_same &= !entries_.try_emplace(name, Entry{owner}).second;
-  is_at_instant_ &= is_same;
-  return is_same;
+  return owners;
+}
+
+void Mirror::renew_entries(const Owners& owners) {
+  const auto is_useless = [&](const Named& named) {
+    const auto& [name, entry] = named;
+    return !owners.contains(name) || owners.at(name) != entry.owner ||
+           (entry.table && entry.table->is_spoilt());
+  };
+  if (std::erase_if(entries_, is_useless) > 0 || entries_.size() < owners.size())
+    is_at_instant_ = false;
+  for (const auto& [name, owner] : owners) entries_.try_emplace(name, Entry{owner});
 }
 
 std::vector<Mirror::Named*> Mirror::all_entries() {
@@ -58,75 +64,67 @@ std::vector<Mirror::Named*> Mirror::all_entries() {
   return all;
 }
 
-void Mirror::copy_image(const core::Cluster& source, Named& named, const std::string& kind) {
+void Mirror::copy_image(const core::Cluster& source, Named& named) {
   auto& [name, entry] = named;
-  core::Message lent;
-  try {
-    lent = source.ask(control::Open{name, entry.owner, kind}, source.limit());
-  } catch (const core::Error& error) {
-    if (error.status() == MVD_NOT_FOUND || error.status() == MVD_MISMATCH) return;
-    throw;
-  }
+  const std::string& kind = entry.state.kind;
+  const core::Message lent = source.ask(control::OpenKept{name}, source.limit());
   const core::LentImage image(lent, source.limit());
-  entry.image.reset();
   const auto copy = std::make_shared<const Object>(name, kind, lent.body.at("facts"),
                                                    image.bytes().size(), service_.allocator());
   const core::Mapping memory = copy->segment().map();
   std::ranges::copy(image.fetch(image.bytes()), memory.data());
   memory.at<core::ImageHeader>(0)->outdated = 0;
   entry.image = copy;
-  entry.image_incarnation = lent.body.at("incarnation");
 }
 
-void Mirror::take(const core::Cluster& source, Named& named, const core::ObjectState& state,
-                  core::Changes::Blocks blocks) {
+void Mirror::take(Named& named, const core::ObjectState& state, core::Changes::Blocks blocks) {
   Entry& entry = named.second;
   const std::uint64_t incarnation = state.cursor.incarnation;
   const bool is_other = incarnation != entry.state.cursor.incarnation;
   is_at_instant_ &= !is_other && blocks.empty();
   if (is_other) {
-    entry.state = {};
-    entry.table.reset();
+    entry = {entry.owner};
     if (state.kind == core::kTableObject) {
-      entry.image.reset();
       entry.table = std::make_unique<Replica>(named.first, state, policy_.type,
                                               service_.allocator(), service_.own_caller());
     }
     entry.state.cursor.incarnation = incarnation;
   }
-  if (entry.table) {
-    entry.table->take(blocks);
-  } else if (!state.kind.empty() && (!entry.image || entry.image_incarnation != incarnation)) {
-    copy_image(source, named, state.kind);
-  }
+  if (entry.table) entry.table->take(blocks);
   entry.state = state;
 }
 
 core::ChangesReply Mirror::ask(const core::Cluster& source, Aim aim,
                                std::span<Named* const> entries) {
   constexpr std::uint64_t kStreamedBytes = 32 << 20;
-  control::Changes request{
-      .aim = aim, .most_bytes = aim == Aim::kPass ? kStreamedBytes : most_bytes_, .lease = lease_};
+  control::Changes request{.aim = aim,
+                           .most_bytes = aim == Aim::kPass ? kStreamedBytes : room_,
+                           .lease = lease_,
+                           .type = policy_.type,
+                           .keeps_images = true};
   std::uint64_t bytes = 0;
   for (const Named* const named : entries) {
     const auto& [name, entry] = *named;
     request.objects.push_back({name, entry.owner, entry.state.cursor});
     bytes += entry.state.kind.empty() ? core::kBytesIfUnknown : entry.state.bytes;
   }
-  const core::Changes changes(source.home(), request, source.limit(), bytes);
-  paused_ += changes.paused;
+  const core::Changes changes(source.home(), request, source.limit(), bytes, received_);
+  burden_.paused += Seconds(changes.paused);
   if (aim == Aim::kInstant)
     lease_ = changes.is_done ? control::Changes::kUsualLease : changes.lease;
+  if (aim == Aim::kInstant) last_bytes_ = changes.is_done ? changes.bytes() : 0;
   if (!changes.obstacle.empty()) fail(MVD_TIMEOUT, "it {}", changes.obstacle);
   // Short of the instant, nothing says which of two rows with one key was read later.
   if (aim == Aim::kInstant && !changes.is_done) return changes;
   for (std::size_t i = 0; i < entries.size(); ++i)
-    take(source, *entries[i], changes.objects[i], changes.blocks_of(i));
+    take(*entries[i], changes.objects[i], changes.blocks_of(i));
   return changes;
 }
 
 std::uint64_t Mirror::survey(const core::Cluster& source) {
+  const Clock::time_point start = Clock::now();
   ask(source, Aim::kSurvey, all_entries());
+  burden_.surveying += Clock::now() - start;
   std::uint64_t pending = 0;
   for (const auto& [name, entry] : entries_) pending += entry.state.pending;
   return pending;
@@ -140,36 +138,35 @@ void Mirror::stream(const core::Cluster& source) {
   }
 }
 
-bool Mirror::show(Clock::time_point time) {
+void Mirror::show(Clock::time_point time) {
   std::vector<ObjectPtr> objects;
   std::set<ObjectPtr> spared;
   for (const auto& [name, entry] : entries_) {
     if (entry.table) {
       objects.push_back(entry.table->finish(entry.state));
       spared.insert(entry.table->shown());
-    } else if (entry.image && entry.image_incarnation == entry.state.cursor.incarnation) {
+    } else if (entry.image) {
       objects.push_back(entry.image);
-    } else {
-      return false;
     }
   }
   service_.show(objects, spared, time);
   for (const auto& [name, entry] : entries_) {
     if (entry.table) entry.table->note_shown();
   }
-  return is_at_instant_ = true;
+  is_at_instant_ = true;
 }
 
 bool Mirror::advance(const core::Cluster& source) {
-  for (auto& [name, entry] : entries_) {
-    if (entry.table && entry.table->is_spoilt()) entry = {entry.owner};
-  }
   Clock::time_point time = Clock::now();
-  list(source);
+  renew_entries(list(source));
   std::uint64_t pending = survey(source);
-  if (pending == 0 && is_at_instant_) return show(time);
+  if (pending == 0 && is_at_instant_) {
+    show(time);
+    return true;
+  }
   // In pieces while that gains on the writers, so that the source has little to hold.
-  for (std::uint64_t before = UINT64_MAX; pending > most_bytes_ / 2 && pending < before / 2;) {
+  for (std::uint64_t before = UINT64_MAX;
+       pending > std::max(kLeastRoom / 2, last_bytes_) && pending < before / 4 * 3;) {
     stream(source);
     time = Clock::now();
     before = std::exchange(pending, survey(source));
@@ -181,11 +178,19 @@ bool Mirror::advance(const core::Cluster& source) {
   }
   if (!has_hogwild) time = Clock::now();
   const core::ChangesReply instant = ask(source, Aim::kInstant, all_entries());
-  if (!instant.is_done) {
-    most_bytes_ = std::min(2 * most_bytes_, Delta::kMostBytes);
-    fail(MVD_NO_MEMORY, "its rows change faster than they can be copied");
+  if (received_.size() > kKeptBytes) received_ = {};
+  room_ = std::clamp(2 * (instant.is_done ? last_bytes_ : room_), kLeastRoom, Delta::kMostBytes);
+  if (!instant.is_done || !instant.is_current) return false;
+  for (Named& named : entries_) {
+    const Entry& entry = named.second;
+    if (!entry.table && !entry.image && !entry.state.kind.empty()) copy_image(source, named);
   }
-  return instant.is_current && list(source) && show(time);
+  // One that has come since we last looked may have been there at the instant.
+  for (const auto& [name, owner] : list(source)) {
+    if (!entries_.contains(name) || entries_.at(name).owner != owner) return false;
+  }
+  show(time);
+  return true;
 }
 
 }  // namespace mvd::daemon

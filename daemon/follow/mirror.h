@@ -25,12 +25,20 @@ class Mirror {
   Mirror(Service& service, const FollowPolicy& policy) : service_(service), policy_(policy) {}
 
   // Takes the source's changes, and shows the instant that they lead to. False if objects came or
-  // went meanwhile, so that it must be called again.
+  // were replaced meanwhile, or too much has changed, so that it must be called again.
   bool advance(const core::Cluster& source);
-  // The seconds for which it has paused the source's writers, since this was last asked.
-  double take_paused() { return std::exchange(paused_, 0); }
+
+  // What it has cost the source, since this was last asked.
+  using Seconds = std::chrono::duration<double>;
+  struct Burden {
+    Seconds paused{};     // its writers
+    Seconds surveying{};  // which goes through all of a hogwild table
+  };
+  Burden take_burden() { return std::exchange(burden_, {}); }
 
  private:
+  static constexpr std::uint64_t kLeastRoom = 128 << 20;
+
   using Aim = control::Changes::Aim;
   using Clock = Showcase::Clock;
 
@@ -39,30 +47,32 @@ class Mirror {
     core::ObjectState state = {};  // whose cursor says what it has
     std::unique_ptr<Replica> table = {};
     ObjectPtr image = {};
-    std::uint64_t image_incarnation = 0;
   };
   using Named = std::pair<const std::string, Entry>;
 
-  // False if that has changed the entries.
-  bool list(const core::Cluster& source);
+  // Of the objects that are to be followed, by their names.
+  using Owners = std::map<std::string, std::string>;
+  Owners list(const core::Cluster& source);
+  void renew_entries(const Owners& owners);
   [[nodiscard]] std::vector<Named*> all_entries();
   core::ChangesReply ask(const core::Cluster& source, Aim aim, std::span<Named* const> entries);
-  void take(const core::Cluster& source, Named& named, const core::ObjectState& state,
-            core::Changes::Blocks blocks);
-  void copy_image(const core::Cluster& source, Named& named, const std::string& kind);
+  void take(Named& named, const core::ObjectState& state, core::Changes::Blocks blocks);
+  void copy_image(const core::Cluster& source, Named& named);
   // Returns about how many bytes have changed.
   std::uint64_t survey(const core::Cluster& source);
   void stream(const core::Cluster& source);
-  [[nodiscard]] bool show(Clock::time_point time);
+  void show(Clock::time_point time);
 
   Service& service_;
   const FollowPolicy& policy_;
   std::map<std::string, Entry> entries_;
-  core::Json trusted_instance_;           // of the source, once it has had something to follow
-  bool is_at_instant_ = false;            // with nothing taken since the last was shown
-  std::uint64_t most_bytes_ = 128 << 20;  // that the source may hold for an instant
+  core::Json trusted_instance_;      // of the source, once it has had something to follow
+  bool is_at_instant_ = false;       // with nothing taken since the last was shown
+  std::uint64_t room_ = kLeastRoom;  // that the source may fill for an instant
+  std::uint64_t last_bytes_ = 0;     // that it has filled, if that was enough
   std::uint32_t lease_ = control::Changes::kUsualLease;
-  double paused_ = 0;
+  Burden burden_;
+  core::Buffer<std::byte> received_;
 };
 
 }  // namespace mvd::daemon

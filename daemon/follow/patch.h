@@ -10,9 +10,11 @@ namespace mvd::daemon {
 // Some changed blocks of a source's table, in the form that a follower's copies store.
 class Patch {
  public:
-  // The two differ at most in that `own` stores narrower values, and then has no optimizer. Throws
-  // if it has no room for a value.
+  // The blocks are the source's, and hold records of `own`, which may be narrower.
   Patch(const core::Schema& source, const core::Schema& own, core::Changes::Blocks blocks);
+  Patch(const Patch&) = delete;
+  Patch& operator=(const Patch&) = delete;
+  ~Patch();
 
   // Of a keyed table, once, before it is applied and while the blocks last.
   void find_erasures(SourceRows& rows, const core::Shard& copy);
@@ -22,6 +24,8 @@ class Patch {
   [[nodiscard]] std::uint64_t bytes() const;
 
  private:
+  std::byte* make_records(std::uint64_t bytes);
+  void apply_runs(const core::Shard& copy) const;
   void take_runs(const core::Schema& source, const core::Schema& own, core::Changes::Blocks blocks);
   void take_keys(const core::Schema& source, const core::Schema& own, core::Changes::Blocks blocks);
 
@@ -29,9 +33,7 @@ class Patch {
   std::vector<SourceRows::Row> rows_;
   core::KeyList keys_;
   core::KeyList erased_;
-  // Plane after plane: of each run in turn, or of all keys. Of a narrower run, only the values.
-  core::Buffer<std::byte> records_;
-  std::size_t planes_ = 1;
+  core::Buffer<std::byte> records_;  // plane after plane: of each run in turn, or of all keys
 };
 
 }  // namespace mvd::daemon

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ops/records.h"
 #include "protocol/spec_json.h"
+#include "service/narrowing.h"
 
 namespace mvd::daemon {
 namespace {
@@ -16,23 +17,11 @@ constexpr auto kPatienceWithPins = 500ms;
 // For a third copy that is not needed.
 constexpr auto kIdleLife = 10s;
 
-bool can_narrow(const core::Spec& spec, mvd_type type) {
-  const std::uint64_t row_bytes = spec.cols * sizeof(float);
-  const core::Codec codec(type, spec.cols);
-  return spec.type == MVD_F32 && spec.kind != MVD_KIND_ARRAY &&
-         (!codec.has_scales() || row_bytes <= core::kMaxRecordBytes) &&
-         codec.stored_bytes(row_bytes) < spec.codec().stored_bytes(row_bytes);
-}
-
 core::Spec own_spec(core::Spec spec, std::uint64_t keys, std::optional<mvd_type> type) {
   spec.lifetime = MVD_LIFETIME_DAEMON;
   spec.placement = {};  // the source's nodes are not ours
   spec.most_keys = spec.grows() ? keys : 0;
-  if (!type || !can_narrow(spec, *type)) return spec;
-  spec.stored = *type;
-  spec.parameters = core::Parameters(nullptr);
-  spec.workers = 0;
-  return spec;
+  return narrowed(spec, type).value_or(spec);
 }
 
 // So many of the first as stay in the cache while they are converted and written.

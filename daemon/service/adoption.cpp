@@ -18,7 +18,7 @@ Service::Service(const Settings& settings, Remains* remains)
                                       : core::segment_prefix(socket_path_) + instance_ + "."),
       presence_(segments_, remains, settings.is_of_job),
       journal_(segments_, remains),
-      allocator_(segments_, journal_, settings.budget, settings.placement,
+      allocator_(segments_, journal_, presence_.control(), settings.budget, settings.placement,
                  remains != nullptr ? remains->highest_serial() : 0),
       jobs_(registry_, settings.has_state_folder),
       clients_(presence_, journal_, jobs_),

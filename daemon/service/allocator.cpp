@@ -1,5 +1,6 @@
 #include "service/allocator.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,11 +21,24 @@ namespace fs = std::filesystem;
 using core::exact_size;
 using core::fail;
 
-Allocator::Allocator(Segments& segments, const Journal& journal,
+namespace {
+
+// A read that is under way finds zeros, and then that it was overtaken.
+void empty_copy(const core::Shard& copy, const core::Segment& segment) {
+  copy.tenure().since = core::Tenure::kNever;
+  constexpr std::size_t kKept = sizeof(core::TableHeader);
+  fallocate(segment.fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kKept,
+            static_cast<off_t>(segment.size() - kKept));
+}
+
+}  // namespace
+
+Allocator::Allocator(Segments& segments, const Journal& journal, const core::Control& control,
                      std::optional<std::uint64_t> budget, core::Placement placement,
                      std::uint64_t last_serial)
     : segments_(segments),
       journal_(journal),
+      control_(control),
       placer_(placement),
       usage_{.budget = budget},
       serial_(last_serial) {}
@@ -269,15 +283,25 @@ std::vector<std::shared_ptr<const core::Shard>> Allocator::retired_tables() {
   return tables;
 }
 
+bool Allocator::is_unused(const core::Segment& segment) const {
+  if (!segment.in_use()) return true;
+  const auto found = remembered_.find(&segment);
+  const core::Shard* const table = found != remembered_.end() ? found->second.table.get() : nullptr;
+  return table != nullptr && !table->tenure().covers(control_.shown()) &&
+         !control_.is_pinned(table->salt());
+}
+
 void Allocator::collect() {
   const std::lock_guard one_collector(collecting_);
   std::unique_lock lock(mutex_);
   for (std::size_t i = retired_.size(); i-- > 0;) {
-    if (retired_[i].segment->in_use()) continue;
+    if (!is_unused(*retired_[i].segment)) continue;
     Retired unused = std::move(retired_[i]);
     retired_.erase(retired_.begin() + static_cast<std::ptrdiff_t>(i));
     auto table = remembered_.extract(unused.segment.get());
     lock.unlock();
+    if (table && table.mapped().table && unused.segment->in_use())
+      empty_copy(*table.mapped().table, *unused.segment);
     table = {};
     unused.segment.reset();  // slow for a large one
     lock.lock();

@@ -32,8 +32,9 @@ class Allocator {
   };
 
   // New segments are numbered from `last_serial` on.
-  Allocator(Segments& segments, const Journal& journal, std::optional<std::uint64_t> budget,
-            core::Placement placement, std::uint64_t last_serial);
+  Allocator(Segments& segments, const Journal& journal, const core::Control& control,
+            std::optional<std::uint64_t> budget, core::Placement placement,
+            std::uint64_t last_serial);
 
   // `what` names the object in errors. Only data counts against the budget, so that ranks can
   // still meet when it is spent.
@@ -71,7 +72,7 @@ class Allocator {
   [[nodiscard]] std::vector<OldVersion> old_versions();
   [[nodiscard]] std::vector<std::shared_ptr<const core::Shard>> retired_tables();
 
-  // Frees retired segments that nobody maps any more.
+  // Frees retired segments that nobody maps any more, and a follower's that nobody pins.
   void collect();
 
   [[nodiscard]] Usage usage();
@@ -98,11 +99,14 @@ class Allocator {
   std::unique_lock<std::mutex> make_room(const std::string& what, std::uint64_t bytes,
                                          std::uint64_t charged, std::size_t segments);
   SegmentPtr charge_for(const SegmentPtr& segment, std::uint64_t serial, std::uint64_t charged);
+  // With the lock held. A follower's copy is of no use to a handle that has not pinned it.
+  [[nodiscard]] bool is_unused(const core::Segment& segment) const;
   // False if the journal has it.
   bool drop_if_unlisted(const core::Segment& segment, std::uint64_t serial);
 
   Segments& segments_;
   const Journal& journal_;
+  const core::Control& control_;
   const Placer placer_;
 
   std::mutex collecting_;  // held while memory is being freed; taken before mutex_

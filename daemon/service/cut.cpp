@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/resources.h"
 #include "protocol/spec_json.h"
+#include "service/narrowing.h"
 
 namespace mvd::daemon {
 namespace {
@@ -24,8 +25,9 @@ std::uint64_t room_for(const Changes& request) {
   return request.most_bytes > 0 ? std::min(request.most_bytes, spare) : spare;
 }
 
-std::uint64_t bytes_of_a_copy(const core::Shard& table) {
-  const core::RecordFormat format(table.layout());
+std::uint64_t bytes_of_a_copy(const core::Shard& table, std::optional<mvd_type> type) {
+  const core::Layout layout(narrowed(table.spec(), type).value_or(table.spec()));
+  const core::RecordFormat format(layout);
   const core::KeyIndex* const index = table.index();
   if (index == nullptr) return format.bytes_of({0, table.layout().data_bytes});
   const std::uint64_t keys = index->rows().key_count();
@@ -35,6 +37,14 @@ std::uint64_t bytes_of_a_copy(const core::Shard& table) {
                           : keys * sizeof(std::uint64_t));
 }
 
+core::ObjectState state_of_image(const Object& image) {
+  core::ObjectState state;
+  state.kind = image.kind();
+  state.cursor = {image.incarnation()};
+  state.bytes = image.segment().size();
+  return state;
+}
+
 }  // namespace
 
 Cut::Cut(const Changes& request, Find find, const core::Caller& caller)
@@ -42,6 +52,8 @@ Cut::Cut(const Changes& request, Find find, const core::Caller& caller)
       find_(std::move(find)),
       caller_(caller.admitted()),
       delta_(request.aim == Changes::kInstant ? objects_.size() : 0, room_for(request)) {
+  if (const auto type = request.type; type && type != MVD_BF16 && type != MVD_F16 && type != MVD_I8)
+    core::fail(MVD_INVALID, "records cannot be narrowed to type {}", *type);
   caller_.limit.seconds = std::clamp(request.seconds, 0.0, Changes::kLongestWait);
   reply_.objects.resize(objects_.size());
   reply_.lease = std::clamp(request.lease, Changes::kUsualLease, kLongestLease);
@@ -51,14 +63,14 @@ Cut::Cut(const Changes& request, Find find, const core::Caller& caller)
     if (!object) continue;
     core::ObjectState& state = reply_.objects[number];
     const core::Shard* const table = object->shard();
-    state.kind = object->kind();
-    if (table != nullptr) {
-      parts_.push_back({number, *table, object->tracker(), state});
-      if (table->gate() != nullptr) locked_.push_back(table);
-      state.spec = core::spec_to_json(table->spec());
-    } else {
-      state.bytes = object->segment().size();
+    if (table == nullptr) {
+      state = state_of_image(*object);
+      continue;
     }
+    parts_.push_back({number, *table, object->tracker(), state});
+    if (table->gate() != nullptr) locked_.push_back(table);
+    state.kind = object->kind();
+    state.spec = core::spec_to_json(table->spec());
     const core::control::Cursor& given = request.objects[number].cursor;
     state.cursor = given.incarnation == object->incarnation()
                        ? given
@@ -98,8 +110,12 @@ Cut::Passed Cut::pass(const Part& part, Clock::time_point until) {
   if (cursor.until == 0) cursor.until = part.tracker.collect(caller_);
   const std::size_t most = std::clamp<std::size_t>(
       kBytesBetweenLooks / part.table.layout().block_bytes, 1, core::Locations::kMost);
-  // A first pass has nothing to say of rows with no key.
+  std::optional<Narrowing> narrowing;
+  if (const auto copy = narrowed(part.table.spec(), request_.type))
+    narrowing.emplace(part.table, *copy);
   const auto take = [&](std::uint64_t block, std::span<const std::byte> contents) {
+    if (narrowing) contents = narrowing->convert(block, contents);
+    // A first pass has nothing to say of rows with no key.
     if ((cursor.seen > 0 || !contents.empty()) && !delta_.put(part.number, block, contents))
       throw Full();
     cursor.position = block + 1;
@@ -180,7 +196,7 @@ bool Cut::take_instant() {
     const Passed passed = pass_locked(start + lease * 3 / 5);
     if (passed == Passed::kAll) {
       describe_tables();
-      reply_.is_current = find_() == objects_;
+      check_names();
     }
     if (end_pause() && passed == Passed::kAll) return true;
     if (passed == Passed::kUntilFull) return false;
@@ -189,9 +205,27 @@ bool Cut::take_instant() {
   }
 }
 
+// An image has no changes to catch up with, so whichever has the name now will do, if it is kept.
+void Cut::check_names() {
+  const std::vector<ObjectPtr> named = find_();
+  reply_.is_current = true;
+  images_.clear();
+  for (std::size_t i = 0; i < named.size(); ++i) {
+    const ObjectPtr& now = named[i];
+    if (!request_.keeps_images || (now && now->shard() != nullptr)) {
+      reply_.is_current &= now == objects_[i];
+    } else if (!objects_[i] || objects_[i]->shard() == nullptr) {
+      reply_.objects[i] = now ? state_of_image(*now) : core::ObjectState();
+      if (now) images_.push_back(now);
+    } else {
+      reply_.is_current = false;
+    }
+  }
+}
+
 void Cut::describe_tables() {
   for (const auto& [number, table, tracker, state] : parts_) {
-    state.bytes = bytes_of_a_copy(table);
+    state.bytes = bytes_of_a_copy(table, request_.type);
     if (!table.is_keyed()) continue;
     state.keys = table.index()->rows().key_count();
     state.history = table.history();

@@ -19,6 +19,8 @@ class Cut {
   Cut(const core::control::Changes& request, Find find, const core::Caller& caller);
 
   core::Message answer();
+  // Of the instant, if the request keeps them.
+  [[nodiscard]] const std::vector<ObjectPtr>& images() const { return images_; }
 
  private:
   using Clock = core::Pause::Clock;
@@ -38,6 +40,7 @@ class Cut {
   [[nodiscard]] bool catch_up();
   [[nodiscard]] bool take_instant();
   void await(const core::Pause::Straggler& straggler);
+  void check_names();
   void describe_tables();
 
   const core::control::Changes& request_;
@@ -46,6 +49,7 @@ class Cut {
   const std::vector<ObjectPtr> objects_ = find_();
   core::ChangesReply reply_;
   std::vector<std::unique_lock<std::mutex>> turns_;
+  std::vector<ObjectPtr> images_;
   std::vector<Part> parts_;
   std::vector<const core::Store*> locked_;
   std::vector<std::uint64_t> blocks_;

@@ -1,5 +1,7 @@
 #include "service/job.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "cluster/publish.h"
 #include "recovery/records.h"
@@ -15,6 +17,18 @@ void Job::agree_on_daemons(const std::string& daemons) {
                "in the same order",
                id);
   }
+}
+
+void Job::keep_images(std::vector<ObjectPtr> images) {
+  const std::lock_guard lock(mutex_);
+  images_.swap(images);
+}
+
+ObjectPtr Job::kept_image(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(images_, name, &Object::name);
+  if (found == images_.end()) core::fail(MVD_STALE, "it has not kept '{}'", name);
+  return *found;
 }
 
 void Job::restart() {

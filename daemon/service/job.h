@@ -34,6 +34,10 @@ class Job {
   void forget_use(const std::string& name);
   void forget_uses();
 
+  // For a follower, which may come for them after they have lost their names.
+  void keep_images(std::vector<ObjectPtr> images);
+  [[nodiscard]] ObjectPtr kept_image(const std::string& name);
+
   const std::string id;
   Catalog catalog;
   Groups groups;
@@ -44,6 +48,7 @@ class Job {
   Journal& journal_;
   std::mutex mutex_;
   std::string daemons_;
+  std::vector<ObjectPtr> images_;
 };
 using JobPtr = std::shared_ptr<Job>;
 

@@ -255,7 +255,7 @@ Message Service::handle(const control::Resize& resize, const Request& request) {
   return {};
 }
 
-Message Service::handle(const control::Changes& changes, const Request& /*request*/) {
+Message Service::handle(const control::Changes& changes, const Request& request) {
   if (showcase_.is_following() && changes.hold.empty())
     fail(MVD_INVALID, "a follower cannot tell what has changed; ask its source");
   std::vector<JobPtr> owners;
@@ -274,7 +274,14 @@ Message Service::handle(const control::Changes& changes, const Request& /*reques
     }
     return found;
   };
-  return Cut(changes, find, own_caller()).answer();
+  Cut cut(changes, find, own_caller());
+  Message reply = cut.answer();
+  if (changes.keeps_images) running_job(request)->keep_images(cut.images());
+  return reply;
+}
+
+Message Service::handle(const control::OpenKept& open, const Request& request) {
+  return running_job(request)->kept_image(open.name)->lend(false);
 }
 
 Message Service::handle(const control::Saved& saved, const Request& /*request*/) {

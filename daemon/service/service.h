@@ -114,6 +114,7 @@ class Service {
   core::Message handle(const control::Grow& grow, const Request& request);
   core::Message handle(const control::Resize& resize, const Request& request);
   core::Message handle(const control::Changes& changes, const Request& request);
+  core::Message handle(const control::OpenKept& open, const Request& request);
   core::Message handle(const control::Saved& saved, const Request& request);
   core::Message handle(const control::Remove& remove, const Request& request);
   core::Message handle(const control::Pages& pages, const Request& request);

@@ -36,10 +36,13 @@ void Showcase::begin_following(std::string source, std::function<void()> stop) {
 
 bool Showcase::end_following(core::Json change) {
   const std::lock_guard one_at_a_time(ending_);
-  if (!was_follower()) return false;
-  if (stop_) stop_();
+  if (!is_following_) return false;
+  stop_();
   change[record::kFollower] = nullptr;
   journal_.commit(change);
+  // The copies that are shown will now be written to, so a save that holds them must fail.
+  const std::lock_guard lock(mutex_);
+  holds_.clear();
   presence_.page().follows = is_following_ = false;
   spdlog::info("follows no more, and takes writes");
   return true;
@@ -122,7 +125,8 @@ ObjectPtr Showcase::find_held(const std::string& id, const std::string& name) co
   const std::lock_guard lock(mutex_);
   const auto held = holds_.find(id);
   if (held == holds_.end())
-    core::fail(MVD_STALE, "the follower no longer holds the instant; it has been restarted");
+    core::fail(MVD_STALE,
+               "the follower no longer holds the instant; it has been restarted or promoted");
   const auto found = held->second.objects.find(name);
   return found != held->second.objects.end() ? found->second : nullptr;
 }

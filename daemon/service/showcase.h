@@ -29,7 +29,7 @@ class Showcase {
   // From now on, nothing else changes the catalog. `stop` returns once show() is called no more.
   void begin_following(std::string source, std::function<void()> stop);
   // The objects become the daemon's own. False if they are already.
-  bool end_following(core::Json change = core::Json::object());
+  bool end_following(core::Json change);
   [[nodiscard]] bool is_following() const { return is_following_; }
   [[nodiscard]] bool has_objects() const { return !catalog_.objects().empty(); }
   // Throws if it follows.

@@ -59,29 +59,36 @@ HeldTables find_held_tables(Service& service) {
 StateFolder::StateFolder(Service& service, Policy policy)
     : service_(service), policy_(std::move(policy)) {
   claim();
-  if (policy_.is_followers && !fs::exists(policy_.folder / kFollowersMark) &&
-      !numbers_newest_first().empty()) {
-    core::fail(MVD_CONFLICT,
-               "{} has the state of a daemon that took writes, which following would replace; "
-               "name another folder, or leave out --follow",
-               policy_.folder.string());
-  }
-  mark_as_followers(policy_.is_followers);
   resume();
   publish_status("");
   start_saver();
 }
 
-void StateFolder::mark_as_followers(bool is_followers) const {
+// A follower's saves would replace any other daemon's with its source's objects, so it takes only a
+// folder that is empty or has its mark.
+void StateFolder::check_role() const {
   const fs::path mark = policy_.folder / kFollowersMark;
-  if (is_followers == fs::exists(mark)) return;
-  if (is_followers) {
+  if (is_followers_ == fs::exists(mark)) return;
+  if (!numbers_newest_first().empty()) {
+    core::fail(MVD_CONFLICT, "{} has the state of {}", policy_.folder.string(),
+               is_followers_ ? "a daemon that took writes, which following would replace; name "
+                               "another folder, or leave out --follow"
+                             : "a follower; start it with --follow, and then run mvd promote if it "
+                               "is to take writes");
+  }
+  if (is_followers_) {
     const core::Descriptor made(core::checked(
         open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), "create " + mark.string()));
   } else {
     fs::remove(mark);
   }
   core::sync_folder_of(mark);
+}
+
+void StateFolder::note_promotion() {
+  is_followers_ = false;
+  const fs::path mark = policy_.folder / kFollowersMark;
+  if (fs::remove(mark)) core::sync_folder_of(mark);
 }
 
 // Also before each save, since the folder may have been removed or replaced. The lock is on a file
@@ -100,6 +107,7 @@ void StateFolder::claim() {
     if (errno != EWOULDBLOCK) core::fail_system(errno, "lock " + path);
     core::fail(MVD_CONFLICT, "another daemon keeps its state in {}", folder);
   }
+  check_role();
   claim_ = std::move(opened);
 }
 

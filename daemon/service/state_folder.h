@@ -28,9 +28,8 @@ class StateFolder {
   // it, and then saves by the period.
   StateFolder(Service& service, Policy policy);
 
-  // A follower's saves would replace any other daemon's with its source's objects, so it takes only
-  // a folder that is empty or has this mark.
-  void mark_as_followers(bool is_followers) const;
+  // The folder is a follower's no more.
+  void note_promotion();
 
   // Has a save begin now.
   void save_soon();
@@ -45,6 +44,7 @@ class StateFolder {
   [[nodiscard]] std::chrono::system_clock::time_point time_of(std::uint64_t number) const;
   [[nodiscard]] std::string describe_age(std::uint64_t number) const;
   void claim();
+  void check_role() const;
   void record(std::uint64_t number, bool is_restored);
   void publish_status(const std::string& failure);
 
@@ -63,6 +63,7 @@ class StateFolder {
 
   Service& service_;
   const Policy policy_;
+  std::atomic<bool> is_followers_ = policy_.is_followers;
   core::Descriptor claim_;
   std::optional<std::uint64_t> saved_fingerprint_;
   std::mutex mutex_;  // guards is_save_wanted_

@@ -5,7 +5,7 @@
 namespace mvd::core {
 
 Changes::Changes(const Peer& daemon, const control::Changes& request, const WaitLimit& limit,
-                 std::uint64_t bytes)
+                 std::uint64_t bytes, Buffer<std::byte>& memory)
     : blocks_(request.objects.size()) {
   // The daemon says what holds it up, so it must get to answer.
   WaitLimit patience = stretched(limit, bytes);
@@ -17,8 +17,14 @@ Changes::Changes(const Peer& daemon, const control::Changes& request, const Wait
   };
   require(objects.size() == blocks_.size());
   if (!reply.body.contains("bytes")) return;
-  image_.emplace(reply, limit);
-  const std::span image = image_->fetch(image_->bytes());
+  if (reply.remote) {
+    download(reply, memory, limit);
+  } else {
+    mapped_.emplace(reply.descriptors.at(0).get(), reply.body.at("bytes"), false);
+  }
+  const std::span<const std::byte> image =
+      mapped_ ? std::span(mapped_->data(), mapped_->size()) : std::span(memory);
+  bytes_ = image.size();
   for (std::uint64_t at = ChangedBlock::kFirst; at < image.size();) {
     require(sizeof(ChangedBlock) <= image.size() - at);
     const auto* const block = reinterpret_cast<const ChangedBlock*>(&image[at]);

@@ -22,12 +22,12 @@ Descriptor private_memory(std::uint64_t bytes) {
   return memory;
 }
 
-void move_image(Op op, const RemoteHandle& handle, const Mapping& image, std::uint64_t offset,
+void move_image(Op op, const RemoteHandle& handle, std::byte* image, std::uint64_t offset,
                 std::uint64_t end, const WaitLimit& limit) {
   Exchange exchange(limit);
   for (; offset < end && !exchange.has_failed(); offset += kImagePieceBytes) {
     const Part piece{op == Op::kReadImage ? Part::kOutput : Part::kInput, 0,
-                     std::min(kImagePieceBytes, end - offset), image.data() + offset};
+                     std::min(kImagePieceBytes, end - offset), image + offset};
     exchange.post(handle.link(), {op, {offset}, {piece}, handle.number()}, nullptr);
   }
   exchange.finish();
@@ -43,7 +43,12 @@ void stand_in_for_draft(Message& draft) {
 void upload(const Message& draft, const Mapping& image, std::uint64_t offset, std::uint64_t bytes,
             const WaitLimit& limit) {
   if (draft.remote)
-    move_image(Op::kWriteImage, *draft.remote, image, offset, offset + bytes, limit);
+    move_image(Op::kWriteImage, *draft.remote, image.data(), offset, offset + bytes, limit);
+}
+
+void download(const Message& lent, Buffer<std::byte>& memory, const WaitLimit& limit) {
+  memory.resize(lent.body.at("bytes"));
+  move_image(Op::kReadImage, *lent.remote, memory.data(), 0, memory.size(), limit);
 }
 
 LentImage::LentImage(const Message& lent, const WaitLimit& limit)
@@ -77,7 +82,7 @@ std::span<std::byte> LentImage::fetch(const void* first, std::uint64_t count) co
   for (auto from = block_at(offset); (from = std::find(from, last, false)) != last;) {
     const auto to = std::find(from, last, true);
     check_headroom(start_of(to) - start_of(from));
-    move_image(Op::kReadImage, *original_, *writable_, start_of(from), start_of(to), limit_);
+    move_image(Op::kReadImage, *original_, writable_->data(), start_of(from), start_of(to), limit_);
     std::fill(from, to, true);
     missing_ -= to - from;
   }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/buffer.h"
 #include "shm/mapping.h"
 #include "transport/channel.h"
 
@@ -45,6 +46,9 @@ class LentImage {
 
 // Puts private memory in the place of the descriptor that a local daemon would have lent.
 void stand_in_for_draft(Message& draft);
+
+// Gets all of an image that was lent over TCP.
+void download(const Message& lent, Buffer<std::byte>& memory, const WaitLimit& limit);
 
 // Sends those bytes of a draft's image to the daemon, unless the draft is mapped.
 void upload(const Message& draft, const Mapping& image, std::uint64_t offset, std::uint64_t bytes,

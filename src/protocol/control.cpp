@@ -71,8 +71,11 @@ void describe(auto& wire, Changes& changes) {
   wire.is("changes").list("objects", changes.objects).field("aim", changes.aim);
   wire.optional("most_bytes", changes.most_bytes).optional("seconds", changes.seconds);
   wire.optional("lease", changes.lease).optional("awaits_calls", changes.awaits_calls);
-  wire.optional("save", changes.save).optional("hold", changes.hold);
+  wire.optional("save", changes.save).optional("hold", changes.hold).optional("type", changes.type);
+  wire.optional("keeps_images", changes.keeps_images);
 }
+
+void describe(auto& wire, OpenKept& open) { wire.is("open_kept").name("name", open.name); }
 
 void describe(auto& wire, Saved& saved) { wire.is("saved").field("save", saved.save); }
 

@@ -141,6 +141,13 @@ struct Changes {
   bool awaits_calls = true;
   std::optional<std::string> save = {};  // the id of a save that begins with this
   std::string hold = {};                 // which a follower needs
+  std::optional<mvd_type> type = {};     // of the records, for the tables that it makes smaller
+  // The images of the instant are kept for the asking job, until its next or its end.
+  bool keeps_images = false;
+};
+
+struct OpenKept {
+  std::string name;
 };
 
 // That save is on the disk.
@@ -249,9 +256,9 @@ struct Stop {
 };
 
 using Body = std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Hold, Promote,
-                          Grow, Resize, Changes, Saved, Remove, Vacancy, Room, Draft, OpenDraft,
-                          Publish, PublishSet, Join, DraftSnapshot, KeepSnapshot, OpenSnapshot,
-                          Restart, Finish, Agree, Report, Pages, Listen, Stop>;
+                          Grow, Resize, Changes, OpenKept, Saved, Remove, Vacancy, Room, Draft,
+                          OpenDraft, Publish, PublishSet, Join, DraftSnapshot, KeepSnapshot,
+                          OpenSnapshot, Restart, Finish, Agree, Report, Pages, Listen, Stop>;
 
 // The links fill in what is not the body.
 struct Request {

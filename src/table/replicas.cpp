@@ -33,13 +33,14 @@ void Replicas::report_stale(const char* cause) const {
 }
 
 void Replicas::keep(const ShardPtr& more) const {
-  std::unique_ptr<const Copies> before;  // outlives the lock, because unmapping is slow
+  std::unique_ptr<const Copies> other;  // outlives the lock, because unmapping is slow
   const std::lock_guard lock(mutex_.get());
   Copies kept = *copies_;
   const auto is_more = [&](const ShardPtr& copy) { return copy->salt() == more->salt(); };
   if (more && std::ranges::none_of(kept, is_more)) kept.push_back(more);
   std::erase_if(kept, [](const ShardPtr& copy) { return copy->is_removed(); });
-  before = std::exchange(copies_, std::make_unique<const Copies>(std::move(kept)));
+  other = std::make_unique<const Copies>(std::move(kept));
+  copies_.swap(other);
 }
 
 ShardPtr Replicas::attach_shown() const {

@@ -108,6 +108,40 @@ TEST_P(Followers, TakeNewObjectsReplacementsAndRemovalsOfThoseThatAreNamed) {
   EXPECT_EQ(stat()["objects"], 0);
 }
 
+TEST_P(Followers, KeepUpWithAMatrixThatIsPublishedWithoutPause) {
+  const Table table = source_.ensure("t", {.rows = 1, .cols = 1});
+  const auto publish = [&](float value) {
+    Sparse::copy_of(row_major(std::span(&value, 1), 1, 1), SparseFormat::csr, Type::f32)
+        .publish(source_, "s", {.replace = true});
+    table.set(Floats{value});
+  };
+  publish(1);
+  const Child publisher([&] {
+    for (float value = 2;; ++value) publish(value);
+  });
+  const Session copy = follow();
+  for (int turn = 0; turn < 8; ++turn) {
+    catch_up();
+    const Model model(copy, {"t", "s"});
+    const float published = *static_cast<const float*>(model.sparse("s").arrays().values);
+    EXPECT_THAT(published - all_of(model.table("t"))[0], testing::AnyOf(0, 1));
+  }
+}
+
+TEST_P(Followers, FreeAReplacedTableThoughAnIdleHandleHasMappedIt) {
+  const auto publish = [&](float value) {
+    source_.publish("t", {.rows = kRows, .cols = kCols}, Rows::all(), Floats(kRows * kCols, value),
+                    {.replace = true});
+  };
+  publish(1);
+  const Table idle = follow().open("t");
+  const Json one_copy = stat()["memory_used"];
+  publish(2);
+  catch_up();
+  EXPECT_TRUE(eventually([&] { return stat()["memory_used"] == one_copy; }));
+  EXPECT_EQ(value_of(idle), 2);
+}
+
 template <class Key>
 std::map<Key, std::pair<float, std::uint64_t>> contents_of(const Table& table) {
   const std::vector<Key> keys = table.keys<Key>();
@@ -349,7 +383,11 @@ TEST_P(FollowerFaults, ItsStateFolderServesAfterARebootAndIsNoOtherDaemons) {
   const Words keeping = {"--state-dir", path("state")};
   follow(keeping);
   follower_->stop();
+  EXPECT_TRUE(ended(run_mvd({"serve", keeping[0], keeping[1]}), 5, {"mvd promote"}));
   daemon_.lose();
+  follower_->restart();
+  follower_->child().kill();
+  EXPECT_TRUE(ended(run_mvd({"serve"}), 5, {"mvd promote"}));
   follower_->restart();
   EXPECT_THAT(all_of(reader().open("t")), ElementsAre(1));
   EXPECT_TRUE(ended(run_mvd({"promote"}), 0));

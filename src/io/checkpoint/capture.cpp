@@ -42,7 +42,7 @@ bool Capture::ask(std::size_t daemon, Aim aim, std::span<Captured> objects) {
     const control::Changes request = request_for(daemon, aim, objects);
     // Before a survey, nothing says how much of a hogwild table the daemon has to compare.
     const Changes changes(link_.cluster.peers()[daemon], request, link_.limit(),
-                          aim == Aim::kSurvey ? kBytesIfUnknown : bytes);
+                          aim == Aim::kSurvey ? kBytesIfUnknown : bytes, received_);
     const bool is_full = !changes.is_done && changes.obstacle.empty();
     if (is_full && aim == Aim::kInstant && ++overflows > kTriesWithoutHolding) outrun_by_ = daemon;
     if (changes.is_done) outrun_by_.reset();

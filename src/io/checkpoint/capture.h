@@ -36,6 +36,7 @@ class Capture {
   const CheckpointOptions& options_;
   const std::span<Captured> objects_;
   const std::optional<std::string> save_;
+  Buffer<std::byte> received_;
   FrameWriter* file_ = nullptr;
   std::uint32_t lease_ = control::Changes::kUsualLease;
   std::optional<std::size_t> outrun_by_;  // the daemon whose writers are faster than the disk
