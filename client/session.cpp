@@ -14,6 +14,7 @@
 #include "base/resources.h"
 #include "base/text.h"
 #include "mpi/job.h"
+#include "mpi/loader.h"
 #include "transport/discovery.h"
 
 namespace mvd::client {
@@ -77,10 +78,48 @@ core::Launch launch_from(const mvd_connect_options& options) {
   return launch;
 }
 
+Meeting& meet_by_callback(const Meeting::Arrival& arrival, const mvd_connect_options& options,
+                          const core::WaitLimit& limit) {
+  const auto allgather = [&](const void* own, void* all, std::size_t bytes_each) {
+    if (options.allgather(options.context, own, all, bytes_each, limit.seconds) != 0)
+      fail(MVD_UNAVAILABLE, "the ranks of job '{}' could not meet", arrival.launch.job);
+  };
+  return *new Meeting(arrival, allgather, limit);
+}
+
+// Null unless the job spans machines, has no address for them, and its ranks can meet. That lasts
+// until the process ends.
+const Meeting* meet_if_due(const mvd_connect_options& options, const std::atomic<bool>& cancelled) {
+  core::Address address = core::resolve_address(text_or_empty(options.address));
+  if (!address.hosts.empty() || (address.given && !core::is_job_socket(address.path)))
+    return nullptr;
+  const core::Launch launch = launch_from(options);
+  if (!launch.spans_machines) return nullptr;
+  static std::mutex meeting_mutex;
+  static Meeting* met = nullptr;
+  static std::optional<core::Error> failure;  // a second try would meet no other rank
+  const std::lock_guard lock(meeting_mutex);
+  if (failure) throw core::Error(*failure);
+  if (met != nullptr || (!can_start_mpi(launch) && options.allgather == nullptr)) return met;
+  address.is_awaited = true;
+  const Meeting::Arrival arrival{launch, !text_or_empty(options.job).empty(), address};
+  const core::WaitLimit limit{timeout_from(options), &cancelled};
+  try {
+    met = can_start_mpi(launch) ? &MpiJob::start(arrival, limit)
+                                : &meet_by_callback(arrival, options, limit);
+  } catch (const core::Error& error) {
+    if (can_start_mpi(launch)) failure = error;
+    throw;
+  }
+  met->publish();
+  return met;
+}
+
 }  // namespace
 
 Session::Session(const mvd_connect_options& options)
-    : timeout_(timeout_from(options)),
+    : meeting_(meet_if_due(options, cancelled_)),
+      timeout_(timeout_from(options)),
       fixed_threads_(threads_from(options)),
       cpus_(own_cpus()),
       usable_cpus_(core::usable_cpus(static_cast<unsigned>(cpus_.size()))),
@@ -92,24 +131,18 @@ Session::Session(const mvd_connect_options& options)
 }
 
 core::Address Session::address_from(const mvd_connect_options& options) const {
+  if (meeting_ != nullptr) return meeting_->address();
   core::Address address = core::resolve_address(text_or_empty(options.address));
   address.is_awaited = true;
   if (!address.hosts.empty()) return address;
-  const bool uses_mpi = launch_.spans_machines && launch_.has_mpi &&
-                        (!address.given || core::is_job_socket(address.path));
-  if (!uses_mpi && (launch_.spans_machines || core::is_master_elsewhere(launch_))) {
+  if (launch_.spans_machines || core::is_master_elsewhere(launch_)) {
     fail(MVD_INVALID,
          "job '{}' spans several machines, and each would get tables of its own; start mvd serve "
-         "--listen HOST:PORT on them and set MVD_ADDRESS=tcp://HOST:PORT,..., or use mpirun with "
-         "no MVD_ADDRESS",
+         "--listen HOST:PORT on them and set MVD_ADDRESS=tcp://HOST:PORT,..., or with no "
+         "MVD_ADDRESS use mpirun, srun --mpi=pmix, or torchrun with Python",
          launch_.job);
   }
-  if (!address.given) {
-    address = core::locate_daemon(launch_.job, launch_.is_job_named
-                                                   ? std::nullopt
-                                                   : core::inherited_socket(launch_.started_by));
-  }
-  return uses_mpi ? MpiJob::start(launch_, address, limit()).address() : address;
+  return address.given ? address : daemon_of(launch_);
 }
 
 ClusterPtr Session::connect(const core::Address& address) const {

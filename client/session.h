@@ -18,6 +18,8 @@ namespace mvd::client {
 
 using ClusterPtr = std::shared_ptr<const core::Cluster>;
 
+class Meeting;
+
 // A connection to the daemons of an address, shared by the handles made from it. When one of them
 // has stopped, it connects to the next; a handle keeps the cluster that it came from. Any thread
 // may call it.
@@ -46,8 +48,13 @@ class Session {
 
   [[nodiscard]] mvd_connect_options options() const {
     // A timeout of 0 would mean the default.
-    return {sizeof(mvd_connect_options), fixed_threads_, address_.path.c_str(), launch_.job.c_str(),
-            timeout_ > 0 ? timeout_ : -1};
+    return {sizeof(mvd_connect_options),
+            fixed_threads_,
+            address_.path.c_str(),
+            launch_.job.c_str(),
+            timeout_ > 0 ? timeout_ : -1,
+            nullptr,
+            nullptr};
   }
 
   // For publishing and loading. The session must outlive it.
@@ -72,6 +79,7 @@ class Session {
   [[nodiscard]] unsigned threads_beside(unsigned workers) const;
 
   std::atomic<bool> cancelled_ = false;
+  const Meeting* const meeting_;  // null unless its address is that; it may set what follows
   const double timeout_;
   const unsigned fixed_threads_;  // 0 if the budget follows the number of workers
   const std::vector<unsigned> cpus_;

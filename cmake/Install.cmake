@@ -5,10 +5,7 @@ include(CMakePackageConfigHelpers)
 
 set(libraries mvd multiverso mvd_paddle rabit)
 set(programs mvd_program mvd-bench)
-set(modules)
-if(TARGET mvd_mpi)
-  list(APPEND modules mvd_mpi)
-endif()
+get_property(modules GLOBAL PROPERTY MVD_BRIDGES)
 if(MVD_HAS_JAVA)
   list(APPEND modules rabit_jni)
   # Beside the library that it loads.

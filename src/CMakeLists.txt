@@ -4,7 +4,7 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(LibArchive 3.4 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(OpenSSL REQUIRED COMPONENTS SSL)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -114,9 +114,9 @@ target_link_libraries(mvd_protocol PUBLIC nlohmann_json::nlohmann_json)
 
 mvd_layer(transport
   SOURCES address.cpp ask.cpp autostart.cpp channel.cpp discovery.cpp exchange.cpp frames.cpp
-    host_port.cpp local_link.cpp remote_link.cpp stream.cpp token.cpp
+    host_port.cpp interfaces.cpp local_link.cpp remote_link.cpp stream.cpp tls.cpp token.cpp
   TOGETHER .)
-target_link_libraries(mvd_transport PRIVATE OpenSSL::Crypto)
+target_link_libraries(mvd_transport PRIVATE OpenSSL::SSL)
 
 mvd_layer(cluster
   SOURCES changes.cpp cluster.cpp fan_out.cpp features.cpp followed_table.cpp group_step.cpp

@@ -1,5 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(GTest REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 include(GoogleTest)
 
 # The README's worker is built from the README, so that the two cannot drift apart.
@@ -115,7 +116,8 @@ add_executable(mvd_tests
   support/textbook.cpp
   table/compose_test.cpp
   transport/access_test.cpp
-  transport/faults_test.cpp)
+  transport/faults_test.cpp
+  transport/tls_test.cpp)
 if(MVD_BUILD_EXAMPLES)
   target_sources(mvd_tests PRIVATE
     client/examples/kmeans_test.cpp client/examples/logreg_test.cpp client/examples/word2vec_test.cpp)
@@ -135,6 +137,14 @@ if(TARGET mvd_mpi)
   add_executable(machines_worker cluster/machines_worker.cpp)
   target_link_libraries(machines_worker PRIVATE mvd::mvd fmt::fmt MPI::MPI_CXX)
   add_dependencies(mvd_tests machines_worker)
+  if(TARGET mvd_mpich)
+    find_package(PkgConfig REQUIRED)
+    pkg_check_modules(mpich REQUIRED IMPORTED_TARGET mpich)
+    add_executable(mpich_worker cluster/machines_worker.cpp)
+    target_compile_definitions(mpich_worker PRIVATE MPICH_SKIP_MPICXX)
+    target_link_libraries(mpich_worker PRIVATE mvd::mvd fmt::fmt PkgConfig::mpich)
+    add_dependencies(mvd_tests mpich_worker)
+  endif()
   target_sources(mvd_tests PRIVATE cluster/machines_test.cpp)
 endif()
 if(MVD_SANITIZE)
@@ -146,7 +156,7 @@ target_compile_definitions(mvd_tests PRIVATE MVD_TEST_DATA="${MVD_TEST_DATA}"
   MVD_TEST_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}"
   MVD_LIBRARY="$<TARGET_FILE:mvd>")
 target_link_libraries(mvd_tests PRIVATE
-  mvd_sandbox mvd_service mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main)
+  mvd_sandbox mvd_service mvd::multiverso mvd::paddle mvd::rabit GTest::gmock_main OpenSSL::Crypto)
 # Each file would spend most of its time in the same headers.
 set_target_properties(mvd_tests PROPERTIES UNITY_BUILD ON)
 add_dependencies(mvd_tests c_worker counting_worker multiverso_app mvd-bench rabit_app readme_worker)

@@ -3,21 +3,33 @@
 #include <mpi.h>
 
 #include <array>
+#include <thread>
 #include <vector>
 
 namespace mvd::client {
 namespace {
 
+#ifdef OPEN_MPI
+constexpr Wiring kWiring = Wiring::kPmix;
+#else
+constexpr Wiring kWiring = Wiring::kPmi;
+#endif
+
 // On communicators of its own, so that none of the program's messages can meet ours.
 class MpiBridge final : public Bridge {
  public:
-  MpiBridge() {
+  explicit MpiBridge(Wiring wiring) {
+    if (wiring != kWiring) {
+      fault_ = "mvd was built with another MPI than the launcher's; build it with that one";
+      return;
+    }
     int initialized = 0;
     MPI_Initialized(&initialized);
     if (is_finalized()) return;
-    int level = 0;
     owns_mpi_ = initialized == 0;
-    if (owns_mpi_ && !check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level)))
+    if (!check(owns_mpi_ ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level_)
+                         : MPI_Query_thread(&level_)) ||
+        !may_call())
       return;
     check(MPI_Comm_idup(MPI_COMM_WORLD, &all_, next_request()));
   }
@@ -41,7 +53,7 @@ class MpiBridge final : public Bridge {
   }
 
   void start_allgather(const void* own, void* all, int bytes_each) override {
-    if (is_finalized()) return;
+    if (!may_call()) return;
     check(
         MPI_Iallgather(own, bytes_each, MPI_BYTE, all, bytes_each, MPI_BYTE, all_, next_request()));
   }
@@ -49,7 +61,7 @@ class MpiBridge final : public Bridge {
   // By hand, since MPI's nonblocking collectives spend microseconds on a schedule for each call.
   void start_swap(const std::byte* given, std::size_t stride, std::byte* taken,
                   int bytes_each) override {
-    if (is_finalized()) return;
+    if (!may_call()) return;
     for (int step = 1; step < leader_count_; ++step) {
       const int to = (leader_ + step) % leader_count_;
       const int from = (leader_ + leader_count_ - step) % leader_count_;
@@ -62,7 +74,7 @@ class MpiBridge final : public Bridge {
   }
 
   void start_broadcast(int leader, void* data, int bytes) override {
-    check(MPI_Ibcast(data, bytes, MPI_BYTE, leader, leaders_, next_request()));
+    if (may_call()) check(MPI_Ibcast(data, bytes, MPI_BYTE, leader, leaders_, next_request()));
   }
 
   bool has_finished() override {
@@ -77,10 +89,21 @@ class MpiBridge final : public Bridge {
   [[nodiscard]] const char* fault() const override { return fault_; }
 
   void finish() override {
-    if (owns_mpi_ && !is_finalized()) MPI_Finalize();
+    if (!owns_mpi_ || is_finalized()) return;
+    if (kWiring == Wiring::kPmi) come_to_rest();
+    MPI_Finalize();
   }
 
  private:
+  // MPICH 4.0 over TCP hangs if a rank gets through MPI_Finalize while another is in a call before.
+  void come_to_rest() const {
+    MPI_Request barrier = MPI_REQUEST_NULL;
+    int finished = MPI_Ibarrier(all_, &barrier) == MPI_SUCCESS ? 0 : 1;
+    while (finished == 0 && MPI_Test(&barrier, &finished, MPI_STATUS_IGNORE) == MPI_SUCCESS)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  }
+
   MPI_Request* next_request() { return &requests_.emplace_back(MPI_REQUEST_NULL); }
 
   bool is_finalized() {
@@ -88,6 +111,18 @@ class MpiBridge final : public Bridge {
     MPI_Finalized(&finalized);
     if (finalized != 0) fault_ = "the program has called MPI_Finalize";
     return finalized != 0;
+  }
+
+  bool may_call() {
+    if (is_finalized()) return false;
+    int is_main = 1;
+    if (level_ < MPI_THREAD_SERIALIZED) MPI_Is_thread_main(&is_main);
+    if (is_main == 0) {
+      fault_ =
+          "only the thread that initialized it may call it; use MPI_Init_thread with "
+          "MPI_THREAD_SERIALIZED or more, or connect and make collectives on that thread";
+    }
+    return is_main != 0;
   }
 
   bool check(int status) {
@@ -99,6 +134,7 @@ class MpiBridge final : public Bridge {
   }
 
   bool owns_mpi_ = false;
+  int level_ = MPI_THREAD_SINGLE;
   MPI_Comm all_ = MPI_COMM_NULL;
   MPI_Comm leaders_ = MPI_COMM_NULL;
   int leader_ = 0;
@@ -110,8 +146,8 @@ class MpiBridge final : public Bridge {
 
 }  // namespace
 
-Bridge* mvd_open_bridge() {
-  static MpiBridge bridge;
+Bridge* mvd_open_bridge(Wiring wiring) {
+  static MpiBridge bridge(wiring);
   return &bridge;
 }
 

@@ -5,6 +5,9 @@
 
 namespace mvd::client {
 
+// How a launcher lets the ranks find each other: as Open MPI needs it, or as MPICH does.
+enum class Wiring : bool { kPmix, kPmi };
+
 class Bridge {
  public:
   struct Place {
@@ -37,6 +40,6 @@ class Bridge {
 };
 
 // Every rank calls it, once.
-extern "C" [[gnu::visibility("default")]] Bridge* mvd_open_bridge();
+extern "C" [[gnu::visibility("default")]] Bridge* mvd_open_bridge(Wiring wiring);
 
 }  // namespace mvd::client

@@ -248,7 +248,7 @@ class BridgedParticipant final : public core::Participant {
     }
   }
 
-  void spread_from(const MpiJob::Site& root, std::span<std::byte> data, const WaitLimit& limit) {
+  void spread_from(const Meeting::Site& root, std::span<std::byte> data, const WaitLimit& limit) {
     const bool is_home = root.machine == job_.site_of(job_.place().rank).machine;
     for (std::size_t first = 0; first < data.size(); first += 4 * kLeaderPieceBytes) {
       const std::span part =

@@ -7,9 +7,8 @@
 #include <vector>
 
 #include "base/buffer.h"
-#include "cluster/cluster.h"
-#include "group/launch.h"
 #include "group/participant.h"
+#include "meeting.h"
 #include "mpi/bridge.h"
 
 namespace mvd::client {
@@ -18,9 +17,8 @@ namespace mvd::client {
 // leaders to exchange bytes. There is at most one, and it lasts until the process ends.
 class MpiJob {
  public:
-  // The first call is a collective of all ranks. `own` is the address of this machine's daemon.
-  static MpiJob& start(const core::Launch& launch, const core::Address& own,
-                       const core::WaitLimit& limit);
+  // A collective of all ranks, to be called once.
+  static Meeting& start(const Meeting::Arrival& arrival, const core::WaitLimit& limit);
 
   // Sends the collectives of a group through MPI, if it is of this job's ranks at this job's
   // address.
@@ -28,17 +26,11 @@ class MpiJob {
                                                           const std::string& address,
                                                           const core::WaitLimit& limit);
 
-  [[nodiscard]] const core::Address& address() const { return address_; }
   [[nodiscard]] Bridge& bridge() const { return bridge_; }
   [[nodiscard]] const Bridge::Place& place() const { return place_; }
 
-  // Where a rank is.
-  struct Site {
-    int machine;
-    int local_rank;
-  };
-  [[nodiscard]] const Site& site_of(int rank) const { return sites_[rank]; }
-  [[nodiscard]] std::size_t machines() const { return address_.hosts.size(); }
+  [[nodiscard]] const Meeting::Site& site_of(int rank) const { return meeting_->site_of(rank); }
+  [[nodiscard]] std::size_t machines() const { return meeting_->address().hosts.size(); }
   [[nodiscard]] std::size_t most_local_ranks() const { return most_local_ranks_; }
 
   // MPI gets no memory but this, since a collective that is given up may go on using it.
@@ -52,19 +44,15 @@ class MpiJob {
   std::atomic<core::Participant*> group = nullptr;
 
  private:
-  MpiJob(const core::Launch& launch, const core::Address& own, const core::WaitLimit& limit);
-  std::vector<std::string> gather(const std::function<std::string()>& make,
-                                  const core::WaitLimit& limit);
-  void find_sites(const core::WaitLimit& limit);
+  MpiJob(const Meeting::Arrival& arrival, const core::WaitLimit& limit);
+  void allgather(const void* own, void* all, std::size_t bytes_each, const core::WaitLimit& limit);
 
   Bridge& bridge_;
   Bridge::Place place_{};
   const pid_t process_ = getpid();
-  const std::string job_;
-  std::vector<Site> sites_;
+  std::string job_;
+  std::unique_ptr<Meeting> meeting_;
   std::size_t most_local_ranks_ = 1;
-  core::Address address_;
-  core::Peer machine_;  // this machine's daemon, for a job of this machine's ranks
   core::Buffer<std::byte>& scratch_ = *new core::Buffer<std::byte>;  // never freed
   std::optional<core::Error> broken_;
 };

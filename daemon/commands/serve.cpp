@@ -123,8 +123,9 @@ class Daemon {
     }
     if (port) {
       gateway_.emplace(service, *port, *token_);
-      spdlog::info("listening at tcp://{}, for clients that have {}", gateway_->address().text(),
-                   token_->source());
+      spdlog::info("listening at tcp://{} ({}), {}, for clients that have {}",
+                   gateway_->address().text(), fmt::join(gateway_->bound(), ", "),
+                   token_->is_plain() ? "unencrypted" : "with TLS", token_->source());
     }
     listener_.emplace(claim, path());
     if (!settings.is_of_job) core::expect_daemon(path(), state_folder_);

@@ -7,7 +7,6 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/host_name.hpp>
 #include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/read.hpp>
 #include <boost/asio/steady_timer.hpp>
 
 #include <list>
@@ -16,6 +15,7 @@
 
 #include "base/running_clock.h"
 #include "gateway/remote_clients.h"
+#include "transport/interfaces.h"
 
 namespace mvd::daemon {
 namespace {
@@ -31,13 +31,25 @@ static_assert(kClientSweepPeriod < core::RunningClock::kLongestGap);
 constexpr double kIdleSliceSeconds = 5;
 
 // A name may stand for several addresses, of which some may not be this machine's.
+std::vector<asio::ip::address> addresses_for(asio::io_context& io, const std::string& host,
+                                             Fault& fault) {
+  std::vector<asio::ip::address> all;
+  for (const auto& found : tcp::resolver(io).resolve(host, "", tcp::resolver::passive, fault))
+    all.push_back(found.endpoint().address());
+  // Debian has a machine's own name stand for 127.0.1.1, which no other machine can reach.
+  if (core::is_own_name(host) && std::ranges::all_of(all, &asio::ip::address::is_loopback)) {
+    for (const std::string& own : core::network_addresses())
+      all.push_back(asio::ip::make_address(own));
+  }
+  return all;
+}
+
 std::list<tcp::acceptor> listen_at(asio::io_context& io, core::HostPort& where) {
   Fault fault;
   std::list<tcp::acceptor> acceptors;
   std::set<asio::ip::address> tried;
-  for (const auto& found :
-       tcp::resolver(io).resolve(where.host, "", tcp::resolver::passive, fault)) {
-    const tcp::endpoint endpoint(found.endpoint().address(), where.port);
+  for (const asio::ip::address& found : addresses_for(io, where.host, fault)) {
+    const tcp::endpoint endpoint(found, where.port);
     if (!tried.insert(endpoint.address()).second) continue;
     tcp::acceptor acceptor(io);
     acceptor.open(endpoint.protocol(), fault);
@@ -60,12 +72,8 @@ std::list<tcp::acceptor> listen_at(asio::io_context& io, core::HostPort& where) 
 // A connection that has yet to prove that it has the token.
 struct Handshake {
   tcp::socket socket;
+  std::unique_ptr<core::Tls> tls;
   core::RunningClock::time_point deadline = core::RunningClock::now() + kTimeToProve;
-  core::Challenge ours = core::Challenge::fresh();
-  struct {
-    core::Challenge challenge;
-    core::Digest proof;
-  } theirs{};
 };
 
 struct Handler {
@@ -85,7 +93,10 @@ class Gateway::Running {
         acceptors_(listen_at(io_, address)),
         clients_(service, fmt::format("{} {} {}", asio::ip::host_name(), address.text(),
                                       service.socket_path())) {
-    for (tcp::acceptor& acceptor : acceptors_) paused_.push_back(&acceptor);
+    for (tcp::acceptor& acceptor : acceptors_) {
+      paused_.push_back(&acceptor);
+      bound.push_back(acceptor.local_endpoint().address().to_string());
+    }
     sweep();
     thread_ = std::jthread([this] { run(); });
   }
@@ -106,6 +117,7 @@ class Gateway::Running {
 
   core::HostPort address;
   const core::Token token;
+  std::vector<std::string> bound;
 
  private:
   void run() {
@@ -124,20 +136,35 @@ class Gateway::Running {
     acceptor.async_accept([this, &acceptor](const Fault& fault, tcp::socket socket) {
       if (fault) return paused_.push_back(&acceptor);
       accept(acceptor);
-      challenge(std::make_shared<Handshake>(Handshake{std::move(socket)}));
+      begin_handshake(std::move(socket));
     });
   }
 
   // The oldest handshake makes room, so that idle ones cannot keep a client out.
-  void challenge(const std::shared_ptr<Handshake>& handshake) {
+  void begin_handshake(tcp::socket socket) {
     if (handshakes_.size() >= core::kMaxHandshakes) dismiss_oldest();
-    handshakes_.push_back(handshake);
-    send_now(*handshake, handshake->ours);
-    asio::async_read(handshake->socket, asio::buffer(&handshake->theirs, sizeof handshake->theirs),
-                     [this, handshake](const Fault& fault, std::size_t /*bytes*/) {
-                       handshakes_.remove(handshake);
-                       if (!fault && handshake->socket.is_open()) judge(*handshake);
-                     });
+    auto tls = std::make_unique<core::Tls>(token, core::Tls::Side::kDaemon, "the client");
+    go_on(handshakes_.emplace_back(
+        std::make_shared<Handshake>(Handshake{std::move(socket), std::move(tls)})));
+  }
+
+  // NOLINTNEXTLINE(misc-no-recursion): it only asks for a later call
+  void go_on(const std::shared_ptr<Handshake> handshake) {
+    bool is_proven = false;
+    try {
+      is_proven = handshake->tls->try_handshake(handshake->socket.native_handle());
+    } catch (const core::Error&) {
+      // The client has been told, and anyone can cause it, so it is not for the log.
+      handshakes_.remove(handshake);
+      return;
+    }
+    if (is_proven) {
+      handshakes_.remove(handshake);
+      return admit(*handshake);
+    }
+    handshake->socket.async_wait(tcp::socket::wait_read, [this, handshake](const Fault& fault) {
+      if (!fault && handshake->socket.is_open()) go_on(handshake);
+    });
   }
 
   void dismiss_oldest() {
@@ -146,20 +173,10 @@ class Gateway::Running {
     handshakes_.pop_front();
   }
 
-  // A new socket has room for so little.
-  static void send_now(Handshake& handshake, const auto& value) {
-    send(handshake.socket.native_handle(), &value, sizeof value, MSG_NOSIGNAL | MSG_DONTWAIT);
-  }
-
-  void judge(Handshake& handshake) {
-    using Side = core::Token::Side;
-    const auto& [theirs, proof] = handshake.theirs;
-    if (!theirs.is_of_our_protocol()) return;
-    if (!token.is_proof(proof, Side::kClient, handshake.ours, theirs))
-      return send_now(handshake, core::Digest{});
-    send_now(handshake, token.proof(Side::kDaemon, handshake.ours, theirs));
+  void admit(Handshake& handshake) {
     std::list<Handler> started;
     Handler& handler = started.emplace_back(core::Descriptor(handshake.socket.release()));
+    handler.stream.secure(std::move(handshake.tls));
     if (handlers_.size() >= core::kMaxConnections) {
       const std::string reason =
           fmt::format("it has {} connections, which is its limit", handlers_.size());
@@ -167,6 +184,8 @@ class Gateway::Running {
     }
     handler.thread = std::jthread([this, &handler] {
       clients_.handle(handler.stream);
+      shutdown(handler.stream.fd(),
+               SHUT_WR);  // so that a client whose frame was damaged repeats it
       handler.done = true;
     });
     handlers_.splice(handlers_.end(), started);
@@ -197,6 +216,7 @@ Gateway::Gateway(Service& service, const core::HostPort& where, core::Token toke
 Gateway::~Gateway() = default;
 
 const core::HostPort& Gateway::address() const { return running_->address; }
+const std::vector<std::string>& Gateway::bound() const { return running_->bound; }
 const core::Token& Gateway::token() const { return running_->token; }
 bool Gateway::has_clients() const { return running_->has_clients(); }
 

@@ -18,6 +18,8 @@ class Gateway {
   ~Gateway();
 
   [[nodiscard]] const core::HostPort& address() const;
+  // The numeric addresses that its host has come to.
+  [[nodiscard]] const std::vector<std::string>& bound() const;
   [[nodiscard]] const core::Token& token() const;
   [[nodiscard]] bool has_clients() const;
 

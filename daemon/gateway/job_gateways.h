@@ -21,11 +21,13 @@ class JobGateways {
     const std::lock_guard lock(mutex_);
     auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
       return entry.job == job && entry.gateway.address().host == host &&
+             entry.gateway.token().is_plain() == listen.plain &&
              (token.empty() || token == entry.gateway.token().secret());
     });
     if (found == entries_.end()) {
+      const std::string secret = token.empty() ? core::Token::fresh().secret() : token;
       found = entries_.emplace(found, service_, job, host,
-                               token.empty() ? core::Token::fresh() : core::Token(token));
+                               core::Token(secret, "the job's token", listen.plain));
     }
     return {{"address", found->gateway.address().text()},
             {"token", found->gateway.token().secret()}};

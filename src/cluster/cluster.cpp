@@ -67,7 +67,7 @@ Cluster::Cluster(const Address& address, Options options) : options_(std::move(o
     peers_.push_back({"the daemon at " + address.path, local, nullptr});
     return;
   }
-  const Json door = local->ask(control::Listen{"127.0.0.1"}, limit()).body;
+  const Json door = local->ask(control::Listen{"127.0.0.1", "", is_tls_off()}, limit()).body;
   reach_hosts({HostPort::parse(door.at("address").get<std::string>())}, Token(door.at("token")));
 }
 

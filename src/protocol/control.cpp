@@ -144,7 +144,10 @@ void describe(auto& wire, Pages& pages) {
 }
 
 void describe(auto& wire, Listen& listen) {
-  wire.is("listen").field("host", listen.host).optional("token", listen.token);
+  wire.is("listen")
+      .field("host", listen.host)
+      .optional("token", listen.token)
+      .optional("plain", listen.plain);
 }
 
 void describe(auto& wire, Stop& stop) {

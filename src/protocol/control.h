@@ -249,6 +249,7 @@ struct Pages {
 struct Listen {
   std::string host;
   std::string token = {};
+  bool plain = false;  // as the job's MVD_TLS has it
 };
 struct Stop {
   bool discard = false;

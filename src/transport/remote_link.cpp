@@ -51,6 +51,7 @@ Stream& Connection::connect(Descriptor socket, std::string peer) {
 
 void Connection::disconnect() {
   if (!stream_) return;
+  stream_->drop_tls();  // which takes a lock that a fork takes too
   ConnectionSockets& sockets = ConnectionSockets::of_process();
   const std::lock_guard lock(sockets.mutex);
   sockets.open.erase(stream_->fd());
@@ -78,19 +79,21 @@ RemoteLink::RemoteLink(HostPort where, Token token, control::Hello hello, const 
 
 RemoteLink::~RemoteLink() { tell({.op = Op::kFarewell}); }
 
-void RemoteLink::prove_token(Stream& stream, const WaitLimit& limit) const {
-  const auto theirs = stream.read_value<Challenge>(limit);
-  if (theirs.magic != kRemoteMagic) fail(MVD_MISMATCH, "{} does not speak mvd's protocol", name_);
-  if (theirs.version != kRemoteVersion) {
-    fail(MVD_MISMATCH,
-         "{} speaks protocol version {}, not {}; use the same release of mvd for both", name_,
-         theirs.version, kRemoteVersion);
-  }
-  const Challenge ours = Challenge::fresh();
-  stream.write_value(std::pair(ours, token_.proof(Token::Side::kClient, theirs, ours)), limit);
-  if (!token_.is_proof(stream.read_value<Digest>(limit), Token::Side::kDaemon, theirs, ours)) {
-    fail(MVD_MISMATCH, "{} does not have {}; give both the same MVD_TOKEN_FILE", name_,
-         token_.source());
+// A handshake that was damaged looks like a wrong token. Once the token has worked, that is
+// likelier.
+Stream& RemoteLink::open_stream(Connection& connection, const WaitLimit& limit) const {
+  constexpr int kTriesAtFirst = 3;
+  for (int tries = 1;; ++tries) {
+    Stream& stream = connection.connect(connect_to_host(where_, limit), name_);
+    try {
+      stream.shake_hands(token_, limit);
+      return stream;
+    } catch (const Tls::Unproven& error) {
+      if (!welcome_.is_null()) throw Error(MVD_UNAVAILABLE, error.what());
+      if (tries == kTriesAtFirst) throw;
+    } catch (const Error& error) {
+      if (error.status() != MVD_UNAVAILABLE || tries == kTriesAtFirst) throw;
+    }
   }
 }
 
@@ -99,8 +102,7 @@ Json RemoteLink::connect(Connection& connection, control::Connect greeting,
   greeting.connection = connection.number();
   const std::string text = control::encode(greeting).dump();
   try {
-    Stream& stream = connection.connect(connect_to_host(where_, limit), name_);
-    prove_token(stream, limit);
+    Stream& stream = open_stream(connection, limit);
     const Frame frame{0, {.op = Op::kHello, .parts = {Part::text(text)}}};
     write_request(stream, frame, limit);
     const Reply reply = read_reply(stream, frame, limit);

@@ -75,7 +75,7 @@ class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
 
   ProcessState& state(const WaitLimit& limit);
   Json connect(Connection& connection, control::Connect greeting, const WaitLimit& limit) const;
-  void prove_token(Stream& stream, const WaitLimit& limit) const;
+  Stream& open_stream(Connection& connection, const WaitLimit& limit) const;
 
   const HostPort where_;
   const std::string name_;

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/scope_exit.h"
@@ -87,8 +88,58 @@ void Stream::report_silence(const WaitLimit& limit) const {
   fail(MVD_TIMEOUT, "{} did not answer within {} s", peer_, limit.seconds);
 }
 
+void Stream::shake_hands(const Token& token, const WaitLimit& limit) {
+  auto tls = std::make_unique<Tls>(token, Tls::Side::kClient, peer_);
+  for (const Wait wait(limit); !tls->try_handshake(fd());) {
+    if (!wait.until_ready(fd(), POLLIN)) report_silence(limit);
+  }
+  secure(std::move(tls));
+}
+
+void Stream::secure(std::unique_ptr<Tls> tls) {
+  if (tls->is_plain()) {
+    ahead_end_ = tls->take_input(ahead_);
+  } else {
+    tls_ = std::move(tls);
+  }
+}
+
+void Stream::send_output(const WaitLimit& limit, const std::function<void()>& take_input) {
+  for (std::span<std::byte> bytes; !(bytes = tls_->output()).empty();
+       tls_->note_sent(bytes.size())) {
+    iovec part{bytes.data(), bytes.size()};
+    send({&part, 1}, limit, take_input);
+  }
+}
+
+// Small parts share a record. A large frame is sent as it is encrypted, so that the other end
+// decrypts meanwhile.
 void Stream::write(std::span<iovec> parts, const WaitLimit& limit,
                    const std::function<void()>& take_input) {
+  if (!tls_) return send(parts, limit, take_input);
+  std::array<std::byte, Tls::kRecordBytes> record;
+  std::size_t gathered = 0;
+  for (const iovec& part : parts) {
+    for (std::span rest(static_cast<const std::byte*>(part.iov_base), part.iov_len);
+         !rest.empty();) {
+      std::span some = rest.first(std::min(rest.size(), record.size() - gathered));
+      rest = rest.subspan(some.size());
+      if (some.size() < record.size()) {
+        std::ranges::copy(some, &record[gathered]);
+        if ((gathered += some.size()) < record.size()) continue;
+        some = record;
+      }
+      tls_->encrypt(some);
+      gathered = 0;
+      if (tls_->output_bytes() >= Tls::kOutputBytes) send_output(limit, take_input);
+    }
+  }
+  if (gathered > 0) tls_->encrypt({record.data(), gathered});
+  send_output(limit, take_input);
+}
+
+void Stream::send(std::span<iovec> parts, const WaitLimit& limit,
+                  const std::function<void()>& take_input) {
   while (!parts.empty()) {
     msghdr message{};
     message.msg_iov = parts.data();
@@ -111,7 +162,7 @@ void Stream::write(std::span<iovec> parts, const WaitLimit& limit,
 
 // Waking a thread costs more than a small round trip, so it polls first, for as long as the other
 // end keeps being quick.
-ssize_t Stream::receive(msghdr& message) {
+ssize_t Stream::try_receive(msghdr& message) {
   const auto start = std::chrono::steady_clock::now();
   ssize_t got = -1;
   const auto has_news = [&] {
@@ -124,28 +175,47 @@ ssize_t Stream::receive(msghdr& message) {
   return got;
 }
 
-void Stream::read(std::span<std::byte> bytes, const WaitLimit& limit) {
-  const std::size_t known = std::min(bytes.size(), ahead_end_ - ahead_begin_);
-  std::copy_n(ahead_.data() + ahead_begin_, known, bytes.data());
-  ahead_begin_ += known;
-  bytes = bytes.subspan(known);
-  for (std::optional<Wait> silence; !bytes.empty();) {
-    std::array<iovec, 2> parts = {{{bytes.data(), bytes.size()}, {ahead_.data(), ahead_.size()}}};
-    msghdr message{};
-    message.msg_iov = parts.data();
-    message.msg_iovlen = parts.size();
-    const ssize_t got = receive(message);
+std::size_t Stream::receive(std::span<iovec> parts, const WaitLimit& limit) {
+  msghdr message{};
+  message.msg_iov = parts.data();
+  message.msg_iovlen = parts.size();
+  for (std::optional<Wait> silence;;) {
+    const ssize_t got = try_receive(message);
+    if (got > 0) return static_cast<std::size_t>(got);
     if (got == 0) report_end(0);
-    if (got < 0) {
-      if (errno != EAGAIN && errno != EINTR) report_end(errno);
-      if ((silence ? *silence : silence.emplace(limit)).expired()) report_silence(limit);
-      continue;
+    if (errno != EAGAIN && errno != EINTR) report_end(errno);
+    if ((silence ? *silence : silence.emplace(limit)).expired()) report_silence(limit);
+  }
+}
+
+std::size_t Stream::receive_decrypted(std::span<std::byte> bytes, const WaitLimit& limit) {
+  for (;;) {
+    if (const std::size_t got = tls_->decrypt(bytes)) return got;
+    const std::span room = tls_->room_for_input();
+    iovec part{room.data(), room.size()};
+    tls_->note_received(receive({&part, 1}, limit));
+  }
+}
+
+void Stream::read(std::span<std::byte> bytes, const WaitLimit& limit) {
+  while (!bytes.empty()) {
+    if (ahead_begin_ < ahead_end_) {
+      const std::size_t known = std::min(bytes.size(), ahead_end_ - ahead_begin_);
+      std::copy_n(&ahead_[std::exchange(ahead_begin_, ahead_begin_ + known)], known, bytes.data());
+      bytes = bytes.subspan(known);
+    } else if (tls_ && bytes.size() >= ahead_.size()) {
+      bytes = bytes.subspan(receive_decrypted(bytes, limit));
+    } else if (tls_) {
+      ahead_end_ = receive_decrypted(ahead_, limit);
+      ahead_begin_ = 0;
+    } else {
+      std::array<iovec, 2> parts = {{{bytes.data(), bytes.size()}, {ahead_.data(), ahead_.size()}}};
+      const std::size_t got = receive(parts, limit);
+      const std::size_t wanted = std::min(bytes.size(), got);
+      ahead_begin_ = 0;
+      ahead_end_ = got - wanted;
+      bytes = bytes.subspan(wanted);
     }
-    silence.reset();
-    const std::size_t wanted = std::min(bytes.size(), static_cast<std::size_t>(got));
-    ahead_begin_ = 0;
-    ahead_end_ = static_cast<std::size_t>(got) - wanted;
-    bytes = bytes.subspan(wanted);
   }
 }
 

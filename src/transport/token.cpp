@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <openssl/crypto.h>
-#include <openssl/hmac.h>
 #include <sys/random.h>
 
+#include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/trim.hpp>
 
+#include <array>
 #include <cerrno>
 #include <filesystem>
 
@@ -43,14 +43,18 @@ Token read_token(const std::string& path, const char* advice) {
 
 }  // namespace
 
-Challenge Challenge::fresh() {
-  Challenge challenge{kRemoteMagic, kRemoteVersion, {}};
-  checked(getentropy(challenge.nonce.data(), challenge.nonce.size()), "get random bytes");
-  return challenge;
+bool is_tls_off() {
+  const std::string given = environment("MVD_TLS");
+  const std::string word = boost::algorithm::to_lower_copy(given, std::locale::classic());
+  if (!word.empty() && word != "on" && word != "off")
+    fail(MVD_INVALID, "MVD_TLS is {}; it must be on or off", shown_text(given));
+  return word == "off";
 }
 
 Token Token::fresh() {
-  return Token(fmt::format("{:02x}", fmt::join(Challenge::fresh().nonce, "")));
+  std::array<std::uint8_t, 32> bytes{};
+  checked(getentropy(bytes.data(), bytes.size()), "get random bytes");
+  return Token(fmt::format("{:02x}", fmt::join(bytes, "")));
 }
 
 Token Token::for_client() {
@@ -81,23 +85,6 @@ Token Token::for_daemon() {
   Token token = read_token(offered.own_file_, "");
   token.own_file_ = offered.own_file_;
   return token;
-}
-
-Digest Token::proof(Side by, const Challenge& daemons, const Challenge& clients) const {
-  std::array<std::uint8_t, 1 + 2 * sizeof(Digest)> text{};
-  text[0] = by == Side::kClient ? 'c' : 'd';
-  std::ranges::copy(clients.nonce, std::ranges::copy(daemons.nonce, &text[1]).out);
-  Digest digest{};
-  if (HMAC(EVP_sha256(), secret_.data(), static_cast<int>(secret_.size()), text.data(), text.size(),
-           digest.data(), nullptr) == nullptr) {
-    fail(MVD_SYSTEM, "OpenSSL cannot compute an HMAC with SHA-256");
-  }
-  return digest;
-}
-
-bool Token::is_proof(const Digest& given, Side by, const Challenge& daemons,
-                     const Challenge& clients) const {
-  return CRYPTO_memcmp(given.data(), proof(by, daemons, clients).data(), given.size()) == 0;
 }
 
 }  // namespace mvd::core

@@ -1,28 +1,12 @@
-// The secret that a daemon and its remote clients share, and how each proves that it has it.
+// The secret that a daemon and its remote clients share.
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <string>
 
 namespace mvd::core {
 
-inline constexpr std::uint32_t kRemoteMagic = 0x7464766d;  // "mvdt"
-inline constexpr std::uint32_t kRemoteVersion = 2;
-
-using Digest = std::array<std::uint8_t, 32>;
-
-// What each side sends first.
-struct Challenge {
-  static Challenge fresh();
-  [[nodiscard]] bool is_of_our_protocol() const {
-    return magic == kRemoteMagic && version == kRemoteVersion;
-  }
-
-  std::uint32_t magic;
-  std::uint32_t version;
-  Digest nonce;
-};
+// Whether MVD_TLS is off. Throws if it is neither that nor on.
+bool is_tls_off();
 
 class Token {
  public:
@@ -31,14 +15,12 @@ class Token {
   static Token for_daemon();
   static Token fresh();
 
-  explicit Token(std::string secret, std::string source = "the job's token")
-      : secret_(std::move(secret)), source_(std::move(source)) {}
+  explicit Token(std::string secret, std::string source = "the job's token",
+                 bool is_plain = is_tls_off())
+      : secret_(std::move(secret)), source_(std::move(source)), is_plain_(is_plain) {}
 
-  enum class Side : bool { kClient, kDaemon };
-  [[nodiscard]] Digest proof(Side by, const Challenge& daemons, const Challenge& clients) const;
-  [[nodiscard]] bool is_proof(const Digest& given, Side by, const Challenge& daemons,
-                              const Challenge& clients) const;
-
+  // Whether what follows the handshake goes unencrypted. Both ends must agree.
+  [[nodiscard]] bool is_plain() const { return is_plain_; }
   [[nodiscard]] const std::string& secret() const { return secret_; }
   [[nodiscard]] const std::string& source() const { return source_; }
 
@@ -49,6 +31,7 @@ class Token {
  private:
   std::string secret_;
   std::string source_;
+  bool is_plain_;
   std::string own_file_;
 };
 

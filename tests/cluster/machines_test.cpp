@@ -1,4 +1,4 @@
-// Jobs under mpirun, on three hosts that are network namespaces.
+// Jobs under MPI, on three hosts that are network namespaces.
 #include "support/sandbox.h"
 
 namespace mvd::test {
@@ -40,6 +40,36 @@ TEST_F(Machines, RunAProgramThatKnowsNothingOfMpi) {
   EXPECT_TRUE(ended(run(1, {built("readme_worker")}), 0));
   EXPECT_THAT(Program({"ldd", MVD_LIBRARY}).finish().out,
               AllOf(HasSubstr("libc.so"), testing::Not(HasSubstr("libmpi"))));
+}
+
+// Only the ranks on the launcher's own host inherit them.
+TEST_F(Machines, ShareTheJobsIdAndItsSettings) {
+  setenv("MVD_TLS", "off", 1);
+  setenv("BEFORE_LAUNCHER", (built("mvd") + " run --job train --").c_str(), 1);
+  const Outcome outcome = run(1, {built("machines_worker"), "tell"});
+  EXPECT_TRUE(ended(outcome, 0));
+  EXPECT_EQ(outcome.out, "train off\ntrain off\ntrain off\n");
+}
+
+TEST_F(Machines, RunUnderMpichAndRefuseAProgramThatHasTheOtherMpi) {
+  if (!std::filesystem::exists(built("mpich_worker"))) GTEST_SKIP() << "this needs MPICH";
+  EXPECT_TRUE(ended(run(1, {built("mpich_worker"), "work"}), 1, {"linked with an MPI like MPICH"}));
+  setenv("LAUNCHER", "mpich", 1);
+  EXPECT_TRUE(ended(run(1, {built("mpich_worker"), "work"}), 0));
+  EXPECT_TRUE(ended(run(2, {built("readme_worker")}), 0));
+  EXPECT_THAT(run(1, {built("machines_worker"), "work"}).err, HasSubstr("linked with Open MPI"));
+}
+
+TEST_F(Machines, RefuseAThreadThatMayNotCallMpi) {
+  EXPECT_TRUE(
+      ended(run(1, {built("machines_worker"), "on-a-thread"}), 1, {"MPI_THREAD_SERIALIZED"}));
+}
+
+TEST_F(Machines, GiveAnErrorUnderPlainSrun) {
+  for (const char* variable : {"SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES"})
+    setenv(variable, "2", 1);
+  setenv("SLURM_PROCID", "0", 1);
+  EXPECT_TRUE(fails([] { connect(); }, MVD_INVALID, {"--mpi=pmix"}));
 }
 
 TEST_F(Machines, ReportAKilledDaemon) {

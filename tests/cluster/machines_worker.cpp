@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <future>
 #include <numeric>
 
 namespace {
@@ -65,6 +66,8 @@ void work(const mvd::Session& session, const mvd::Group& group, const std::strin
   require(values == std::vector(values.size(), 10.0F * static_cast<float>(group.size())),
           "the table");
   require(std::system((self + " child").c_str()) == 0, "a program that a rank has started");
+  require(std::system(("env -u MVD_ADDRESS " + self + " stray").c_str()) == 0,
+          "one with no address");
   check_collectives(group);
 }
 
@@ -104,11 +107,20 @@ pid_t local_daemon() {
 
 void run(const std::string& self, const std::string& task) {
   if (task == "child") return require(mvd::connect().open("w").rows() == 300, "the parent's table");
-  if (task == "beside-mpi") MPI_Init(nullptr, nullptr);
+  if (task == "stray") {
+    const std::string message = failure(MVD_INVALID, [] { mvd::connect(); });
+    return require(message.find("has started this one") != std::string::npos, "a child's error");
+  }
+  if (task == "beside-mpi" || task == "on-a-thread") MPI_Init(nullptr, nullptr);
+  if (task == "on-a-thread") std::async(std::launch::async, [] { mvd::connect(); }).get();
   {
     const mvd::Session session = mvd::connect();
     const mvd::Group group = session.join();
     if (task == "kill-daemon" || task == "cut-link") suffer(session, group, task == "cut-link");
+    if (task == "tell") {
+      fmt::print("{} {}\n", std::getenv("MVD_JOB"), std::getenv("MVD_TLS"));
+      return group.barrier();
+    }
     work(session, group, self);
     int ranks = 1;
     if (task == "beside-mpi") {

@@ -26,6 +26,13 @@ bool pass_bytes(RelayEnd& from, RelayEnd& to, Relay::Rules& rules) {
   const std::size_t most = left > 0 ? std::min<std::size_t>(bytes.size(), left) : bytes.size();
   const ssize_t got = recv(from.socket.get(), bytes.data(), most, MSG_DONTWAIT);
   if (got <= 0) return got < 0 && errno == EAGAIN;
+  if (const std::int64_t before = rules.flip_after; before >= 0) {
+    if (before < got) bytes[before] = static_cast<char>(bytes[before] ^ 1 << rules.flipped_bit);
+    rules.flip_after = std::max<std::int64_t>(before - got, -1);
+  }
+  const std::size_t taped = std::min<std::size_t>(got, rules.tape.size() - rules.taped);
+  std::copy_n(bytes.begin(), taped, rules.tape.begin() + rules.taped);
+  rules.taped += taped;
   to.unsent.append(bytes.data(), got);
   if (left > 0) rules.cut_after = left - got;
   return true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -23,6 +24,12 @@ class Relay {
     std::atomic<std::int64_t> period = 0;
     std::atomic<bool> holds_replies = false;
     std::atomic<std::int64_t> cuts = 0;
+    // Once so many more bytes have passed, a bit of the next is flipped.
+    std::atomic<std::int64_t> flip_after = -1;
+    std::atomic<int> flipped_bit = 0;
+    // What has passed, either way, for as long as there is room.
+    std::array<char, 1 << 16> tape = {};
+    std::atomic<std::size_t> taped = 0;
   };
   Rules* operator->() const { return &*rules_; }
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _native, _process_group, _spec
+from . import _native, _process_group, _spec, _store
 from ._arguments import code_of, seconds_of, whole_number
 from ._arrays import (
     stored_code,
@@ -42,7 +42,9 @@ def connect(
     """
     count = whole_number("threads", threads or 0, 32)
     seconds = seconds_of(timeout, 0)
-    handle = _native.connect(address or "", job or "", seconds, count)
+    allgather = _store.allgather_if_possible()
+    handle = _native.connect(address or "", job or "", seconds, count, allgather)
+    _store.pass_on_variables()
     if not (job or os.environ.get("MVD_JOB")) and _process_group.place() is not None:
         at, agreed = _process_group.agreed_job(handle)
         if (at, agreed) != handle.describe()[:2]:

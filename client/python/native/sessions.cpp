@@ -1,3 +1,7 @@
+#include <unistd.h>
+
+#include <cstring>
+
 #include "arrays.h"
 #include "bindings.h"
 #include "handle.h"
@@ -6,11 +10,40 @@
 namespace mvd::python {
 namespace {
 
-Session connect_to(nb::handle address, nb::handle job, double timeout, unsigned threads) {
+// The function takes this rank's bytes, its rank, the ranks and the seconds, and returns all ranks'
+// bytes.
+int allgather_by(void* function, const void* own, void* all, std::size_t bytes_each,
+                 double timeout) {
+  return Call::run_python([&] {
+    std::int32_t rank = 0;
+    std::int32_t ranks = 0;
+    mvd_launched_rank(&rank);
+    mvd_launched_ranks(&ranks);
+    const auto gathered = nb::cast<nb::bytes>(nb::handle(static_cast<PyObject*>(function))(
+        nb::bytes(own, bytes_each), rank, ranks, timeout));
+    if (gathered.size() != ranks * bytes_each)
+      throw nb::value_error("the launcher's store has answered with the wrong number of bytes");
+    std::memcpy(all, gathered.data(), gathered.size());
+  });
+}
+
+Session connect_to(nb::handle address, nb::handle job, double timeout, unsigned threads,
+                   nb::handle allgather) {
   const Text place(address);
   const Text id(job);
-  const mvd_connect_options options = {sizeof options, threads, place, id, timeout};
+  const mvd_connect_options options = {
+      sizeof options, threads, place, id, timeout, allgather.is_none() ? nullptr : allgather_by,
+      allgather.ptr()};
   return make<Session, mvd_session>(mvd_connect, &options);
+}
+
+// As it is now, of which os.environ knows nothing.
+nb::list own_variables() {
+  nb::list all;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with("MVD_")) all.append(nb::bytes(*entry));
+  }
+  return all;
 }
 
 nb::tuple describe_session(const Session& session) {
@@ -130,7 +163,9 @@ nb::list open_together(const Session& session, const nb::list& names) {
 }  // namespace
 
 void bind_sessions(nb::module_& module) {
-  module.def("connect", connect_to);
+  module.def("connect", connect_to, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg("allgather") = nb::none());
+  module.def("own_variables", own_variables);
   bind_handle<Session>(module, "Session")
       .def("describe", describe_session)
       .def("ensure", ensure)

@@ -68,6 +68,11 @@ typedef struct mvd_connect_options {
   const char* address; /* default MVD_ADDRESS, else the served daemon, else the job's own */
   const char* job;     /* default MVD_JOB, else the launcher's job, else a job of its own */
   double timeout;      /* for the daemon, a locked row or a join; default MVD_TIMEOUT, else 60 */
+  /* For a job that spans machines with neither an address nor MPI: how its ranks can meet, such as
+   * by the launcher's store. It gives `all` the bytes of each rank in turn within `timeout`
+   * seconds, and returns 0 if it has. Only the first connection of a process may call it. */
+  int (*allgather)(void* context, const void* own, void* all, size_t bytes_each, double timeout);
+  void* context;
 } mvd_connect_options;
 
 /* `options` may be NULL. */
