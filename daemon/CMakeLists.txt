@@ -21,6 +21,7 @@ add_library(mvd_service STATIC
   recovery/segments.cpp
   service/adoption.cpp
   service/catalog.cpp
+  service/change_memory.cpp
   service/clients.cpp
   service/cut.cpp
   service/delta.cpp

@@ -22,7 +22,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kCols = 64;
 constexpr std::size_t kBatch = 1024;
-constexpr double kSecondsInATurn = 4;
 
 double now() { return std::chrono::duration<double>(Clock::now().time_since_epoch()).count(); }
 
@@ -89,14 +88,14 @@ class Trainer {
   }
 
   // Returns the rows that it has stepped in a second.
-  double run(double seconds_between_steps) {
+  double run(double seconds, double seconds_between_steps) {
     double rows = 0;
-    for (const double start = now(); now() < start + kSecondsInATurn; rows += kBatch) {
+    for (const double start = now(); now() < start + seconds; rows += kBatch) {
       step();
       for (const double end = now() + seconds_between_steps; now() < end;) {
       }
     }
-    return rows / kSecondsInATurn;
+    return rows / seconds;
   }
 
  private:
@@ -115,25 +114,21 @@ void time_lag(Trainer& trainer, const Daemon& follower, double seconds_between_s
     return shown[0];
   };
   std::vector<double> lags;
-  std::vector<double> shares;
-  std::vector<double> rates;
-  for (int turn = 0; turn < 2; ++turn) {
-    follower.signal(SIGSTOP);
-    const double alone = trainer.run(seconds_between_steps);
-    follower.signal(SIGCONT);
-    for (int times = 0; times < 2; ++times) {  // the second is for its other copy
-      for (const double last = trainer.step(); shown_time() < last;) usleep(1000);
-    }
-    const std::jthread watching([&](const std::stop_token& stop) {
-      for (; !stop.stop_requested(); usleep(10'000)) lags.push_back(now() - shown_time());
-    });
-    shares.push_back(rates.emplace_back(trainer.run(seconds_between_steps)) / alone);
+  follower.signal(SIGSTOP);
+  const double alone = trainer.run(3, seconds_between_steps);
+  follower.signal(SIGCONT);
+  for (int times = 0; times < 2; ++times) {  // the second is for its other copy
+    for (const double last = trainer.step(); shown_time() < last;) usleep(1000);
   }
+  std::jthread watching([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); usleep(10'000)) lags.push_back(now() - shown_time());
+  });
+  const double rate = trainer.run(15, seconds_between_steps);
+  watching = {};
   fmt::print(
-      "  at {:.1f} million rows a second: {:.2f} s behind (median), {:.2f} at most; the "
-      "trainer keeps {:.2f} of its speed\n",
-      bench::median(rates) / 1e6, double{bench::median(lags)}, std::ranges::max(lags),
-      double{bench::median(shares)});
+      "  at {:.1f} million rows a second: {:.2f} s behind (median), {:.2f} at most; the trainer "
+      "keeps {:.2f} of its speed\n",
+      rate / 1e6, double{bench::median(lags)}, std::ranges::max(lags), rate / alone);
 }
 
 void time_reads(const mvd::Session& source, const mvd::Session& follower, std::uint64_t rows) {
@@ -171,8 +166,8 @@ void measure(const char* title, const fs::path& folder, mvd::TableSpec spec,
     const Daemon follower(folder / "follower", flags);
     unsetenv("MVD_FORCE_TCP");
     fmt::print("{}: the first copy takes {:.1f} s\n", title, now() - start);
-    time_lag(trainer, follower, 1e-3);
-    time_lag(trainer, follower, 0);
+    for (const double seconds_between_steps : {1e-3, 2e-4, 0.0})
+      time_lag(trainer, follower, seconds_between_steps);
     time_reads(session, follower.connect(), spec.rows);
   }
   for (const char* name : {"t", "clock"}) session.remove(name);
@@ -181,7 +176,7 @@ void measure(const char* title, const fs::path& folder, mvd::TableSpec spec,
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::uint64_t rows = (argc > 1 ? std::stoul(argv[1]) : 1024) * (1 << 20) / (kCols * 4);
+  const std::uint64_t rows = (argc > 1 ? std::stoul(argv[1]) : 512) * (1 << 20) / (kCols * 4);
   const fs::path folder = fs::temp_directory_path() / fmt::format("following-{}", getpid());
   fs::create_directory(folder);
   measure("matrix", folder, {.rows = rows, .cols = kCols}, {});

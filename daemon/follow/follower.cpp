@@ -12,8 +12,10 @@ namespace {
 
 constexpr std::chrono::duration<double> kShortestPeriod{0.05};
 constexpr std::chrono::duration<double> kRestAfterFailure{0.2};
-// So that the source's writers are paused for a fiftieth of the time at most.
-constexpr double kPeriodInPauses = 50;
+// The source's writers are paused for a fiftieth of the time at most, on average over so long. A
+// single pause that runs late should not cost seconds of lag.
+constexpr double kTimeForAPause = 50;
+constexpr std::chrono::duration<double> kAveragedOver{30};
 constexpr int kMostTriesInVain = 8;  // before that counts as a failure
 // For an answer that takes the source no work. After that, the failure shows.
 constexpr double kPatienceWithSource = 2;
@@ -75,7 +77,9 @@ Follower::Seconds Follower::take_turn(Mirror& mirror, std::optional<core::Cluste
     rest = std::max(kRestAfterFailure, is_our_trouble ? 4 * took() : Seconds());
   }
   const auto [paused, surveying] = mirror.take_burden();
-  return std::max({rest, surveying, kPeriodInPauses * paused - took()});
+  const Seconds now = std::chrono::steady_clock::now().time_since_epoch();
+  paid_until_ = std::max(paid_until_, now - kAveragedOver) + kTimeForAPause * paused;
+  return std::max({rest, surveying, paid_until_ - now});
 }
 
 void Follower::run() {

@@ -36,6 +36,7 @@ class Follower {
   std::promise<void> has_tried_;
   std::once_flag first_outcome_;
   int tries_in_vain_ = 0;
+  Seconds paid_until_ = Seconds::min();  // the time that its pauses have used up
   std::atomic<bool> is_stopping_ = false;
   std::mutex stopping_;
   std::jthread thread_;

@@ -101,7 +101,7 @@ core::ChangesReply Mirror::ask(const core::Cluster& source, Aim aim,
                            .most_bytes = aim == Aim::kPass ? kStreamedBytes : room_,
                            .lease = lease_,
                            .type = policy_.type,
-                           .keeps_images = true};
+                           .follows = true};
   std::uint64_t bytes = 0;
   for (const Named* const named : entries) {
     const auto& [name, entry] = *named;
@@ -177,6 +177,7 @@ bool Mirror::advance(const core::Cluster& source) {
     has_hogwild |= entry.table && entry.state.spec.at("locking") == MVD_HOGWILD;
   }
   if (!has_hogwild) time = Clock::now();
+  room_ = std::max(room_, std::min(4 * pending, Delta::kMostBytes));  // more changes meanwhile
   const core::ChangesReply instant = ask(source, Aim::kInstant, all_entries());
   if (received_.size() > kKeptBytes) received_ = {};
   room_ = std::clamp(2 * (instant.is_done ? last_bytes_ : room_), kLeastRoom, Delta::kMostBytes);

@@ -47,11 +47,14 @@ core::ObjectState state_of_image(const Object& image) {
 
 }  // namespace
 
-Cut::Cut(const Changes& request, Find find, const core::Caller& caller)
+Cut::Cut(const Changes& request, Find find, const core::Caller& caller, Kept& kept)
     : request_(request),
       find_(std::move(find)),
       caller_(caller.admitted()),
-      delta_(request.aim == Changes::kInstant ? objects_.size() : 0, room_for(request)) {
+      kept_(kept),
+      delta_(request.aim == Changes::kInstant ? objects_.size() : 0, room_for(request),
+             kept.memory) {
+  kept.images.clear();
   if (const auto type = request.type; type && type != MVD_BF16 && type != MVD_F16 && type != MVD_I8)
     core::fail(MVD_INVALID, "records cannot be narrowed to type {}", *type);
   caller_.limit.seconds = std::clamp(request.seconds, 0.0, Changes::kLongestWait);
@@ -91,6 +94,7 @@ void Cut::take_turns() {
 }
 
 void Cut::survey() {
+  std::uint64_t pending = 0;
   for (const auto& [number, table, tracker, state] : parts_) {
     state.epoch = tracker.collect(caller_);
     if (state.cursor.position == 0) state.cursor.until = state.epoch;
@@ -99,7 +103,9 @@ void Cut::survey() {
                        static_cast<double>(std::max<std::uint64_t>(tracker.count_since(0), 1));
     state.pending =
         std::max(changed, static_cast<std::uint64_t>(share * static_cast<double>(state.bytes)));
+    pending += state.pending;
   }
+  if (kept_.memory) kept_.memory->free_beyond(4 * pending);
 }
 
 // Finishes the pass that the cursor is in, or makes a new one.
@@ -209,14 +215,14 @@ bool Cut::take_instant() {
 void Cut::check_names() {
   const std::vector<ObjectPtr> named = find_();
   reply_.is_current = true;
-  images_.clear();
+  kept_.images.clear();
   for (std::size_t i = 0; i < named.size(); ++i) {
     const ObjectPtr& now = named[i];
-    if (!request_.keeps_images || (now && now->shard() != nullptr)) {
+    if (!request_.follows || (now && now->shard() != nullptr)) {
       reply_.is_current &= now == objects_[i];
     } else if (!objects_[i] || objects_[i]->shard() == nullptr) {
       reply_.objects[i] = now ? state_of_image(*now) : core::ObjectState();
-      if (now) images_.push_back(now);
+      if (now) kept_.images.push_back(now);
     } else {
       reply_.is_current = false;
     }

@@ -16,11 +16,14 @@ class Cut {
  public:
   // Returns the objects that have the request's names at one moment; null where none has.
   using Find = std::function<std::vector<ObjectPtr>()>;
-  Cut(const core::control::Changes& request, Find find, const core::Caller& caller);
+  // What stays from one of a follower's requests to its next.
+  struct Kept {
+    std::vector<ObjectPtr> images;  // of its instant
+    std::unique_ptr<ChangeMemory> memory;
+  };
+  Cut(const core::control::Changes& request, Find find, const core::Caller& caller, Kept& kept);
 
   core::Message answer();
-  // Of the instant, if the request keeps them.
-  [[nodiscard]] const std::vector<ObjectPtr>& images() const { return images_; }
 
  private:
   using Clock = core::Pause::Clock;
@@ -46,10 +49,10 @@ class Cut {
   const core::control::Changes& request_;
   const Find find_;
   core::Caller caller_;
+  Kept& kept_;
   const std::vector<ObjectPtr> objects_ = find_();
   core::ChangesReply reply_;
   std::vector<std::unique_lock<std::mutex>> turns_;
-  std::vector<ObjectPtr> images_;
   std::vector<Part> parts_;
   std::vector<const core::Store*> locked_;
   std::vector<std::uint64_t> blocks_;

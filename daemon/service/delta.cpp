@@ -1,12 +1,8 @@
 #include "service/delta.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/error.h"
-#include "shm/segment.h"
 
 namespace mvd::daemon {
 
@@ -22,17 +18,13 @@ std::uint32_t& Delta::place_of(std::uint32_t object, std::uint64_t block) {
 }
 
 bool Delta::make_room(std::uint64_t bytes) {
-  if (!image_) {
-    const std::uint64_t size = std::max(most_, used_ + bytes);
-    file_ = core::Descriptor(
-        core::checked(memfd_create("mvd-changes", MFD_CLOEXEC), "create memory for changes"));
-    core::checked(ftruncate(file_.get(), static_cast<off_t>(size)), "size the memory for changes");
-    image_.emplace(file_.get(), size, true);
+  if (is_empty()) {
+    most_ = std::max(most_, used_ + bytes);
+    if (!memory_ || memory_->mapping().size() < most_)
+      memory_ = std::make_unique<ChangeMemory>(most_);
   }
-  if (used_ + bytes > image_->size()) return false;
-  for (; huge_end_ < used_ + bytes && huge_end_ + core::kHugePageBytes <= image_->size();
-       huge_end_ += core::kHugePageBytes)
-    core::make_huge_page(file_.get(), *image_, huge_end_);
+  if (used_ + bytes > most_) return false;
+  memory_->prepare(used_ + bytes);
   return true;
 }
 
@@ -42,12 +34,13 @@ bool Delta::put(std::uint32_t object, std::uint64_t block, std::span<const std::
   std::uint32_t nowhere = 0;
   std::uint32_t& place = object < places_.size() ? place_of(object, block) : nowhere;
   const std::uint64_t size = ChangedBlock::size_with(contents.size());
-  auto* entry = place != 0 ? image_->at<ChangedBlock>(std::uint64_t{place} * 8) : nullptr;
+  auto* entry =
+      place != 0 ? memory_->mapping().at<ChangedBlock>(std::uint64_t{place} * 8) : nullptr;
   if (entry == nullptr || ChangedBlock::size_with(entry->bytes) != size) {
     if (!make_room(size)) return false;
     if (entry != nullptr) entry->object = ChangedBlock::kVoid;
     place = static_cast<std::uint32_t>(used_ / 8);
-    entry = image_->at<ChangedBlock>(std::exchange(used_, used_ + size));
+    entry = memory_->mapping().at<ChangedBlock>(std::exchange(used_, used_ + size));
   }
   *entry = {object, static_cast<std::uint32_t>(contents.size()), block};
   std::ranges::copy(contents, reinterpret_cast<std::byte*>(entry + 1));
@@ -55,9 +48,9 @@ bool Delta::put(std::uint32_t object, std::uint64_t block, std::span<const std::
 }
 
 void Delta::lend(core::Message& reply) {
-  if (!image_) return;
+  if (is_empty()) return;
   reply.body.update({{"object", "changes"}, {"bytes", used_}});
-  reply.descriptors.push_back(std::move(file_));
+  reply.descriptors.push_back(memory_->lend());
 }
 
 }  // namespace mvd::daemon

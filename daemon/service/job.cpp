@@ -19,15 +19,15 @@ void Job::agree_on_daemons(const std::string& daemons) {
   }
 }
 
-void Job::keep_images(std::vector<ObjectPtr> images) {
+Cut::Kept Job::swap_kept(Cut::Kept kept) {
   const std::lock_guard lock(mutex_);
-  images_.swap(images);
+  return std::exchange(kept_, std::move(kept));
 }
 
 ObjectPtr Job::kept_image(const std::string& name) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(images_, name, &Object::name);
-  if (found == images_.end()) core::fail(MVD_STALE, "it has not kept '{}'", name);
+  const auto found = std::ranges::find(kept_.images, name, &Object::name);
+  if (found == kept_.images.end()) core::fail(MVD_STALE, "it has not kept '{}'", name);
   return *found;
 }
 

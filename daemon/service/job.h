@@ -5,6 +5,7 @@
 #include <string>
 
 #include "service/catalog.h"
+#include "service/cut.h"
 #include "service/groups.h"
 
 namespace mvd::daemon {
@@ -34,8 +35,8 @@ class Job {
   void forget_use(const std::string& name);
   void forget_uses();
 
-  // For a follower, which may come for them after they have lost their names.
-  void keep_images(std::vector<ObjectPtr> images);
+  // If it is a follower, which may come for the images after they have lost their names.
+  Cut::Kept swap_kept(Cut::Kept kept);
   [[nodiscard]] ObjectPtr kept_image(const std::string& name);
 
   const std::string id;
@@ -48,7 +49,7 @@ class Job {
   Journal& journal_;
   std::mutex mutex_;
   std::string daemons_;
-  std::vector<ObjectPtr> images_;
+  Cut::Kept kept_;
 };
 using JobPtr = std::shared_ptr<Job>;
 

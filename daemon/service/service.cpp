@@ -274,9 +274,10 @@ Message Service::handle(const control::Changes& changes, const Request& request)
     }
     return found;
   };
-  Cut cut(changes, find, own_caller());
-  Message reply = cut.answer();
-  if (changes.keeps_images) running_job(request)->keep_images(cut.images());
+  const JobPtr follower = changes.follows ? running_job(request) : nullptr;
+  Cut::Kept kept = follower ? follower->swap_kept({}) : Cut::Kept();
+  Message reply = Cut(changes, find, own_caller(), kept).answer();
+  if (follower) follower->swap_kept(std::move(kept));
   return reply;
 }
 

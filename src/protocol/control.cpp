@@ -72,7 +72,7 @@ void describe(auto& wire, Changes& changes) {
   wire.optional("most_bytes", changes.most_bytes).optional("seconds", changes.seconds);
   wire.optional("lease", changes.lease).optional("awaits_calls", changes.awaits_calls);
   wire.optional("save", changes.save).optional("hold", changes.hold).optional("type", changes.type);
-  wire.optional("keeps_images", changes.keeps_images);
+  wire.optional("follows", changes.follows);
 }
 
 void describe(auto& wire, OpenKept& open) { wire.is("open_kept").name("name", open.name); }

@@ -142,8 +142,9 @@ struct Changes {
   std::optional<std::string> save = {};  // the id of a save that begins with this
   std::string hold = {};                 // which a follower needs
   std::optional<mvd_type> type = {};     // of the records, for the tables that it makes smaller
-  // The images of the instant are kept for the asking job, until its next or its end.
-  bool keeps_images = false;
+  // The instant's images, and the reply's memory, are kept for the asking job until its next
+  // request or its end.
+  bool follows = false;
 };
 
 struct OpenKept {

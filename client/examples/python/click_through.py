@@ -41,7 +41,7 @@ class Fields(nn.ModuleDict):
 
 def with_products(pooled: Tensor, count: int) -> Tensor:
     """The embeddings of so many fields, and the dot product of each pair."""
-    vectors = pooled.unflatten(1, (count, -1))
+    vectors = torch.unflatten(pooled, 1, (count, -1))
     first, second = torch.triu_indices(count, count, 1)
     return torch.cat([pooled, (vectors @ vectors.mT)[:, first, second]], 1)
 

@@ -1,6 +1,7 @@
 """How the ranks of a job on several machines meet through PyTorch's store."""
 
 import hashlib
+import importlib
 import os
 import secrets
 import sys
@@ -25,8 +26,7 @@ def _has_agent_store() -> bool:
 
 
 def _open_store(seconds: float) -> Any:
-    from torch import distributed  # only now, since most jobs never come here
-
+    distributed = importlib.import_module("torch.distributed")  # most jobs never come here
     if not _has_agent_store():
         return distributed.distributed_c10d._get_default_store()
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])

@@ -74,10 +74,11 @@ def test_no_wrong_answer_is_served_while_each_process_is_killed(daemon):
             losses.append(float(trainer.stdout.readline()))
             states.append(list(chances(source)))
             time.sleep(0.005)
-        eventually(lambda: not asker.is_alive() or asker.answers and is_latest(*asker.answers[-1]))
+        eventually(lambda: not asker.is_alive() or any(map(is_latest, asker.answers[-1:])))
         assert asker.is_alive(), server.stderr.read()
 
-    def is_latest(number, answer):
+    def is_latest(numbered):
+        number, answer = numbered
         return answer == pytest.approx(states[-1][number], abs=2e-6)
 
     with contextlib.ExitStack() as stack:
