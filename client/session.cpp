@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/resources.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 #include "mpi/job.h"
 #include "mpi/loader.h"
@@ -98,7 +99,13 @@ const Meeting* meet_if_due(const mvd_connect_options& options, const std::atomic
   static std::mutex meeting_mutex;
   static Meeting* met = nullptr;
   static std::optional<core::Error> failure;  // a second try would meet no other rank
+  static std::atomic<pid_t> meeting_in = 0;  // a child that is forked meanwhile finds the lock held
+  if (const pid_t process = meeting_in; process != 0 && process != getpid())
+    fail(MVD_INVALID, "this process was forked while its rank, process {}, was connecting",
+         process);
   const std::lock_guard lock(meeting_mutex);
+  meeting_in = getpid();
+  const core::ScopeExit end([] { meeting_in = 0; });
   if (failure) throw core::Error(*failure);
   if (met != nullptr || (!can_start_mpi(launch) && options.allgather == nullptr)) return met;
   address.is_awaited = true;

@@ -96,6 +96,7 @@ struct PinnedObject {
       }
     };
     const auto open_table = [&] {
+      // NOLINTNEXTLINE(modernize-make-unique): Clang 14 cannot make an aggregate so
       table.reset(new mvd_table{TableHandle::open(session, name, MVD_ACCESS_PINNED, hold)});
     };
     if (!is_of_kind(open_table) &&

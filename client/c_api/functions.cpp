@@ -79,7 +79,7 @@ mvd_status mvd_visit_rows(mvd_table* handle, mvd_rows rows, mvd_type type, mvd_r
     const auto read = [&](std::span<const std::uint64_t> ids, const std::byte* values) {
       go_on_if_zero(reader(context, ids.data(), values, ids.size()));
     };
-    table_of(handle).table().visit(CallKeys()(rows), type, read);
+    table_of(handle).steady_table()->visit(CallKeys()(rows), type, read);
   });
 }
 

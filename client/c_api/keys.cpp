@@ -67,7 +67,7 @@ mvd_status mvd_list_keys(mvd_table* table, uint64_t* keys, size_t room, uint64_t
 mvd_status mvd_get_usage(mvd_table* table, mvd_rows keys, mvd_key_usage* usage, size_t count) {
   return guarded([&] {
     if (count > 0) required(usage, "place for the usage");
-    table_of(table).table().get_usage(CallKeys()(keys), {usage, count});
+    table_of(table).steady_table()->get_usage(CallKeys()(keys), {usage, count});
   });
 }
 

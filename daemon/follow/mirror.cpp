@@ -60,6 +60,7 @@ void Mirror::renew_entries(const Owners& owners) {
 
 std::vector<Mirror::Named*> Mirror::all_entries() {
   std::vector<Named*> all;
+  all.reserve(entries_.size());
   for (Named& named : entries_) all.push_back(&named);
   return all;
 }

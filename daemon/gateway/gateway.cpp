@@ -144,12 +144,14 @@ class Gateway::Running {
   void begin_handshake(tcp::socket socket) {
     if (handshakes_.size() >= core::kMaxHandshakes) dismiss_oldest();
     auto tls = std::make_unique<core::Tls>(token, core::Tls::Side::kDaemon, "the client");
-    go_on(handshakes_.emplace_back(
-        std::make_shared<Handshake>(Handshake{std::move(socket), std::move(tls)})));
+    const auto handshake =
+        std::make_shared<Handshake>(Handshake{std::move(socket), std::move(tls)});
+    handshakes_.push_back(handshake);
+    go_on(handshake);
   }
 
   // NOLINTNEXTLINE(misc-no-recursion): it only asks for a later call
-  void go_on(const std::shared_ptr<Handshake> handshake) {
+  void go_on(const std::shared_ptr<Handshake>& handshake) {
     bool is_proven = false;
     try {
       is_proven = handshake->tls->try_handshake(handshake->socket.native_handle());

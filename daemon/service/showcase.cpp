@@ -18,7 +18,7 @@ void Showcase::adopt() {
   const std::uint64_t instant = journal_.find(record::kFollower);
   for (const ObjectPtr& object : catalog_.objects()) {
     if (const core::Shard* const table = object->shard();
-        table && !table->tenure().covers(instant)) {
+        table != nullptr && !table->tenure().covers(instant)) {
       table->tenure().until = core::Tenure::kNever;
       table->tenure().since = instant;
     }

@@ -94,7 +94,7 @@ std::shared_ptr<const Replicas> Cluster::replicas_of(const Peer& peer, const Mes
     return attach_table(name, shown, false, Pinning::kPinned);
   };
   // Outside the lock, since making and ending them take one that a fork takes too.
-  const auto made = std::make_shared<const Replicas>(copy, *host_for(peer).control, attach);
+  auto made = std::make_shared<const Replicas>(copy, *host_for(peer).control, attach);
   std::shared_ptr<const Replicas> found;
   const std::lock_guard lock(replicas_mutex);
   std::weak_ptr<const Replicas>& known = replicas_[{&peer, name}];

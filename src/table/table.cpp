@@ -79,7 +79,6 @@ KeyHistory Table::history() const {
 void Table::add_history(KeyHistory more) const { run(op::MoveHistory{Verb::kSet, {&more, 1}}); }
 
 void Table::get_usage(const mvd_rows& keys, std::span<mvd_key_usage> usage) const {
-  if (is_followed()) return pin("")->get_usage(keys, usage);
   if (!layout_.has_usage)
     fail(MVD_INVALID, "table '{}' does not evict, so it keeps no record of its keys' use", name_);
   if (check_rows(keys) != usage.size()) {
@@ -125,7 +124,6 @@ bool Table::is_outdated() const {
 }
 
 void Table::visit(const mvd_rows& rows, mvd_type type, const RowReader& reader) const {
-  if (is_followed()) return pin("")->visit(rows, type, reader);
   check_current();
   check_type(type);
   const Selection chosen = select_rows(*this, rows);

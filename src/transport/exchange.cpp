@@ -89,8 +89,8 @@ class Exchange::Pipeline {
         }
         sent_ < pending_.size() ? send_next() : receive_next();
       } catch (const Error& error) {
-        if (error.status() != MVD_UNAVAILABLE || !connection_) return fail_all(error);
-        connection_->disconnect();
+        if (error.status() != MVD_UNAVAILABLE) return fail_all(error);
+        if (connection_) connection_->disconnect();  // a forked child may have none yet
         sent_ = 0;
         // After the grace, the daemon will have forgotten us.
         if (!outage || pending_.size() < waiting_then || (settling && settling->expired()))

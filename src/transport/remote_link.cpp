@@ -177,8 +177,8 @@ Reply RemoteLink::call(const Request& request, const WaitLimit& limit) {
   return result;
 }
 
-// One try on a connection that is there: the daemon drops all that it keeps for us when we are
-// gone.
+// Once more at most, if the connection breaks: the daemon drops all that it keeps for us when we
+// are gone.
 void RemoteLink::tell(const Request& request) noexcept {
   ProcessState* const own = state_.find();
   if (own == nullptr) return;
@@ -190,10 +190,19 @@ void RemoteLink::tell(const Request& request) noexcept {
     if (const std::lock_guard lock(own->mutex); !is_urgent && own->is_in_doubt && own->idle.empty())
       return;
     connection = lease(limit);
-    if (!connection->is_connected()) reconnect(*connection, limit);
     const Frame frame{connection->next_sequence(), request};
-    write_request(connection->stream(), frame, limit);
-    read_reply(connection->stream(), frame, limit);
+    const auto send = [&] {
+      if (!connection->is_connected()) reconnect(*connection, limit);
+      write_request(connection->stream(), frame, limit);
+      read_reply(connection->stream(), frame, limit);
+    };
+    try {
+      send();
+    } catch (const Error& error) {
+      if (error.status() != MVD_UNAVAILABLE) throw;
+      connection->disconnect();
+      send();
+    }
     give_back(std::move(connection));
   } catch (const std::exception&) {
     if (connection) abandon(std::move(connection));

@@ -172,8 +172,9 @@ std::size_t Tls::decrypt(std::span<std::byte> bytes) {
   forget_others_errors();
   if (SSL_read_ex(ssl_, bytes.data(), bytes.size(), &got) == 1) return got;
   if (SSL_get_error(ssl_, 0) == SSL_ERROR_WANT_READ && !is_damaged_) return 0;
+  const std::string reason = take_reason();
   fail(MVD_UNAVAILABLE, "what came from {} was damaged on the way: {}", peer_,
-       is_damaged_ ? "a record has a wrong length" : take_reason());
+       is_damaged_ ? "a record has a wrong length" : reason);
 }
 
 void Tls::greet() {

@@ -79,6 +79,23 @@ TEST_F(Wire, AFlippedBitIsNoticedAtOnceAndTheCallTakesEffectOnce) {
   for (int bit = 0; bit < 16 && !HasFailure(); ++bit) flip(3 + bit / 8, bit % 8);
 }
 
+TEST_F(Wire, ARankWhoseLeavingIsDamagedIsStillSeenToLeave) {
+  listen("on");
+  const Flag may_leave;
+  const Child leaver([&] {
+    const Session session = connect({.address = relay_->address(), .job = "j"});
+    {
+      const Group group = session.join({1, 2});
+      may_leave.await();
+      (*relay_)->flip_after = 30;
+    }
+    sleep_forever();
+  });
+  const Group group = connect({.address = server_->address(), .job = "j"}).join({0, 2});
+  may_leave.raise();
+  EXPECT_TRUE(fails([&] { group.barrier(10s); }, MVD_PEER_DIED, {"rank 1"}));
+}
+
 TEST_F(Wire, AHandshakeThatIsDamagedIsNoWrongToken) {
   listen("on");
   for (int byte = 20; byte < 600; byte += 41) {
