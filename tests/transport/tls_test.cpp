@@ -93,7 +93,9 @@ TEST_F(Wire, ARankWhoseLeavingIsDamagedIsStillSeenToLeave) {
   });
   const Group group = connect({.address = server_->address(), .job = "j"}).join({0, 2});
   may_leave.raise();
-  EXPECT_TRUE(fails([&] { group.barrier(10s); }, MVD_PEER_DIED, {"rank 1"}));
+  std::array<int, 1> value{};
+  EXPECT_TRUE(
+      fails([&] { group.allreduce(value, Reduction::sum, 10s); }, MVD_PEER_DIED, {"rank 1"}));
 }
 
 TEST_F(Wire, AHandshakeThatIsDamagedIsNoWrongToken) {
