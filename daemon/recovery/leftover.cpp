@@ -1,12 +1,14 @@
 #include "recovery/leftover.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/file.h>
 
 #include <cerrno>
 #include <charconv>
 #include <set>
 
+#include "base/error.h"
 #include "base/processes.h"
 #include "base/text.h"
 #include "transport/discovery.h"
