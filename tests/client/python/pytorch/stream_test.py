@@ -30,7 +30,8 @@ def feed(trainer, random):
 
 
 def in_int8(row):
-    scale = np.abs(row).max() / np.float32(127)
+    fraction, exponent = np.frexp(np.abs(row).max() / np.float32(127))
+    scale = np.ldexp(np.floor(fraction * 2**17), exponent - 17)  # as docs/narrow.md has it
     return np.rint(row / scale) * scale
 
 
