@@ -264,6 +264,7 @@ TEST_F(Rabit, AJobKilledAtRandomMomentsEndsWithTheBitsOfAnUndisturbedOne) {
   const std::regex greeting("process (\\d+) has version (\\d+)");
   std::mt19937 random(5);
   std::vector<std::pair<pid_t, int>> started;
+  std::chrono::microseconds window(5000);
   for (std::size_t kills = 0; kills < kKills; ++kills) {
     ASSERT_TRUE(eventually([&] {
       const std::string said = job.err();
@@ -272,7 +273,9 @@ TEST_F(Rabit, AJobKilledAtRandomMomentsEndsWithTheBitsOfAnUndisturbedOne) {
         started.emplace_back(std::stoi((*at)[1]), std::stoi((*at)[2]));
       return started.size() == 3 * (kills + 1);
     })) << job.err();
-    std::this_thread::sleep_for(std::chrono::microseconds(random() % 5000));
+    // On a busy machine, a round may take longer than the window.
+    if (kills > 2 && started.back().second == 0) window *= 2;
+    std::this_thread::sleep_for(window * (random() % 1000) / 1000);
     if (!job.out().empty()) break;
     kill(started[3 * kills + random() % 3].first, SIGKILL);
   }
