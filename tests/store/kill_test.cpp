@@ -157,6 +157,9 @@ TEST_P(KillAtEachStep, TearsRecordsWhenRepairIsOff) {
 }
 
 TEST_P(KillAtEachStep, OfTheRepairerChangesNothing) {
+#ifdef MVD_SANITIZED
+  if (shape_.cols > 32) GTEST_SKIP() << "it takes minutes to step through so much sanitized code";
+#endif
   std::set<std::pair<bool, bool>> seen;
   for (int step = 0; kill_writer_after(step); ++step) {
     // One kill for each state that a repairer can find: uncommitted, committed, half copied.

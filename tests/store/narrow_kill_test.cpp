@@ -117,6 +117,12 @@ std::vector<NarrowWrite> narrow_writes() {
   writes.push_back({Type::f16, 67, NarrowWrite::kAdd, Kind::keyed});
   writes.push_back({Type::bf16, 5, NarrowWrite::kSet, Kind::keyed});
   writes.push_back({Type::i8, 135, NarrowWrite::kSet, Kind::keyed});
+#ifdef MVD_SANITIZED
+  // The time goes with the square of the instructions, of which sanitized code has many more.
+  std::erase_if(writes, [](const NarrowWrite& write) {
+    return write.cols > (write.verb == NarrowWrite::kStep ? 7 : 67);
+  });
+#endif
   return writes;
 }
 

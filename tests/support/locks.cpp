@@ -75,7 +75,10 @@ bool SteppedChild::run_until_changed(const std::vector<Memory>& memory, int chan
   for (const Memory part : memory) before.emplace_back(part.begin(), part.end());
   while (changes > 0) {
     ptrace(PTRACE_SINGLESTEP, child_.pid(), nullptr, nullptr);
-    if (await_stop() != SIGTRAP) return false;
+    const int signal = await_stop();
+    if (signal == SIGSTOP) return false;
+    if (signal != SIGTRAP)
+      throw std::runtime_error(std::string("the stepped child got SIG") + sigabbrev_np(signal));
     for (std::size_t i = 0; i < memory.size(); ++i) {
       if (memory[i].empty() ||
           std::memcmp(before[i].data(), memory[i].data(), memory[i].size()) == 0)
