@@ -1,7 +1,6 @@
 #include "session.h"
 
 #include <omp.h>
-#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork_mutex.h"
 #include "base/limits.h"
 #include "base/resources.h"
 #include "base/scope_exit.h"
@@ -23,11 +23,7 @@ namespace {
 
 using core::fail;
 
-// So that a forked child finds what it guards whole. It is never held for long.
-std::mutex sessions_mutex;
-const int kSessionsForkHandler =
-    pthread_atfork([] { sessions_mutex.lock(); }, [] { sessions_mutex.unlock(); },
-                   [] { sessions_mutex.unlock(); });
+core::ForkMutex<Session> sessions_mutex;  // never held for long
 
 std::string text_or_empty(const char* text) { return text != nullptr ? text : ""; }
 
@@ -134,7 +130,7 @@ Session::Session(const mvd_connect_options& options)
       share_(share_of(launch_)),
       address_(address_from(options)),
       first_(connect(address_)) {
-  if (kSessionsForkHandler != 0) core::fail_system(kSessionsForkHandler, "register a fork handler");
+  sessions_mutex.check();
 }
 
 core::Address Session::address_from(const mvd_connect_options& options) const {

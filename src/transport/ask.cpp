@@ -1,12 +1,11 @@
 #include "transport/ask.h"
 
-#include <pthread.h>
-
 #include <cerrno>
 #include <mutex>
 #include <system_error>
 
 #include "base/error.h"
+#include "base/fork_mutex.h"
 #include "base/limits.h"
 #include "transport/discovery.h"
 
@@ -14,9 +13,7 @@ namespace mvd::core {
 namespace {
 
 // Held while a LifeLock's descriptor is open: a child forked then would keep the lock alive.
-std::mutex fork_gate;
-const int kForkGateInstalled = pthread_atfork([] { fork_gate.lock(); }, [] { fork_gate.unlock(); },
-                                              [] { fork_gate.unlock(); });
+ForkMutex<LifeLock> fork_gate;
 
 Descriptor connect_to_daemon(const std::string& path, Wait& wait) {
   for (;; wait.back_off()) {
@@ -71,7 +68,7 @@ void report_absence(const Error& error, const std::string& path, const Wait* wai
 }
 
 Enrolment enrol(const std::string& path, const control::Hello& hello, const WaitLimit& limit) {
-  if (kForkGateInstalled != 0) fail_system(kForkGateInstalled, "register a fork handler");
+  fork_gate.check();
   Wait wait(limit);
   Channel channel = send_request(path, hello, wait);
   channel.await_input(wait);

@@ -3,7 +3,6 @@
 #include <openssl/err.h>
 #include <openssl/sha.h>
 #include <openssl/ssl.h>
-#include <pthread.h>
 #include <sys/socket.h>
 
 #include <atomic>
@@ -11,6 +10,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "base/fork_mutex.h"
 #include "base/scope_exit.h"
 
 namespace mvd::core {
@@ -27,9 +27,7 @@ static_assert((Tls::kRecordBytes + 1) % kRecordUnit == 0);
 constexpr std::uint32_t kRecordsUnderAKey = 1 << 16;
 
 // Held where OpenSSL takes locks of its own, which a forked child must not find taken.
-std::mutex openssl_mutex;
-const int kOpensslForkHandler = pthread_atfork(
-    [] { openssl_mutex.lock(); }, [] { openssl_mutex.unlock(); }, [] { openssl_mutex.unlock(); });
+ForkMutex<Tls> openssl_mutex;
 // A program may close its sessions after OpenSSL has cleaned up at its exit.
 std::atomic<bool> has_openssl_ended = false;
 
@@ -101,7 +99,7 @@ struct Tls::Callbacks {
 
 Tls::Tls(const Token& token, Side side, std::string peer)
     : token_(&token), side_(side), peer_(std::move(peer)), is_plain_(token.is_plain()) {
-  if (kOpensslForkHandler != 0) fail_system(kOpensslForkHandler, "register a fork handler");
+  openssl_mutex.check();
   check_openssl_runs();
   const std::lock_guard lock(openssl_mutex);
   static SSL_CTX* const context = Callbacks::make_context();
