@@ -10,6 +10,7 @@ add_library(mvd_service STATIC
   follow/replica.cpp
   follow/source_rows.cpp
   gateway/gateway.cpp
+  gateway/job_gateways.cpp
   gateway/remote_client.cpp
   gateway/remote_clients.cpp
   gateway/reply_cache.cpp
@@ -19,14 +20,18 @@ add_library(mvd_service STATIC
   recovery/leftover.cpp
   recovery/remains.cpp
   recovery/segments.cpp
+  recovery/trails.cpp
   service/adoption.cpp
   service/catalog.cpp
   service/change_memory.cpp
   service/clients.cpp
+  service/commits.cpp
   service/cut.cpp
   service/delta.cpp
   service/drafts.cpp
-  service/endpoint.cpp service/expiry.cpp
+  service/endpoint.cpp
+  service/expiry.cpp
+  service/freezer.cpp
   service/groups.cpp
   service/growth.cpp
   service/job.cpp
@@ -38,13 +43,15 @@ add_library(mvd_service STATIC
   service/placer.cpp
   service/presence.cpp
   service/publishing.cpp
+  service/renaming.cpp
   service/report.cpp
   service/server.cpp
   service/service.cpp
   service/showcase.cpp
-  service/state_folder.cpp
-  service/allocator.cpp)
-mvd_compile_together(mvd_service follow recovery service)
+  service/allocator.cpp
+  state/accord.cpp
+  state/state_folder.cpp)
+mvd_compile_together(mvd_service follow recovery service state)
 target_include_directories(mvd_service PUBLIC .)
 target_link_libraries(mvd_service PUBLIC mvd_core mvd_topology spdlog::spdlog
   PRIVATE PkgConfig::prometheus)

@@ -119,10 +119,10 @@ mvd_layer(transport
 target_link_libraries(mvd_transport PRIVATE OpenSSL::SSL)
 
 mvd_layer(cluster
-  SOURCES changes.cpp cluster.cpp fan_out.cpp features.cpp followed_table.cpp group_step.cpp
+  SOURCES changes.cpp cluster.cpp commit.cpp fan_out.cpp features.cpp followed_table.cpp group_step.cpp
     hold.cpp join.cpp lent_image.cpp lifecycle.cpp listing.cpp publish.cpp remote_table.cpp
     sharded_bags.cpp sharded_functions.cpp sharded_table.cpp split.cpp transaction.cpp whole_tables.cpp
-  TOGETHER "(changes|cluster|hold|join|lent|lifecycle|listing|publish|transaction|whole)"
+  TOGETHER "(changes|cluster|commit|hold|join|lent|lifecycle|listing|publish|transaction|whole)"
     "(fan_out|features|followed|group_step|remote|sharded|split)")
 
 mvd_layer(io
@@ -134,8 +134,8 @@ mvd_layer(io
     formats/bmat.cpp formats/csv.cpp formats/csv_layout.cpp formats/elements.cpp formats/format.cpp
     formats/guess.cpp
     formats/libsvm.cpp formats/lines.cpp formats/load.cpp formats/matrix_market.cpp formats/npy.cpp
-    formats/npz.cpp formats/safetensors.cpp formats/save.cpp formats/text_rows.cpp
-    formats/word_vectors.cpp
+    formats/npz.cpp formats/safetensors.cpp formats/save.cpp formats/spilled_columns.cpp
+    formats/text_rows.cpp formats/word_vectors.cpp
   TOGETHER checkpoint "formats/(format|guess|load|np|safetensors|save)" "(file|input|package|sources)"
     "formats/(csv|text_rows|word_vectors)")
 target_link_libraries(mvd_io PRIVATE FastFloat::fast_float LibArchive::LibArchive ZLIB::ZLIB)

@@ -27,7 +27,8 @@ add_executable(rabit_app client/compat/rabit_app.cpp)
 set_target_properties(rabit_app PROPERTIES CXX_STANDARD 11)
 target_link_libraries(rabit_app PRIVATE mvd::rabit)
 
-add_library(mvd_sandbox STATIC support/listening.cpp support/process.cpp support/sandbox.cpp)
+add_library(mvd_sandbox STATIC
+  support/listening.cpp support/process.cpp support/relay.cpp support/sandbox.cpp)
 target_include_directories(mvd_sandbox PUBLIC .)
 target_compile_definitions(mvd_sandbox PUBLIC MVD_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 # Tests wait for processes and do no arithmetic to speak of; optimising them would triple the build.
@@ -52,6 +53,8 @@ add_executable(mvd_tests
   client/single_row_test.cpp
   client/table_test.cpp
   client/threads_test.cpp
+  cluster/commit_test.cpp
+  cluster/cut_test.cpp
   cluster/shards_test.cpp
   daemon/adoption_test.cpp
   daemon/commands_test.cpp
@@ -112,7 +115,6 @@ add_executable(mvd_tests
   support/every_object.cpp
   support/locks.cpp
   support/matrices.cpp
-  support/relay.cpp
   support/textbook.cpp
   table/compose_test.cpp
   transport/access_test.cpp
@@ -165,11 +167,13 @@ gtest_discover_tests(mvd_tests ${discovery})
 include(transports.cmake)
 
 find_package(CLI11 REQUIRED)
-add_executable(fault_suite faults/fault_suite.cpp faults/ledger.cpp faults/order_ledger.cpp)
+add_executable(fault_suite faults/fault_suite.cpp faults/lanes.cpp faults/ledger.cpp
+  faults/order_ledger.cpp faults/shard_faults.cpp)
 # Its writers should spend their time in mvd, where the kills are meant to land.
 set_source_files_properties(faults/ledger.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(fault_suite PRIVATE mvd_sandbox CLI11::CLI11)
-add_test(NAME Faults.LoseNothing COMMAND fault_suite)
+add_test(NAME Faults.LoseNothing COMMAND fault_suite --gtest_filter=Faults.*)
+add_test(NAME Faults.OnShardsMixNothing COMMAND fault_suite --gtest_filter=ShardFaults.*)
 
 find_program(SPIN spin)
 add_test(NAME Faults.TheModelOfRepairHolds COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/faults/check_model)

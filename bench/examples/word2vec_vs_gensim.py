@@ -5,13 +5,15 @@ Needs gensim (`pip install gensim`), which also carries the WordSim-353 pairs.
 """
 
 import argparse
+import contextlib
 import gzip
+import os
 import re
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gensim.models import KeyedVectors, Word2Vec
@@ -36,12 +38,32 @@ def write_tokens(text: Path, tokens: Path) -> None:
     tokens.write_text("".join(lines), encoding="utf-8")
 
 
-def train_mvd(text: Path, workers: int, out: Path) -> tuple[float, KeyedVectors]:
+@contextlib.contextmanager
+def shards(count: int, folder: Path) -> Iterator[dict[str, str]]:
+    """Start so many daemons on loopback, and yield the variables that reach them over TCP."""
+    mvd = str(BUILD / "bin/mvd")
+    environment = {**os.environ, "MVD_RUNTIME_DIR": str(folder / "run")}
+    hosts = []
+    with contextlib.ExitStack() as daemons:
+        for shard in range(count):
+            socket = ["--socket", str(folder / f"shard{shard}")]
+            serve = [mvd, "serve", "--detach", "--listen", "127.0.0.1:0", *socket]
+            subprocess.run(serve, env=environment, check=True, capture_output=True)
+            daemons.callback(subprocess.run, [mvd, "stop", "--discard", *socket], env=environment)
+            hosts += re.findall(r"tcp://(\S+)", (folder / f"shard{shard}.log").read_text())
+        yield {**environment, "MVD_ADDRESS": "tcp://" + ",".join(hosts), "MVD_FORCE_TCP": "1"}
+
+
+def train_mvd(
+    text: Path, workers: int, out: Path, environment: dict[str, str] | None = None
+) -> tuple[float, KeyedVectors]:
     """Time the whole command: reading, cutting into words, training and writing."""
     launcher = [str(BUILD / "bin/mvd"), "run", "-n", str(workers), "--"]
     worker = [str(BUILD / "bin/mvd-word2vec"), "--text", str(text), "--out", str(out)]
     seconds = timed(
-        lambda: subprocess.run(launcher + worker, check=True, stdout=subprocess.DEVNULL)
+        lambda: subprocess.run(
+            launcher + worker, env=environment, check=True, stdout=subprocess.DEVNULL
+        )
     )
     return seconds, KeyedVectors.load_word2vec_format(str(out))
 
@@ -64,7 +86,12 @@ def main() -> None:
     parser.add_argument("--pairs", default=datapath("wordsim353.tsv"), help="word, word, score")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--shards", type=int, default=0, help="also train once on so many")
     options = parser.parse_args()
+
+    def report(name: str, seconds: float, vectors: KeyedVectors) -> None:
+        spearman = vectors.evaluate_word_pairs(options.pairs)[1][0]
+        print(f"{name:7}{seconds:6.1f} s  {len(vectors)} words  Spearman {spearman:.3f}")
 
     with tempfile.TemporaryDirectory() as scratch:
         tokens, out = Path(scratch, "tokens.txt"), Path(scratch, "out.vec")
@@ -76,9 +103,11 @@ def main() -> None:
                 "gensim": train_gensim(tokens, options.workers),
             }
             for name, (seconds, vectors) in results.items():
-                spearman = vectors.evaluate_word_pairs(options.pairs)[1][0]
-                print(f"{name:7}{seconds:6.1f} s  {len(vectors)} words  Spearman {spearman:.3f}")
+                report(name, seconds, vectors)
             ratios.append(results["gensim"][0] / results["mvd"][0])
+        if options.shards > 0:
+            with shards(options.shards, Path(scratch)) as environment:
+                report("shards", *train_mvd(options.text, options.workers, out, environment))
     print(f"mvd is {statistics.median(ratios):.2f}x as fast as gensim (median of the rounds)")
 
 

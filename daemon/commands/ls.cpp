@@ -29,7 +29,11 @@ int list(const QueryOptions& options) {
   }
   std::vector<core::TextLine> lines = {
       {"NAME", "KIND", "TYPE", "ROWS", "COLS", "LOCKING", "OPTIMIZER", "MEMORY", "JOB"}};
-  for (const Report& object : objects) lines.push_back(line_for(object));
+  for (const Report& object : objects) {
+    core::TextLine& line = lines.emplace_back(line_for(object));
+    for (const std::uint32_t shard : object.value("missing_shards", std::vector<std::uint32_t>()))
+      line.back() += fmt::format("  (lacks shard {} of {})", shard + 1, object.at("shards").dump());
+  }
   fmt::print("{}", core::in_columns(lines));
   return 0;
 }

@@ -13,7 +13,7 @@
 #include "service/log.h"
 #include "service/metrics.h"
 #include "service/server.h"
-#include "service/state_folder.h"
+#include "state/state_folder.h"
 #include "transport/discovery.h"
 
 namespace mvd::daemon {
@@ -65,8 +65,6 @@ std::optional<FollowPolicy> policy_to_follow(const ServeOptions& options, const 
     core::fail(MVD_INVALID,
                "a daemon cannot follow itself; give the follower a --socket other than {}", own);
   }
-  if (source.hosts.size() > 1)
-    core::fail(MVD_INVALID, "a follower has one source; start a follower for each of the daemons");
   if (!source.hosts.empty()) core::Token::for_client();
   for (const std::string& name : options.followed_names) core::check_name("name", name);
   if (!options.followed_job.empty()) core::check_name("job id", options.followed_job);

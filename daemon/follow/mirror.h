@@ -43,8 +43,11 @@ class Mirror {
   using Clock = Showcase::Clock;
 
   struct Entry {
+    [[nodiscard]] const std::string& kind() const { return shards.front().kind; }
+    [[nodiscard]] std::uint64_t pending() const;
+
     std::string owner;
-    core::ObjectState state = {};  // whose cursor says what it has
+    std::vector<core::ObjectState> shards;  // whose cursors say what it has from each daemon
     std::unique_ptr<Replica> table = {};
     ObjectPtr image = {};
   };
@@ -53,10 +56,17 @@ class Mirror {
   // Of the objects that are to be followed, by their names.
   using Owners = std::map<std::string, std::string>;
   Owners list(const core::Cluster& source);
-  void renew_entries(const Owners& owners);
+  void renew_entries(const Owners& owners, std::size_t daemons);
   [[nodiscard]] std::vector<Named*> all_entries();
-  core::ChangesReply ask(const core::Cluster& source, Aim aim, std::span<Named* const> entries);
-  void take(Named& named, const core::ObjectState& state, core::Changes::Blocks blocks);
+  [[nodiscard]] control::Changes request_for(std::size_t daemon, Aim aim,
+                                             std::span<Named* const> entries) const;
+  [[nodiscard]] std::uint64_t bytes_to_go_through() const;
+  // Whether the entry can take these, which it has asked for. If it is another object now, it
+  // starts over.
+  bool meet(Named& named, std::span<const core::ObjectState> states);
+  // Of all entries, from all daemons. False if some must be asked for again.
+  bool take(std::span<core::Changes> all, const core::Cluster& source);
+  bool take_instant(const core::Cluster& source);
   void copy_image(const core::Cluster& source, Named& named);
   // Returns about how many bytes have changed.
   std::uint64_t survey(const core::Cluster& source);
@@ -71,6 +81,7 @@ class Mirror {
   std::uint64_t room_ = kLeastRoom;  // that the source may fill for an instant
   std::uint64_t last_bytes_ = 0;     // that it has filled, if that was enough
   std::uint32_t lease_ = control::Changes::kUsualLease;
+  int cuts_in_vain_ = 0;
   Burden burden_;
   core::Buffer<std::byte> received_;
 };

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ops/records.h"
+#include "store/shard_runs.h"
 
 namespace mvd::daemon {
 namespace {
@@ -44,17 +45,29 @@ std::byte* Patch::make_records(std::uint64_t bytes) {
 void Patch::take_runs(const core::Schema& source, const core::Schema& own,
                       core::Changes::Blocks blocks) {
   const RecordFormat format(own.layout());
+  const core::ShardRuns places(own.spec(), source.spec());
   std::uint64_t bytes = 0;
+  for (const core::ChangedBlock* const block : blocks) bytes += block->bytes;
   runs_.reserve(blocks.size());
+  std::byte* out = make_records(bytes);
   for (const core::ChangedBlock* const block : blocks) {
     require_sound(block->block < source.layout().block_count(), own);
-    const core::Run run = runs_.emplace_back(source.layout().run_of_block(block->block));
-    require_sound(block->bytes == format.bytes_of(run), own);
-    bytes += block->bytes;
+    const core::Run whole = source.layout().run_of_block(block->block);
+    require_sound(block->bytes == format.bytes_of(whole), own);
+    places.for_each(whole, [&](core::Run run, core::Run in_table) {
+      runs_.push_back(in_table);
+      const std::byte* from = block->contents().data();
+      if (run.bytes() == whole.bytes()) {
+        out = std::copy_n(from, block->bytes, out);
+        return;
+      }
+      for (std::size_t plane = 0; plane < format.count(); ++plane) {
+        out = std::copy_n(from + format.bytes_of(plane, {whole.begin, run.begin}),
+                          format.bytes_of(plane, run), out);
+        from += format.bytes_of(plane, whole);
+      }
+    });
   }
-  std::byte* out = make_records(bytes);
-  for (const core::ChangedBlock* const block : blocks)
-    out = std::copy_n(block->contents().data(), block->bytes, out);
 }
 
 void Patch::take_keys(const core::Schema& source, const core::Schema& own,

@@ -7,7 +7,8 @@
 
 namespace mvd::daemon {
 
-// Some changed blocks of a source's table, in the form that a follower's copies store.
+// Some changed blocks of a source's table, or of one of its shards, in the form that a follower's
+// copies store.
 class Patch {
  public:
   // The blocks are the source's, and hold records of `own`, which may be narrower.

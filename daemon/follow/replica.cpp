@@ -6,6 +6,7 @@
 #include "ops/records.h"
 #include "protocol/spec_json.h"
 #include "service/narrowing.h"
+#include "store/sharding.h"
 
 namespace mvd::daemon {
 namespace {
@@ -17,19 +18,26 @@ constexpr auto kPatienceWithPins = 500ms;
 // For a third copy that is not needed.
 constexpr auto kIdleLife = 10s;
 
-core::Spec own_spec(core::Spec spec, std::uint64_t keys, std::optional<mvd_type> type) {
-  spec.lifetime = MVD_LIFETIME_DAEMON;
-  spec.placement = {};  // the source's nodes are not ours
-  spec.most_keys = spec.grows() ? keys : 0;
-  return narrowed(spec, type).value_or(spec);
+std::uint64_t keys_of(std::span<const core::ObjectState> shards) {
+  std::uint64_t keys = 0;
+  for (const core::ObjectState& shard : shards) keys += shard.keys;
+  return keys;
 }
 
-// So many of the first as stay in the cache while they are converted and written.
-core::Changes::Blocks take_some(core::Changes::Blocks& blocks) {
-  std::size_t count = 0;
-  for (std::uint64_t bytes = 0; count < blocks.size() && bytes < core::kPartBytes; ++count)
-    bytes += core::ChangedBlock::size_with(blocks[count]->bytes);
-  return std::exchange(blocks, blocks.subspan(count)).first(count);
+core::Spec own_spec(const std::string& name, std::span<const core::ObjectState> shards,
+                    std::optional<mvd_type> type) {
+  core::Spec spec = core::spec_from_json(name, shards.front().spec);
+  if (shards.size() > 1) {
+    std::uint64_t room = 0;
+    for (const core::ObjectState& shard : shards)
+      room += core::spec_from_json(name, shard.spec).rows;
+    spec = core::table_spec(spec);
+    if (spec.kind == MVD_KIND_KEYED && !spec.grows() && !spec.evicts()) core::make_room(spec, room);
+  }
+  spec.lifetime = MVD_LIFETIME_DAEMON;
+  spec.placement = {};  // the source's nodes are not ours
+  spec.most_keys = spec.grows() ? keys_of(shards) : 0;
+  return narrowed(spec, type).value_or(spec);
 }
 
 }  // namespace
@@ -39,13 +47,12 @@ Replica::Copy::~Copy() {
   if (!is_shown) object->mark_removed();
 }
 
-Replica::Replica(const std::string& name, const core::ObjectState& source,
+Replica::Replica(const std::string& name, std::span<const core::ObjectState> shards,
                  std::optional<mvd_type> type, Allocator& allocator, const core::Caller& caller)
-    : source_(name, core::spec_from_json(name, source.spec)),
-      own_(name, own_spec(source_.spec(), source.keys, type)),
-      allocator_(allocator),
-      caller_(caller) {
+    : own_(name, own_spec(name, shards, type)), allocator_(allocator), caller_(caller) {
   core::check_initial_values(name, own_.spec());
+  for (const core::ObjectState& shard : shards)
+    sources_.push_back({{name, core::spec_from_json(name, shard.spec)}});
 }
 
 bool Replica::try_spare() {
@@ -97,13 +104,16 @@ void Replica::note_missed(Copy& copy, const std::shared_ptr<const Patch>& patch)
   copy.is_left_behind ? copy.missed.clear() : copy.missed.push_back(patch);
 }
 
-void Replica::take(core::Changes::Blocks blocks) {
+void Replica::take(std::size_t shard, core::Changes::Blocks blocks) {
+  Source& source = sources_[shard];
   while (!blocks.empty()) {
-    const auto patch = std::make_shared<Patch>(source_, own_, take_some(blocks));
+    // So many as stay in the cache while they are written.
+    const auto patch =
+        std::make_shared<Patch>(source.shard, own_, core::take_blocks(blocks, core::kPartBytes));
     prepare();
     const core::Shard& draft = *draft_.front().writer;
     is_spoilt_ = has_news_ = true;
-    if (own_.is_keyed()) patch->find_erasures(rows_, draft);
+    if (own_.is_keyed()) patch->find_erasures(source.rows, draft);
     patch->apply(draft, caller_);
     for (Copy& copy : shown_) note_missed(copy, patch);
     for (Copy& copy : spares_) note_missed(copy, patch);
@@ -112,18 +122,23 @@ void Replica::take(core::Changes::Blocks blocks) {
   }
 }
 
-ObjectPtr Replica::finish(const core::ObjectState& source) {
-  if (!has_news_) return shown();
-  prepare();
-  const Copy& draft = draft_.front();
+ObjectPtr Replica::finish(std::span<const core::ObjectState> shards) {
+  if (has_news_) prepare();
+  const Copy& draft = has_news_ ? draft_.front() : shown_.front();
+  // A copy of one shard must go with those of the other followers.
+  if (draft.object->is_one_of_shards())
+    draft.object->set_lineage({shards.front().spec.at("share").at("table")});
+  if (!has_news_) return draft.object;
   // It takes locks, which readers would be left to wait for if this process died.
   draft.object->finish_reserving();
   if (!own_.is_keyed()) return draft.object;
-  draft.writer->add_history({.signs = source.history.signs});
-  if (const std::uint64_t keys = draft.writer->index()->rows().key_count(); keys != source.keys) {
+  for (const core::ObjectState& shard : shards)
+    draft.writer->add_history({.signs = shard.history.signs});
+  const std::uint64_t wanted = keys_of(shards);
+  if (const std::uint64_t keys = draft.writer->index()->rows().key_count(); keys != wanted) {
     is_spoilt_ = true;
     core::fail(MVD_NO_MEMORY, "table '{}' has {} keys, and its copy could keep {}", own_.name(),
-               source.keys, keys);
+               wanted, keys);
   }
   return draft.object;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <list>
 #include <memory>
 #include <optional>
@@ -15,18 +16,19 @@ namespace mvd::daemon {
 // copy before. That one gets them later, when it becomes the draft in turn.
 class Replica {
  public:
-  // With a `type`, it stores the values as that if it can, and if they then take less memory.
-  Replica(const std::string& name, const core::ObjectState& source, std::optional<mvd_type> type,
-          Allocator& allocator, const core::Caller& caller);
+  // It is one table, however many shards the source has. With a `type`, it stores the values as
+  // that if it can, and if they then take less memory.
+  Replica(const std::string& name, std::span<const core::ObjectState> shards,
+          std::optional<mvd_type> type, Allocator& allocator, const core::Caller& caller);
 
   // Makes sure of a draft that has all changes so far. That may take a while.
   void prepare();
   // They may be given again if this fails, unless it is spoilt then.
-  void take(core::Changes::Blocks blocks);
+  void take(std::size_t shard, core::Changes::Blocks blocks);
   [[nodiscard]] bool is_spoilt() const { return is_spoilt_; }
 
   // Once it has all changes up to an instant: the copy that has them.
-  [[nodiscard]] ObjectPtr finish(const core::ObjectState& source);
+  [[nodiscard]] ObjectPtr finish(std::span<const core::ObjectState> shards);
   // Null if none has been.
   [[nodiscard]] ObjectPtr shown() const { return shown_.empty() ? nullptr : shown_.front().object; }
   // What finish() returned is being shown.
@@ -55,11 +57,15 @@ class Replica {
   void make_draft();
   void note_missed(Copy& copy, const std::shared_ptr<const Patch>& patch) const;
 
-  const core::Schema source_;
+  struct Source {
+    core::Schema shard;
+    SourceRows rows{shard.spec()};
+  };
+
+  std::deque<Source> sources_;
   const core::Schema own_;
   Allocator& allocator_;
   const core::Caller caller_;
-  SourceRows rows_{source_.spec()};
   // The first two have one at most. Of the spares, the one that was shown last comes first.
   std::list<Copy> shown_;
   std::list<Copy> draft_;

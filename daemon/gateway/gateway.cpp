@@ -29,6 +29,7 @@ constexpr std::chrono::milliseconds kClientSweepPeriod{100};
 // Connections' threads sleep for longer, and count on the sweep to keep the clock going.
 static_assert(kClientSweepPeriod < core::RunningClock::kLongestGap);
 constexpr double kIdleSliceSeconds = 5;
+constexpr double kSecondsForFarewells = 0.2;
 
 // A name may stand for several addresses, of which some may not be this machine's.
 std::vector<asio::ip::address> addresses_for(asio::io_context& io, const std::string& host,
@@ -105,6 +106,12 @@ class Gateway::Running {
     io_.stop();
     thread_.join();
     acceptors_.clear();
+    clients_.stop_serving();
+    for (const Handler& each : handlers_) shutdown(each.stream.fd(), SHUT_RD);
+    const auto is_done = [](const Handler& each) { return each.done.load(); };
+    for (core::Wait wait({kSecondsForFarewells});
+         !std::ranges::all_of(handlers_, is_done) && !wait.expired();)
+      wait.back_off();
     for (const Handler& each : handlers_) shutdown(each.stream.fd(), SHUT_RDWR);
     try {
       clients_.close();

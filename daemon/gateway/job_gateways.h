@@ -2,6 +2,7 @@
 
 #include <list>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "gateway/gateway.h"
@@ -12,40 +13,24 @@ namespace mvd::daemon {
 // Any thread may call it.
 class JobGateways {
  public:
-  explicit JobGateways(Service& service) : service_(service) {}
+  // It opens those of an earlier daemon again.
+  explicit JobGateways(Service& service);
 
   // The reply has the address and the token.
-  core::Json open(const std::string& job, const control::Listen& listen) {
-    const std::string& host = listen.host;
-    const std::string& token = listen.token;
-    const std::lock_guard lock(mutex_);
-    auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-      return entry.job == job && entry.gateway.address().host == host &&
-             entry.gateway.token().is_plain() == listen.plain &&
-             (token.empty() || token == entry.gateway.token().secret());
-    });
-    if (found == entries_.end()) {
-      const std::string secret = token.empty() ? core::Token::fresh().secret() : token;
-      found = entries_.emplace(found, service_, job, host,
-                               core::Token(secret, "the job's token", listen.plain));
-    }
-    return {{"address", found->gateway.address().text()},
-            {"token", found->gateway.token().secret()}};
-  }
+  core::Json open(const std::string& job, const control::Listen& listen);
+  void close_unused();
 
-  void close_unused() {
-    const std::lock_guard lock(mutex_);
-    entries_.remove_if([&](const Entry& entry) {
-      return !service_.jobs().has_clients(entry.job) && !entry.gateway.has_clients();
-    });
-  }
+  // Nothing unless that job has asked for a port with that number.
+  static std::optional<core::Token> token_at(const Journal& journal, const std::string& job,
+                                             std::uint16_t port);
 
  private:
   struct Entry {
-    Entry(Service& service, std::string id, const std::string& host, core::Token token)
-        : job(std::move(id)), gateway(service, {host, 0}, std::move(token)) {}
+    Entry(Service& service, std::string id, const core::HostPort& where, core::Token token)
+        : job(std::move(id)), gateway(service, where, std::move(token)) {}
     std::string job;
     Gateway gateway;
+    bool is_adopted = false;
   };
 
   Service& service_;

@@ -6,6 +6,7 @@
 #include "base/resources.h"
 #include "cluster/lifecycle.h"
 #include "protocol/operations.h"
+#include "recovery/records.h"
 #include "transport/attach.h"
 
 namespace mvd::daemon {
@@ -13,6 +14,26 @@ namespace mvd::daemon {
 using core::fail;
 using core::Json;
 using core::Op;
+
+namespace {
+
+std::string remote_key(const std::string& job, std::uint64_t client) {
+  return record::of_run(record::kRemote, job) + std::to_string(client) + ' ';
+}
+
+// Null for what no successor has: a draft, a seat, or the instant of a follower's pin.
+Json how_to_reopen(const control::Request& request, const Json& lent) {
+  const auto* const open = request.as<control::Open>();
+  const bool is_pinned = open != nullptr && open->pinned;
+  if (!lent.contains("owner") || (is_pinned && lent.contains("followed"))) return {};
+  Json how = {{"writable", open == nullptr || open->writable}, {"pinned", is_pinned}};
+  for (const char* field : {"name", "owner", "tag", "followed"}) {
+    if (lent.contains(field)) how[field] = lent.at(field);
+  }
+  return how;
+}
+
+}  // namespace
 
 std::shared_ptr<const core::Shard> MappedTables::attach(const core::Message& lent,
                                                         core::Pinning pinning, Service& service) {
@@ -31,9 +52,10 @@ std::shared_ptr<const core::Shard> MappedTables::attach(const core::Message& len
 }
 
 RemoteClient::RemoteClient(Service& service, MappedTables& tables, control::Hello hello,
-                           const RemoteClient* parent)
+                           std::uint64_t id)
     : service_(service),
       tables_(tables),
+      id_(id),
       job_(hello.job),
       is_worker_(hello.worker),
       daemon_(service.own_caller()) {
@@ -46,19 +68,73 @@ RemoteClient::RemoteClient(Service& service, MappedTables& tables, control::Hell
   core::Message reply = service.answer_unless_stale(std::move(hello), &channel);
   client_ = reply.body.at("client");
   enrolment_.insert(enrolment_.begin(), std::move(reply.descriptors.at(0)));
-  if (parent == nullptr) return;
-  const std::lock_guard lock(parent->mutex_);
-  for (const auto& entry : parent->held_) {
-    if (!std::holds_alternative<std::shared_ptr<RemoteSeat>>(entry.second)) held_.insert(entry);
+  service.journal().note(change_of(key_of(id), {{"daemon", service.instance()}}));
+}
+
+// Its handles follow this key.
+std::string RemoteClient::key_of(std::uint64_t client) const { return remote_key(job_, client); }
+
+bool RemoteClient::is_awaited(Service& service, const std::string& job, std::uint64_t id) {
+  const Json known = service.journal().find(remote_key(job, id));
+  return !known.is_null() && known.at("daemon") != service.instance();
+}
+
+bool RemoteClient::is_any_awaited(Service& service, const std::string& job) {
+  const Json known = service.journal().starting_with(record::of_run(record::kRemote, job));
+  return std::any_of(known.begin(), known.end(), [&](const Json& each) {
+    return each.value("daemon", service.instance()) != service.instance();
+  });
+}
+
+void RemoteClient::record(std::uint64_t handle, Json how) {
+  const std::string key = key_of(id_) + std::to_string(handle);
+  if (service_.journal().find(key) != how) service_.journal().note(change_of(key, std::move(how)));
+}
+
+void RemoteClient::inherit(const RemoteClient& parent) {
+  const std::lock_guard lock(parent.mutex_);
+  for (const auto& [handle, thing] : parent.held_) {
+    if (std::holds_alternative<std::shared_ptr<RemoteSeat>>(thing)) continue;
+    held_.emplace(handle, thing);
+    record(handle, service_.journal().find(parent.key_of(parent.id_) + std::to_string(handle)));
+  }
+}
+
+// One whose object has gone is left out, and so is stale.
+void RemoteClient::reopen(std::uint64_t of_client) {
+  const Json handles = service_.journal().starting_with(key_of(of_client));
+  for (const auto& [number, how] : handles.items()) {
+    if (number.empty()) continue;
+    const std::uint64_t handle = std::stoull(number);
+    const control::Open open{.name = how.at("name"),
+                             .owner = how.at("owner").get<std::string>(),
+                             .writable = how.at("writable"),
+                             .pinned = how.at("pinned")};
+    try {
+      core::Message lent = answer(open);
+      // A follower's handle goes from copy to copy.
+      if (lent.body.contains("followed") ? how.contains("followed")
+                                         : lent.body.at("tag") == how.at("tag"))
+        held_.emplace(handle, take_over(open, lent));
+    } catch (const core::Error& error) {
+      if (error.status() != MVD_NOT_FOUND && error.status() != MVD_STALE) throw;
+    }
+    record(handle, held_.contains(handle) ? how : Json());
   }
 }
 
 // It dies before its seats go, or they would count as given up.
-void RemoteClient::end() {
+void RemoteClient::end(Fate fate) {
   std::map<std::uint64_t, Held> held;
   {
     const std::lock_guard lock(mutex_);
-    ended_ = true;
+    if (!ended_.exchange(true) && fate == Fate::kForgotten) {
+      Json change = change_of(key_of(id_), nullptr);
+      const Json handles = service_.journal().starting_with(key_of(id_));
+      for (const auto& [number, how] : handles.items()) change[key_of(id_) + number] = nullptr;
+      service_.journal().note(change);
+      service_.trails().forget(id_);
+    }
     enrolment_.clear();
     held.swap(held_);
   }
@@ -103,30 +179,33 @@ RemoteClient::Held RemoteClient::take_over(const control::Request& request, core
                    is_draft};
 }
 
-core::Reply RemoteClient::ask(std::string_view text) {
-  if (text.size() > core::kMaxRequestBytes)
-    fail(MVD_LIMIT, "a message of {} bytes is past the limit of {}", text.size(),
-         core::kMaxRequestBytes);
-  const control::Request request = control::decode(Json::parse(text));
+core::Message RemoteClient::answer(const control::Request& request) {
   control::Request own = request;
   if (!own.job) own.job = job_;
   if (is_worker_) own.user = job_;
   if (auto* join = own.as<control::Join>()) join->client = client_;
   if (auto* open = own.as<control::Open>()) open->writable = true;  // all share our mapping
-  core::Message answer = service_.answer_unless_stale(own, nullptr);
+  return service_.answer_unless_stale(own, nullptr);
+}
+
+core::Reply RemoteClient::ask(std::string_view text) {
+  if (text.size() > core::kMaxRequestBytes)
+    fail(MVD_LIMIT, "a message of {} bytes is past the limit of {}", text.size(),
+         core::kMaxRequestBytes);
+  const control::Request request = control::decode(Json::parse(text));
+  core::Message lent = answer(request);
   core::Reply reply;
-  if (!answer.descriptors.empty()) {
-    Held thing = take_over(request, answer);
+  if (!lent.descriptors.empty()) {
+    Held thing = take_over(request, lent);
     const std::lock_guard lock(mutex_);
     if (ended_) fail(MVD_STALE, "the session has ended");
     if (held_.size() >= core::kMaxRemoteHandles)
       fail(MVD_LIMIT, "the session has {} handles open, which is the limit over TCP", held_.size());
-    // Of all clients, so that a number which a child has from its parent never names something
-    // else.
-    static std::atomic<std::uint64_t> serial = 0;
-    held_.emplace(reply.number = ++serial, std::move(thing));
+    // So that a number from a parent, or from an earlier daemon, never names something else.
+    held_.emplace(reply.number = service_.new_number(), std::move(thing));
+    record(reply.number, how_to_reopen(request, lent.body));
   }
-  reply.text = answer.body.dump(-1, ' ', false, Json::error_handler_t::replace);
+  reply.text = lent.body.dump(-1, ' ', false, Json::error_handler_t::replace);
   return reply;
 }
 
@@ -173,6 +252,7 @@ std::uint64_t RemoteClient::perform(const core::Request& request) {
   } else if (request.op == Op::kRelease) {
     std::unique_lock lock(mutex_);
     const auto released = held_.extract(request.handle);  // outlives the lock: unmapping is slow
+    if (released) record(request.handle, nullptr);
     lock.unlock();
   } else {
     return find<std::shared_ptr<RemoteSeat>>(request.handle)->perform(request);

@@ -24,18 +24,26 @@ class MappedTables {
 };
 
 // A remote process. To the service it is a client like any other: this holds its descriptors and
-// mappings, under numbers that the process names them by. Any thread may call it.
+// mappings, under numbers that the process names them by. The journal has those that a successor
+// can open again. Any thread may call it.
 class RemoteClient {
  public:
-  // A forked child starts with the tables and images of its `parent`, which may be null.
-  RemoteClient(Service& service, MappedTables& tables, control::Hello hello,
-               const RemoteClient* parent);
+  // It has no handles yet.
+  RemoteClient(Service& service, MappedTables& tables, control::Hello hello, std::uint64_t id);
+
+  // Whether an earlier daemon had that client, and this one has not taken it up.
+  static bool is_awaited(Service& service, const std::string& job, std::uint64_t id);
+  static bool is_any_awaited(Service& service, const std::string& job);
+  // Gets the tables and images of a parent that it was forked from, or of its own earlier self.
+  void inherit(const RemoteClient& parent);
+  void reopen(std::uint64_t of_client);
 
   // Errors come back as the reply.
   core::Reply run(const core::Request& request);
 
-  // As if the process had ended.
-  void end();
+  // As if the process had ended. Unless it is forgotten, a successor may take it up.
+  enum class Fate : bool { kForgotten, kAwaited };
+  void end(Fate fate = Fate::kForgotten);
   [[nodiscard]] const std::string& job() const { return job_; }
   [[nodiscard]] bool has_ended() const { return ended_; }
 
@@ -58,11 +66,15 @@ class RemoteClient {
   void move_image_bytes(const core::Request& request) const;
   core::Reply ask(std::string_view text);
   Held take_over(const control::Request& request, core::Message& lent);
+  core::Message answer(const control::Request& request);
+  [[nodiscard]] std::string key_of(std::uint64_t client) const;
+  void record(std::uint64_t handle, core::Json how);
   template <class Kind>
   Kind find(std::uint64_t handle) const;
 
   Service& service_;
   MappedTables& tables_;
+  const std::uint64_t id_;
   const std::string job_;
   const bool is_worker_;
   const core::Caller daemon_;  // which holds the locks, so that a client's death leaves none

@@ -47,29 +47,53 @@ bool RemoteClients::empty() {
   return entries_.empty();
 }
 
+void RemoteClients::enter(const control::Hello& hello, std::uint64_t id, std::uint64_t heir_of) {
+  auto client = std::make_shared<RemoteClient>(service_, tables_, hello, id);
+  try {
+    const std::shared_ptr<RemoteClient> parent = find(heir_of);
+    parent ? client->inherit(*parent) : client->reopen(heir_of);
+    const std::lock_guard lock(mutex_);
+    if (closed_) core::fail(MVD_STALE, "the daemon is stopping");
+    entries_.emplace(id, Entry{client});
+  } catch (const std::exception&) {
+    client->end();
+    throw;
+  }
+}
+
 std::uint64_t RemoteClients::admit(const control::Connect& connect) {
   const control::Hello& hello = connect.hello;
-  if (!hello.instance.empty() && hello.instance != service_.instance())
+  if (!hello.instance.empty() && hello.instance != service_.memory_instance())
     core::fail(MVD_STALE, "the session is stale: the daemon has been restarted");
-  if (connect.client) return *connect.client;
+  if (const std::optional<std::uint64_t> id = connect.client) {
+    const std::lock_guard lock(return_mutex_);
+    if (!RemoteClient::is_awaited(service_, hello.job, *id)) return *id;
+    control::Hello again = hello;
+    again.attempt.reset();  // or it would pass for a rank that its launcher has started anew
+    enter(again, *id, *id);
+    if (RemoteClient::is_any_awaited(service_, hello.job)) service_.hold_job(hello.job);
+    return *id;
+  }
   // Else a job that is started again at once would meet the seats and the tables of its last run.
   for (core::Wait wait({2 * core::kGraceSeconds, &closed_});
        connect.parent == 0 && has_absentee(hello.job) && !wait.expired();)
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  auto client =
-      std::make_shared<RemoteClient>(service_, tables_, hello, find(connect.parent).get());
-  const std::lock_guard lock(mutex_);
-  if (closed_) core::fail(MVD_STALE, "the daemon is stopping");
-  entries_.emplace(++serial_, Entry{std::move(client)});
-  return serial_;
+  const std::uint64_t id = service_.new_number();
+  enter(hello, id, connect.parent);
+  return id;
 }
 
-std::shared_ptr<ReplyCache> RemoteClients::attach(std::uint64_t id, std::uint64_t connection,
+std::shared_ptr<ReplyCache> RemoteClients::attach(std::uint64_t id, const control::Connect& connect,
                                                   int socket) {
   const std::lock_guard lock(mutex_);
   const auto entry = entries_.find(id);
   if (entry == entries_.end()) report_forgotten();
-  Connection& known = entry->second.connections[connection];
+  auto& connections = entry->second.connections;
+  if (!connections.contains(connect.connection)) {
+    const auto trail = service_.trails().lease(id, connect.connection, connect.sent);
+    connections.emplace(connect.connection, Connection{std::make_shared<ReplyCache>(trail)});
+  }
+  Connection& known = connections.at(connect.connection);
   // The thread of the connection before may be stuck in a reply.
   if (known.socket >= 0) shutdown(known.socket, SHUT_RDWR);
   known.socket = socket;
@@ -98,22 +122,33 @@ void RemoteClients::serve(core::Stream& stream, core::Frame& frame) {
   const std::uint64_t connection = connect.connection;
   const std::uint64_t id = admit(connect);
   const std::shared_ptr<RemoteClient> client = find(id);
-  const std::shared_ptr<ReplyCache> replies = attach(id, connection, stream.fd());
+  const std::shared_ptr<ReplyCache> replies = attach(id, connect, stream.fd());
   const core::ScopeExit leave([&] { detach(id, connection, stream.fd()); });
   if (!client) report_forgotten();
   const core::Json welcome = {{"client", id},
-                              {"instance", service_.instance()},
+                              {"instance", service_.memory_instance()},
                               {"identity", identity_},
                               {"boot", core::boot_id()},
                               {"socket", service_.socket_path()}};
   core::write_reply(stream, frame,
                     {.text = welcome.dump(-1, ' ', false, core::Json::error_handler_t::replace)},
                     limit);
-  for (;;) {
-    core::read_request(stream, frame, inputs, limit);
+  while (await_request(stream, frame, inputs)) {
     replies->answer(*client, frame, stream, limit);
     if (inputs.size() > kKeptFrameBytes) inputs = {};
   }
+  if (service_.memory_instance().empty()) core::write_farewell(stream);
+  core::fail(MVD_CANCELLED, "the daemon is stopping");
+}
+
+bool RemoteClients::await_request(core::Stream& stream, core::Frame& frame,
+                                  core::Buffer<std::byte>& inputs) const {
+  try {
+    core::read_request(stream, frame, inputs, {kStallSeconds, &closed_});
+  } catch (const core::Error&) {
+    if (!closed_) throw;
+  }
+  return !closed_;
 }
 
 void RemoteClients::handle(core::Stream& stream) noexcept {
@@ -158,11 +193,12 @@ void RemoteClients::sweep() {
       return true;
     });
   }
-  for (const std::shared_ptr<RemoteClient>& client : gone) client->end();
+  for (const std::shared_ptr<RemoteClient>& client : gone)
+    client->end(closed_ ? RemoteClient::Fate::kAwaited : RemoteClient::Fate::kForgotten);
 }
 
 void RemoteClients::close() {
-  closed_ = true;
+  stop_serving();
   sweep();
 }
 

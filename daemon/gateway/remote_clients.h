@@ -24,13 +24,15 @@ class RemoteClients {
   // Ends the clients that have had no connection for longer than the grace.
   void sweep();
   [[nodiscard]] bool empty();
-  // Ends all, and admits no more.
+  // From now on it admits no client and runs no request.
+  void stop_serving() { closed_ = true; }
+  // Then ends all clients. A successor may take them up.
   void close();
 
  private:
   using Clock = core::RunningClock;
   struct Connection {
-    std::shared_ptr<ReplyCache> replies = std::make_shared<ReplyCache>();
+    std::shared_ptr<ReplyCache> replies;
     int socket = -1;
     Clock::time_point seen = Clock::now();
   };
@@ -41,11 +43,15 @@ class RemoteClients {
   };
 
   void serve(core::Stream& stream, core::Frame& frame);
+  // False once the daemon is stopping.
+  bool await_request(core::Stream& stream, core::Frame& frame,
+                     core::Buffer<std::byte>& inputs) const;
   // Whether a client of the job has lost all its connections, and has yet to come back or be ended.
   [[nodiscard]] bool has_absentee(const std::string& job);
   std::uint64_t admit(const control::Connect& connect);
+  void enter(const control::Hello& hello, std::uint64_t id, std::uint64_t heir_of);
   [[nodiscard]] std::shared_ptr<RemoteClient> find(std::uint64_t id);
-  std::shared_ptr<ReplyCache> attach(std::uint64_t id, std::uint64_t connection, int socket);
+  std::shared_ptr<ReplyCache> attach(std::uint64_t id, const control::Connect& connect, int socket);
   void detach(std::uint64_t id, std::uint64_t connection, int socket);
 
   Service& service_;
@@ -53,10 +59,10 @@ class RemoteClients {
   MappedTables tables_;
   std::atomic<bool> closed_ = false;
 
-  std::mutex sweep_mutex_;  // held until the clients that a sweep has dropped have ended
-  std::mutex mutex_;        // guards the rest
+  std::mutex return_mutex_;  // held while a client of an earlier daemon is taken up
+  std::mutex sweep_mutex_;   // held until the clients that a sweep has dropped have ended
+  std::mutex mutex_;         // guards the rest
   std::map<std::uint64_t, Entry> entries_;
-  std::uint64_t serial_ = 0;
 };
 
 }  // namespace mvd::daemon

@@ -4,6 +4,45 @@
 
 namespace mvd::daemon {
 
+static_assert(core::kMostInFlight <= 64);
+
+ReplyCache::ReplyCache(std::shared_ptr<Trail> trail)
+    : trail_(std::move(trail)), inherited_(trail_->begun) {
+  if (trail_->has_failed)
+    entries_[0].reply = {MVD_UNAVAILABLE, 0, "the daemon died during an earlier part of the call"};
+}
+
+core::Reply ReplyCache::run(RemoteClient& client, const core::Frame& frame) {
+  const auto& [sequence, request] = frame;
+  constexpr std::memory_order kInOrder = std::memory_order_release;
+  const std::uint64_t others = trail_->plain & ~Trail::bit_of(sequence);
+  trail_->plain.store(others, kInOrder);
+  trail_->has_failed.store(true, kInOrder);
+  if (!core::only_reads(request.op)) trail_->latest_change.store(sequence, kInOrder);
+  trail_->begun.store(sequence, kInOrder);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  const core::Reply& before = entries_[latest_ % entries_.size()].reply;
+  core::Reply reply = request.is_linked && before.status != MVD_OK ? before : client.run(request);
+  if (reply.status != MVD_OK) return reply;
+  if (reply.number == 0) trail_->plain.store(others | Trail::bit_of(sequence), kInOrder);
+  trail_->has_failed.store(false, kInOrder);
+  return reply;
+}
+
+// A control request takes effect once by its id, and nothing else that was lent has survived.
+core::Reply ReplyCache::recall(RemoteClient& client, const core::Frame& frame) const {
+  const auto& [sequence, request] = frame;
+  const bool writes = core::writes_table(request.op);
+  if (!writes && (!core::reads_table(request.op) || trail_->latest_change < sequence))
+    return client.run(request);
+  if (inherited_ - sequence < core::kMostInFlight && outputs_.empty() &&
+      (trail_->plain & Trail::bit_of(sequence)) != 0)
+    return {};
+  return {MVD_UNAVAILABLE, 0,
+          std::string("the daemon died during the call") +
+              (writes ? "; the outcome of the write is unknown" : "")};
+}
+
 core::Reply ReplyCache::settle(RemoteClient& client, core::Frame& frame) {
   auto& [sequence, request] = frame;
   const std::size_t kept_bytes = outputs_.size();
@@ -16,11 +55,8 @@ core::Reply ReplyCache::settle(RemoteClient& client, core::Frame& frame) {
         request.op == core::Op::kRelease && request.words[0] != 0 &&
         lender.sequence == request.words[0])
       request.handle = lender.reply.number;
-    const core::Reply& before = entries_[latest_ % entries_.size()].reply;
-    const bool is_skipped = request.is_linked && before.status != MVD_OK;
-    entry = {sequence, is_skipped ? before : client.run(request)};
+    entry = {sequence, sequence > inherited_ ? run(client, frame) : recall(client, frame)};
     latest_ = sequence;
-    if (!core::only_reads(request.op)) latest_change_ = sequence;
     return entry.reply;
   }
   if (entry.sequence == sequence &&
@@ -28,7 +64,7 @@ core::Reply ReplyCache::settle(RemoteClient& client, core::Frame& frame) {
     return entry.reply;
   outputs_of_ = 0;
   // A read may run again, unless it would see what was sent after it.
-  if (core::only_reads(request.op) && latest_change_ < sequence) return client.run(request);
+  if (core::only_reads(request.op) && trail_->latest_change < sequence) return client.run(request);
   return {MVD_UNAVAILABLE, 0,
           "the call was carried out, but the connection broke and its result is lost"};
 }

@@ -14,26 +14,32 @@ namespace mvd::daemon {
 // Any thread may call it.
 class ReplyCache {
  public:
+  // It goes on from where the trail has got.
+  explicit ReplyCache(std::shared_ptr<Trail> trail);
+
   // Runs the request unless it has run, and sends the reply.
   void answer(RemoteClient& client, core::Frame& frame, core::Stream& stream,
               const core::WaitLimit& limit);
 
-  // For a connection that has been gone for long. Its replies known, since a stopped client may
+  // For a connection that has been gone for long. Its replies stay, since a stopped client may
   // come back.
   void free_outputs();
 
  private:
   core::Reply settle(RemoteClient& client, core::Frame& frame);
+  core::Reply run(RemoteClient& client, const core::Frame& frame);
+  core::Reply recall(RemoteClient& client, const core::Frame& frame) const;
 
   struct Entry {
     std::uint64_t sequence = 0;
     core::Reply reply;
   };
 
-  std::mutex mutex_;  // guards the rest
+  const std::shared_ptr<Trail> trail_;
+  const std::uint64_t inherited_;  // requests up to this one came to an earlier daemon
+  std::mutex mutex_;               // guards the rest
   std::array<Entry, core::kMostInFlight> entries_;
   std::uint64_t latest_ = 0;
-  std::uint64_t latest_change_ = 0;
   core::Buffer<std::byte> outputs_;
   std::uint64_t outputs_of_ = 0;  // the request that they belong to, if any
 };

@@ -20,13 +20,15 @@ Service::Service(const Settings& settings, Remains* remains)
       journal_(segments_, remains),
       allocator_(segments_, journal_, presence_.control(), settings.budget, settings.placement,
                  remains != nullptr ? remains->highest_serial() : 0),
+      trails_(segments_, journal_, remains),
       jobs_(registry_, settings.has_state_folder),
       clients_(presence_, journal_, jobs_),
       has_had_client_(remains != nullptr) {
   if (remains != nullptr) adopt(*remains);
   if (!journal_.has(record::kDaemon))
     journal_.commit(
-        change_of(record::kDaemon, {{"socket", socket_path_}, {"job", settings.owner}}));
+        change_of(record::kDaemon,
+                  {{"socket", socket_path_}, {"memory", instance_}, {"job", settings.owner}}));
   has_nameless_segments_ = !segments_.are_linked();
 }
 
@@ -70,8 +72,9 @@ void Service::adopt_drafts(Remains& remains) {
   for (const auto& [serial, known] : records.items()) {
     const auto object = std::make_shared<Object>(std::stoull(serial), known, remains, allocator_);
     object->is_lost() ? journal_.note(change_of(record::kDraft + serial, nullptr))
-                      : drafts_.add({object, known.at("set"), known.at("owner")});
+                      : drafts_.add({object});
   }
+  commits_.adopt();
 }
 
 void Service::adopt(Remains& remains) {
@@ -84,8 +87,9 @@ void Service::adopt(Remains& remains) {
   }
   remains.remove_the_rest();
   showcase_.adopt();
-  // Else a worker would go on writing where nobody will look.
-  if (!has_objects || !has_groups) presence_.begin_instance();
+  // Else a worker would go on writing where nobody will look, or to a shard that is sealed.
+  if (!has_objects || !has_groups || journal_.has(record::kLastSave)) presence_.begin_instance();
+  if (journal_.has(record::kLastSave)) journal_.note(change_of(record::kLastSave, nullptr));
   const core::Json receipts = journal_.starting_with(record::kDone);
   for (const auto& [request, ignored] : receipts.items())
     receipts_.push_back(record::kDone + request);

@@ -58,29 +58,47 @@ ObjectPtr Catalog::find_or_create(const std::string& name, const core::Spec& spe
   return entry->second = table;
 }
 
-const Catalog::Entry* Catalog::install(std::span<const Entry> entries, core::Json change) {
-  if (entries.empty()) return nullptr;
-  Registry& registry = entries.front().catalog->registry_;
-  std::vector<ObjectPtr> replaced;  // outlives the lock, because unmapping is slow
+const Catalog::Entry* Catalog::install(Registry& registry, std::span<const Entry> entries,
+                                       core::Json change, bool is_decided) {
+  std::vector<ObjectPtr> had;  // outlives the lock, because unmapping is slow
   std::unique_lock lock(registry.mutex);
   registry.settled.wait(lock, [&] {
-    return std::ranges::none_of(entries, [](const Entry& entry) {
-      return entry.catalog->is_unsettled(entry.object->name());
-    });
+    return std::ranges::none_of(
+        entries, [](const Entry& entry) { return entry.catalog->is_unsettled(entry.name); });
   });
   for (const Entry& entry : entries) {
-    const auto& [catalog, object, replaces] = entry;
-    catalog->check_open();
-    change.update(catalog->record_of(*object));
-    const auto old = catalog->objects_.find(object->name());
-    if (old == catalog->objects_.end()) continue;
-    if (!replaces) return &entry;
-    change[object_key(*replaced.emplace_back(old->second))] = nullptr;
+    const auto& [catalog, name, object, is_forced, unseals_as] = entry;
+    if (!is_decided) catalog->check_open();
+    const auto found = catalog->objects_.find(name);
+    const ObjectPtr& old =
+        had.emplace_back(found != catalog->objects_.end() ? found->second : nullptr);
+    if (!is_forced && (old != nullptr) == (object != nullptr)) return &entry;
+    if (object && !catalog->is_closed_) change.update(catalog->record_of(*object));
+    if (!old) continue;
+    core::Json& record = change[object_key(*old)] = nullptr;
+    if (unseals_as == 0) continue;
+    record = catalog->record_of(*old).front();
+    if (old->is_one_of_shards()) record["spec"]["share"]["table"] = unseals_as;
+    record.erase("sealed");
   }
-  registry.journal.commit(change);
-  for (const auto& [catalog, object, replaces] : entries)
-    catalog->objects_[object->name()] = object;
-  for (const ObjectPtr& old : replaced) old->mark_removed();
+  // To remove must work where there is no room.
+  const bool may_fail = !is_decided && std::ranges::any_of(entries, [](const Entry& entry) {
+    return entry.object || entry.unseals_as != 0;
+  });
+  may_fail ? registry.journal.commit(change) : registry.journal.note(change);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const auto& [catalog, name, object, is_forced, unseals_as] = entries[i];
+    if (unseals_as != 0) {
+      if (had[i]) std::exchange(had[i], nullptr)->set_lineage({unseals_as});
+    } else if (object && !catalog->is_closed_) {
+      catalog->objects_[name] = object;
+    } else {
+      catalog->objects_.erase(name);
+    }
+  }
+  for (const ObjectPtr& old : had) {
+    if (old) old->mark_removed();
+  }
   return nullptr;
 }
 
@@ -167,11 +185,10 @@ std::vector<ObjectPtr> Catalog::objects() const {
   return complete;
 }
 
-bool Catalog::remove(const Object& object, core::Json change) {
+bool Catalog::remove(const Object& object) {
   const std::lock_guard lock(registry_.mutex);
   if (!has(object)) return false;
-  change[object_key(object)] = nullptr;
-  registry_.journal.note(change);
+  registry_.journal.note(change_of(object_key(object), nullptr));
   object.mark_removed();
   spdlog::info("removed {} '{}'", object.kind(), object.name());
   objects_.erase(object.name());

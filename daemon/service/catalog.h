@@ -31,14 +31,17 @@ class Catalog {
   // A table is found by others only once it is complete.
   ObjectPtr find_or_create(const std::string& name, const core::Spec& spec, Allocator& allocator);
 
-  // Gives complete objects their names, all in one step. If one is taken and is not to be
-  // replaced, it returns that entry instead.
+  // Changes names, all in one step. If one is taken for an object, or free for a removal, and the
+  // entry is not forced, it returns that instead. What `is_decided` elsewhere is not refused.
   struct Entry {
     Catalog* catalog;
-    ObjectPtr object;
-    bool replaces = true;
+    std::string name;
+    ObjectPtr object;  // complete; null to remove what has the name, or to unseal it
+    bool is_forced = true;
+    std::uint64_t unseals_as = 0;  // the id for the shard that has the name
   };
-  static const Entry* install(std::span<const Entry> entries, core::Json change);
+  static const Entry* install(Registry& registry, std::span<const Entry> entries, core::Json change,
+                              bool is_decided = false);
 
   // Gives the object of that name the successor that `make` returns, if any. Meanwhile, calls about
   // the name wait, so `make` may mark the table removed. False if there is no such object.
@@ -61,8 +64,6 @@ class Catalog {
   using Name = std::pair<const Catalog*, std::string>;
   static std::vector<ObjectPtr> find_all(Registry& registry, std::span<const Name> names);
 
-  // False if it has lost its name already.
-  bool remove(const Object& object, core::Json change = core::Json::object());
   // Returns them, so that the caller chooses when to unmap them, which is slow.
   std::vector<ObjectPtr> remove_if(const std::function<bool(const Object&)>& is_to_go);
   // Removes all, and takes no more.
@@ -71,6 +72,8 @@ class Catalog {
  private:
   [[nodiscard]] bool is_unsettled(const std::string& name) const;
   [[nodiscard]] bool has(const Object& object) const;
+  // False if it has lost its name already.
+  bool remove(const Object& object);
   void check_open() const;
   [[nodiscard]] core::Json record_of(const Object& object) const;
 

@@ -47,11 +47,13 @@ core::ObjectState state_of_image(const Object& image) {
 
 }  // namespace
 
-Cut::Cut(const Changes& request, Find find, const core::Caller& caller, Kept& kept)
+Cut::Cut(const Changes& request, Find find, const core::Caller& caller, Kept& kept,
+         Freezer& freezer)
     : request_(request),
       find_(std::move(find)),
       caller_(caller.admitted()),
       kept_(kept),
+      freezer_(freezer),
       delta_(request.aim == Changes::kInstant ? objects_.size() : 0, room_for(request),
              kept.memory) {
   kept.images.clear();
@@ -73,7 +75,6 @@ Cut::Cut(const Changes& request, Find find, const core::Caller& caller, Kept& ke
     parts_.push_back({number, *table, object->tracker(), state});
     if (table->gate() != nullptr) locked_.push_back(table);
     state.kind = object->kind();
-    state.spec = core::spec_to_json(table->spec());
     const core::control::Cursor& given = request.objects[number].cursor;
     state.cursor = given.incarnation == object->incarnation()
                        ? given
@@ -184,13 +185,16 @@ bool Cut::take_instant() {
       if (wait.expired()) core::fail(MVD_TIMEOUT, "found no moment between the writers' calls");
     };
     const Clock::time_point start = Clock::now();
-    core::Pause pause(locked_, lease);
-    const auto end_pause = [&] {
-      const bool has_held = pause.end();
+    auto pause = std::make_unique<core::Pause>(locked_, lease);
+    const auto count_time = [&] {
       reply_.paused += std::chrono::duration<double>(Clock::now() - start).count();
+    };
+    const auto end_pause = [&] {
+      const bool has_held = pause->end();
+      count_time();
       return has_held;
     };
-    if (const auto straggler = pause.await_calls(start + lease * 2 / 5, caller_);
+    if (const auto straggler = pause->await_calls(start + lease * 2 / 5, caller_);
         straggler && request_.awaits_calls) {
       end_pause();
       await(*straggler);
@@ -203,6 +207,11 @@ bool Cut::take_instant() {
     if (passed == Passed::kAll) {
       describe_tables();
       check_names();
+      if (!request_.cut.empty() && pause->holds()) {
+        count_time();
+        freezer_.keep(request_.cut, std::move(pause), objects_, lease);
+        return true;
+      }
     }
     if (end_pause() && passed == Passed::kAll) return true;
     if (passed == Passed::kUntilFull) return false;
@@ -231,6 +240,10 @@ void Cut::check_names() {
 
 void Cut::describe_tables() {
   for (const auto& [number, table, tracker, state] : parts_) {
+    const Object::Lineage lineage = objects_[number]->lineage();
+    if (state.spec.is_null() || objects_[number]->is_one_of_shards())
+      state.spec = core::spec_to_json(objects_[number]->spec(lineage));
+    state.is_sealed = lineage.is_sealed;
     state.bytes = bytes_of_a_copy(table, request_.type);
     if (!table.is_keyed()) continue;
     state.keys = table.index()->rows().key_count();

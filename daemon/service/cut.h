@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "service/delta.h"
-#include "service/object.h"
-#include "store/pause.h"
+#include "service/freezer.h"
 
 namespace mvd::daemon {
 
@@ -21,7 +20,8 @@ class Cut {
     std::vector<ObjectPtr> images;  // of its instant
     std::unique_ptr<ChangeMemory> memory;
   };
-  Cut(const core::control::Changes& request, Find find, const core::Caller& caller, Kept& kept);
+  Cut(const core::control::Changes& request, Find find, const core::Caller& caller, Kept& kept,
+      Freezer& freezer);
 
   core::Message answer();
 
@@ -50,6 +50,7 @@ class Cut {
   const Find find_;
   core::Caller caller_;
   Kept& kept_;
+  Freezer& freezer_;
   const std::vector<ObjectPtr> objects_ = find_();
   core::ChangesReply reply_;
   std::vector<std::unique_lock<std::mutex>> turns_;

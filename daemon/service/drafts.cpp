@@ -35,7 +35,7 @@ core::Json Drafts::Taken::erasure() const {
 
 void Drafts::add(Draft draft) {
   core::Json record = draft.object->record();
-  record.update({{"set", draft.set}, {"owner", draft.owner}});
+  record["draft"] = true;
   journal_.note(change_of(draft_key(draft), std::move(record)));
   const std::uint64_t serial = draft.object->serial();
   const std::lock_guard lock(mutex_);
@@ -49,46 +49,52 @@ Drafts::Draft Drafts::find(std::uint64_t serial) {
   return found->second;
 }
 
-std::vector<Drafts::Draft> Drafts::extract_if(const std::function<bool(const Draft&)>& is_wanted) {
-  std::vector<Draft> extracted;
-  const std::lock_guard lock(mutex_);
-  std::erase_if(drafts_, [&](const auto& entry) {
-    if (!is_wanted(entry.second)) return false;
-    extracted.push_back(entry.second);
-    return true;
-  });
-  return extracted;
-}
-
 ObjectPtr Drafts::find_if_any(std::uint64_t serial) {
   const std::lock_guard lock(mutex_);
   const auto found = drafts_.find(serial);
   return found != drafts_.end() ? found->second.object : nullptr;
 }
 
-Drafts::Taken Drafts::take(std::span<const std::uint64_t> serials) {
+Drafts::Taken Drafts::take(std::span<const std::uint64_t> serials, bool are_staged) {
   std::vector<Draft> taken;
   const std::lock_guard lock(mutex_);
   for (const std::uint64_t serial : serials) {
-    if (!drafts_.contains(serial)) report_no_draft();
+    if (!drafts_.contains(serial) || (drafts_.at(serial).is_staged && !are_staged))
+      report_no_draft();
     taken.push_back(drafts_.at(serial));
   }
   for (const std::uint64_t serial : serials) drafts_.erase(serial);
   return {journal_, std::move(taken)};
 }
 
-Drafts::Taken Drafts::take_set(const std::string& set, std::size_t count) {
-  std::vector<Draft> taken =
-      extract_if([&](const Draft& draft) { return !set.empty() && draft.set == set; });
-  if (taken.size() == count) return {journal_, std::move(taken)};
-  const Taken dropped(journal_, std::move(taken));
-  report_no_draft();
+void Drafts::set_staged(std::span<const std::uint64_t> serials, bool is_staged) {
+  const std::lock_guard lock(mutex_);
+  for (const std::uint64_t serial : serials) {
+    if (!drafts_.contains(serial) || drafts_.at(serial).is_staged == is_staged) report_no_draft();
+  }
+  for (const std::uint64_t serial : serials) drafts_.at(serial).is_staged = is_staged;
+}
+
+std::shared_ptr<void> Drafts::claim(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(claims_, [](const auto& entry) { return entry.second.expired(); });
+  auto made = std::make_shared<bool>();
+  return claims_.try_emplace(key, made).second ? made : nullptr;
 }
 
 void Drafts::drop_abandoned() {
-  const std::lock_guard lock(dropping_);
-  const Taken dropped(
-      journal_, extract_if([](const Draft& draft) { return !draft.object->segment().in_use(); }));
+  const std::lock_guard dropping(dropping_);
+  std::vector<Draft> abandoned;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(drafts_, [&](const auto& entry) {
+      const Draft& draft = entry.second;
+      if (draft.is_staged || draft.object->segment().in_use()) return false;
+      abandoned.push_back(draft);
+      return true;
+    });
+  }
+  const Taken dropped(journal_, std::move(abandoned));
 }
 
 }  // namespace mvd::daemon

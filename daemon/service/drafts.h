@@ -15,8 +15,8 @@ class Drafts {
  public:
   struct Draft {
     ObjectPtr object;
-    std::string set = {};    // of those that are published together
-    std::string owner = {};  // the job that one of a set is for, if any
+    std::shared_ptr<void> claim = {};
+    bool is_staged = false;  // so that it stays though nobody maps it
   };
 
   // Drafts on their way into a catalog. The journal has them as drafts for as long as this lives.
@@ -42,19 +42,22 @@ class Drafts {
   Draft find(std::uint64_t serial);
   ObjectPtr find_if_any(std::uint64_t serial);
   // In that order. They differ.
-  Taken take(std::span<const std::uint64_t> serials);
-  Taken take_set(const std::string& set, std::size_t count);
+  Taken take(std::span<const std::uint64_t> serials, bool are_staged = false);
+  // Throws, with nothing changed, if one is missing or is so already.
+  void set_staged(std::span<const std::uint64_t> serials, bool is_staged);
+
+  // Null while an earlier result for that key is kept.
+  [[nodiscard]] std::shared_ptr<void> claim(const std::string& key);
 
   // A draft that nobody maps will never be finished, whether its client died or gave up.
   void drop_abandoned();
 
  private:
-  std::vector<Draft> extract_if(const std::function<bool(const Draft&)>& is_wanted);
-
   Journal& journal_;
   std::mutex dropping_;  // so that no request counts the memory of one that is halfway gone
   std::mutex mutex_;
   std::map<std::uint64_t, Draft> drafts_;
+  std::map<std::string, std::weak_ptr<void>> claims_;
 };
 
 }  // namespace mvd::daemon

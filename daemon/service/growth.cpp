@@ -116,6 +116,7 @@ ObjectPtr Object::resized(std::uint64_t rows, const core::Caller& caller) const 
   const core::Spec& spec = shard_->spec();
   const auto copy =
       std::make_shared<const Object>(name_, enlarged(*shard_, rows), allocator_, kToBeCopied);
+  copy->set_lineage(lineage());
   // So that a want of memory shows before the writers are disturbed.
   if (copy->shard_->spec().grows())
     copy->grow({std::min(rows_in_use(*shard_), copy->shard_->layout().rows)});

@@ -8,7 +8,7 @@
 
 namespace mvd::daemon {
 
-void Job::agree_on_daemons(const std::string& daemons) {
+void Job::agree_on_daemons(const std::string& daemons, const std::string& address) {
   const std::lock_guard lock(mutex_);
   if (daemons_.empty()) daemons_ = daemons;
   if (daemons_ != daemons) {
@@ -17,6 +17,13 @@ void Job::agree_on_daemons(const std::string& daemons) {
                "in the same order",
                id);
   }
+  if (!address.empty() && this->address().empty())
+    journal_.note(change_of(record::of_run(record::kAddress, id), address));
+}
+
+std::string Job::address() const {
+  const core::Json known = journal_.find(record::of_run(record::kAddress, id));
+  return known.is_null() ? "" : known.get<std::string>();
 }
 
 Cut::Kept Job::swap_kept(Cut::Kept kept) {
@@ -35,6 +42,7 @@ void Job::restart() {
   groups.restart();
   const std::lock_guard lock(mutex_);
   daemons_.clear();
+  if (!address().empty()) journal_.note(change_of(record::of_run(record::kAddress, id), nullptr));
 }
 
 std::vector<ObjectPtr> Job::relaunch() {
@@ -44,7 +52,9 @@ std::vector<ObjectPtr> Job::relaunch() {
   });
 }
 
-std::string Job::use_key(const std::string& name) const { return record::kUse + id + '\n' + name; }
+std::string Job::use_key(const std::string& name) const {
+  return record::of_run(record::kUse, id) + name;
+}
 
 void Job::note_use(const std::string& name) {
   if (!has_used(name)) journal_.note(change_of(use_key(name), true));
@@ -56,10 +66,25 @@ void Job::forget_use(const std::string& name) {
   if (has_used(name)) journal_.note(change_of(use_key(name), nullptr));
 }
 
-void Job::forget_uses() {
-  const core::Json uses = journal_.starting_with(use_key(""));
+bool Job::has_pending() const {
+  return !journal_.starting_with(record::of_run(record::kPending, id)).empty();
+}
+
+void Job::drop_pending(const std::function<bool(const std::string&)>& is_to_go) {
+  const std::string start = record::of_run(record::kPending, id);
+  const core::Json pending = journal_.starting_with(start);
+  for (const auto& [name, ignored] : pending.items()) {
+    if (is_to_go(name)) journal_.note(change_of(start + name, nullptr));
+  }
+}
+
+void Job::forget_run() {
   core::Json change = core::Json::object();
-  for (const auto& [name, ignored] : uses.items()) change[use_key(name)] = nullptr;
+  for (const std::string& kind : {record::kUse, record::kAddress, record::kRemote}) {
+    const std::string start = record::of_run(kind, id);
+    const core::Json records = journal_.starting_with(start);
+    for (const auto& [rest, ignored] : records.items()) change[start + rest] = nullptr;
+  }
   journal_.note(change);
 }
 

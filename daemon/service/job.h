@@ -20,7 +20,9 @@ class Job {
         journal_(registry.journal) {}
 
   // Throws unless its workers so far have all listed the same daemons.
-  void agree_on_daemons(const std::string& daemons);
+  void agree_on_daemons(const std::string& daemons, const std::string& address);
+  // Empty unless those are several.
+  [[nodiscard]] std::string address() const;
 
   // For when its workers start afresh.
   void restart();
@@ -33,7 +35,13 @@ class Job {
   void note_use(const std::string& name);
   [[nodiscard]] bool has_used(const std::string& name) const;
   void forget_use(const std::string& name);
-  void forget_uses();
+  // With all else that the journal has of this run.
+  void forget_run();
+
+  // The drafts that a commit has staged for it must share the fate of its objects, as their other
+  // shards may be objects already.
+  [[nodiscard]] bool has_pending() const;
+  void drop_pending(const std::function<bool(const std::string& name)>& is_to_go);
 
   // If it is a follower, which may come for the images after they have lost their names.
   Cut::Kept swap_kept(Cut::Kept kept);

@@ -111,10 +111,13 @@ void Jobs::end_if_unattended(Entries::iterator place, Removed& removed) {
   if (!entry.has_run) return;
   Job& job = *entry.job;
   job.restart();
-  append_to(removed, job.catalog.remove_if([&](const Object& object) {
-    return entry.run_counts && job.has_used(object.name());
-  }));
-  job.forget_uses();
+  const auto is_to_go = [&](const std::string& name) {
+    return entry.run_counts && job.has_used(name);
+  };
+  append_to(removed,
+            job.catalog.remove_if([&](const Object& object) { return is_to_go(object.name()); }));
+  job.drop_pending(is_to_go);
+  job.forget_run();
   entry = {.job = entry.job, .keeping = entry.keeping};
   record(entry);
 }
@@ -123,7 +126,8 @@ void Jobs::forget(Entries::iterator place, Removed& removed) {
   Job& job = *place->second.job;
   job.groups.close();
   append_to(removed, job.catalog.close());
-  job.forget_uses();
+  job.drop_pending([](const std::string& /*any*/) { return true; });
+  job.forget_run();
   registry_.journal.note(change_of(record::kJob + job.id, nullptr));
   entries_.erase(place);
 }
@@ -136,7 +140,8 @@ void Jobs::end_unattended() {
     // Not one that somebody holds, who may be about to fill it.
     const auto place = next++;
     const JobPtr& job = place->second.job;
-    if (!place->second.is_running() && job.use_count() == 1 && job->catalog.objects().empty())
+    if (!place->second.is_running() && job.use_count() == 1 && job->catalog.objects().empty() &&
+        !job->has_pending())
       forget(place, removed);
   }
 }
@@ -187,6 +192,12 @@ bool Jobs::is_lasting(const std::string& id) const {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(id);
   return found != entries_.end() && found->second.keeping == Keeping::kLasting;
+}
+
+bool Jobs::is_held(const std::string& id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  return found != entries_.end() && Clock::now() < found->second.held_until;
 }
 
 bool Jobs::has_clients(const std::string& id) const {

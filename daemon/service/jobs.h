@@ -55,6 +55,7 @@ class Jobs {
   void hold(const std::string& id, Clock::duration time);
 
   [[nodiscard]] bool is_lasting(const std::string& id) const;
+  [[nodiscard]] bool is_held(const std::string& id) const;
   [[nodiscard]] bool has_clients(const std::string& id) const;
   [[nodiscard]] JobPtr find(const std::string& id) const;  // null if there is none
   [[nodiscard]] std::vector<JobPtr> all() const;

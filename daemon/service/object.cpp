@@ -45,8 +45,7 @@ Object::Object(std::string name, core::Spec spec, Allocator& allocator, Contents
   }
   core::Shard::format(memory.mapping, filled, core::usable_cpus(core::affinity_cpus()),
                       memory.arrangement.partitions);
-  if (contents == kInitialValues && spec.share.shards > 1 && spec.share.shard == 0)
-    making_ = Making::kUnfinished;
+  lineage_ = {spec.share.table_id};
   segment_ = std::move(memory.segment);
   shard_ = std::make_shared<const core::Shard>(name_, spec, std::move(memory.mapping),
                                                core::Pinning::kNone, counters_->map());
@@ -120,13 +119,14 @@ void Object::adopt_memory(const core::Json& record, Remains& remains) {
     shard_->mark_removed(false);  // as it is if the daemon died in its last save
   } else {
     // A draft has no header until its client has written one.
-    if (!record.contains("set"))
+    if (!record.contains("draft"))
       memory.mapping.at<core::SegmentHeader>(0)->check(core::SegmentKind::kBatch);
     image_ = std::move(memory.mapping);
   }
   segment_ = std::move(memory.segment);
   placement_ = {record.at("placement").at(0), record.at("placement").at(1)};
-  making_ = record.at("making").get<Making>();
+  tag_ = record.at("tag");
+  lineage_ = {spec ? spec->share.table_id : 0, record.contains("sealed")};
   if (record.contains("saved")) saved_ = record.at("saved");
 }
 
@@ -134,7 +134,7 @@ core::Json Object::record() const {
   if (is_lost()) return {{"name", name_}, {"object", kind_}, {"lost", loss_}};
   core::Json record = description();
   record.update({{"placement", {placement_.form, placement_.node}},
-                 {"making", making_.load()},
+                 {"tag", tag_},
                  {"counters", counters_serial_}});
   const std::lock_guard lock(mutex_);
   if (saved_) record["saved"] = *saved_;
@@ -156,6 +156,27 @@ void Object::check_place(std::uint32_t shard, std::uint32_t shards) const {
   if (shard_) core::check_share(name_, shard_->spec(), shard, shards);
 }
 
+Object::Lineage Object::lineage() const {
+  const std::lock_guard lock(mutex_);
+  return lineage_;
+}
+
+void Object::set_lineage(Lineage lineage) const {
+  const std::lock_guard lock(mutex_);
+  lineage_ = lineage;
+}
+
+bool Object::seal_if_idle() const {
+  const std::lock_guard lock(mutex_);
+  return !segment_->in_use() && !std::exchange(lineage_.is_sealed, true);
+}
+
+core::Spec Object::spec(const Lineage& lineage) const {
+  core::Spec spec = shard_->spec();
+  spec.share.table_id = lineage.table;
+  return spec;
+}
+
 std::uint64_t Object::fingerprint() const {
   finish_reserving();  // whose splits would pass for writes
   return shard_ ? shard_->fingerprint() + shard_->tenure().since : 0;
@@ -166,6 +187,11 @@ bool Object::is_saved() const {
   const std::uint64_t now = fingerprint();
   const std::lock_guard lock(mutex_);
   return saved_ == now;
+}
+
+bool Object::was_ever_saved() const {
+  const std::lock_guard lock(mutex_);
+  return saved_.has_value();
 }
 
 void Object::mark_saved() const {
@@ -218,16 +244,18 @@ core::Json Object::description() const {
   core::Json json = {{"name", name_}, {"object", kind_}, {"bytes", segment_->size()}};
   if (shard_ && shard_->layout().grows)
     json.update({{"bytes", shard_->layout().bytes_for(reserved())}, {"segment", serial_}});
-  shard_ ? json["spec"] = core::spec_to_json(shard_->spec()) : json["facts"] = facts_;
-  if (making_ != Making::kFinished) json["unfinished"] = true;
+  const Lineage now = lineage();
+  shard_ ? json["spec"] = core::spec_to_json(spec(now)) : json["facts"] = facts_;
+  if (now.is_sealed) json["sealed"] = true;
   return json;
 }
 
 core::Message Object::lend(bool writable) const {
   check_whole();
-  core::Message reply{.body = description()};
-  reply.body["incarnation"] = incarnation();
-  reply.descriptors.push_back(segment_->lend(writable));
+  core::Message reply;
+  reply.descriptors.push_back(segment_->lend(writable));  // first, so that it is not sealed unseen
+  reply.body = description();
+  reply.body.update({{"incarnation", incarnation()}, {"tag", tag_}});
   if (counters_) reply.descriptors.push_back(counters_->reopen(true));
   return reply;
 }

@@ -37,7 +37,9 @@ class Object {
   [[nodiscard]] const std::string& kind() const { return kind_; }
   // Tells it from others that had its name.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
-  // The same, but twins have one.
+  // The same among all that any daemon has had.
+  [[nodiscard]] std::uint64_t tag() const { return tag_; }
+  // As serial(), but twins have one.
   [[nodiscard]] std::uint64_t counters_serial() const { return counters_serial_; }
   // Null unless it is a table.
   [[nodiscard]] const core::Shard* shard() const { return shard_.get(); }
@@ -62,6 +64,7 @@ class Object {
   [[nodiscard]] std::uint64_t fingerprint() const;
   // Whether it is as it was created, loaded or last saved.
   [[nodiscard]] bool is_saved() const;
+  [[nodiscard]] bool was_ever_saved() const;
   void mark_saved() const;
   // A save has all that came before its beginning. False if that one did not take this object.
   void begin_save(const std::string& save) const;
@@ -94,13 +97,19 @@ class Object {
   // A table's counters.
   [[nodiscard]] core::Json activity() const;
 
-  // The first shard of a new table is unfinished until a client has created all the others, or has
-  // given up. Whichever comes first stands, and is returned.
-  enum class Making : std::uint8_t { kUnfinished, kFinished, kWithdrawn };
-  Making settle(Making wish) const {
-    Making found = Making::kUnfinished;
-    return making_.compare_exchange_strong(found, wish) ? wish : found;
-  }
+  // A shard of several has its table's id. While it is sealed, no client can write to it, so a save
+  // of it has all that it will ever hold under that id.
+  struct Lineage {
+    std::uint64_t table = 0;
+    bool is_sealed = false;
+  };
+  [[nodiscard]] bool is_one_of_shards() const { return shard_ && shard_->spec().share.shards > 1; }
+  [[nodiscard]] Lineage lineage() const;
+  void set_lineage(Lineage lineage) const;
+  // False if someone maps it, or it was sealed already.
+  bool seal_if_idle() const;
+  // Of a table, with that id.
+  [[nodiscard]] core::Spec spec(const Lineage& lineage) const;
 
   // Tells everyone who maps it.
   void mark_removed() const;
@@ -122,7 +131,7 @@ class Object {
   SegmentPtr counters_;
   std::shared_ptr<const core::Shard> shard_;
   std::optional<core::Mapping> image_;
-  mutable std::atomic<Making> making_ = Making::kFinished;
+  std::uint64_t tag_ = core::random_number();
 
   mutable std::mutex tracking_;
   mutable std::unique_ptr<core::Tracker> tracker_;
@@ -134,6 +143,7 @@ class Object {
 
   mutable std::mutex mutex_;  // guards the rest
   mutable core::Room reserved_;
+  mutable Lineage lineage_;
   mutable std::optional<std::uint64_t> saved_;
   mutable std::deque<std::pair<std::string, std::uint64_t>> saves_;
 };

@@ -1,8 +1,4 @@
-// The requests by which a client fills an object unseen, and then gives it a name.
-#include <spdlog/spdlog.h>
-
-#include <set>
-
+// The requests by which a client fills an object unseen.
 #include "base/error.h"
 #include "base/text.h"
 #include "service/service.h"
@@ -15,13 +11,15 @@ using core::Message;
 
 constexpr const char* kSnapshotName = "mvd.snapshot";
 
-[[noreturn]] void report_taken(const std::string& name) {
+}  // namespace
+
+void Service::report_taken(const std::string& name) {
   fail(MVD_EXISTS, "'{}' exists already; remove it, or ask to replace it (--replace)", name);
 }
 
-}  // namespace
-
 void Service::check_vacant(const control::Destination& to, const Request& request) const {
+  if (const control::Owner& owner = to.restored_to)
+    return owner->empty() ? showcase_.check_writable(to.name) : core::check_name("job id", *owner);
   const JobPtr job = running_job(request);
   if (!to.for_job) showcase_.check_writable(to.name);
   if ((to.for_job ? catalog_ : job->catalog).find(to.name))
@@ -52,64 +50,25 @@ Message Service::lend_draft(const Drafts::Draft& draft) {
 }
 
 Message Service::handle(const control::Draft& draft, const Request& request) {
-  if (draft.set.empty()) check_vacant(draft.to, request);
-  if (!draft.set.empty() && draft.owner.empty()) showcase_.check_writable(draft.to.name);
-  if (!draft.owner.empty()) core::check_name("job id", draft.owner);
-  const std::string& name = draft.to.name;
+  const control::Destination& to = draft.to;
+  std::shared_ptr<void> claim;
+  if (draft.is_alone && (!draft.spec || draft.spec->share.shard == 0)) {
+    claim = drafts_.claim((to.for_job ? request.job.value_or("") : "") + '\n' + to.name);
+    if (!claim) fail(MVD_CONFLICT, "another client is creating '{}'", to.name);
+  }
+  check_vacant(to, request);
+  const Object::Contents contents = to.restored_to ? Object::kToBeRestored
+                                    : draft.is_new ? Object::kInitialValues
+                                                   : Object::kBlank;
   const ObjectPtr object =
       draft.spec
-          ? std::make_shared<Object>(name, *draft.spec, allocator_,
-                                     draft.set.empty() ? Object::kBlank : Object::kToBeRestored)
-          : std::make_shared<Object>(name, draft.object, draft.facts, draft.bytes, allocator_);
-  return lend_draft({object, draft.set, draft.owner});
+          ? std::make_shared<Object>(to.name, *draft.spec, allocator_, contents)
+          : std::make_shared<Object>(to.name, draft.object, draft.facts, draft.bytes, allocator_);
+  return lend_draft({object, claim});
 }
 
 Message Service::handle(const control::OpenDraft& open, const Request& /*request*/) {
   return drafts_.find(open.draft).object->lend(true);
-}
-
-Message Service::handle(const control::Publish& publish, const Request& request) {
-  std::vector<std::uint64_t> serials;
-  std::set<std::string> names;
-  for (const auto& [to, draft, from_file] : publish.drafts) {
-    serials.push_back(draft);
-    if (!names.insert(drafts_.find(draft).object->name()).second)
-      fail(MVD_INVALID, "two of the drafts have the name '{}'", to.name);
-  }
-  const Drafts::Taken taken = drafts_.take(serials);
-  const JobPtr job = running_job(request);
-  std::vector<Catalog::Entry> entries;
-  for (const auto& [to, draft, from_file] : publish.drafts) {
-    const ObjectPtr& object = taken.drafts[entries.size()].object;
-    check_vacant(to, request);
-    if (from_file) object->mark_saved();
-    note_use(request, object->name());
-    entries.push_back({to.for_job ? &job->catalog : &catalog_, object, to.replace});
-  }
-  if (const auto* refused = Catalog::install(entries, receipt_for(request, taken.erasure())))
-    report_taken(refused->object->name());
-  for (const Catalog::Entry& entry : entries)
-    spdlog::info("published {} '{}'", entry.object->kind(), entry.object->name());
-  return {};
-}
-
-// A checkpoint's objects, all or none.
-Message Service::handle(const control::PublishSet& publish, const Request& request) {
-  const Drafts::Taken taken = drafts_.take_set(publish.set, publish.count);
-  std::vector<JobPtr> owners;
-  std::vector<Catalog::Entry> entries;
-  for (const auto& [object, set, owner] : taken.drafts) {
-    if (owner.empty()) showcase_.check_writable(object->name());
-    object->mark_saved();
-    note_use(request, object->name());
-    entries.push_back(
-        {owner.empty()
-             ? &catalog_
-             : &owners.emplace_back(jobs_.expect(owner, publish.lasting.contains(owner)))->catalog,
-         object});
-  }
-  Catalog::install(entries, receipt_for(request, taken.erasure()));
-  return {};
 }
 
 Message Service::handle(const control::DraftSnapshot& draft, const Request& /*request*/) {
@@ -121,12 +80,13 @@ Message Service::handle(const control::DraftSnapshot& draft, const Request& /*re
 Message Service::handle(const control::KeepSnapshot& keep, const Request& request) {
   const Drafts::Taken taken = drafts_.take({&keep.draft, 1});
   const JobPtr job = running_job(request);
-  const Catalog::Entry entry{&job->catalog, taken.drafts.front().object};
+  const ObjectPtr& snapshot = taken.drafts.front().object;
+  const Catalog::Entry entry{&job->catalog, snapshot->name(), snapshot};
   job->note_use(kSnapshotName);
   job->groups.while_running(keep.group, [&] {
     if (const ObjectPtr old = job->catalog.find(kSnapshotName); old && !old->is_lost())
       old->check_kind(entry.object->kind());
-    Catalog::install({&entry, 1}, receipt_for(request, taken.erasure()));
+    Catalog::install(registry_, {&entry, 1}, receipt_for(request, taken.erasure()));
   });
   return {};
 }

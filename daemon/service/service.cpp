@@ -43,15 +43,15 @@ constexpr bool kIsOneOf = (std::is_same_v<T, Listed> || ...);
 
 Message Service::answer(const Request& request, const core::Channel* channel) {
   if (const std::string& known = request.instance;
-      !known.empty() && known != instance_ && known != std::to_string(presence_.page().instance)) {
+      !known.empty() && known != instance_ && known != memory_instance()) {
     fail(MVD_STALE, "the session is stale: another daemon now serves {}", socket_path_);
   }
   if (journal_.has(record::kDone + request.id)) return {};
   // So that no answer counts a client that has already ended, or what it was filling. To ask that
-  // of every draft, for each draft of a set, would take the square of their number.
+  // of every draft, for each draft of a restore, would take the square of their number.
   sweep(Clients::Suspects::kHungUp);
   const auto* const draft = request.as<control::Draft>();
-  if (draft == nullptr || draft->set.empty()) drafts_.drop_abandoned();
+  if (draft == nullptr || !draft->to.restored_to) drafts_.drop_abandoned();
   if (const auto* hello = request.as<control::Hello>(); hello != nullptr && channel != nullptr)
     return admit(*hello, *channel);
   const auto dispatch = [&]<class Asked>(const Asked& asked) -> Message {
@@ -70,6 +70,11 @@ Message Service::answer_unless_stale(const Request& request, const core::Channel
   const std::shared_lock lock(staleness_);
   if (is_stale_) fail(MVD_STALE, "the daemon is stopping");
   return answer(request, channel);
+}
+
+std::string Service::memory_instance() const {
+  const std::uint64_t instance = presence_.page().instance;
+  return instance != core::ControlPage::kEnded ? std::to_string(instance) : "";
 }
 
 core::Caller Service::own_caller() const {
@@ -105,6 +110,7 @@ void Service::free_unused() {
   jobs_.end_unattended();
   drafts_.drop_abandoned();
   showcase_.drop_unused_holds();
+  freezer_.drop_expired();
   // Their pinned readers cannot.
   for (const auto& table : allocator_.retired_tables()) table->repair(own_caller());
   allocator_.collect();
@@ -160,10 +166,12 @@ Message Service::handle(const control::Ensure& ensure, const Request& request) {
   ObjectPtr table = (for_job ? catalog_ : job->catalog).find(name);
   if (!table && !for_job && showcase_.is_following()) table = catalog_.find(name);
   if (!table && !for_job) showcase_.check_writable(name);
+  if (!table && spec.share.shards > 1) table = (for_job ? job->catalog : catalog_).find(name);
+  if (!table && spec.share.shards > 1) fail(MVD_NOT_FOUND, "there is no table '{}'", name);
   if (!table) table = (for_job ? job->catalog : catalog_).find_or_create(name, spec, allocator_);
   table->check_kind(core::kTableObject);
   table->check_place(spec.share.shard, spec.share.shards);
-  if (!core::same_table(table->shard()->spec(), spec)) {
+  if (!core::answers_to(table->shard()->spec(), spec)) {
     fail(MVD_MISMATCH, "table '{}' exists ({}) and differs from the one asked for ({})", name,
          core::describe(table->shard()->spec()), core::describe(spec));
   }
@@ -178,6 +186,7 @@ Message Service::lend(const Listed& listed, bool writable, bool is_held) const {
   const bool is_followed = is_table && !job && (is_held || showcase_.is_following());
   Message reply = object->lend(is_table && writable && !is_followed);
   if (is_followed) reply.body["followed"] = true;
+  reply.body["owner"] = job ? job->id : "";
   return reply;
 }
 
@@ -209,7 +218,6 @@ Message Service::handle(const control::Open& open, const Request& request) {
   if (may_be_held && !held && !job) fail(MVD_NOT_FOUND, "there is no {} '{}'", kind, open.name);
   if (open.object) object->check_kind(kind);
   Message reply = lend({object, job}, open.writable, held != nullptr);
-  reply.body["owner"] = job ? job->id : "";
   if (open.save) object->begin_save(*open.save);
   // A checkpoint names the owners, and makes no use of their objects.
   if (!open.owner) note_use(request, object->name());
@@ -244,6 +252,9 @@ Message Service::handle(const control::Resize& resize, const Request& request) {
   const auto enlarge = [&](const Object& table) -> ObjectPtr {
     table.check_kind(core::kTableObject);
     table.check_place(resize.shard, resize.shards);
+    const Message held = table.lend(false);  // so that it is not sealed meanwhile
+    if (const auto [id, is_sealed] = table.lineage(); id != resize.table || is_sealed)
+      fail(MVD_STALE, "table '{}' was replaced while it was being resized", resize.name);
     if (core::has_rows(table.shard()->spec(), resize.rows)) return nullptr;
     if (!resize.trial) return table.resized(resize.rows, own_caller());
     table.check_room_for(resize.rows);
@@ -276,9 +287,54 @@ Message Service::handle(const control::Changes& changes, const Request& request)
   };
   const JobPtr follower = changes.follows ? running_job(request) : nullptr;
   Cut::Kept kept = follower ? follower->swap_kept({}) : Cut::Kept();
-  Message reply = Cut(changes, find, own_caller(), kept).answer();
+  Message reply = Cut(changes, find, own_caller(), kept, freezer_).answer();
   if (follower) follower->swap_kept(std::move(kept));
   return reply;
+}
+
+Message Service::handle(const control::Thaw& thaw, const Request& /*request*/) {
+  return {freezer_.thaw(thaw.cut)};
+}
+
+Message Service::handle(const control::SaveTogether& save, const Request& request) {
+  const std::shared_lock lock(saver_mutex_);
+  if (!saver_) fail(MVD_MISMATCH, "the daemon at {} has no --state-dir", socket_path_);
+  return {saver_(save, request.job.value_or(""))};
+}
+
+void Service::set_saver(Saver saver) {
+  const std::lock_guard lock(saver_mutex_);
+  saver_ = std::move(saver);
+}
+
+// A remote client of an earlier daemon maps nothing yet, and may come back for its handles.
+void Service::seal_idle_shards() {
+  std::set<std::uint64_t> awaited;
+  for (const Json& remote : journal_.starting_with(record::kRemote)) {
+    if (remote.value("writable", false)) awaited.insert(remote.at("tag").get<std::uint64_t>());
+  }
+  for (const auto& [object, job] : objects()) {
+    if (object->is_one_of_shards() && !awaited.contains(object->tag()) && object->seal_if_idle())
+      catalog_of(job).record_again(*object);
+  }
+}
+
+std::function<void()> Service::seal_all_shards() {
+  std::vector<Listed> open = objects();
+  std::erase_if(open, [](const Listed& each) {
+    return !each.object->is_one_of_shards() || each.object->lineage().is_sealed;
+  });
+  if (open.empty()) return nullptr;
+  const auto set = [this, open](bool is_sealed) {
+    if (is_sealed) journal_.note(change_of(record::kLastSave, true));
+    for (const auto& [object, job] : open) {
+      object->set_lineage({object->lineage().table, is_sealed});
+      catalog_of(job).record_again(*object);
+    }
+    if (!is_sealed) journal_.note(change_of(record::kLastSave, nullptr));
+  };
+  set(true);
+  return [set] { set(false); };
 }
 
 Message Service::handle(const control::OpenKept& open, const Request& request) {
@@ -292,43 +348,8 @@ Message Service::handle(const control::Saved& saved, const Request& /*request*/)
   return {};
 }
 
-Message Service::handle(const control::Remove& remove, const Request& request) {
-  auto [object, job] = find_own_object(request, remove.name, remove.owner);
-  if (!remove.any_shard) object->check_place(remove.shard, remove.shards);
-  if (!catalog_of(job).remove(*object, receipt_for(request)))
-    fail(MVD_NOT_FOUND, "there is no object '{}'", object->name());
-  for (const JobPtr& user : job ? std::vector{job} : jobs_.all()) user->forget_use(object->name());
-  object.reset();  // so that its memory can be collected
-  allocator_.collect();
-  return {};
-}
-
 Message Service::handle(const control::Pages& pages, const Request& request) {
   return {.body = find_object(request, pages.name, pages.owner).object->pages()};
-}
-
-void Service::settle_table(const Request& request, const std::string& name, std::uint64_t table_id,
-                           Object::Making wish) {
-  const auto [object, job] = find_own_object(request, name);
-  const core::Shard* const table = object->shard();
-  const bool withdraws = wish == Object::Making::kWithdrawn;
-  const bool is_meant = table != nullptr && table->spec().share.table_id == table_id;
-  if (!is_meant || (table->spec().share.shard == 0 && object->settle(wish) != wish)) {
-    if (is_meant && withdraws) fail(MVD_EXISTS, "table '{}' has been finished", name);
-    fail(MVD_NOT_FOUND, "table '{}' was removed while it was being created", name);
-  }
-  if (withdraws) catalog_of(job).remove(*object, receipt_for(request));
-  catalog_of(job).record_again(*object);
-}
-
-Message Service::handle(const control::FinishTable& finish, const Request& request) {
-  settle_table(request, finish.name, finish.table, Object::Making::kFinished);
-  return {};
-}
-
-Message Service::handle(const control::WithdrawTable& withdraw, const Request& request) {
-  settle_table(request, withdraw.name, withdraw.table, Object::Making::kWithdrawn);
-  return {};
 }
 
 Message Service::handle(const control::Join& join, const Request& request) {
@@ -354,7 +375,7 @@ Message Service::handle(const control::Finish& /*finish*/, const Request& reques
 }
 
 Message Service::handle(const control::Agree& agree, const Request& request) {
-  running_job(request)->agree_on_daemons(agree.daemons);
+  running_job(request)->agree_on_daemons(agree.daemons, agree.address);
   return {};
 }
 

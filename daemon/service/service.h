@@ -6,10 +6,12 @@
 #include <string>
 
 #include "cluster/publish.h"
+#include "recovery/trails.h"
 #include "service/allocator.h"
 #include "service/catalog.h"
 #include "service/clients.h"
-#include "service/drafts.h"
+#include "service/commits.h"
+#include "service/freezer.h"
 #include "service/presence.h"
 #include "service/showcase.h"
 
@@ -77,6 +79,15 @@ class Service {
   // Those with changes that are saved nowhere.
   [[nodiscard]] std::vector<std::string> unsaved_names() const;
   void set_save_status(SaveStatus status);
+  // What answers control::SaveTogether, which comes with the asking job.
+  using Saver = std::function<core::Json(const control::SaveTogether&, const std::string&)>;
+  void set_saver(Saver saver);
+  void seal_idle_shards();
+  // While every table is stale, seals the rest. Returns what undoes that, or null if none was left.
+  [[nodiscard]] std::function<void()> seal_all_shards();
+
+  // For its remote workers to come back.
+  void hold_job(const std::string& id) { jobs_.hold(id, Jobs::kTimeToReturn); }
 
   // Whether this is a job's daemon, and the job has come and gone.
   [[nodiscard]] bool is_job_over() const;
@@ -91,7 +102,12 @@ class Service {
   [[nodiscard]] const Clients& clients() const { return clients_; }
   [[nodiscard]] const Jobs& jobs() const { return jobs_; }
   [[nodiscard]] Journal& journal() { return journal_; }
-  // Tells this process from any other daemon. What a remote client holds ends with it.
+  [[nodiscard]] Trails& trails() { return trails_; }
+  // A number that neither this daemon nor a predecessor has given out.
+  [[nodiscard]] std::uint64_t new_number() const { return presence_.new_client_id(0); }
+  // Of the memory, for as long as the handles on it are good. Empty once it has been freed.
+  [[nodiscard]] std::string memory_instance() const;
+  // Tells this process from any other daemon.
   [[nodiscard]] const std::string& instance() const { return instance_; }
   [[nodiscard]] const std::string& socket_path() const { return socket_path_; }
 
@@ -106,17 +122,16 @@ class Service {
   // Each gets the body of the request, and all of it.
   using Request = control::Request;
   core::Message handle(const control::Ensure& ensure, const Request& request);
-  core::Message handle(const control::FinishTable& finish, const Request& request);
-  core::Message handle(const control::WithdrawTable& withdraw, const Request& request);
   core::Message handle(const control::Open& open, const Request& request);
   core::Message handle(const control::Hold& hold, const Request& request);
   core::Message handle(const control::Promote& promote, const Request& request);
   core::Message handle(const control::Grow& grow, const Request& request);
   core::Message handle(const control::Resize& resize, const Request& request);
   core::Message handle(const control::Changes& changes, const Request& request);
+  core::Message handle(const control::Thaw& thaw, const Request& request);
+  core::Message handle(const control::SaveTogether& save, const Request& request);
   core::Message handle(const control::OpenKept& open, const Request& request);
   core::Message handle(const control::Saved& saved, const Request& request);
-  core::Message handle(const control::Remove& remove, const Request& request);
   core::Message handle(const control::Pages& pages, const Request& request);
   core::Message handle(const control::Join& join, const Request& request);
   core::Message handle(const control::Restart& restart, const Request& request);
@@ -127,11 +142,20 @@ class Service {
   core::Message handle(const control::Room& room, const Request& request);
   core::Message handle(const control::Draft& draft, const Request& request);
   core::Message handle(const control::OpenDraft& open, const Request& request);
-  core::Message handle(const control::Publish& publish, const Request& request);
-  core::Message handle(const control::PublishSet& publish, const Request& request);
   core::Message handle(const control::DraftSnapshot& draft, const Request& request);
   core::Message handle(const control::KeepSnapshot& keep, const Request& request);
   core::Message handle(const control::OpenSnapshot& open, const Request& request);
+  // In renaming.cpp.
+  core::Message handle(const control::Publish& publish, const Request& request);
+  core::Message handle(const control::Remove& remove, const Request& request);
+  core::Message handle(const control::Unseal& unseal, const Request& request);
+  core::Message handle(const control::Staged& staged, const Request& request);
+  core::Message handle(const control::Begin& begin, const Request& request);
+  core::Message handle(const control::Decide& decide, const Request& request);
+  core::Message handle(const control::Resolve& resolve, const Request& request);
+  std::optional<Renaming> plan_for(const control::Publish::Named& named, const Request& request);
+  void carry_out(const Request& request, const std::function<std::vector<Renaming>()>& plan);
+  void rename(std::span<const Renaming> renamings, core::Json change, bool is_decided);
   // In report.cpp.
   core::Message handle(const control::Report& report, const Request& request);
 
@@ -144,8 +168,6 @@ class Service {
                                        const control::Owner& owner = {},
                                        const std::string& kind = "object") const;
   [[nodiscard]] core::Message lend(const Listed& listed, bool writable, bool is_held = false) const;
-  void settle_table(const Request& request, const std::string& name, std::uint64_t table_id,
-                    Object::Making wish);
   core::Message lend_draft(const Drafts::Draft& draft);
   void repair(const Catalog& catalog);
   void note_use(const Request& request, const std::string& name) const;
@@ -157,6 +179,7 @@ class Service {
   [[nodiscard]] JobPtr running_job(const Request& request) const;
   // Throws unless an object may be published under the name, with that lifetime.
   void check_vacant(const control::Destination& to, const Request& request) const;
+  [[noreturn]] static void report_taken(const std::string& name);
 
   const std::string socket_path_;
   const std::string instance_;
@@ -169,12 +192,18 @@ class Service {
   Catalog catalog_{registry_, ""};
   Showcase showcase_{catalog_, presence_, journal_, allocator_};
   Drafts drafts_{journal_};
+  Commits commits_{journal_, drafts_, std::bind_front(&Service::rename, this)};
+  Freezer freezer_;
+  Trails trails_;
   Jobs jobs_;
   Clients clients_;
   const core::Cluster own_cluster_{
       [this](const Request& request) { return answer(request, nullptr); }, own_caller()};
   std::atomic<bool> has_had_client_;
   std::atomic<bool> has_nameless_segments_ = false;
+
+  std::shared_mutex saver_mutex_;
+  Saver saver_;
 
   std::shared_mutex staleness_;
   bool is_stale_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -13,19 +14,42 @@ namespace mvd::core {
 // What one daemon has answered to control::Changes.
 class Changes : public ChangesReply {
  public:
-  // `bytes` is as much as the daemon may have to go through. Over TCP the blocks are put in
-  // `memory`, which is faster for having been used before.
+  // `bytes` is as much as the daemon may have to go through.
   Changes(const Peer& daemon, const control::Changes& request, const WaitLimit& limit,
-          std::uint64_t bytes, Buffer<std::byte>& memory);
+          std::uint64_t bytes);
+
+  // Over TCP the blocks are put in `memory`, which is faster for having been used before. They
+  // last until that is used again.
+  void fetch(Buffer<std::byte>& memory, const WaitLimit& limit);
 
   using Blocks = std::span<const ChangedBlock* const>;
   [[nodiscard]] Blocks blocks_of(std::size_t object) const { return blocks_.at(object); }
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::uint64_t bytes() const { return reply_.body.value("bytes", std::uint64_t{0}); }
 
  private:
-  std::uint64_t bytes_ = 0;
+  void require(bool holds) const;
+
+  const Peer* daemon_;
+  Message reply_;
   std::optional<Mapping> mapped_;
   std::vector<std::vector<const ChangedBlock*>> blocks_;
+};
+
+// Takes the first of the blocks that come to about so many bytes.
+Changes::Blocks take_blocks(Changes::Blocks& blocks, std::uint64_t bytes);
+
+// The instants of all daemons. Each keeps its writers paused until all have taken theirs, so unless
+// a pause has run out, they are one moment: a write that is in it has all that came before it.
+struct Cut {
+  // There is a request for each daemon. `meet` is called while the writers are paused, for daemons
+  // that the cluster does not have.
+  Cut(const Cluster& cluster, std::vector<control::Changes> requests, std::uint64_t bytes,
+      const std::function<void()>& meet = nullptr);
+
+  std::vector<Changes> changes;
+  bool is_one_moment = true;
+  // For the next try, which follows so many in vain.
+  [[nodiscard]] std::uint32_t next_lease(int failures) const;
 };
 
 }  // namespace mvd::core

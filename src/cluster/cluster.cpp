@@ -3,47 +3,27 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <pthread.h>
-
 #include <cmath>
 #include <map>
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork_mutex.h"
 #include "base/resources.h"
 #include "base/text.h"
+#include "cluster/commit.h"
 #include "cluster/lent_image.h"
+#include "cluster/listing.h"
 #include "transport/attach.h"
 
 namespace mvd::core {
 namespace {
 
-// Guards each cluster's replicas_, so that a forked child finds them whole.
-std::mutex replicas_mutex;
-const int kReplicasForkHandler =
-    pthread_atfork([] { replicas_mutex.lock(); }, [] { replicas_mutex.unlock(); },
-                   [] { replicas_mutex.unlock(); });
+ForkMutex<Cluster> replicas_mutex;  // guards each cluster's replicas_
 
 template <class... Asked>
 bool is(const control::Request& request) {
   return (std::holds_alternative<Asked>(request.body) || ...);
-}
-
-// Returns how many had it.
-std::size_t remove_from(std::span<const Peer> peers, control::Request request,
-                        const WaitLimit& limit) {
-  std::size_t removed = 0;
-  for (const Peer& peer : peers) {
-    request.as<control::Remove>()->shard = static_cast<std::uint32_t>(&peer - peers.data());
-    request.as<control::Remove>()->shards = static_cast<std::uint32_t>(peers.size());
-    try {
-      static_cast<void>(peer.ask(request, limit));
-      ++removed;
-    } catch (const Error& error) {
-      if (error.status() != MVD_NOT_FOUND) throw;
-    }
-  }
-  return removed;
 }
 
 }  // namespace
@@ -54,11 +34,19 @@ WaitLimit stretched(WaitLimit limit, std::uint64_t bytes) {
   return limit;
 }
 
+Message Peer::ask(const control::Request& request, const WaitLimit& limit) const {
+  return local    ? local->ask(request, limit)
+         : remote ? remote->ask(request, limit)
+                  : answer(request);
+}
+
 bool is_tcp_forced() { return environment_integer("MVD_FORCE_TCP", 0, 1).value_or(0) == 1; }
 
 Cluster::Cluster(const Address& address, Options options) : options_(std::move(options)) {
   if (!address.hosts.empty()) {
-    reach_hosts(address.hosts, address.token.empty() ? Token::for_client() : Token(address.token));
+    reach_hosts(address.hosts, options_.token          ? *options_.token
+                               : address.token.empty() ? Token::for_client()
+                                                       : Token(address.token));
     return;
   }
   const auto local =
@@ -85,7 +73,7 @@ Host Cluster::host_for(const Peer& peer) const {
 }
 
 std::shared_ptr<const Replicas> Cluster::replicas_of(const Peer& peer, const Message& lent) const {
-  if (kReplicasForkHandler != 0) fail_system(kReplicasForkHandler, "register a fork handler");
+  replicas_mutex.check();
   const std::string name = lent.body.at("name");
   const ShardPtr copy = attach_table(name, lent, false, Pinning::kPinned);
   // A view may keep them beyond its session, but then asks nothing.
@@ -101,6 +89,7 @@ std::shared_ptr<const Replicas> Cluster::replicas_of(const Peer& peer, const Mes
   found = known.lock();
   if (found && same_table(found->spec(), made->spec())) return found;
   known = made;
+  std::erase_if(replicas_, [](const auto& entry) { return entry.second.expired(); });
   return made;
 }
 
@@ -122,7 +111,9 @@ std::uint64_t Cluster::shown() const {
 
 void Cluster::reach_hosts(const std::vector<HostPort>& hosts, const Token& token) {
   std::map<std::string, std::string> names_by_instance;
+  std::string address;
   for (const HostPort& host : hosts) {
+    address += (address.empty() ? "tcp://" : ",") + host.text();
     const auto remote = std::make_shared<RemoteLink>(host, token, options_.hello, limit());
     const auto [known, is_new] =
         names_by_instance.emplace(remote->welcome().at("instance"), host.text());
@@ -131,18 +122,19 @@ void Cluster::reach_hosts(const std::vector<HostPort>& hosts, const Token& token
            host.text());
     peers_.push_back({remote->name(), nullptr, remote});
   }
-  if (options_.hello.worker) check_agreement();
+  if (options_.hello.worker) check_agreement(address);
   if (options_.maps_nothing) return;
   for (Peer& peer : peers_) map_if_local(peer);
 }
 
 // By who the daemons are, and not by how the address spells them.
-void Cluster::check_agreement() const {
+void Cluster::check_agreement(const std::string& address) const {
   std::string identities;
   for (const Peer& peer : peers_)
     identities += peer.remote->welcome().at("identity").get<std::string>() + '\n';
   ask_all(control::Agree{fmt::format("{} {:016x}", peers_.size(),
-                                     XXH3_64bits(identities.data(), identities.size()))},
+                                     XXH3_64bits(identities.data(), identities.size())),
+                         peers_.size() > 1 ? address : ""},
           limit());
 }
 
@@ -165,19 +157,24 @@ Message Cluster::ask_all(const control::Request& request, const WaitLimit& limit
   return {};
 }
 
-void Cluster::drop_shards(const std::string& name, const control::Owner& owner) const {
-  remove_from(std::span(peers_).subspan(1), control::Remove{name, owner, true}, limit());
+void Cluster::report_missing(const std::string& table, std::size_t shard) const {
+  fail(MVD_STALE,
+       "table '{}' lacks its shard on {}; check the address list, and if that daemon has been "
+       "restarted, restore the table, or remove it",
+       table, peers_[shard].name);
 }
 
-bool Cluster::has_later_shards(const control::Request& request, const WaitLimit& limit) const {
-  return std::ranges::any_of(std::span(peers_).subspan(1), [&](const Peer& peer) {
+void Cluster::check_absent(const control::Request& open, const WaitLimit& limit) const {
+  const auto has_a_shard = [&](const Peer& peer) {
     try {
-      return peer.ask(request, limit).body.contains(Json::json_pointer("/spec/share"));
+      return peer.ask(open, limit).body.contains(Json::json_pointer("/spec/share"));
     } catch (const Error& error) {
       if (error.status() != MVD_NOT_FOUND && error.status() != MVD_MISMATCH) throw;
       return false;
     }
-  });
+  };
+  if (std::ranges::any_of(later_peers(), has_a_shard))
+    report_missing(open.as<control::Open>()->name, 0);
 }
 
 Message Cluster::open_on(std::size_t shard, const control::Request& open,
@@ -185,70 +182,37 @@ Message Cluster::open_on(std::size_t shard, const control::Request& open,
   try {
     return peers_[shard].ask(open, limit);
   } catch (const Error& error) {
-    if (error.status() != MVD_NOT_FOUND || (shard == 0 && !has_later_shards(open, limit))) throw;
-    fail(MVD_STALE,
-         "table '{}' lacks its shard on {}; check the address list, and if that daemon has been "
-         "restarted, restore the table, or remove it",
-         open.as<control::Open>()->name, peers_[shard].name);
+    if (error.status() != MVD_NOT_FOUND) throw;
+    if (shard > 0) report_missing(open.as<control::Open>()->name, shard);
+    check_absent(open, limit);
+    throw;
   }
 }
 
-Message Cluster::add_up_reports(const control::Request& request, const WaitLimit& limit) const {
-  Message total = home().ask(request, limit);
-  const auto add = [](Json& sum, const Json& more) {
-    sum = sum.is_null() || more.is_null()
-              ? Json()
-              : Json(sum.get<std::uint64_t>() + more.get<std::uint64_t>());
-  };
-  std::map<std::pair<std::string, std::string>, std::size_t> places;
-  Json& objects = total.body.at("objects");
-  for (std::size_t i = 0; i < objects.size(); ++i)
-    places[{objects[i].at("job"), objects[i].at("name")}] = i;
-  for (const Peer& peer : std::span(peers_).subspan(1)) {
-    const Json report = peer.ask(request, limit).body;
-    for (const char* field : {"memory_used", "memory_retired", "memory_budget"})
-      add(total.body.at(field), report.at(field));
-    for (Json version : report.value("old_versions", Json::array())) {
-      version["daemon"] = peer.name;
-      total.body["old_versions"].push_back(std::move(version));
-    }
-    for (const Json& object : report.at("objects")) {
-      if (!object.contains("spec") || !object.at("spec").contains("share")) continue;
-      const auto [place, is_orphan] =
-          places.try_emplace({object.at("job"), object.at("name")}, objects.size());
-      if (is_orphan) {
-        objects.push_back(object);
-        continue;
-      }
-      Json& sum = objects[place->second];
-      add(sum.at("bytes"), object.at("bytes"));
-      if (!sum.contains("activity")) continue;
-      for (const auto& count : object.at("activity").items())
-        add(sum["activity"][count.key()], count.value());
-    }
+// Any one shard will do, so that what is left of a lost daemon's table can be removed.
+void Cluster::remove_everywhere(const control::Request& request, const WaitLimit& limit) const {
+  std::vector<control::Request> requests(peers_.size(), request);
+  for (std::uint32_t shard = 0; shard < requests.size(); ++shard) {
+    requests[shard].as<control::Remove>()->shard = shard;
+    requests[shard].as<control::Remove>()->shards = static_cast<std::uint32_t>(requests.size());
   }
-  return total;
+  const auto is_absent = [](const Json& reply) { return reply.contains("absent"); };
+  if (std::ranges::all_of(commit(*this, std::move(requests), limit), is_absent))
+    fail(MVD_NOT_FOUND, "there is no object '{}'", request.as<control::Remove>()->name);
 }
 
 Message Cluster::ask(control::Request request, const WaitLimit& limit) const {
-  if (is<control::Report>(request)) return add_up_reports(request, limit);
-  if (is<control::Open>(request)) return open_on(0, request, limit);
+  if (is<control::Report>(request)) return {report_of_all(*this, request, limit)};
+  if (is<control::Open>(request))
+    return between_commits(*this, [&] { return open_on(0, request, limit); });
   if (is<control::Restart, control::Finish, control::Ping, control::Saved, control::Promote>(
           request))
     return ask_all(request, limit);
   // Each has only its share of that, and refuses its drafts as they come.
   if (is<control::Room>(request) && peers_.size() > 1) return {};
-  if (const auto* const remove = request.as<control::Remove>()) {
-    // Any one shard will do, so that what is left of a lost daemon's table can be removed.
-    if (remove_from(peers_, request, limit) == 0)
-      fail(MVD_NOT_FOUND, "there is no object '{}'", remove->name);
+  if (is<control::Remove>(request)) {
+    remove_everywhere(request, limit);
     return {};
-  }
-  if (const auto* const set = request.as<control::PublishSet>()) {
-    control::Request of_tables = request;
-    of_tables.as<control::PublishSet>()->count = set->tables;
-    for (const Peer& peer : std::span(peers_).subspan(1))
-      static_cast<void>(peer.ask(of_tables, limit));
   }
   if (auto* const vacancy = request.as<control::Vacancy>())
     vacancy->shards = static_cast<std::uint32_t>(peers_.size());

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,7 @@
 
 namespace mvd::core {
 
-// A table that is being replaced or removed has shards that differ, for a moment.
+// For a table to be caught between two commits.
 inline constexpr double kSecondsForShardsToAgree = 1;
 // For a deadline, where a table's size is not known. The minutes that it gives do for a terabyte.
 inline constexpr std::uint64_t kBytesIfUnknown = std::uint64_t{8} << 30;
@@ -25,11 +26,7 @@ WaitLimit stretched(WaitLimit limit, std::uint64_t bytes);
 // One daemon of an address: mapped if it is on this machine, and else reached over TCP. A daemon
 // that is its own client has neither link.
 struct Peer {
-  [[nodiscard]] Message ask(const control::Request& request, const WaitLimit& limit) const {
-    return local    ? local->ask(request, limit)
-           : remote ? remote->ask(request, limit)
-                    : answer(request);
-  }
+  [[nodiscard]] Message ask(const control::Request& request, const WaitLimit& limit) const;
 
   [[nodiscard]] bool has_ended() const {
     return local ? !local->control().is_current() : remote && remote->has_ended();
@@ -50,7 +47,8 @@ class Cluster {
     WaitLimit limit;
     ThreadBudget threads = {};  // for a call on mapped rows
     bool maps_nothing = false;
-    std::string program = {};  // as for enrol_or_start
+    std::string program = {};         // as for enrol_or_start
+    std::optional<Token> token = {};  // if not the address's
   };
 
   Cluster(const Address& address, Options options);
@@ -63,6 +61,7 @@ class Cluster {
   }
   [[nodiscard]] const std::vector<Peer>& peers() const { return peers_; }
   [[nodiscard]] const Peer& home() const { return peers_.front(); }
+  [[nodiscard]] std::span<const Peer> later_peers() const { return std::span(peers_).subspan(1); }
 
   // Whether a daemon has stopped or forgotten us, so that only a new cluster can reach it.
   [[nodiscard]] bool has_ended() const { return std::ranges::any_of(peers_, &Peer::has_ended); }
@@ -74,6 +73,8 @@ class Cluster {
   // Asks one daemon to open an object. A shard that is missing among others is MVD_STALE.
   [[nodiscard]] Message open_on(std::size_t shard, const control::Request& open,
                                 const WaitLimit& limit) const;
+  // For what the first daemon lacks: throws MVD_STALE if another has a shard of it.
+  void check_absent(const control::Request& open, const WaitLimit& limit) const;
 
   // For a table that a mapped peer has lent.
   [[nodiscard]] Host host_for(const Peer& peer) const;
@@ -87,21 +88,15 @@ class Cluster {
   // Then it takes a table as it has it, though that be one shard of a larger one.
   [[nodiscard]] bool is_the_daemon() const { return self_.has_value(); }
 
-  // For an image that may have replaced a table: removes that table's other shards. The owner is a
-  // job, or empty for the daemon; by default, whichever this job sees.
-  void drop_shards(const std::string& name, const control::Owner& owner) const;
-
   [[nodiscard]] const WaitLimit& limit() const { return options_.limit; }
 
  private:
   void reach_hosts(const std::vector<HostPort>& hosts, const Token& token);
-  void check_agreement() const;
+  void check_agreement(const std::string& address) const;
   void map_if_local(Peer& peer) const;
   Message ask_all(const control::Request& request, const WaitLimit& limit) const;
-  [[nodiscard]] bool has_later_shards(const control::Request& request,
-                                      const WaitLimit& limit) const;
-  [[nodiscard]] Message add_up_reports(const control::Request& request,
-                                       const WaitLimit& limit) const;
+  void remove_everywhere(const control::Request& request, const WaitLimit& limit) const;
+  [[noreturn]] void report_missing(const std::string& table, std::size_t shard) const;
 
   const Options options_;
   const std::optional<Caller> self_;

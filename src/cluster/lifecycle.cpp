@@ -1,7 +1,9 @@
 #include "cluster/lifecycle.h"
 
 #include "base/text.h"
+#include "cluster/commit.h"
 #include "cluster/followed_table.h"
+#include "cluster/publish.h"
 #include "cluster/sharded_table.h"
 #include "store/sharding.h"
 #include "transport/attach.h"
@@ -26,7 +28,17 @@ class Assembly {
     return take(peer().ask(request, stretched(cluster_.limit(), Layout(spec).segment_bytes)));
   }
 
-  Json open_next() { return take(cluster_.open_on(next(), how_, cluster_.limit())); }
+  void open_the_rest() {
+    while (!is_whole()) take(cluster_.open_on(next(), how_, cluster_.limit()));
+  }
+
+  [[nodiscard]] bool must_be_unsealed() const {
+    return is_sealed_ && how_.writable && !how_.pinned && !is_followed_;
+  }
+  void unseal() const {
+    const control::Unseal request{how_.name, how_.owner, first().share.table_id, random_number()};
+    commit(cluster_, std::vector<control::Request>(count(), request), cluster_.limit());
+  }
 
   TablePtr finish() {
     TablePtr table = shards_.front();
@@ -52,11 +64,12 @@ class Assembly {
     if (!is_draft && !cluster_.is_the_daemon()) check_share(name, spec, next(), count());
     if (next() > 0 && spec.share.table_id != first().share.table_id) {
       fail(MVD_STALE,
-           "the shards of '{}' on {} and on {} are of different tables, as after a daemon "
-           "has lost its own; restore the table, or remove it",
+           "the shards of '{}' on {} and on {} are of different tables or ages, as after a "
+           "daemon has lost its memory; restore the table, or remove it",
            name, cluster_.home().name, peer().name);
     }
     is_followed_ = is_followed_ || lent.body.contains("followed");
+    is_sealed_ = is_sealed_ || lent.body.contains("sealed");
     if (lent.remote) {
       shards_.push_back(std::make_shared<RemoteTable>(name, spec, cluster_.limit(), lent.remote));
     } else if (lent.body.contains("followed")) {
@@ -83,20 +96,36 @@ class Assembly {
   const Cluster& cluster_;
   control::Open how_;
   bool is_followed_ = false;
+  bool is_sealed_ = false;
   std::vector<TablePtr> shards_;
 };
 
-// Removes what there is of a table that will never be whole, unless someone has finished it after
-// all. The fault that led here is the one to report.
-void withdraw(const Cluster& cluster, const std::string& name, std::uint64_t table_id) noexcept {
-  for (const Peer& peer : cluster.peers()) {
-    try {
-      static_cast<void>(peer.ask(control::WithdrawTable{name, table_id},
-                                 {std::min(cluster.limit().seconds, kGraceSeconds)}));
-    } catch (const std::exception& error) {
-      if (&peer == &cluster.home() && status_of(error) != MVD_NOT_FOUND) return;
+// `begin` may take the first shard in a way of its own.
+Assembly assemble(const Cluster& cluster, const control::Open& how,
+                  const std::function<void(Assembly&)>& begin = nullptr) {
+  return between_commits(cluster, [&] {
+    // No daemon seals a shard again while it is held.
+    for (std::optional<Assembly> held;;) {
+      Assembly assembly(cluster, how);
+      if (begin) begin(assembly);
+      assembly.open_the_rest();
+      if (!assembly.must_be_unsealed()) return assembly;
+      held.emplace(std::move(assembly)).unseal();
     }
-  }
+  });
+}
+
+// So that the ranks of a job do not each take the table's memory, one makes it while the others
+// wait. They go on by themselves if it takes too long, as when that one is stopped.
+void create_shards(const Cluster& cluster, const std::string& name, const Spec& spec,
+                   bool is_alone) {
+  Drafted table{{name, spec.lifetime == MVD_LIFETIME_JOB}, true};  // it can be made again
+  table.table =
+      draft_table(cluster, spec,
+                  {.to = table.to, .object = kTableObject, .is_new = true, .is_alone = is_alone});
+  Transaction alone;
+  alone.add(std::move(table));
+  alone.commit({cluster}, Layout(spec).bytes_for({}));
 }
 
 // With no word to the daemon. Null unless it is a follower's table of which there is a handle.
@@ -122,58 +151,62 @@ ShardPtr pin_lent(const Cluster& cluster, const Peer& peer, const control::Open&
                   *cluster.host_for(peer).control, cluster.replicas_of(peer, lent));
 }
 
-// The first shard stays unfinished until all exist. Only until then is a missing one created.
 TablePtr ensure_table(const Cluster& cluster, const std::string& name, const Spec& spec) {
-  const control::Ensure request{name, spec};
-  const std::uint64_t own_id = random_number();
-  Assembly assembly(cluster, {.name = name, .writable = true});
-  const bool is_unfinished = assembly.create_next(request, spec, own_id).contains("unfinished");
-  const std::uint64_t table_id = assembly.first().share.table_id;
-  try {
-    while (!assembly.is_whole()) {
-      is_unfinished ? assembly.create_next(request, table_spec(assembly.first()), table_id)
-                    : assembly.open_next();
+  constexpr int kMostLostRaces = 32;
+  const control::Open how{.name = name, .object = kTableObject, .writable = true};
+  const auto ensure_first = [&](Assembly& assembly) {
+    try {
+      assembly.create_next(control::Ensure{name, spec}, spec, 0);
+    } catch (const Error& error) {
+      if (error.status() == MVD_NOT_FOUND) cluster.check_absent(how, cluster.limit());
+      throw;
     }
-    if (is_unfinished) cluster.ask(control::FinishTable{name, table_id}, cluster.limit());
-  } catch (const Error& error) {
-    // Not found: its creator has withdrawn it, and we may have added shards since.
-    if (is_unfinished && (table_id == own_id || error.status() == MVD_NOT_FOUND))
-      withdraw(cluster, name, table_id);
-    throw;
+  };
+  Wait for_another(
+      stretched({std::min(cluster.limit().seconds, 2 * kGraceSeconds), cluster.limit().cancelled},
+                Layout(spec).bytes_for({})));
+  for (int lost_races = 0;; for_another.back_off()) {
+    try {
+      return assemble(cluster, how, ensure_first).finish();
+    } catch (const Error& error) {
+      if (error.status() != MVD_NOT_FOUND || cluster.peers().size() == 1) throw;
+    }
+    try {
+      create_shards(cluster, name, spec, !for_another.expired());
+    } catch (const Error& error) {
+      // Stale: a daemon has died, and its successor has not kept the draft.
+      const bool has_lost = error.status() == MVD_EXISTS || error.status() == MVD_STALE;
+      if (has_lost ? ++lost_races > kMostLostRaces : error.status() != MVD_CONFLICT) throw;
+    }
   }
-  return assembly.finish();
 }
 
 TablePtr open_table(const Cluster& cluster, const control::Open& request) {
   if (TablePtr pinned = pin_known(cluster, request)) return pinned;
-  for (Wait wait({kSecondsForShardsToAgree, cluster.limit().cancelled});; wait.back_off()) {
-    Assembly assembly(cluster, request);
-    try {
-      if (assembly.open_next().contains("unfinished") && !cluster.is_the_daemon())
-        fail(MVD_NOT_FOUND, "there is no table '{}' yet: not all of its shards have been created",
-             request.name);
-      while (!assembly.is_whole()) assembly.open_next();
-      return assembly.finish();
-    } catch (const Error& error) {
-      if (error.status() != MVD_STALE || wait.expired()) throw;
-    }
-  }
+  return assemble(cluster, request).finish();
 }
 
 // The first shard says how many rows the table has, and others may have more. So it comes last, and
-// a resize that is cut short leaves a whole table of the old size.
+// is the commit: a resize that is cut short leaves a whole table of the old size.
 void resize_table(const Cluster& cluster, control::Resize request) {
-  const Spec spec =
-      open_table(cluster, {.name = request.name, .owner = request.owner, .pinned = true})->spec();
-  const Layout layout(resized(request.name, spec, request.rows));
-  const WaitLimit limit = stretched(
-      cluster.limit(), std::max(layout.bytes_for({}), Layout(spec).bytes_for({spec.rows})));
   request.shards = static_cast<std::uint32_t>(cluster.peers().size());
-  for (const bool is_trial : {true, false}) {
-    request.trial = is_trial;
-    for (request.shard = request.shards; request.shard-- > 0;)
-      static_cast<void>(cluster.peers()[request.shard].ask(request, limit));
-  }
+  between_commits(cluster, [&] {
+    const Spec first = assemble(cluster, {.name = request.name,
+                                          .owner = request.owner,
+                                          .writable = request.shards > 1,
+                                          .pinned = request.shards == 1})
+                           .first();
+    const Spec spec = table_spec(first);
+    const Layout layout(resized(request.name, spec, request.rows));
+    const WaitLimit limit = stretched(
+        cluster.limit(), std::max(layout.bytes_for({}), Layout(spec).bytes_for({spec.rows})));
+    request.table = first.share.table_id;
+    for (const bool is_trial : {true, false}) {
+      request.trial = is_trial;
+      for (request.shard = request.shards; request.shard-- > 0;)
+        static_cast<void>(cluster.peers()[request.shard].ask(request, limit));
+    }
+  });
 }
 
 TableDraft draft_table(const Cluster& cluster, const Spec& spec, control::Draft request) {
@@ -184,6 +217,8 @@ TableDraft draft_table(const Cluster& cluster, const Spec& spec, control::Draft 
          request.to.name);
   }
   request.object = kTableObject;
+  // A draft that a dead client has staged may hold the memory that this one needs.
+  if (!request.is_new) settle(cluster);
   Assembly assembly(cluster, {.name = request.to.name, .writable = true});
   TableDraft draft;
   for (const std::uint64_t table_id = random_number(); !assembly.is_whole();)

@@ -1,6 +1,7 @@
 // Creating and opening a table on all the daemons of a cluster. Its shards share a random id, so
 // that those of different tables, or a new one in the place of one that was lost, never pass for a
-// whole.
+// whole. A daemon may seal its shard, so that a save of it stays true to that id; then the table
+// gets another id before it is written to.
 #pragma once
 
 #include <string>

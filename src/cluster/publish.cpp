@@ -41,7 +41,7 @@ Publication::Publication(const DaemonLink& link, std::string name,
     fail(MVD_INVALID, "lifetime {} is unknown", options.lifetime);
   if (options.replace != 0 && options.replace != 1)
     fail(MVD_INVALID, "replace is {}, but must be 0 or 1", options.replace);
-  if (link.transaction != nullptr) link.transaction->check_vacant(object_.to.name);
+  if (link.transaction != nullptr) link.transaction->check_vacant(object_.to);
   check_room(0);
 }
 

@@ -24,9 +24,10 @@ struct ObjectState {
   std::uint64_t keys = 0;
   KeyHistory history;
   std::uint64_t fingerprint = 0;  // of a table that admits
+  bool is_sealed = false;         // a shard that takes no write under the id that it has
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ObjectState, kind, spec, cursor, epoch, bytes, pending, keys,
-                                   history, fingerprint)
+                                   history, fingerprint, is_sealed)
 
 struct ChangesReply {
   std::vector<ObjectState> objects;

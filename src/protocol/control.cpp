@@ -23,6 +23,7 @@ void describe_fields(auto& wire, Hello& hello) {
 
 void describe_fields(auto& wire, Destination& to) {
   wire.name("name", to.name).optional("for_job", to.for_job).optional("replace", to.replace);
+  wire.optional("restored_to", to.restored_to).optional("lasting", to.lasting);
 }
 
 void describe(auto& wire, Ping& /*ping*/) { wire.is("ping"); }
@@ -31,14 +32,6 @@ void describe(auto& wire, Hello& hello) { describe_fields(wire.is("hello"), hell
 
 void describe(auto& wire, Ensure& ensure) {
   wire.is("ensure").name("name", ensure.name).spec(ensure.name, ensure.spec);
-}
-
-void describe(auto& wire, FinishTable& finish) {
-  wire.is("finish_table").name("name", finish.name).field("table", finish.table);
-}
-
-void describe(auto& wire, WithdrawTable& withdraw) {
-  wire.is("withdraw_table").name("name", withdraw.name).field("table", withdraw.table);
 }
 
 void describe(auto& wire, Open& open) {
@@ -60,7 +53,7 @@ void describe(auto& wire, Grow& grow) {
 void describe(auto& wire, Resize& resize) {
   wire.is("resize").name("name", resize.name).optional("owner", resize.owner);
   wire.field("rows", resize.rows).optional("shard", resize.shard).optional("shards", resize.shards);
-  wire.optional("trial", resize.trial);
+  wire.optional("trial", resize.trial).optional("table", resize.table);
 }
 
 void describe_fields(auto& wire, Changes::Wanted& wanted) {
@@ -72,7 +65,14 @@ void describe(auto& wire, Changes& changes) {
   wire.optional("most_bytes", changes.most_bytes).optional("seconds", changes.seconds);
   wire.optional("lease", changes.lease).optional("awaits_calls", changes.awaits_calls);
   wire.optional("save", changes.save).optional("hold", changes.hold).optional("type", changes.type);
-  wire.optional("follows", changes.follows);
+  wire.optional("follows", changes.follows).optional("cut", changes.cut);
+}
+
+void describe(auto& wire, Thaw& thaw) { wire.is("thaw").field("cut", thaw.cut); }
+
+void describe(auto& wire, SaveTogether& save) {
+  wire.is("save_together").field("step", save.step).optional("cut", save.cut);
+  wire.optional("number", save.number).optional("verdict", save.verdict);
 }
 
 void describe(auto& wire, OpenKept& open) { wire.is("open_kept").name("name", open.name); }
@@ -96,7 +96,7 @@ void describe(auto& wire, Draft& draft) {
   describe_fields(wire.is("draft"), draft.to);
   wire.field("object", draft.object).spec(draft.to.name, draft.spec);
   wire.optional("bytes", draft.bytes).optional("facts", draft.facts);
-  wire.optional("set", draft.set).optional("owner", draft.owner);
+  wire.optional("new", draft.is_new).optional("alone", draft.is_alone);
 }
 
 void describe(auto& wire, OpenDraft& open) { wire.is("open_draft").field("draft", open.draft); }
@@ -108,9 +108,24 @@ void describe_fields(auto& wire, Publish::Named& named) {
 
 void describe(auto& wire, Publish& publish) { wire.is("publish").list("drafts", publish.drafts); }
 
-void describe(auto& wire, PublishSet& publish) {
-  wire.is("publish_set").field("set", publish.set).field("count", publish.count);
-  wire.optional("tables", publish.tables).optional("lasting", publish.lasting);
+void describe(auto& wire, Unseal& unseal) {
+  wire.is("unseal").name("name", unseal.name).optional("owner", unseal.owner);
+  wire.field("table", unseal.table).field("next", unseal.next);
+}
+
+void describe(auto& wire, Staged& /*staged*/) { wire.is("staged"); }
+
+void describe(auto& wire, Begin& begin) {
+  wire.is("begin").name("commit", begin.commit, "id").optional("aborts", begin.aborts);
+}
+
+void describe(auto& wire, Decide& decide) {
+  wire.is("decide").field("commit", decide.commit).field("daemon", decide.daemon);
+  wire.optional("gives_up", decide.gives_up);
+}
+
+void describe(auto& wire, Resolve& resolve) {
+  wire.is("resolve").field("commit", resolve.commit).field("committed", resolve.committed);
 }
 
 void describe(auto& wire, Join& join) {
@@ -132,7 +147,9 @@ void describe(auto& wire, Restart& /*restart*/) { wire.is("restart"); }
 
 void describe(auto& wire, Finish& /*finish*/) { wire.is("finish"); }
 
-void describe(auto& wire, Agree& agree) { wire.is("agree").field("daemons", agree.daemons); }
+void describe(auto& wire, Agree& agree) {
+  wire.is("agree").field("daemons", agree.daemons).optional("address", agree.address);
+}
 
 void describe(auto& wire, Report& report) {
   wire.is("report").optional("activity", report.activity).optional("lost", report.lost);
@@ -157,12 +174,13 @@ void describe(auto& wire, Stop& stop) {
 void describe_fields(auto& wire, Request& request) {
   wire.optional("job", request.job).optional("user", request.user);
   wire.optional("instance", request.instance).optional("request", request.id);
+  wire.optional("stake", request.stake);
 }
 
 void describe_fields(auto& wire, Connect& connect) {
   describe_fields(wire, connect.hello);
   wire.field("connection", connect.connection).optional("parent", connect.parent);
-  wire.optional("client", connect.client);
+  wire.optional("client", connect.client).optional("sent", connect.sent);
 }
 
 // Of an optional field, it leaves out only what is empty.

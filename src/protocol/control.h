@@ -50,23 +50,17 @@ struct Destination {
   std::string name;
   bool for_job = false;
   bool replace = false;
+  // A restore names the owner itself, and that job need not be running.
+  Owner restored_to = {};
+  bool lasting = false;  // that job
 };
 
 struct Ping {};
 
+// It creates no shard, since those come together in a commit.
 struct Ensure {
   std::string name;
   Spec spec;
-};
-
-// The first shard of a new table is unfinished until one of these says what became of the others.
-struct FinishTable {
-  std::string name;
-  std::uint64_t table;
-};
-struct WithdrawTable {
-  std::string name;
-  std::uint64_t table;
 };
 
 struct Open {
@@ -103,11 +97,14 @@ struct Resize {
   std::uint64_t rows = 0;
   std::uint32_t shard = 0;
   std::uint32_t shards = 1;
-  bool trial = false;  // only fails unless there is memory for it
+  bool trial = false;       // only fails unless there is memory for it
+  std::uint64_t table = 0;  // the id that a shard must have
 };
 
 // How far its holder has got with an object's changes. Zeros are the start.
 struct Cursor {
+  bool operator==(const Cursor&) const = default;
+
   std::uint64_t incarnation = 0;  // of the object; with any other, the daemon starts over
   std::uint32_t seen = 0;         // the epoch up to which it has them all
   std::uint32_t until = 0;        // of a pass that is under way
@@ -145,6 +142,22 @@ struct Changes {
   // The instant's images, and the reply's memory, are kept for the asking job until its next
   // request or its end.
   bool follows = false;
+  std::string cut = {};  // if not empty, the writers stay paused after the instant, until its Thaw
+};
+
+// Says whether the tables have stayed as they were at the instant.
+struct Thaw {
+  std::string cut;
+};
+
+// Has a daemon save into its state folder together with the first. daemon/state/accord.h explains.
+struct SaveTogether {
+  enum Step : std::uint8_t { kMuster, kBegin, kTally, kVerdict };
+
+  Step step = kMuster;
+  std::uint64_t cut = 0;
+  std::uint64_t number = 0;  // of the checkpoint, to begin
+  bool verdict = false;
 };
 
 struct OpenKept {
@@ -183,8 +196,8 @@ struct Draft {
   std::optional<Spec> spec = {};
   std::uint64_t bytes = 0;
   Json facts = {};
-  std::string set = {};    // of a restore, whose drafts are published together
-  std::string owner = {};  // in a set, the job that it will belong to
+  bool is_new = false;    // a table with its initial values, and not with zeros
+  bool is_alone = false;  // MVD_CONFLICT while another such draft is on its way to that name
 };
 
 struct OpenDraft {
@@ -195,17 +208,42 @@ struct OpenDraft {
 struct Publish {
   struct Named {
     Destination to;
-    std::uint64_t draft = 0;
-    bool from_file = false;  // so that it counts as saved
+    std::uint64_t draft = 0;  // 0 to drop a shard, where the name passes to an image
+    bool from_file = false;   // so that it counts as saved
   };
   std::vector<Named> drafts = {};
 };
 
-struct PublishSet {
-  std::string set;
-  std::uint64_t count;
-  std::uint64_t tables;           // among them, of which every daemon has a shard
-  std::set<std::string> lasting;  // jobs
+// Gives a shard another id, and lets it be written to.
+struct Unseal {
+  std::string name;
+  Owner owner = {};
+  std::uint64_t table = 0;
+  std::uint64_t next = 0;
+};
+
+// What follows is the commit protocol, which cluster/commit.h explains. Its daemons go by the ids
+// of their memory, which a successor keeps.
+struct Stake {
+  std::string commit;
+  std::uint32_t shard = 0;  // of the daemon that is asked
+  std::vector<std::string> daemons;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Stake, commit, shard, daemons)
+
+struct Staged {};
+struct Begin {
+  std::string commit;
+  std::uint32_t aborts = 0;  // of its client's tries so far
+};
+struct Decide {
+  std::string commit;
+  std::string daemon;  // that has staged it
+  bool gives_up = false;
+};
+struct Resolve {
+  std::string commit;
+  bool committed = false;
 };
 
 struct Join {
@@ -232,6 +270,7 @@ struct Finish {};
 // Fails unless all of the job's workers name the same daemons.
 struct Agree {
   std::string daemons;
+  std::string address = {};  // as this worker has it
 };
 
 struct Report {
@@ -257,10 +296,11 @@ struct Stop {
   bool forget = false;
 };
 
-using Body = std::variant<Ping, Hello, Ensure, FinishTable, WithdrawTable, Open, Hold, Promote,
-                          Grow, Resize, Changes, OpenKept, Saved, Remove, Vacancy, Room, Draft,
-                          OpenDraft, Publish, PublishSet, Join, DraftSnapshot, KeepSnapshot,
-                          OpenSnapshot, Restart, Finish, Agree, Report, Pages, Listen, Stop>;
+using Body =
+    std::variant<Ping, Hello, Ensure, Open, Hold, Promote, Grow, Resize, Changes, Thaw,
+                 SaveTogether, OpenKept, Saved, Remove, Vacancy, Room, Draft, OpenDraft, Publish,
+                 Unseal, Staged, Begin, Decide, Resolve, Join, DraftSnapshot, KeepSnapshot,
+                 OpenSnapshot, Restart, Finish, Agree, Report, Pages, Listen, Stop>;
 
 // The links fill in what is not the body.
 struct Request {
@@ -282,6 +322,7 @@ struct Request {
   std::string user;                // the job, if a worker asks
   std::string instance;            // of the daemon's memory, as the client knows it
   std::string id;                  // so that it takes effect once, though it be sent again
+  std::optional<Stake> stake;      // of a Publish, Remove or Unseal on several daemons
 };
 
 Json encode(const Request& request);
@@ -294,6 +335,7 @@ struct Connect {
   std::uint64_t connection = 0;              // its number among the client's
   std::uint64_t parent = 0;                  // the client that it was forked from
   std::optional<std::uint64_t> client = {};  // if the daemon knows it already
+  std::uint64_t sent = 0;                    // the latest sequence number on that connection
 };
 
 Json encode(const Connect& connect);

@@ -23,6 +23,7 @@ Json spec_to_json(const Spec& spec) {
   if (spec.has_strings()) json["key_type"] = spec.key_type;
   if (spec.admits()) json["admit_after"] = spec.admit_after;
   if (spec.grows()) json["most_keys"] = spec.most_keys;
+  if (spec.declared_rows > 0) json["declared_rows"] = spec.declared_rows;
   if (spec.init == MVD_INIT_NORMAL) json["generator"] = spec.generator;
   if (spec.is_loaded) json["loaded"] = true;
   json["optimizer"] = spec.optimizer() != nullptr ? spec.optimizer()->name : "";
@@ -55,6 +56,8 @@ Spec spec_from_json(std::string_view table, const Json& json) {
   Spec spec = checked_spec(table, given);
   if (spec.grows()) spec.most_keys = json.at("most_keys");
   if (spec.init == MVD_INIT_NORMAL) spec.generator = checked_generator(json.value("generator", 1));
+  if (spec.kind == MVD_KIND_KEYED)
+    spec.declared_rows = std::min(spec.rows, json.value("declared_rows", std::uint64_t{0}));
   spec.is_loaded = json.value("loaded", false);
   const auto share = json.find("share");
   return share == json.end()

@@ -31,7 +31,7 @@ std::optional<Pause::Straggler> find_straggler(const Store& table, bool asks_the
 }  // namespace
 
 Pause::Pause(std::span<const Store* const> tables, std::chrono::milliseconds lease)
-    : tables_(tables) {
+    : tables_(tables.begin(), tables.end()) {
   tickets_.reserve(tables.size());
   for (const Store* const table : tables) tickets_.push_back(table->gate()->close(lease));
 }
@@ -56,9 +56,13 @@ std::uint64_t Pause::fingerprint() const {
   return sum;
 }
 
-bool Pause::end() {
+bool Pause::holds() const {
   std::atomic_thread_fence(std::memory_order_acquire);
-  bool has_held = !tickets_.empty() ? fingerprint_ && fingerprint_ == fingerprint() : true;
+  return tickets_.empty() || (fingerprint_ && fingerprint_ == fingerprint());
+}
+
+bool Pause::end() {
+  bool has_held = holds();
   for (std::size_t i = 0; i < tickets_.size(); ++i)
     has_held &= tables_[i]->gate()->open(tickets_[i]);
   tickets_.clear();

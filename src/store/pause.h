@@ -31,6 +31,8 @@ class Pause {
   [[nodiscard]] std::optional<Straggler> await_calls(Clock::time_point until, const Caller& caller);
 
   // Whether the tables have stayed as they were when await_calls() returned.
+  [[nodiscard]] bool holds() const;
+  // The same, and nobody has had to open a gate.
   bool end();
   // Lets the lease run out.
   void leave() { tickets_.clear(); }
@@ -38,7 +40,7 @@ class Pause {
  private:
   [[nodiscard]] std::uint64_t fingerprint() const;
 
-  const std::span<const Store* const> tables_;
+  const std::vector<const Store*> tables_;
   std::vector<std::uint64_t> tickets_;
   std::optional<std::uint64_t> fingerprint_;
 };

@@ -34,7 +34,7 @@ Spec shard_spec(Spec table, std::uint32_t shard, std::uint32_t shards, std::uint
 }
 
 Spec table_spec(Spec shard) {
-  if (shard.share.shards > 1) shard.rows = shard.share.table_rows;
+  shard.rows = shard.table_rows();
   shard.share = {};
   shard.most_keys = 0;
   return shard;

@@ -265,10 +265,23 @@ bool same_table(const Spec& a, const Spec& b) {
          a.share.table_rows == b.share.table_rows;
 }
 
+bool answers_to(Spec found, const Spec& wanted) {
+  if (const std::uint64_t rows = wanted.table_rows();
+      found.declared_rows > 0 && rows >= found.declared_rows && rows <= found.table_rows()) {
+    found.rows = wanted.rows;
+    found.share.table_rows = wanted.share.table_rows;
+  }
+  return same_table(found, wanted);
+}
+
+void make_room(Spec& table, std::uint64_t keys) {
+  if (keys > table.rows && table.declared_rows == 0) table.declared_rows = table.rows;
+  table.rows = std::max(table.rows, std::min(keys, kMaxKeys));
+}
+
 bool has_rows(const Spec& spec, std::uint64_t rows) {
-  const std::uint64_t own = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
   if (spec.eviction.max_keys > 0 && rows > 0) return spec.eviction.max_keys >= rows;
-  return spec.grows() || (rows > 0 && own >= rows);
+  return spec.grows() || (rows > 0 && spec.table_rows() >= rows);
 }
 
 Spec resized(std::string_view table, Spec spec, std::uint64_t rows) {
@@ -279,6 +292,9 @@ Spec resized(std::string_view table, Spec spec, std::uint64_t rows) {
     rows = spec.grows() ? 0 : std::max(rows, spec.rows);
   }
   if (spec.grows() && rows > 0) fail(MVD_INVALID, "table '{}' grows by itself", table);
+  if (const std::uint64_t declared = std::exchange(spec.declared_rows, 0);
+      declared > 0 && rows >= declared)
+    rows = std::max(rows, spec.rows);
   if (rows < spec.rows && (rows > 0 || spec.kind != MVD_KIND_KEYED))
     fail(MVD_INVALID, "table '{}' has {} rows, and cannot shrink to {}", table, spec.rows, rows);
   spec.rows = rows;
@@ -299,7 +315,7 @@ void check_share(std::string_view table, const Spec& spec, std::uint32_t shard,
 }
 
 std::string describe(const Spec& spec) {
-  const std::uint64_t rows = spec.share.shards > 1 ? spec.share.table_rows : spec.rows;
+  const std::uint64_t rows = spec.table_rows();
   std::string text = spec.locking == MVD_HOGWILD ? "hogwild " : "";
   text += spec.grows() ? fmt::format("growing {} keyed table of {} columns", type_name(spec.stored),
                                      spec.cols)

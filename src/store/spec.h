@@ -42,6 +42,9 @@ struct Spec {
   // A table that grows is laid out for so many keys. Its daemon chooses that; until then, it is how
   // many the table is about to get.
   std::uint64_t most_keys = 0;
+  // Shards have rows to spare, so a keyed table that is put together from them may need more than
+  // it was created with. Then this is that number.
+  std::uint64_t declared_rows = 0;
 
   // How normal initial values are drawn. A table from a checkpoint of version 1 keeps its way.
   enum class Generator : std::uint8_t { kVersion1 = 1, kVersion2 } generator = Generator::kVersion2;
@@ -55,6 +58,9 @@ struct Spec {
     std::uint64_t table_id = 0;
   } share = {};
 
+  [[nodiscard]] std::uint64_t table_rows() const {
+    return share.shards > 1 ? share.table_rows : rows;
+  }
   [[nodiscard]] bool grows() const { return kind == MVD_KIND_KEYED && rows == 0; }
   [[nodiscard]] Codec codec() const { return {stored, cols}; }
   [[nodiscard]] bool is_narrow() const { return stored != type; }
@@ -81,6 +87,12 @@ mvd_table_spec public_spec(const Spec& spec, std::span<const mvd_parameter> para
 
 // Whether two specs describe the same table, initial values, placement and parameters aside.
 bool same_table(const Spec& a, const Spec& b);
+
+// The same, but `wanted` may have any number of rows from the declared ones on.
+bool answers_to(Spec found, const Spec& wanted);
+
+// Gives a whole keyed table of fixed size room for so many keys.
+void make_room(Spec& table, std::uint64_t keys);
 
 // Whether a table, or its shard's table, has at least so many rows; 0 means that it grows.
 bool has_rows(const Spec& spec, std::uint64_t rows);

@@ -92,15 +92,24 @@ class Exchange::Pipeline {
         if (error.status() != MVD_UNAVAILABLE) return fail_all(error);
         if (connection_) connection_->disconnect();  // a forked child may have none yet
         sent_ = 0;
-        // After the grace, the daemon will have forgotten us.
+        link_.note_error(error);
         if (!outage || pending_.size() < waiting_then || (settling && settling->expired()))
-          outage.emplace(WaitLimit{std::min(limit_.seconds, kGraceSeconds)});
+          outage.emplace(WaitLimit{longest_outage()});
         waiting_then = pending_.size();
         settling.reset();
         if (outage->expired()) return fail_all(error);
         outage->back_off();
       }
     }
+  }
+
+  // After the grace, a daemon that lives will have forgotten us. A successor takes up tables and
+  // what has a name, and no group.
+  [[nodiscard]] double longest_outage() const {
+    const Op op = pending_.front().frame.request.op;
+    const bool is_taken_up = op == Op::kAsk || reads_table(op) || writes_table(op);
+    return is_taken_up && link_.may_come_back() ? limit_.seconds
+                                                : std::min(limit_.seconds, kGraceSeconds);
   }
 
   [[nodiscard]] WaitLimit patience() const {

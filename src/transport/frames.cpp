@@ -35,6 +35,8 @@ struct ReplyHead {
   std::uint64_t number;
 };
 
+constexpr std::uint64_t kFarewellSequence = UINT64_MAX;
+
 using Pieces = boost::container::static_vector<iovec, 2 + Request::kMostParts>;
 
 void append_parts(const Request& request, bool outputs, Pieces& pieces) {
@@ -111,8 +113,14 @@ void write_reply(Stream& stream, const Frame& frame, const Reply& reply, const W
   stream.write({pieces.data(), pieces.size()}, limit);
 }
 
+void write_farewell(Stream& stream) {
+  write_reply(stream, {kFarewellSequence}, {MVD_UNAVAILABLE}, {.seconds = 0});
+}
+
 Reply read_reply(Stream& stream, const Frame& frame, const WaitLimit& limit) {
   const auto head = stream.read_value<ReplyHead>(limit);
+  if (head.sequence == kFarewellSequence)
+    throw Farewell(MVD_UNAVAILABLE, stream.peer() + " has stopped");
   if (head.sequence != frame.sequence || head.text_bytes > kMaxReplyBytes)
     fail(MVD_MISMATCH, "{} sent a reply that is malformed", stream.peer());
   Reply reply{head.status, head.number, std::string(head.text_bytes, '\0')};

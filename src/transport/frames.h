@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "base/buffer.h"
+#include "base/error.h"
 #include "protocol/request.h"
 #include "transport/stream.h"
 
@@ -30,5 +31,12 @@ void place_outputs(Request& request, Buffer<std::byte>& memory);
 // The outputs go with a reply that is no error.
 void write_reply(Stream& stream, const Frame& frame, const Reply& reply, const WaitLimit& limit);
 Reply read_reply(Stream& stream, const Frame& frame, const WaitLimit& limit);
+
+// A daemon that frees its memory says so between two replies, so that nobody waits for a successor.
+// read_reply() then throws this.
+struct Farewell : Error {
+  using Error::Error;
+};
+void write_farewell(Stream& stream);
 
 }  // namespace mvd::core

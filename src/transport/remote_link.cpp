@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "base/error.h"
+#include "base/text.h"
 #include "transport/exchange.h"
 #include "transport/frames.h"
 
@@ -100,6 +100,7 @@ Stream& RemoteLink::open_stream(Connection& connection, const WaitLimit& limit) 
 Json RemoteLink::connect(Connection& connection, control::Connect greeting,
                          const WaitLimit& limit) const {
   greeting.connection = connection.number();
+  greeting.sent = connection.sequence();
   const std::string text = control::encode(greeting).dump();
   try {
     Stream& stream = open_stream(connection, limit);
@@ -200,6 +201,7 @@ void RemoteLink::tell(const Request& request) noexcept {
       send();
     } catch (const Error& error) {
       if (error.status() != MVD_UNAVAILABLE) throw;
+      note_error(error);
       connection->disconnect();
       send();
     }
@@ -209,7 +211,12 @@ void RemoteLink::tell(const Request& request) noexcept {
   }
 }
 
-Message RemoteLink::ask(const control::Request& request, const WaitLimit& limit) {
+void RemoteLink::note_error(const Error& error) {
+  if (dynamic_cast<const Farewell*>(&error) != nullptr) has_said_farewell_ = true;
+}
+
+Message RemoteLink::ask(control::Request request, const WaitLimit& limit) {
+  request.id = random_token();
   const std::string text =
       control::encode(request).dump(-1, ' ', false, Json::error_handler_t::replace);
   const Reply reply = call({.op = Op::kAsk, .parts = {Part::text(text)}}, limit);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/per_process.h"
 #include "protocol/request.h"
 #include "transport/channel.h"
@@ -32,6 +33,7 @@ class Connection {
   [[nodiscard]] bool is_connected() const { return stream_.has_value(); }
   [[nodiscard]] std::uint64_t number() const { return number_; }
   std::uint64_t next_sequence() { return ++sequence_; }
+  [[nodiscard]] std::uint64_t sequence() const { return sequence_; }
 
  private:
   const std::uint64_t number_;
@@ -47,7 +49,7 @@ class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
   ~RemoteLink();
 
   // These throw the daemon's error. What it lends comes as the message's `remote`.
-  Message ask(const control::Request& request, const WaitLimit& limit);
+  Message ask(control::Request request, const WaitLimit& limit);
   Reply call(const Request& request, const WaitLimit& limit);
 
   // For what needs no answer. A child that has not spoken yet has nothing to tell.
@@ -60,14 +62,17 @@ class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
   void abandon(std::unique_ptr<Connection> connection);
   // The same, if that is no fault of the daemon's.
   void replace(std::unique_ptr<Connection> connection);
-  // Throws MVD_STALE if the daemon is another one, or has forgotten us.
+  // Throws MVD_STALE if the daemon has other memory, or has forgotten us.
   void reconnect(Connection& connection, const WaitLimit& limit);
 
   // Whether that has been found.
   [[nodiscard]] bool has_ended() const { return has_ended_; }
+  // Unless the daemon has said farewell, a successor may go on where it has left off.
+  [[nodiscard]] bool may_come_back() const { return !has_said_farewell_; }
+  void note_error(const Error& error);
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  // The daemon's instance, its socket, and what tells it from others across restarts.
+  // The instance of the daemon's memory, its socket, and what tells it from others across restarts.
   [[nodiscard]] const Json& welcome() const { return welcome_; }
 
  private:
@@ -84,6 +89,7 @@ class RemoteLink : public std::enable_shared_from_this<RemoteLink> {
   Json welcome_;
   std::atomic<std::uint64_t> ancestor_ = 0;  // the client whose handles a forked child gets
   mutable std::atomic<bool> has_ended_ = false;
+  std::atomic<bool> has_said_farewell_ = false;
   PerProcess<ProcessState> state_;
 };
 

@@ -72,11 +72,8 @@ TEST_F(Machines, GiveAnErrorUnderPlainSrun) {
   EXPECT_TRUE(fails([] { connect(); }, MVD_INVALID, {"--mpi=pmix"}));
 }
 
-TEST_F(Machines, ReportAKilledDaemon) {
-  const Outcome outcome = run(1, {built("machines_worker"), "kill-daemon"});
-  EXPECT_TRUE(ended(outcome, 3));
-  EXPECT_THAT(outcome.out,
-              AllOf(HasSubstr("10.9.0.3"), HasSubstr("unknown"), HasSubstr("waited 1 s")));
+TEST_F(Machines, GoOnThoughEachLosesItsDaemon) {
+  EXPECT_TRUE(ended(run(1, {built("machines_worker"), "kill-daemons"}), 0));
 }
 
 TEST_F(Machines, ReportACutLink) {

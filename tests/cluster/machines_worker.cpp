@@ -85,24 +85,40 @@ pid_t local_daemon() {
   return peer.pid;
 }
 
-// The last rank's machine loses its daemon or its link, and rank 0 says what that did.
-[[noreturn]] void suffer(const mvd::Session& session, const mvd::Group& group, bool cuts_link) {
+// The last rank's machine loses its link, and rank 0 says what that did.
+[[noreturn]] void cut_link(const mvd::Session& session, const mvd::Group& group) {
   const mvd::Table table = session.ensure("w", {.rows = 300, .cols = 64});
   group.barrier();
   if (group.rank() == group.size() - 1) {
     sleep(1);  // until the others have heard from the barrier
-    require((cuts_link ? std::system("ip link set eth0 down") : kill(local_daemon(), SIGKILL)) == 0,
-            "the fault");
+    require(std::system("ip link set eth0 down") == 0, "the fault");
   }
   while (group.rank() != 0) pause();
   const std::vector<float> ones(table.rows() * table.cols(), 1);
-  fmt::print("{}\n", failure(cuts_link ? MVD_TIMEOUT : MVD_UNAVAILABLE, [&] {
+  fmt::print("{}\n", failure(MVD_TIMEOUT, [&] {
                for (;;) table.add(ones);
              }));
   std::array<int, 1> value{};
   fmt::print("{}\n",
              failure(MVD_TIMEOUT, [&] { group.allreduce(value, mvd::Reduction::sum, 1s); }));
   std::exit(3);
+}
+
+// Each machine's in turn.
+void kill_daemons(const mvd::Session& session, const mvd::Group& group) {
+  const mvd::Table table = session.ensure("w", {.rows = 300, .cols = 64});
+  std::vector<float> values(table.rows() * table.cols(), 1);
+  for (int victim = 0; victim < group.size(); ++victim) {
+    group.barrier();
+    if (group.rank() == victim) require(kill(local_daemon(), SIGKILL) == 0, "the fault");
+    group.barrier();
+    table.add(values);
+  }
+  group.barrier();
+  table.get(values);
+  require(values == std::vector(values.size(), static_cast<float>(group.size() * group.size())),
+          "the table");
+  group.barrier();
 }
 
 void run(const std::string& self, const std::string& task) {
@@ -116,7 +132,8 @@ void run(const std::string& self, const std::string& task) {
   {
     const mvd::Session session = mvd::connect();
     const mvd::Group group = session.join();
-    if (task == "kill-daemon" || task == "cut-link") suffer(session, group, task == "cut-link");
+    if (task == "cut-link") cut_link(session, group);
+    if (task == "kill-daemons") return kill_daemons(session, group);
     if (task == "tell") {
       fmt::print("{} {}\n", std::getenv("MVD_JOB"), std::getenv("MVD_TLS"));
       return group.barrier();

@@ -1,32 +1,23 @@
+#include <sys/resource.h>
+
+#include <fstream>
 #include <numeric>
 
 #include "support/every_object.h"
-#include "support/sandbox.h"
+#include "support/shards.h"
 #include "transport/remote_link.h"
 
 namespace mvd::test {
 namespace {
 
-class Shards : public Sandbox {
+class Shards : public WithShards {
  protected:
-  // The second is mapped.
-  std::string start(std::size_t count, bool keeps_state = false) {
-    daemons.clear();
-    while (daemons.size() < count) {
-      const std::string name = path("d" + std::to_string(daemons.size()));
-      daemons.emplace_back(name, daemons.size() == 1,
-                           keeps_state ? Words{"--state-dir", name + "-state"} : Words{});
-    }
-    return address_of(daemons);
-  }
   [[nodiscard]] std::string list(std::initializer_list<int> which) const {
     std::string address;
     for (const int i : which)
       address += (address.empty() ? "tcp://" : ",") + daemons[i].host_port();
     return address;
   }
-
-  std::deque<ListeningDaemon> daemons;
 };
 
 TEST_F(Shards, HoldWhatOneDaemonWould) {
@@ -93,7 +84,9 @@ TEST_F(Shards, AResizeThatIsCutShortLeavesAWholeTable) {
   const auto link = std::make_shared<core::RemoteLink>(
       core::HostPort::parse(daemons[2].host_port()), core::Token::for_client(),
       core::control::Hello{"j"}, core::WaitLimit{});
-  link->ask(core::control::Resize{.name = "t", .rows = 90, .shard = 2, .shards = 3}, {});
+  core::control::Resize resize{.name = "t", .rows = 90, .shard = 2, .shards = 3};
+  resize.table = link->ask(core::control::Open{"t"}, {}).body["spec"]["share"]["table"];
+  link->ask(resize, {});
   EXPECT_TRUE(all_of(session.ensure("t", spec)) == before);
   EXPECT_TRUE(all_of(session.resize("t", 50)) ==
               all_of(session.ensure("other", {.rows = 50, .cols = 256, .init = spec.init})));
@@ -155,6 +148,7 @@ TEST_F(Shards, ALostShardIsAnErrorAndNeverZeros) {
   for (const int lost : {0, 2}) {
     const Table table = connect({.address = address, .timeout = 300ms}).ensure("w", spec);
     table.set(Floats(768, 1));
+    EXPECT_THAT(run_mvd({"ls", "--socket", address}).out, testing::Not(HasSubstr("lacks")));
     daemons[lost].lose();
     EXPECT_TRUE(fails([&] { all_of(table); }, MVD_UNAVAILABLE, {daemons[lost].host_port()}));
     Floats row(256);
@@ -169,6 +163,10 @@ TEST_F(Shards, ALostShardIsAnErrorAndNeverZeros) {
     EXPECT_TRUE(fails([&] { static_cast<void>(later.open("w")); }, MVD_STALE, {"lacks its shard"}));
     EXPECT_TRUE(fails([&] { checkpoint(later, path("saved")); }, MVD_STALE, {"lacks its shard"}));
     EXPECT_THAT(run_mvd({"stat", "w", "--socket", address}).err, HasSubstr("lacks its shard"));
+    const Outcome listed = run_mvd({"ls", "--socket", address});
+    EXPECT_THAT(listed.out, HasSubstr("(lacks shard " + std::to_string(lost + 1) + " of 3)"));
+    EXPECT_EQ(Json::parse(run_mvd({"ls", "--json", "--socket", address}).out)[0]["missing_shards"],
+              Json::array({lost}));
     EXPECT_TRUE(ended(run_mvd({"rm", "w", "--socket", address}), 0));
   }
 }
@@ -178,11 +176,11 @@ TEST_F(Shards, EachDaemonKeepsItsOwnShardAcrossARestart) {
       .rows = 1000, .cols = 4, .init = Init::uniform(0, 1, 3), .optimizer = {"adam"}};
   Floats before;
   {
-    const Table table = connect({.address = start(3, true)}).ensure("w", spec);
+    const Table table = connect({.address = start(3, "3600")}).ensure("w", spec);
     table.step(Floats(4000, 1));
     before = all_of(table);
   }
-  const std::string address = start(3, true);
+  const std::string address = start(3, "3600");
   EXPECT_EQ(all_of(connect({.address = address}).ensure("w", spec)), before);
   const Json facts = Json::parse(run_mvd({"stat", "w", "--json", "--socket", address}).out);
   EXPECT_EQ(facts["rows"], 1000);
@@ -198,14 +196,64 @@ TEST_F(Shards, ATableThatOneDaemonCannotHoldIsOnNone) {
   EXPECT_EQ(session.ensure("w", {.rows = 10, .cols = 1}).rows(), 10);
 }
 
-TEST_F(Shards, ACreatorThatGivesUpCannotRemoveAFinishedTable) {
-  const Table table = connect({.address = start(2)}).ensure("w", {.rows = 1000, .cols = 1});
-  const auto first = std::make_shared<core::RemoteLink>(
-      core::HostPort::parse(daemons[0].host_port()), core::Token::for_client(),
-      core::control::Hello{"j"}, core::WaitLimit{});
-  const Json id = first->ask(core::control::Open{"w"}, {}).body["spec"]["share"]["table"];
-  EXPECT_TRUE(fails([&] { first->ask(core::control::WithdrawTable{"w", id}, {}); }, MVD_EXISTS));
-  EXPECT_FALSE(table.outdated());
+TEST_F(Shards, AKeyedTableThatIsOverfullCanBeEnsuredAfterAnyRestore) {
+  const TableSpec spec = {.kind = Kind::keyed, .rows = 1000, .cols = 1};
+  std::uint64_t keys = 0;
+  const auto fill_and_save = [&](const Session& session) {
+    const Table table = session.ensure("k", spec);
+    EXPECT_EQ(table.key_count(), keys);
+    EXPECT_TRUE(fails(
+        [&] {
+          for (std::uint64_t key = 0;; ++key) table.add(std::array{key}, Floats{1});
+        },
+        MVD_FULL));
+    keys = table.key_count();
+    checkpoint(session, path("saved"));
+  };
+  fill_and_save(connect({.address = start(3)}));
+  ASSERT_GT(keys, 1010);
+  for (const std::size_t count : {3, 1, 2}) {
+    const Session session = connect({.address = start(count)});
+    restore(session, path("saved"));
+    fill_and_save(session);
+    EXPECT_TRUE(fails([&] { session.ensure("k", {.kind = Kind::keyed, .rows = 999, .cols = 1}); },
+                      MVD_MISMATCH));
+    EXPECT_EQ(session.resize("k", 1010).key_count(), keys);
+  }
+}
+
+TEST_F(Shards, ALoaderHoldsLittleOfATableInEitherOrder) {
+  constexpr std::uint64_t kRows = 400'000;
+  constexpr std::uint64_t kCols = 40;
+  const std::string address = start(3);
+  setenv("MVD_FORCE_TCP", "1", 1);
+  for (const std::string order : {"False", "True"}) {
+    std::string head = "{'descr': '<i4', 'fortran_order': " + order + ", 'shape': (400000, 40), }";
+    head.resize(117, ' ');
+    std::ofstream file(path("w.npy"), std::ios::binary);
+    file << "\x93NUMPY\x01" << '\0' << '\x76' << '\0' << head << '\n';
+    std::vector<std::int32_t> line(kRows);
+    for (std::uint64_t first = 0; first < kRows * kCols; first += kRows) {
+      std::iota(line.begin(), line.end(), first);
+      file.write(reinterpret_cast<const char*>(line.data()), kRows * sizeof line[0]);
+    }
+    file.close();
+    const auto limit_memory = [] {
+#ifndef MVD_SANITIZED
+      const rlimit half_of_the_table = {kRows * kCols * 2, kRows * kCols * 2};
+      setrlimit(RLIMIT_DATA, &half_of_the_table);
+#endif
+    };
+    setenv("MVD_THREADS", "1", 1);
+    ASSERT_TRUE(ended(
+        run_mvd({"load", "w", path("w.npy"), "--replace", "--socket", address}, limit_memory), 0));
+    const auto values = all_of<std::int32_t>(connect({.address = address}).open("w"));
+    std::size_t wrong = 0;
+    for (std::size_t at = 0; at < values.size(); ++at)
+      wrong +=
+          std::cmp_not_equal(values[at], order == "True" ? at % kCols * kRows + at / kCols : at);
+    EXPECT_EQ(wrong, 0) << order;
+  }
 }
 
 TEST_F(Shards, AMeanDividesByTheWholeBagThoughAShardIsMapped) {

@@ -1,7 +1,7 @@
 // Kills and stops writers, ranks, a loader, a checkpointer, the daemon and its follower at random,
 // and checks what is left each time:
 //
-//     fault_suite --kills 100000 --seed 1
+//     fault_suite --gtest_filter='Faults.*' --kills 100000 --seed 1
 #include <fmt/core.h>
 #include <csignal>
 
@@ -11,15 +11,11 @@
 
 #include "faults/ledger.h"
 #include "faults/order_ledger.h"
+#include "faults/plan.h"
 #include "support/follower.h"
 
 namespace mvd::test {
 namespace {
-
-struct Plan {
-  int kills = 500;
-  std::uint64_t seed = 1;
-} plan;
 
 enum Role : std::size_t { kRankZero = Ledger::kWriters, kRankOne, kLoader, kCheckpointer, kRoles };
 
@@ -364,7 +360,10 @@ TEST_F(Faults, LoseNothingThatWasAcknowledgedAndTearNothing) {
 int main(int argc, char** argv) try {
   testing::InitGoogleTest(&argc, argv);
   CLI::App app("Kills mvd's processes at random, and checks what is left");
-  app.add_option("--kills", mvd::test::plan.kills, "How many")->capture_default_str();
+  app.add_option("--kills", mvd::test::plan.kills, "How many on one machine")
+      ->capture_default_str();
+  app.add_option("--faults", mvd::test::plan.faults, "How many on three shards")
+      ->capture_default_str();
   app.add_option("--seed", mvd::test::plan.seed, "Seeds the choices; the timing still varies")
       ->capture_default_str();
   CLI11_PARSE(app, argc, argv);

@@ -68,8 +68,9 @@ std::string take_until(std::string_view& input, char separator) {
   std::uint64_t sequence = 0;
   const auto send = [&](const core::Request& request) {
     core::write_request(ours, {sequence, request}, {});
-    core::read_reply(ours, {sequence++, request}, {});
+    return core::read_reply(ours, {sequence++, request}, {}).number;
   };
+  std::vector<std::uint64_t> handles = {0};
   send({core::Op::kHello,
         {},
         {core::Part::text(R"({"job":"j","worker":true,"connection":0,"parent":0})")}});
@@ -78,15 +79,16 @@ std::string take_until(std::string_view& input, char separator) {
         R"({{"op":"ensure","name":"{0}","spec":{{"kind":{0},"rows":4,"cols":2,"type":0,"locking":0,)"
         R"("lifetime":0,"init":0,"init_a":0,"init_b":0,"seed":0,"workers":0,"optimizer":"adam","parameters":{{}}}}}})",
         kind);
-    send({core::Op::kAsk, {}, {core::Part::text(request)}});
+    handles.push_back(send({core::Op::kAsk, {}, {core::Part::text(request)}}));
   }
-  send({core::Op::kAsk, {}, {core::Part::text(R"({"op":"join","rank":0,"ranks":1})")}});
+  handles.push_back(
+      send({core::Op::kAsk, {}, {core::Part::text(R"({"op":"join","rank":0,"ranks":1})")}}));
   const auto next = [&]() -> std::uint8_t {
     return input.empty() ? 0 : std::exchange(input, input.substr(1))[0];
   };
   while (!input.empty() && input[0] != '\xff') {
     core::Request request{static_cast<core::Op>(next())};
-    request.handle = next();
+    request.handle = handles[next() % handles.size()];
     for (std::uint64_t& word : request.words) word = next();
     std::array<std::array<std::uint8_t, 2048>, core::Request::kMostParts> bytes{};
     for (std::size_t parts = next() % (bytes.size() + 1); request.parts.size() < parts;) {

@@ -65,11 +65,4 @@ void ListeningDaemon::stop() {
   EXPECT_TRUE(ended(program_->finish(), 0));
 }
 
-std::string address_of(const std::deque<ListeningDaemon>& daemons) {
-  std::string address;
-  for (const ListeningDaemon& daemon : daemons)
-    address += (address.empty() ? "tcp://" : ",") + daemon.host_port();
-  return address;
-}
-
 }  // namespace mvd::test

@@ -48,6 +48,11 @@ class ListeningDaemon {
   std::optional<Program> program_;
 };
 
-std::string address_of(const std::deque<ListeningDaemon>& daemons);
+// Of daemons, or of their relays.
+std::string address_of(const auto& hosts) {
+  std::string address;
+  for (const auto& host : hosts) address += (address.empty() ? "tcp://" : ",") + host.host_port();
+  return address;
+}
 
 }  // namespace mvd::test

@@ -1,5 +1,7 @@
 #include "support/relay.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -38,9 +40,23 @@ bool pass_bytes(RelayEnd& from, RelayEnd& to, Relay::Rules& rules) {
   return true;
 }
 
+void admit(int listener, std::uint16_t target, std::vector<RelayEnd>& ends) {
+  core::Descriptor client(accept(listener, nullptr, nullptr));
+  const int on = 1;
+  setsockopt(client.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  try {
+    core::Descriptor daemon = core::connect_to_host({"127.0.0.1", target}, {});
+    ends.push_back({std::move(client)});
+    ends.push_back({std::move(daemon)});
+  } catch (const core::Error&) {
+    // The daemon is down, so the client is hung up on.
+  }
+}
+
 [[noreturn]] void relay(int listener, std::uint16_t target, Relay::Rules& rules) {
   std::mt19937 random(1);
   for (std::vector<RelayEnd> ends;;) {
+    while (rules.is_parted) poll(nullptr, 0, 1);
     std::vector<pollfd> watched = {{listener, POLLIN, 0}};
     for (const RelayEnd& end : ends) watched.push_back({end.socket.get(), POLLIN, 0});
     poll(watched.data(), watched.size(), 1);
@@ -62,10 +78,7 @@ bool pass_bytes(RelayEnd& from, RelayEnd& to, Relay::Rules& rules) {
       rules.cut_after =
           rules.period > 0 ? 1 + static_cast<std::int64_t>(random() % rules.period) : -1;
     }
-    if (watched[0].revents != 0) {
-      ends.push_back({core::Descriptor(accept(listener, nullptr, nullptr))});
-      ends.push_back({core::connect_to_host({"127.0.0.1", target}, {})});
-    }
+    if (watched[0].revents != 0) admit(listener, target, ends);
   }
 }
 

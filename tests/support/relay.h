@@ -15,7 +15,8 @@ class Relay {
  public:
   explicit Relay(std::uint16_t target);
 
-  [[nodiscard]] std::string address() const { return "tcp://127.0.0.1:" + std::to_string(port_); }
+  [[nodiscard]] std::string host_port() const { return "127.0.0.1:" + std::to_string(port_); }
+  [[nodiscard]] std::string address() const { return "tcp://" + host_port(); }
 
   struct Rules {
     // Once so many more bytes have passed, either way, every connection is closed.
@@ -23,6 +24,7 @@ class Relay {
     // Then it starts again from a random number up to this, unless that is 0.
     std::atomic<std::int64_t> period = 0;
     std::atomic<bool> holds_replies = false;
+    std::atomic<bool> is_parted = false;  // so that nothing passes, and nothing is closed
     std::atomic<std::int64_t> cuts = 0;
     // Once so many more bytes have passed, a bit of the next is flipped.
     std::atomic<std::int64_t> flip_after = -1;

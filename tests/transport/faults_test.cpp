@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "support/locks.h"
 #include "support/relay.h"
 #include "support/sandbox.h"
 
@@ -110,8 +111,99 @@ TEST_F(OverTcp, AStoppedDaemonMeansAnUnknownOutcome) {
   EXPECT_TRUE(eventually([&] { return all_of(remote().open("w"))[0] == 1; }));
 }
 
-TEST_F(OverTcp, NothingIsRetriedOnARestartedDaemon) {
+TEST_F(OverTcp, HandlesGoOnWithTheSuccessorOfAKilledDaemon) {
+  const Session session = remote();
+  const Table table = session.ensure("w", {.rows = 1, .cols = 1, .lifetime = Lifetime::job});
+  const Table removed = session.ensure("x", {.rows = 1, .cols = 1});
+  for (int kills = 0; kills < 2; ++kills) server.restart();
+  connect({.address = socket(), .job = "other"}).remove("x");
+  connect({.address = socket(), .job = "other"}).ensure("x", {.rows = 1, .cols = 1});
+  EXPECT_EQ(Child([&] { table.add(Floats{1}); }).wait(), 0);
+  table.add(Floats{2});
+  EXPECT_TRUE(fails([&] { removed.add(Floats{1}); }, MVD_STALE));
+
+  server.child().kill();
+  const std::jthread supervisor([&] {
+    std::this_thread::sleep_for(2500ms);  // longer than a daemon that lives would wait
+    server.restart();
+    std::this_thread::sleep_for(500ms);  // it dies with the thread that has started it
+  });
+  table.add(Floats{4});
+  EXPECT_THAT(all_of(table), ElementsAre(7));
+}
+
+TEST_F(OverTcp, AJobWaitsForAllOfItsWorkersToComeBack) {
+  const TableSpec spec{.rows = 1, .cols = 1, .lifetime = Lifetime::job};
+  const Table idle = remote().ensure("w", spec);
+  {
+    const Table busy = remote().ensure("w", spec);
+    server.restart();
+    busy.add(Floats{1});
+  }
+  idle.add(Floats{1});
+  EXPECT_THAT(all_of(idle), ElementsAre(2));
+}
+
+TEST_F(OverTcp, ASuccessorKnowsWhichWritesHaveRun) {
+  const Table table = connect({.address = relay.address()}).ensure("w", {.rows = 1, .cols = 1});
+  const Table watched = local().open("w");
+  const Floats one = {1};
+  relay->holds_replies = true;
+  std::vector<Request> requests;
+  while (requests.size() < 5) requests.push_back(table.add_async(Rows::all(), one));
+  ASSERT_TRUE(eventually([&] { return all_of(watched)[0] == 5; }));
+  std::this_thread::sleep_for(50ms);  // for the last to be noted as ended
+  server.child().stop();
+  while (requests.size() < 9) requests.push_back(table.add_async(Rows::all(), one));
+  server.restart();
+  relay->holds_replies = false;
+  for (const Request& request : requests) request.wait();
+  EXPECT_THAT(all_of(watched), ElementsAre(9));
+}
+
+TEST_F(OverTcp, AWriteThatADeathCutShortIsReportedAndNotRepeated) {
+  const Table table = remote().ensure("w", {.rows = 2, .cols = 1024});
+  const Flag locked;
+  Child holder([&] {
+    add_with_pause(local().open("w"), 1, [&] {
+      locked.raise();
+      sleep_forever();
+    });
+  });
+  locked.await();
+  const Floats ones(2048, 1);
+  const Request request = table.add_async(Rows::all(), ones);
+  Floats first(1024);
+  ASSERT_TRUE(eventually([&, watched = local().open("w")] {
+    watched.get({0}, first);
+    return first[0] == 1;
+  }));
+  server.restart();
+  holder.kill();
+  EXPECT_TRUE(fails([&] { request.wait(); }, MVD_UNAVAILABLE, {"died", "unknown"}));
+  table.add(ones);
+  const Floats values = all_of(table);
+  EXPECT_THAT((std::array{values.front(), values.back()}), ElementsAre(2, 1));
+}
+
+TEST_F(OverTcp, AJobsOwnPortIsOpenedAgain) {
+  const Table table = connect({.address = socket()}).ensure("w", {.rows = 1, .cols = 1});
+  server.restart();
+  table.add(Floats{1});
+  EXPECT_THAT(all_of(table), ElementsAre(1));
+}
+
+TEST_F(OverTcp, NobodyWaitsForADaemonThatHasStopped) {
   const Table table = remote().ensure("w", {.rows = 1, .cols = 1});
+  server.stop();
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_TRUE(fails([&] { all_of(table); }, MVD_UNAVAILABLE));
+  EXPECT_LT(std::chrono::steady_clock::now() - start, 30s);  // half of the deadline
+}
+
+TEST_F(OverTcp, NothingIsRetriedOnADaemonWithOtherMemory) {
+  const Table table = remote().ensure("w", {.rows = 1, .cols = 1});
+  server.lose();
   server.restart();
   const Table fresh = remote().ensure("w", {.rows = 1, .cols = 1});
   EXPECT_TRUE(fails([&] { table.add(Floats{1}); }, MVD_STALE, {"restarted", "unknown"}));

@@ -2,11 +2,21 @@
 
 #include <algorithm>
 
+#include "cluster/commit.h"
+
 namespace mvd::core {
 namespace {
 
 // Of a pass that is streamed. For an instant, the daemon takes what memory it can spare.
 constexpr std::uint64_t kStreamedBytes = 32 << 20;
+
+bool is_full(const Changes& changes) { return !changes.is_done && changes.obstacle.empty(); }
+
+std::uint64_t bytes_of(std::span<const Captured> objects) {
+  std::uint64_t bytes = 0;
+  for (const Captured& object : objects) bytes += object.bytes();
+  return bytes;
+}
 
 }  // namespace
 
@@ -32,40 +42,76 @@ void Capture::hold_writers_if_behind() const {
   static_cast<void>(link_.cluster.peers()[*outrun_by_].ask(request, link_.limit()));
 }
 
-bool Capture::ask(std::size_t daemon, Aim aim, std::span<Captured> objects) {
-  constexpr int kTriesWithoutHolding = 3;
-  std::uint64_t bytes = 0;
-  for (const Captured& object : objects) bytes += object.bytes();
+bool Capture::take(std::size_t daemon, const control::Changes& request, Changes& changes,
+                   std::span<Captured> objects) {
   bool fits = true;
-  Wait wait(link_.limit());
-  for (int overflows = 0;;) {
+  changes.fetch(received_, link_.limit());
+  for (std::size_t i = 0; i < objects.size(); ++i) {
+    // It has started over for another daemon's answer, which came at the same time as this.
+    if (objects[i].wanted_from(daemon).cursor != request.objects[i].cursor) {
+      has_all_ = false;
+    } else if (!objects[i].note(daemon, changes.objects[i])) {
+      misfit_ = objects[i].id().name;
+      fits = false;
+    } else if (file_ != nullptr) {
+      objects[i].write(*file_, daemon, changes.blocks_of(i),
+                       request.aim == Aim::kPass && request.objects[i].cursor.position != 0);
+    }
+  }
+  is_current_ = is_current_ && changes.is_current;
+  return fits;
+}
+
+void Capture::check_patience(const Changes& changes, Wait& wait) const {
+  if (is_full(changes)) {
+    wait = Wait(link_.limit());
+  } else if (wait.expired()) {
+    fail(MVD_TIMEOUT, "the save was held up for {} s, and last {}", wait.seconds(),
+         changes.is_done ? "found no moment at which all daemons were paused" : changes.obstacle);
+  } else if (options_.progress) {
+    options_.progress(0);  // which may cancel it
+  }
+}
+
+bool Capture::ask(std::size_t daemon, Aim aim, std::span<Captured> objects) {
+  // Before a survey, nothing says how much of a hogwild table the daemon has to compare.
+  const std::uint64_t bytes = aim == Aim::kSurvey ? kBytesIfUnknown : bytes_of(objects);
+  for (Wait wait(link_.limit());;) {
     const control::Changes request = request_for(daemon, aim, objects);
-    // Before a survey, nothing says how much of a hogwild table the daemon has to compare.
-    const Changes changes(link_.cluster.peers()[daemon], request, link_.limit(),
-                          aim == Aim::kSurvey ? kBytesIfUnknown : bytes, received_);
-    const bool is_full = !changes.is_done && changes.obstacle.empty();
-    if (is_full && aim == Aim::kInstant && ++overflows > kTriesWithoutHolding) outrun_by_ = daemon;
-    if (changes.is_done) outrun_by_.reset();
-    lease_ = changes.lease;
-    for (std::size_t i = 0; i < objects.size(); ++i) {
-      if (!objects[i].note(daemon, changes.objects[i])) {
-        misfit_ = objects[i].id().name;
-        fits = false;
-      } else if (file_ != nullptr) {
-        objects[i].write(*file_, daemon, changes.blocks_of(i),
-                         aim == Aim::kPass && request.objects[i].cursor.position != 0);
-      }
-    }
-    is_current_ = is_current_ && changes.is_current;
-    if (changes.is_done || !fits) return fits;
-    if (is_full) {
-      wait = Wait(link_.limit());
-    } else if (wait.expired()) {
-      fail(MVD_TIMEOUT, "the save was held up for {} s, and last {}", wait.seconds(),
-           changes.obstacle);
-    } else if (options_.progress) {
-      options_.progress(0);  // which may cancel it
-    }
+    Changes changes(link_.cluster.peers()[daemon], request, link_.limit(), bytes);
+    if (const bool fits = take(daemon, request, changes, objects); changes.is_done || !fits)
+      return fits;
+    check_patience(changes, wait);
+  }
+}
+
+bool Capture::take_instant() {
+  constexpr int kTriesWithoutHolding = 3;
+  std::function<void()> meet;
+  if (options_.common != nullptr) meet = [this] { options_.common->agree(1); };
+  Wait wait(link_.limit());
+  for (int tries = 1, overflows = 0;; ++tries) {
+    std::vector<control::Changes> requests;
+    while (requests.size() < link_.cluster.peers().size())
+      requests.push_back(request_for(requests.size(), Aim::kInstant, objects_));
+    if (meet) meet();
+    Cut cut(link_.cluster, requests, bytes_of(objects_), meet);
+    const auto full = std::ranges::find_if(cut.changes, is_full);
+    outrun_by_.reset();
+    if (full != cut.changes.end() && ++overflows > kTriesWithoutHolding)
+      outrun_by_ = full - cut.changes.begin();
+    bool fits = has_all_ = true;
+    for (std::size_t daemon = 0; daemon < requests.size(); ++daemon)
+      fits = fits && take(daemon, requests[daemon], cut.changes[daemon], objects_);
+    if (!fits || !has_all_) return false;
+    if (agree(cut.is_one_moment)) return true;
+    lease_ = cut.next_lease(tries);
+    // Another daemon's trouble is for that one to give up on.
+    if (meet && (tries == 1 || cut.is_one_moment)) wait = Wait(link_.limit());
+    check_patience(full != cut.changes.end()
+                       ? *full
+                       : *std::ranges::min_element(cut.changes, {}, &Changes::is_done),
+                   wait);
   }
 }
 
@@ -78,20 +124,21 @@ bool Capture::ask_all(Aim aim, std::span<Captured> objects) {
 
 void Capture::report_misfit() const {
   fail(MVD_STALE,
-       "table '{}' lacks a shard, or has shards of different tables; restore it, or remove it",
+       "table '{}' lacks a shard, or has shards of different tables or ages; restore it, or remove "
+       "it",
        misfit_);
 }
 
 void Capture::survey() {
-  if (ask_all(Aim::kSurvey, objects_)) return;
-  for (Wait wait({kSecondsForShardsToAgree}); !ask_all(Aim::kSurvey, objects_); wait.back_off()) {
-    if (wait.expired()) report_misfit();
-  }
+  between_commits(link_.cluster, [&] {
+    if (!ask_all(Aim::kSurvey, objects_)) report_misfit();
+  });
 }
 
 void Capture::write(FrameWriter& file) {
   // What is replaced faster than it can be copied stays as it was a moment before the instant.
   constexpr int kMostChases = 4;
+  constexpr int kMostMisfits = 64;  // each of which is a commit that came just then
   file_ = &file;
   for (Captured& object : objects_) {
     if (!object.is_table() || object.pending() < kFrameBytes) continue;
@@ -101,12 +148,12 @@ void Capture::write(FrameWriter& file) {
   for (int chases = 0, misfits = 0;;) {
     for (Captured& object : objects_) object.hold_image();
     is_current_ = true;
-    if (!ask_all(Aim::kInstant, objects_)) {
-      if (++misfits > kMostChases) report_misfit();
+    if (!take_instant()) {
+      if (++misfits > kMostMisfits) report_misfit();
       survey();
-    } else if (std::ranges::all_of(objects_, &Captured::has_contents) &&
-               ((is_current_ && std::ranges::all_of(objects_, &Captured::is_current)) ||
-                ++chases > kMostChases)) {
+    } else if (agree(std::ranges::all_of(objects_, &Captured::has_contents) &&
+                     ((is_current_ && std::ranges::all_of(objects_, &Captured::is_current)) ||
+                      ++chases > kMostChases))) {
       return;
     }
   }

@@ -8,7 +8,7 @@
 
 namespace mvd::core {
 
-// Brings a save's objects up to one instant of each daemon.
+// Brings a save's objects up to one instant.
 class Capture {
  public:
   // The daemons note the survey under the id `save`.
@@ -27,9 +27,16 @@ class Capture {
 
   [[nodiscard]] control::Changes request_for(std::size_t daemon, Aim aim,
                                              std::span<const Captured> objects) const;
-  // Asks until the daemon is done. False if all daemons must be asked again.
+  // These are false if the daemons' tables do not go together, so that all must be asked again.
+  bool take(std::size_t daemon, const control::Changes& request, Changes& changes,
+            std::span<Captured> objects);
   bool ask(std::size_t daemon, Aim aim, std::span<Captured> objects);
   bool ask_all(Aim aim, std::span<Captured> objects);
+  bool take_instant();
+  void check_patience(const Changes& changes, Wait& wait) const;
+  [[nodiscard]] bool agree(bool vote) const {
+    return options_.common != nullptr ? options_.common->agree(vote ? 1 : 0) : vote;
+  }
   [[noreturn]] void report_misfit() const;
 
   const DaemonLink& link_;
@@ -41,7 +48,8 @@ class Capture {
   std::uint32_t lease_ = control::Changes::kUsualLease;
   std::optional<std::size_t> outrun_by_;  // the daemon whose writers are faster than the disk
   bool is_current_ = true;
-  std::string misfit_;  // the latest object that was not the same on all daemons
+  bool has_all_ = true;  // of the latest answers
+  std::string misfit_;   // the latest object that was not the same on all daemons
 };
 
 }  // namespace mvd::core

@@ -137,8 +137,17 @@ void Captured::hold_image() {
   image_incarnation_ = lent.body.at("incarnation");
 }
 
-Json Captured::finish_table(FrameWriter& file) {
+std::uint64_t Captured::sharded_table_id() const {
+  return is_table() ? table_spec().share.table_id : 0;
+}
+
+bool Captured::is_open_shard() const {
+  return is_table() && table_spec().share.shards > 1 && !shards_[0].is_sealed;
+}
+
+Json Captured::finish_table(FrameWriter& file, std::uint64_t stamp) {
   Spec spec = table_spec();
+  spec.share.table_id ^= stamp;
   KeyHistory history;
   std::uint64_t keys = 0;
   std::uint64_t fingerprint = 0;
@@ -156,18 +165,17 @@ Json Captured::finish_table(FrameWriter& file) {
       layers_.back().has_waiting_keys = true;
     }
   }
-  (spec.grows() ? spec.most_keys : spec.rows) =
-      std::max(spec.rows, keys);  // shards have some spare
+  spec.grows() ? static_cast<void>(spec.most_keys = keys) : make_room(spec, keys);
   Json description = {{"object", kTableObject}, {"spec", spec_to_json(spec)}};
   if (spec.kind == MVD_KIND_KEYED) description["history"] = history;
   if (spec.admits()) description["fingerprint"] = fingerprint;
   return description;
 }
 
-Json Captured::finish(FrameWriter& file) {
+Json Captured::finish(FrameWriter& file, std::uint64_t stamp) {
   if (image_) layers_ = {file.write_layer([&] { write_array_frames(file, arrays_); })};
   if (!is_table()) shards_[0].cursor = {image_incarnation_};
-  Json description = is_table() ? finish_table(file) : image_description_;
+  Json description = is_table() ? finish_table(file, stamp) : image_description_;
   description.update({{"job", id_.job}, {"layers", layers_}});
   description["cursors"] = Json::array();
   for (const ObjectState& shard : shards_) description["cursors"].push_back(shard.cursor);

@@ -53,15 +53,20 @@ class Captured {
     return !exists() || is_table() || image_incarnation_ == shards_[0].cursor.incarnation;
   }
 
-  // After the instant. Returns its entry for the manifest, but for its name.
-  Json finish(FrameWriter& file);
+  // 0 unless it is one shard of a table.
+  [[nodiscard]] std::uint64_t sharded_table_id() const;
+  // Whether it is, and may yet be written to under that id.
+  [[nodiscard]] bool is_open_shard() const;
+  // After the instant. Returns its entry for the manifest, but for its name. A shard that is saved
+  // with a `stamp` other than 0 goes only with those that have the same.
+  Json finish(FrameWriter& file, std::uint64_t stamp);
 
  private:
   [[nodiscard]] Spec spec_of(std::size_t daemon) const;
   [[nodiscard]] Spec table_spec() const;
   // Null if it has been removed or replaced by another kind.
   [[nodiscard]] TablePtr open() const;
-  Json finish_table(FrameWriter& file);
+  Json finish_table(FrameWriter& file, std::uint64_t stamp);
 
   const DaemonLink* link_;
   Checkpointed id_;

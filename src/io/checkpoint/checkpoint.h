@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -21,6 +22,13 @@ struct Checkpointed {
 
   std::string name;
   std::string job;  // empty for the daemon's
+};
+
+// A save that each daemon of a cluster makes of its own objects, all at one moment.
+struct CommonSave {
+  std::uint64_t cut;  // a random number
+  // Waits until all have come as far, and returns whether all have the same vote, which is not 0.
+  std::function<bool(std::uint64_t vote)> agree;
 };
 
 struct CheckpointOptions {
@@ -42,6 +50,7 @@ struct CheckpointOptions {
   // A daemon's own may be empty, or hold single shards. Of a user, that would be a slip that
   // replaces a good checkpoint.
   bool is_daemons_own = false;
+  const CommonSave* common = nullptr;
   // The checkpoint that a save builds on, if not that of its own folder.
   std::filesystem::path earlier_folder = {};
   // For a save of everything: these are not read, but kept as that one has them.

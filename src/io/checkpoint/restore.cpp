@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <list>
 #include <set>
 
 #include "base/text.h"
@@ -71,47 +70,29 @@ void check_plausible(const StoredCheckpoint& stored, const ManifestEntry& target
   }
 }
 
-// The restored objects, which the daemon keeps as drafts for as long as this holds them.
-class DraftSet {
- public:
-  explicit DraftSet(const DaemonLink& link) : link_(link) {}
-
-  void read(const StoredCheckpoint& stored, const ManifestEntry& target,
-            const FrameReader::Options& options) {
-    if (target.description.contains("lasting")) lasting_.insert(target.id.job);
-    const control::Destination to{target.id.name};
-    control::Draft request{.to = to, .object = target.kind, .set = set_, .owner = target.id.job};
-    if (!target.image) {
-      tables_.push_back(draft_table(link_.cluster, target.spec, request));
-      return read_table(stored, target, *tables_.back().table, options);
-    }
-    request.bytes = target.bytes;
-    request.facts = target.image->facts();
-    const Message lent = link_.ask(request, target.bytes);
-    Mapping draft(lent.descriptors.at(0).get(), target.bytes, true);
-    FrameReader file = stored.read(target.layers.front(), options);
-    target.image->read(file, {draft.data(), target.bytes});
-    upload(lent, draft, 0, target.bytes, link_.limit());
-    lent.remote ? uploaded_.push_back(lent.remote) : images_.push_back(std::move(draft));
-    image_names_.push_back(target.id);
+Drafted read_object(const DaemonLink& link, const StoredCheckpoint& stored,
+                    const ManifestEntry& target, const FrameReader::Options& options) {
+  Drafted object{{.name = target.id.name,
+                  .replace = true,
+                  .restored_to = target.id.job,
+                  .lasting = target.description.contains("lasting")},
+                 true};
+  control::Draft request{.to = object.to, .object = target.kind};
+  if (!target.image) {
+    object.table = draft_table(link.cluster, target.spec, request);
+    read_table(stored, target, *object.table.table, options);
+    return object;
   }
-
-  void publish(std::uint64_t bytes) const {
-    link_.ask(
-        control::PublishSet{set_, tables_.size() + image_names_.size(), tables_.size(), lasting_},
-        bytes);
-    for (const auto& [name, job] : image_names_) link_.cluster.drop_shards(name, job);
-  }
-
- private:
-  const DaemonLink& link_;
-  const std::string set_ = random_token();
-  std::set<std::string> lasting_;  // jobs
-  std::vector<TableDraft> tables_;
-  std::list<Mapping> images_;
-  std::vector<std::shared_ptr<const RemoteHandle>> uploaded_;
-  std::vector<Checkpointed> image_names_;
-};
+  request.bytes = target.bytes;
+  request.facts = target.image->facts();
+  Message& lent = object.lent_image = link.ask(request, target.bytes);
+  Mapping draft(std::exchange(lent.descriptors, {}).at(0).get(), target.bytes, true);
+  FrameReader file = stored.read(target.layers.front(), options);
+  target.image->read(file, {draft.data(), target.bytes});
+  upload(lent, draft, 0, target.bytes, link.limit());
+  if (!lent.remote) object.image = std::move(draft);
+  return object;
+}
 
 }  // namespace
 
@@ -132,17 +113,16 @@ std::vector<Checkpointed> restore(const DaemonLink& link, const std::filesystem:
   }
   link.ask(control::Room{all_bytes});
 
-  DraftSet drafts(link);
+  Transaction drafts;
   const FrameReader::Options reading = {counting_towards(stored_bytes, options.progress),
                                         options.threads};
   std::vector<Checkpointed> restored;
   for (const ManifestEntry* const target : targets) {
-    drafts.read(stored, *target, reading);
+    drafts.add(read_object(link, stored, *target, reading));
     restored.push_back(target->id);
   }
   if (options.progress) options.progress(1);
-  drafts.publish(all_bytes);
-  for (const Checkpointed& object : restored) link.note_use(object.name);
+  drafts.commit(link, all_bytes);
   return restored;
 }
 

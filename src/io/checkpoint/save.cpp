@@ -18,7 +18,7 @@ bool is_used_by_job(const Json& entry, const CheckpointOptions& options) {
                          options.known_used.contains(entry.at("name")));
 }
 
-// False if its creation is unfinished. Throws if a shard is missing.
+// False if it has been removed since. Throws if a shard is missing.
 bool has_all_shards(const DaemonLink& link, const Json& entry) {
   if (!entry.contains("spec") ||
       (link.cluster.peers().size() == 1 && !entry.at("spec").contains("share")))
@@ -135,6 +135,21 @@ void remove_unused_pieces(const std::filesystem::path& folder) {
   remove_pieces(folder, used);
 }
 
+// The other shards of a table move on, so one that is saved keeps its id only if it is sealed. A
+// follower's shards have no common instant to lose.
+std::uint64_t stamp_for(const DaemonLink& link, std::span<const Captured> objects,
+                        const CommonSave* common) {
+  const bool are_sealed = std::ranges::none_of(objects, &Captured::is_open_shard);
+  if (common == nullptr) {
+    if (are_sealed || !link.hold.empty()) return 0;
+    fail(MVD_STALE, "a sharded table was opened during the save");
+  }
+  std::uint64_t tables = 0;
+  for (const Captured& object : objects) tables += object.sharded_table_id();
+  if (!common->agree(tables | 1)) fail(MVD_STALE, "the daemons did not have the same tables");
+  return common->agree(are_sealed ? 1 : 0) ? 0 : common->cut;
+}
+
 void write_checkpoint(const DaemonLink& link, const std::filesystem::path& folder,
                       const CheckpointOptions& options, EarlierCheckpoint& earlier,
                       std::vector<Captured>& objects) {
@@ -174,11 +189,15 @@ void write_checkpoint(const DaemonLink& link, const std::filesystem::path& folde
   }
   std::erase_if(objects, [](const Captured& object) { return !object.exists(); });
   checked_ids(objects, options);
-  for (Captured& object : objects)
-    descriptions.emplace_back(object.finish(file))["name"] = options.saved_name(object.id().name);
+  const std::uint64_t stamp = stamp_for(link, objects, options.common);
+  for (Captured& object : objects) {
+    descriptions.emplace_back(object.finish(file, stamp))["name"] =
+        options.saved_name(object.id().name);
+  }
   file.finish(manifest_text(std::move(descriptions), earlier.manifest()));
   earlier.close();
   options.progress(1);
+  if (options.common != nullptr) options.common->agree(1);  // so that all commit at about once
   file.commit();
   if (!options.is_daemons_own) notice.confirm(link);
 }

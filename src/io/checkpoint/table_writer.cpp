@@ -6,7 +6,7 @@
 #include "io/checkpoint/table_frames.h"
 #include "ops/functions/selection.h"
 #include "ops/keyed.h"
-#include "store/sharding.h"
+#include "store/shard_runs.h"
 
 namespace mvd::core {
 namespace {
@@ -24,14 +24,6 @@ void require_whole(bool holds) {
   if (!holds) fail(MVD_MISMATCH, "the daemon has sent records that do not go with their table");
 }
 
-// So many of the first as make a frame.
-Changes::Blocks take_frame(Changes::Blocks& blocks) {
-  std::size_t count = 0;
-  for (std::uint64_t bytes = 0; count < blocks.size() && bytes < kFrameBytes; ++count)
-    bytes += ChangedBlock::size_with(blocks[count]->bytes);
-  return std::exchange(blocks, blocks.subspan(count)).first(count);
-}
-
 // Some of a block's records, which lie together in the whole table too.
 struct BlockSlice {
   const std::byte* plane;  // of the block; the one that is to be copied next
@@ -42,11 +34,7 @@ struct BlockSlice {
 class RunWriter {
  public:
   RunWriter(const Spec& table, const Spec& shard)
-      : layout_(shard),
-        size_(element_bytes(shard.type)),
-        share_(table.share.shards > 1 ? Spec::Share() : shard.share),
-        sharding_(table, share_.shards),
-        rows_(table.rows) {}
+      : layout_(shard), size_(element_bytes(shard.type)), places_(table, shard) {}
 
   void write(FrameWriter& file, Changes::Blocks blocks) {
     slices_.clear();
@@ -72,33 +60,23 @@ class RunWriter {
   }
 
  private:
-  // A block of an array may have rows from several places in the table. A shard may also have rows
-  // that the table lacks.
   void add(const ChangedBlock& changed) {
     require_whole(changed.block < layout_.block_count());
     const Run block = layout_.run_of_block(changed.block);
     require_whole(changed.bytes == format_.bytes_of(block));
-    const std::uint64_t row_bytes = layout_.row_bytes;
-    for (Run run{block.begin, block.begin}; (run.begin = run.end) < block.end;) {
-      const std::uint64_t row = run.begin / row_bytes;
-      const std::uint64_t id = sharding_.in_table(row, share_.shard);
-      if (id >= rows_) return;
-      const std::uint64_t together = sharding_.block_rows() - row % sharding_.block_rows();
-      run.end = std::min(block.end, (row + std::min(together, rows_ - id)) * row_bytes);
+    places_.for_each(block, [&](Run run, Run in_table) {
       slices_.push_back({changed.contents().data(), block, run});
-      const std::uint64_t first = (run.begin + (id - row) * row_bytes) / size_;
+      const std::uint64_t first = in_table.begin / size_;
       if (runs_.empty() || runs_.back().first + runs_.back().count != first)
         runs_.push_back({first, 0});
       runs_.back().count += run.bytes() / size_;
-    }
+    });
   }
 
   const Layout layout_;
   const RecordFormat format_{layout_};
   const std::size_t size_;
-  const Spec::Share share_;
-  const Sharding sharding_;
-  const std::uint64_t rows_;
+  const ShardRuns places_;
   std::vector<BlockSlice> slices_;
   std::vector<StoredRun> runs_;
 };
@@ -146,10 +124,11 @@ void write_whole_table(FrameWriter& file, const Table& table) {
 void write_blocks(FrameWriter& file, const Spec& table, const Spec& shard, Changes::Blocks blocks) {
   if (table.kind == MVD_KIND_KEYED) {
     for (const Layout layout(shard); !blocks.empty();)
-      write_keyed_rows(file, layout, take_frame(blocks));
+      write_keyed_rows(file, layout, take_blocks(blocks, kFrameBytes));
     return;
   }
-  for (RunWriter writer(table, shard); !blocks.empty();) writer.write(file, take_frame(blocks));
+  for (RunWriter writer(table, shard); !blocks.empty();)
+    writer.write(file, take_blocks(blocks, kFrameBytes));
 }
 
 void write_waiting_keys(FrameWriter& file, const Table& table) {

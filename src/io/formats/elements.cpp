@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <optional>
 #include <utility>
+
+#include "io/formats/spilled_columns.h"
 
 namespace mvd::core {
 namespace {
@@ -125,10 +128,19 @@ void read_values(Input& input, const StoredArray& array, const Dense& out) {
 
 void fill_from(Reading& reading, const StoredArray& array, const TableShape& shape) {
   Input& input = reading.input();
-  input.blaming([&] {
-    fill_table(reading, shape, array.column_major ? Blocks::kOne : Blocks::kSmall,
-               [&](const Dense& rows) { read_values(input, array, rows); });
-  });
+  constexpr std::uint64_t kMostHeldValues = 4 << 20;
+  const bool is_held = array.column_major && shape.rows * shape.cols <= kMostHeldValues;
+  std::optional<SpilledColumns> spilled;
+  const auto give = [&](const Dense& rows) {
+    if (!array.column_major || rows.rows == shape.rows) return read_values(input, array, rows);
+    if (shape.cols == 1) return read_rows(input, array, rows);
+    if (!spilled) {
+      spilled.emplace(rows.type, shape.rows, shape.cols,
+                      [&](const Dense& some) { read_rows(input, array, some); });
+    }
+    spilled->read_next_rows(rows);
+  };
+  input.blaming([&] { fill_table(reading, shape, is_held ? Blocks::kOne : Blocks::kSmall, give); });
 }
 
 void read_text_keys(Input& input, const StoredArray& array, PackedKeys& packed) {

@@ -8,8 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "io/checkpoint/checkpoint.h"
-#include "service/service.h"
+#include "state/accord.h"
 
 namespace mvd::daemon {
 
@@ -27,6 +26,9 @@ class StateFolder {
   // Restores the newest checkpoint that is whole, unless the service has adopted what came after
   // it, and then saves by the period.
   StateFolder(Service& service, Policy policy);
+  StateFolder(const StateFolder&) = delete;
+  StateFolder& operator=(const StateFolder&) = delete;
+  ~StateFolder() { service_.set_saver(nullptr); }
 
   // The folder is a follower's no more.
   void note_promotion();
@@ -54,10 +56,21 @@ class StateFolder {
   void restore_lost(std::uint64_t number);
 
   [[nodiscard]] std::uint64_t fingerprint() const;
+  [[nodiscard]] std::uint64_t free_number() const;
   bool drop_oldest() const;
-  void write_checkpoint(std::uint64_t number, const std::vector<core::Checkpointed>& held,
+  void drop_surplus() const;
+  void remove(std::uint64_t number) const;
+  void write_checkpoint(std::uint64_t number, core::CheckpointOptions options,
                         const std::stop_token& stop);
-  void save(const std::stop_token& stop);
+  // Shards that are in use are saved only with those of the other daemons.
+  void save(std::uint64_t number, const core::CommonSave* common, const std::stop_token& stop);
+  // Once it has sealed what it can.
+  [[nodiscard]] std::optional<std::uint64_t> fingerprint_to_save();
+  [[nodiscard]] bool differs_from_saved(const std::optional<std::uint64_t>& fingerprint);
+  // False if it is not called on to, and knows of no daemons to lead.
+  bool save_together(bool is_due, const std::stop_token& stop);
+  void take_turn(bool is_due, const std::stop_token& stop);
+  core::Json answer(const control::SaveTogether& step, const std::string& leader);
   void save_by_the_period(const std::stop_token& stop);
   void start_saver();
 
@@ -65,8 +78,12 @@ class StateFolder {
   const Policy policy_;
   std::atomic<bool> is_followers_ = policy_.is_followers;
   core::Descriptor claim_;
+  Ballot ballot_{service_.jobs()};
+  std::string fellows_;                   // the address by which it has last led a save
+  std::atomic<std::uint64_t> begun_ = 0;  // the number of a save that is under way
+  std::mutex mutex_;                      // guards the rest
   std::optional<std::uint64_t> saved_fingerprint_;
-  std::mutex mutex_;  // guards is_save_wanted_
+  bool was_mustered_ = false;
   std::condition_variable_any wanted_;
   bool is_save_wanted_ = false;
   std::jthread saver_;
