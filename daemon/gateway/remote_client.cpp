@@ -21,8 +21,14 @@ std::string remote_key(const std::string& job, std::uint64_t client) {
   return record::of_run(record::kRemote, job) + std::to_string(client) + ' ';
 }
 
-// Null for what no successor has: a draft, a seat, or the instant of a follower's pin.
+// Null for what no successor has: a draft, or the instant of a follower's pin.
 Json how_to_reopen(const control::Request& request, const Json& lent) {
+  if (const auto* const join = request.as<control::Join>()) {
+    return {{"rank", join->rank},
+            {"ranks", join->ranks},
+            {"where", join->where},
+            {"group", lent.at("group")}};
+  }
   const auto* const open = request.as<control::Open>();
   const bool is_pinned = open != nullptr && open->pinned;
   if (!lent.contains("owner") || (is_pinned && lent.contains("followed"))) return {};
@@ -100,26 +106,37 @@ void RemoteClient::inherit(const RemoteClient& parent) {
   }
 }
 
-// One whose object has gone is left out, and so is stale.
+std::optional<RemoteClient::Held> RemoteClient::open_again(const Json& how) {
+  const control::Request request = how.contains("group")
+                                       ? control::Request(control::Join{.rank = how.at("rank"),
+                                                                        .ranks = how.at("ranks"),
+                                                                        .where = how.at("where"),
+                                                                        .group = how.at("group")})
+                                       : control::Open{.name = how.at("name"),
+                                                       .owner = how.at("owner").get<std::string>(),
+                                                       .writable = how.at("writable"),
+                                                       .pinned = how.at("pinned")};
+  try {
+    core::Message lent = answer(request);
+    // A follower's handle goes from copy to copy.
+    if (lent.body.contains("followed") ? how.contains("followed")
+                                       : lent.body.value("tag", Json()) == how.value("tag", Json()))
+      return take_over(request, lent);
+  } catch (const core::Error& error) {
+    if (error.status() != MVD_NOT_FOUND && error.status() != MVD_STALE) throw;
+  }
+  return std::nullopt;
+}
+
+// One whose object has gone is left out, and so is stale. So is the seat of a child's parent.
 void RemoteClient::reopen(std::uint64_t of_client) {
   const Json handles = service_.journal().starting_with(key_of(of_client));
   for (const auto& [number, how] : handles.items()) {
     if (number.empty()) continue;
     const std::uint64_t handle = std::stoull(number);
-    const control::Open open{.name = how.at("name"),
-                             .owner = how.at("owner").get<std::string>(),
-                             .writable = how.at("writable"),
-                             .pinned = how.at("pinned")};
-    try {
-      core::Message lent = answer(open);
-      // A follower's handle goes from copy to copy.
-      if (lent.body.contains("followed") ? how.contains("followed")
-                                         : lent.body.at("tag") == how.at("tag"))
-        held_.emplace(handle, take_over(open, lent));
-    } catch (const core::Error& error) {
-      if (error.status() != MVD_NOT_FOUND && error.status() != MVD_STALE) throw;
-    }
-    record(handle, held_.contains(handle) ? how : Json());
+    const std::optional<Held> thing = open_again(how);
+    if (thing) held_.emplace(handle, *thing);
+    record(handle, thing ? how : Json());
   }
 }
 
@@ -183,7 +200,10 @@ core::Message RemoteClient::answer(const control::Request& request) {
   control::Request own = request;
   if (!own.job) own.job = job_;
   if (is_worker_) own.user = job_;
-  if (auto* join = own.as<control::Join>()) join->client = client_;
+  if (auto* join = own.as<control::Join>()) {
+    join->client = client_;
+    join->remote = id_;
+  }
   if (auto* open = own.as<control::Open>()) open->writable = true;  // all share our mapping
   return service_.answer_unless_stale(own, nullptr);
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <variant>
 
 #include "gateway/seat.h"
@@ -66,6 +67,7 @@ class RemoteClient {
   void move_image_bytes(const core::Request& request) const;
   core::Reply ask(std::string_view text);
   Held take_over(const control::Request& request, core::Message& lent);
+  std::optional<Held> open_again(const core::Json& how);
   core::Message answer(const control::Request& request);
   [[nodiscard]] std::string key_of(std::uint64_t client) const;
   void record(std::uint64_t handle, core::Json how);

@@ -29,11 +29,13 @@ core::Reply ReplyCache::run(RemoteClient& client, const core::Frame& frame) {
   return reply;
 }
 
-// A control request takes effect once by its id, and nothing else that was lent has survived.
+// A control request takes effect once by its id, and a barrier by its number.
 core::Reply ReplyCache::recall(RemoteClient& client, const core::Frame& frame) const {
   const auto& [sequence, request] = frame;
   const bool writes = core::writes_table(request.op);
-  if (!writes && (!core::reads_table(request.op) || trail_->latest_change < sequence))
+  const bool counts = request.op == core::Op::kTick ||
+                      (request.op >= core::Op::kAllreduce && request.op <= core::Op::kRefuse);
+  if (!writes && !counts && (!core::reads_table(request.op) || trail_->latest_change < sequence))
     return client.run(request);
   if (inherited_ - sequence < core::kMostInFlight && outputs_.empty() &&
       (trail_->plain & Trail::bit_of(sequence)) != 0)

@@ -45,9 +45,7 @@ void RemoteSeat::take_turn(const core::Request& request, const core::WaitLimit& 
   switch (request.op) {
     case Op::kAwaitGroup: return rank_.await_group(limit);
     case Op::kBarrier:
-      if (first < barriers_) return;
-      rank_.barrier(limit);
-      ++barriers_;
+      if (first >= rank_.barriers_passed()) rank_.barrier(limit);
       return;
     case Op::kLeave:
       return rank_.leave(std::clamp(static_cast<core::SeatState>(first), core::SeatState::kLeft,

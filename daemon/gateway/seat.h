@@ -31,8 +31,7 @@ class RemoteSeat {
   void take_turn(const core::Request& request, const core::WaitLimit& limit);
 
   core::LocalParticipant rank_;
-  std::mutex turn_;  // guards barriers_, and is held in a barrier or a collective
-  std::uint64_t barriers_ = 0;
+  std::mutex turn_;  // held in a barrier or a collective
   std::mutex flag_mutex_;
   Flag interrupted_ = std::make_shared<std::atomic<bool>>();
 };

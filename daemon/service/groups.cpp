@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "recovery/records.h"
+#include "service/jobs.h"
 
 namespace mvd::daemon {
 namespace {
@@ -66,6 +67,9 @@ void Groups::adopt(std::uint64_t serial, const core::Json& record, Remains& rema
   roster.header().segment.check(core::SegmentKind::kGroup);
   const bool formed = roster.header().formed != 0;
   const std::lock_guard lock(mutex_);
+  for (const Seat& seat : roster.seats()) {
+    if (taken(seat) && seat.remote != 0) awaited_[seat.client] = Clock::now() + Jobs::kTimeToReturn;
+  }
   groups_.push_back({serial, memory.segment, std::move(roster), record.at("id"), formed,
                      Clock::now() + kTimeToAskAgain});
   announce_if_full(groups_.back());
@@ -103,6 +107,23 @@ core::Descriptor Groups::lend_again(const Claim& claim) const {
   return {};
 }
 
+bool Groups::is_awaited(core::ClientId client) const {
+  const auto found = awaited_.find(client);
+  return found != awaited_.end() && Clock::now() < found->second;
+}
+
+core::Descriptor Groups::take_up(const Claim& claim) {
+  const auto group = std::ranges::find(groups_, claim.group, &Group::id);
+  Seat* const seat = group != groups_.end() && std::ssize(group->roster.seats()) == claim.ranks
+                         ? &group->roster.seats()[claim.rank]
+                         : nullptr;
+  if (seat == nullptr || !taken(*seat) || seat->remote != claim.remote)
+    fail(MVD_STALE, "the rank has lost its seat");
+  core::Descriptor lent = group->segment->lend_to(claim.rank);
+  seat->client = claim.client;
+  return lent;
+}
+
 core::Descriptor Groups::join(const Claim& claim, const core::Control& control,
                               Allocator& allocator) {
   if (claim.rank < 0 || claim.rank >= claim.ranks) {
@@ -114,6 +135,7 @@ core::Descriptor Groups::join(const Claim& claim, const core::Control& control,
   const std::lock_guard lock(mutex_);
   // Its request may be from before a restart.
   if (!control.lives(claim.client)) fail(MVD_STALE, "the client that asks to join has ended");
+  if (claim.group != 0) return take_up(claim);
   if (core::Descriptor lent = lend_again(claim)) return lent;
   refuse_if_held(claim, control);
   drop_deserted();
@@ -128,6 +150,7 @@ core::Descriptor Groups::join(const Claim& claim, const core::Control& control,
   core::Descriptor lent = group.segment->lend_to(claim.rank);
   Seat& seat = seats[static_cast<std::size_t>(claim.rank)];
   seat.client = claim.client;
+  seat.remote = claim.remote;
   seat.state = SeatState::kTaken;
   announce_if_full(group);
   return lent;
@@ -168,7 +191,8 @@ void Groups::free_unclaimed_seats(const core::Control& control) {
     for (std::size_t rank = 0; rank < group.roster.seats().size(); ++rank) {
       // An earlier daemon may have forgotten a dead client, and died before it marked the seat.
       const Seat& seat = group.roster.seats()[rank];
-      if (taken(seat) && !control.lives(seat.client)) bury_locked(seat.client);
+      if (taken(seat) && !is_awaited(seat.client) && !control.lives(seat.client))
+        bury_locked(seat.client);
       free_if_unclaimed(group, rank, control);
     }
   }
@@ -211,7 +235,7 @@ std::vector<core::Json> Groups::waits() {
 
 void Groups::bury(core::ClientId client) {
   const std::lock_guard lock(mutex_);
-  bury_locked(client);
+  if (!is_awaited(client)) bury_locked(client);
   drop_deserted();
 }
 

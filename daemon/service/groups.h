@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -22,6 +23,8 @@ class Groups {
     core::ClientId client;
     int rank;
     int ranks;
+    std::uint64_t remote = 0;  // as in core::Seat
+    std::uint64_t group = 0;   // in which a predecessor has held the seat for that client
   };
 
   Groups(Journal& journal, std::string job);
@@ -62,6 +65,8 @@ class Groups {
   void form_group(int ranks, Allocator& allocator);
   static void announce_if_full(Group& group);
   [[nodiscard]] core::Descriptor lend_again(const Claim& claim) const;
+  [[nodiscard]] core::Descriptor take_up(const Claim& claim);
+  [[nodiscard]] bool is_awaited(core::ClientId client) const;
   void bury_locked(core::ClientId client);
   void refuse_if_held(const Claim& claim, const core::Control& control);
   static void free_if_unclaimed(const Group& group, std::size_t rank, const core::Control& control);
@@ -73,6 +78,8 @@ class Groups {
   const std::string job_;
   std::mutex mutex_;  // guards the rest
   std::list<Group> groups_;
+  // What a predecessor's remote ranks were as its clients, and until when they may come back.
+  std::map<core::ClientId, Clock::time_point> awaited_;
   std::uint64_t count_ = 0;
   std::uint64_t count_at_start_ = 0;
 };

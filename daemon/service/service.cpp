@@ -356,7 +356,8 @@ Message Service::handle(const control::Join& join, const Request& request) {
   const JobPtr job = running_job(request);
   Message reply;
   reply.descriptors.push_back(
-      job->groups.join({join.client, join.rank, join.ranks}, presence_.control(), allocator_));
+      job->groups.join({join.client, join.rank, join.ranks, join.remote, join.group},
+                       presence_.control(), allocator_));
   // It may have died, and been buried, while this request was on its way.
   if (!presence_.control().lives(join.client)) job->groups.bury(join.client);
   return reply;

@@ -55,7 +55,7 @@ class Collectives {
   const std::size_t rank_;
   const std::size_t ranks_;
   const Combiners combiners_ = combiners_for_this_cpu();
-  std::uint64_t round_ = 0;
+  std::uint64_t round_ = roster_.rounds_of(rank_);
   bool shares_cpu_ = false;      // with another rank, in the latest round
   std::optional<Error> broken_;  // what ended a round halfway
 };

@@ -20,6 +20,8 @@ class LocalParticipant final : public Participant {
     return {member_.rank(), member_.ranks(), member_.group(), member_.ordinal()};
   }
 
+  [[nodiscard]] std::uint64_t barriers_passed() const { return member_.barriers_passed(); }
+
   void await_group(const WaitLimit& limit) override { member_.await_group(limit); }
   void barrier(const WaitLimit& limit) override { member_.barrier(limit); }
   void leave(SeatState parting) noexcept override { member_.leave(parting); }

@@ -26,7 +26,8 @@ Member::Member(Roster roster, int rank, const Control& control, std::string wher
       rank_(rank),
       seat_(roster_.seats()[static_cast<std::size_t>(rank)]),
       control_(control),
-      where_(std::move(where)) {
+      where_(std::move(where)),
+      step_(seat_.step) {
   roster_.header().segment.check(SegmentKind::kGroup);
 }
 
@@ -61,12 +62,13 @@ std::string Member::name_ranks(const Which& which) const {
 }
 
 // A group needs its daemon only to mark the seats of the dead, which its ranks do while it is away.
+// A remote rank has only lost its proof of life.
 void Member::check_daemon() const {
   if (!control_.is_current()) fail(MVD_STALE, "the daemon of {} is gone", where_);
   if (control_.daemon_lives()) return;
   for (Seat& seat : roster_.seats()) {
     // The second look is for a rank that has left and then ended.
-    if (seat.state == SeatState::kTaken && !control_.lives(seat.client) &&
+    if (seat.state == SeatState::kTaken && seat.remote == 0 && !control_.lives(seat.client) &&
         seat.state == SeatState::kTaken)
       roster_.vacate(seat, SeatState::kDied);
   }

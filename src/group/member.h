@@ -40,6 +40,7 @@ class Member {
   [[nodiscard]] std::uint64_t group() const { return roster_.header().id; }
   [[nodiscard]] std::uint64_t ordinal() const { return roster_.header().ordinal; }
   [[nodiscard]] const Roster& roster() const { return roster_; }
+  [[nodiscard]] std::uint64_t barriers_passed() const { return step_ / 2; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int ranks() const { return static_cast<int>(roster_.seats().size()); }
 
@@ -60,7 +61,7 @@ class Member {
   Seat& seat_;
   const Control& control_;
   std::string where_;
-  std::uint64_t step_ = 0;  // our own copy of seat_.step
+  std::uint64_t step_;  // our own copy of seat_.step
 };
 
 }  // namespace mvd::core

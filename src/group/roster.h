@@ -36,6 +36,8 @@ struct alignas(64) Seat {
   std::atomic<SeatState> state;
   std::atomic<bool> quit_collectives;  // it left one halfway
   std::atomic<ClientId> client;
+  // If the daemon holds it for a remote client: that one's id, which a successor knows too.
+  std::atomic<std::uint64_t> remote;
   // 2k - 1 once the rank has arrived at its k-th barrier, and 2k once it has passed it.
   std::atomic<std::uint64_t> step;
   std::atomic<std::uint64_t> outside_calls;  // collectives finished by other means than mailboxes

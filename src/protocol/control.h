@@ -251,6 +251,9 @@ struct Join {
   int ranks;
   std::string where;  // for messages
   ClientId client = kNobody;
+  // Only the daemon says these, for a remote client: its id, and any group that it is in already.
+  std::uint64_t remote = 0;
+  std::uint64_t group = 0;
 };
 
 struct DraftSnapshot {

@@ -103,13 +103,9 @@ class Exchange::Pipeline {
     }
   }
 
-  // After the grace, a daemon that lives will have forgotten us. A successor takes up tables and
-  // what has a name, and no group.
+  // After the grace, a daemon that lives will have forgotten us; but a successor takes us up.
   [[nodiscard]] double longest_outage() const {
-    const Op op = pending_.front().frame.request.op;
-    const bool is_taken_up = op == Op::kAsk || reads_table(op) || writes_table(op);
-    return is_taken_up && link_.may_come_back() ? limit_.seconds
-                                                : std::min(limit_.seconds, kGraceSeconds);
+    return link_.may_come_back() ? limit_.seconds : std::min(limit_.seconds, kGraceSeconds);
   }
 
   [[nodiscard]] WaitLimit patience() const {

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "support/follower.h"
 #include "support/locks.h"
 #include "support/relay.h"
 #include "support/sandbox.h"
@@ -142,6 +143,34 @@ TEST_F(OverTcp, AJobWaitsForAllOfItsWorkersToComeBack) {
   }
   idle.add(Floats{1});
   EXPECT_THAT(all_of(idle), ElementsAre(2));
+}
+
+TEST_F(OverTcp, RanksKeepTheirSeatsThoughTheDaemonIsKilled) {
+  const Flag may_arrive;
+  const auto act = [&](int rank) {
+    const Group group = (rank == 0 ? local() : remote()).join({rank, 3});
+    for (int round = 1; round <= 2; ++round) {
+      std::array<int, 1> total = {round};
+      group.allreduce(total);
+      EXPECT_EQ(total[0], 3 * round);
+      group.clock().tick();
+      if (rank == 2) may_arrive.await();
+      group.barrier();
+    }
+    EXPECT_EQ(group.clock().ticks(), 2);
+  };
+  std::deque<Child> ranks;
+  for (int rank = 0; rank < 3; ++rank) ranks.emplace_back([&] { act(rank); });
+  ASSERT_TRUE(eventually([&] {
+    const Json waits = report_of(socket())["waits"];
+    return !waits.empty() && waits[0]["in"] == "barrier" && waits[0]["for"].size() == 1;
+  }));
+  std::this_thread::sleep_for(300ms);  // for the last rank's tick
+  server.child().kill();
+  std::this_thread::sleep_for(100ms);  // in which the local rank looks for the dead
+  server.restart();
+  may_arrive.raise();
+  for (Child& rank : ranks) EXPECT_EQ(rank.wait(), 0);
 }
 
 TEST_F(OverTcp, ASuccessorKnowsWhichWritesHaveRun) {
