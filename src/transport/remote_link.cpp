@@ -82,7 +82,7 @@ RemoteLink::~RemoteLink() { tell({.op = Op::kFarewell}); }
 // A handshake that was damaged looks like a wrong token. Once the token has worked, that is
 // likelier.
 Stream& RemoteLink::open_stream(Connection& connection, const WaitLimit& limit) const {
-  constexpr int kTriesAtFirst = 3;
+  constexpr int kTriesAtFirst = 5;
   for (int tries = 1;; ++tries) {
     Stream& stream = connection.connect(connect_to_host(where_, limit), name_);
     try {

@@ -73,7 +73,7 @@ void work(const mvd::Session& session, const mvd::Group& group, const std::strin
 
 pid_t local_daemon() {
   sockaddr_un address{AF_UNIX, ""};
-  for (const auto& file : std::filesystem::directory_iterator("/run/host")) {
+  for (const auto& file : std::filesystem::directory_iterator(std::getenv("MVD_RUNTIME_DIR"))) {
     if (file.is_socket()) file.path().string().copy(address.sun_path, sizeof address.sun_path - 1);
   }
   const int link = socket(AF_UNIX, SOCK_STREAM, 0);

@@ -149,14 +149,14 @@ class ShardFaults : public WithShards {
       // The first writer maps the second shard.
       if (part > 0) setenv("MVD_FORCE_TCP", "1", 1);
       for (std::mt19937_64 random(seed); !HasFailure(); std::this_thread::sleep_for(1ms)) {
+        std::optional<Session> session;
         try {
-          act(connect({.address = address_of(relays_), .job = std::to_string(random())}), part,
-              random);
+          session = connect({.address = address_of(relays_), .job = std::to_string(random())});
+          act(*session, part, random);
         } catch (const Error& error) {
-          const bool is_a_damaged_hello =
-              std::string_view(error.what()).find("token") != std::string::npos;
+          // A first handshake that is damaged at every try looks like a wrong token.
           EXPECT_TRUE(error.status() == MVD_UNAVAILABLE || error.status() == MVD_STALE ||
-                      is_a_damaged_hello)
+                      (!session && error.status() == MVD_MISMATCH))
               << "part " << part << ": " << error.what();
         }
       }
