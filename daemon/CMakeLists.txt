@@ -50,6 +50,7 @@ add_library(mvd_service STATIC
   service/showcase.cpp
   service/allocator.cpp
   state/accord.cpp
+  state/saving.cpp
   state/state_folder.cpp)
 mvd_compile_together(mvd_service follow recovery service state)
 target_include_directories(mvd_service PUBLIC .)

@@ -76,7 +76,7 @@ void Commits::take_part(const core::control::Stake& stake,
                         const std::function<core::Json(core::Json)>& with_receipt) {
   const auto& [commit, shard, daemons] = stake;
   if (shard >= daemons.size() || daemons.size() > core::kMaxShards ||
-      daemons[shard] != journal_.find(record::kDaemon).at("memory"))
+      journal_.find(record::kDaemon).at("memory") != daemons[shard])
     core::fail(MVD_STALE, "the commit is for another daemon's memory");
   const std::lock_guard lock(mutex_);
   if (shard == 0) {

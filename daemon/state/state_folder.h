@@ -45,6 +45,7 @@ class StateFolder {
   [[nodiscard]] std::vector<std::uint64_t> numbers_newest_first() const;
   [[nodiscard]] std::chrono::system_clock::time_point time_of(std::uint64_t number) const;
   [[nodiscard]] std::string describe_age(std::uint64_t number) const;
+  static void make_mark(const std::filesystem::path& mark);
   void claim();
   void check_role() const;
   void record(std::uint64_t number, bool is_restored);
@@ -55,6 +56,7 @@ class StateFolder {
   void restore_newest();
   void restore_lost(std::uint64_t number);
 
+  // In saving.cpp.
   [[nodiscard]] std::uint64_t fingerprint() const;
   [[nodiscard]] std::uint64_t free_number() const;
   bool drop_oldest() const;

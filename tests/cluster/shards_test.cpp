@@ -249,9 +249,10 @@ TEST_F(Shards, ALoaderHoldsLittleOfATableInEitherOrder) {
         run_mvd({"load", "w", path("w.npy"), "--replace", "--socket", address}, limit_memory), 0));
     const auto values = all_of<std::int32_t>(connect({.address = address}).open("w"));
     std::size_t wrong = 0;
-    for (std::size_t at = 0; at < values.size(); ++at)
-      wrong +=
-          std::cmp_not_equal(values[at], order == "True" ? at % kCols * kRows + at / kCols : at);
+    for (std::size_t at = 0; at < values.size(); ++at) {
+      const std::size_t place = order == "True" ? at % kCols * kRows + at / kCols : at;
+      if (std::cmp_not_equal(values[at], place)) ++wrong;
+    }
     EXPECT_EQ(wrong, 0) << order;
   }
 }

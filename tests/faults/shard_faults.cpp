@@ -50,8 +50,8 @@ class ShardFaults : public WithShards {
     if (random_() % 8 == 0) try_checkpoint();
     const Model shown(*reader_, kept_);
     OrderLedger::expect_one_instant(shown);
-    seen_["states of the follower"] +=
-        std::exchange(shown_, version_of(shown)) != version_of(shown);
+    if (std::exchange(shown_, version_of(shown)) != version_of(shown))
+      ++seen_["states of the follower"];
     const std::size_t writer = random_() % Ledger::kWriters;
     if (!actors_[writer]) return;
     const std::int64_t before = notes_->lanes.acknowledged(writer);
