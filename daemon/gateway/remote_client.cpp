@@ -33,7 +33,7 @@ Json how_to_reopen(const control::Request& request, const Json& lent) {
   const bool is_pinned = open != nullptr && open->pinned;
   if (!lent.contains("owner") || (is_pinned && lent.contains("followed"))) return {};
   Json how = {{"writable", open == nullptr || open->writable}, {"pinned", is_pinned}};
-  for (const char* field : {"name", "owner", "tag", "followed"}) {
+  for (const char* field : {"name", "owner", "serial", "followed"}) {
     if (lent.contains(field)) how[field] = lent.at(field);
   }
   return how;
@@ -119,8 +119,9 @@ std::optional<RemoteClient::Held> RemoteClient::open_again(const Json& how) {
   try {
     core::Message lent = answer(request);
     // A follower's handle goes from copy to copy.
-    if (lent.body.contains("followed") ? how.contains("followed")
-                                       : lent.body.value("tag", Json()) == how.value("tag", Json()))
+    if (lent.body.contains("followed")
+            ? how.contains("followed")
+            : lent.body.value("serial", Json()) == how.value("serial", Json()))
       return take_over(request, lent);
   } catch (const core::Error& error) {
     if (error.status() != MVD_NOT_FOUND && error.status() != MVD_STALE) throw;

@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/text.h"
 #include "matrix/batch.h"
@@ -94,20 +93,6 @@ std::optional<Remains> Remains::claim(const std::string& socket, Leftover::Searc
     }
   }
   return found;
-}
-
-std::uint64_t Remains::highest_serial() const {
-  std::uint64_t highest = 0;
-  const auto see = [&](std::string_view id) {
-    std::uint64_t serial = 0;
-    std::from_chars(id.data(), id.data() + id.size(), serial);
-    highest = std::max(highest, serial);
-  };
-  std::ranges::for_each(leftover_.ids(), see);
-  for (const auto& [key, ignored] : journal_.records.items()) {
-    if (key.starts_with(record::kObject)) see(key.substr(record::kObject.size()));
-  }
-  return highest;
 }
 
 core::Descriptor Remains::take(const std::string& id) {

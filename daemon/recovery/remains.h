@@ -17,7 +17,6 @@ class Remains {
 
   [[nodiscard]] const std::string& stem() const { return leftover_.stem(); }
   [[nodiscard]] const Journal::Contents& journal() const { return journal_; }
-  [[nodiscard]] std::uint64_t highest_serial() const;
 
   // Throws if it is missing.
   [[nodiscard]] core::Descriptor take(const std::string& id);

@@ -19,7 +19,7 @@ Service::Service(const Settings& settings, Remains* remains)
       presence_(segments_, remains, settings.is_of_job),
       journal_(segments_, remains),
       allocator_(segments_, journal_, presence_.control(), settings.budget, settings.placement,
-                 remains != nullptr ? remains->highest_serial() : 0),
+                 presence_.page().segments_made),
       trails_(segments_, journal_, remains),
       jobs_(registry_, settings.has_state_folder),
       clients_(presence_, journal_, jobs_),

@@ -35,7 +35,7 @@ void empty_copy(const core::Shard& copy, const core::Segment& segment) {
 
 Allocator::Allocator(Segments& segments, const Journal& journal, const core::Control& control,
                      std::optional<std::uint64_t> budget, core::Placement placement,
-                     std::uint64_t last_serial)
+                     std::atomic<std::uint64_t>& last_serial)
     : segments_(segments),
       journal_(journal),
       control_(control),

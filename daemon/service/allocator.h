@@ -31,10 +31,10 @@ class Allocator {
     std::optional<std::uint64_t> budget;
   };
 
-  // New segments are numbered from `last_serial` on.
+  // New segments are numbered by `last_serial`, which outlives the daemon.
   Allocator(Segments& segments, const Journal& journal, const core::Control& control,
             std::optional<std::uint64_t> budget, core::Placement placement,
-            std::uint64_t last_serial);
+            std::atomic<std::uint64_t>& last_serial);
 
   // `what` names the object in errors. Only data counts against the budget, so that ranks can
   // still meet when it is spent.
@@ -113,7 +113,7 @@ class Allocator {
   std::mutex mutex_;       // guards the rest
   Usage usage_;
   std::uint64_t unsettled_ = 0;  // promised, but perhaps not yet in the kernel's figures
-  std::uint64_t serial_;
+  std::atomic<std::uint64_t>& serial_;
   std::size_t count_ = 0;
   std::map<const core::Segment*, std::uint64_t> growth_;  // charged since, for each that grows
   std::vector<Retired> retired_;

@@ -125,7 +125,6 @@ void Object::adopt_memory(const core::Json& record, Remains& remains) {
   }
   segment_ = std::move(memory.segment);
   placement_ = {record.at("placement").at(0), record.at("placement").at(1)};
-  tag_ = record.at("tag");
   lineage_ = {spec ? spec->share.table_id : 0, record.contains("sealed")};
   if (record.contains("saved")) saved_ = record.at("saved");
 }
@@ -134,7 +133,7 @@ core::Json Object::record() const {
   if (is_lost()) return {{"name", name_}, {"object", kind_}, {"lost", loss_}};
   core::Json record = description();
   record.update({{"placement", {placement_.form, placement_.node}},
-                 {"tag", tag_},
+
                  {"counters", counters_serial_}});
   const std::lock_guard lock(mutex_);
   if (saved_) record["saved"] = *saved_;
@@ -255,7 +254,7 @@ core::Message Object::lend(bool writable) const {
   core::Message reply;
   reply.descriptors.push_back(segment_->lend(writable));  // first, so that it is not sealed unseen
   reply.body = description();
-  reply.body.update({{"incarnation", incarnation()}, {"tag", tag_}});
+  reply.body.update({{"incarnation", incarnation()}, {"serial", serial_}});
   if (counters_) reply.descriptors.push_back(counters_->reopen(true));
   return reply;
 }

@@ -37,9 +37,7 @@ class Object {
   [[nodiscard]] const std::string& kind() const { return kind_; }
   // Tells it from others that had its name.
   [[nodiscard]] std::uint64_t serial() const { return serial_; }
-  // The same among all that any daemon has had.
-  [[nodiscard]] std::uint64_t tag() const { return tag_; }
-  // As serial(), but twins have one.
+  // The same, but twins have one.
   [[nodiscard]] std::uint64_t counters_serial() const { return counters_serial_; }
   // Null unless it is a table.
   [[nodiscard]] const core::Shard* shard() const { return shard_.get(); }
@@ -131,7 +129,6 @@ class Object {
   SegmentPtr counters_;
   std::shared_ptr<const core::Shard> shard_;
   std::optional<core::Mapping> image_;
-  std::uint64_t tag_ = core::random_number();
 
   mutable std::mutex tracking_;
   mutable std::unique_ptr<core::Tracker> tracker_;

@@ -311,10 +311,10 @@ void Service::set_saver(Saver saver) {
 void Service::seal_idle_shards() {
   std::set<std::uint64_t> awaited;
   for (const Json& remote : journal_.starting_with(record::kRemote)) {
-    if (remote.value("writable", false)) awaited.insert(remote.at("tag").get<std::uint64_t>());
+    if (remote.value("writable", false)) awaited.insert(remote.at("serial").get<std::uint64_t>());
   }
   for (const auto& [object, job] : objects()) {
-    if (object->is_one_of_shards() && !awaited.contains(object->tag()) && object->seal_if_idle())
+    if (object->is_one_of_shards() && !awaited.contains(object->serial()) && object->seal_if_idle())
       catalog_of(job).record_again(*object);
   }
 }

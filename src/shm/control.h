@@ -39,6 +39,8 @@ struct ControlPage {
   bool is_of_job = false;                   // the daemon leaves when its job is over
   std::atomic<ClientId> adopter = kNobody;  // the latest daemon that got to hold every segment
   alignas(64) std::atomic<std::uint64_t> clients_made = 0;
+  // So that no successor gives a number again, which a client may still have for a draft.
+  std::atomic<std::uint64_t> segments_made = 0;
   std::array<std::atomic<std::uint16_t>, kCpus> workers_on_cpu = {};
   // A follower numbers the instants that it shows. One store moves all its tables to the next.
   alignas(64) std::atomic<std::uint64_t> shown = 0;

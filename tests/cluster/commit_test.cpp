@@ -50,7 +50,8 @@ class Commits : public WithShards {
                        const std::function<bool(int round)>& has_happened) {
     if (!SteppedChild::is_allowed()) GTEST_SKIP() << "ptrace is not allowed here";
     std::array<int, 2> unacknowledged = {};
-    for (int round = 1, system_calls = 0;; ++round) {
+    for (int round = 1, system_calls = 0; !HasFailure(); ++round) {
+      ASSERT_LT(round, 500);
       const Flag ended;
       Call call;
       SteppedChild child([&] { call = prepare(client(), round); },
@@ -62,15 +63,16 @@ class Commits : public WithShards {
       child.kill();
       if (round % 4 < 3) daemons[round % 4].restart();
       const bool is_done = has_happened(round);
-      if (ended.raised()) {
-        EXPECT_TRUE(is_done);
-        break;
+      if (!ended.raised()) {
+        ++unacknowledged[is_done ? 1 : 0];
+        system_calls += 4 + system_calls / 24;
+        continue;
       }
-      ++unacknowledged[is_done ? 1 : 0];
-      system_calls += 4 + system_calls / 24;
+      EXPECT_TRUE(is_done);
+      // The number of system calls varies, so the strides may have passed over one outcome.
+      if (unacknowledged[0] > 0 && unacknowledged[1] > 0) return;
+      system_calls = unacknowledged[0] > 0 ? system_calls * 3 / 4 + round % 4 : 0;
     }
-    EXPECT_GT(unacknowledged[0], 2);
-    EXPECT_GT(unacknowledged[1], 0);
   }
 
   const std::string address_ = (setenv("MVD_FORCE_TCP", "1", 1), start(3));

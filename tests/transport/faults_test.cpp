@@ -173,6 +173,21 @@ TEST_F(OverTcp, RanksKeepTheirSeatsThoughTheDaemonIsKilled) {
   for (Child& rank : ranks) EXPECT_EQ(rank.wait(), 0);
 }
 
+TEST_F(OverTcp, ADraftThatDiedWithItsDaemonIsNotTakenForAnother) {
+  const Session session = remote();
+  const auto stage = [&](float value) {
+    Transaction version(session);
+    session.publish("w", {.rows = 1, .cols = 1}, Rows::all(), Floats{value},
+                    {.transaction = version});
+    return version;
+  };
+  const Transaction lost = stage(1);
+  for (int kills = 0; kills < 2; ++kills) server.restart();
+  const Transaction unfinished = stage(2);
+  EXPECT_TRUE(fails([&] { lost.commit(); }, MVD_STALE));
+  EXPECT_TRUE(fails([&] { std::ignore = session.open("w"); }, MVD_NOT_FOUND));
+}
+
 TEST_F(OverTcp, ASuccessorKnowsWhichWritesHaveRun) {
   const Table table = connect({.address = relay.address()}).ensure("w", {.rows = 1, .cols = 1});
   const Table watched = local().open("w");
