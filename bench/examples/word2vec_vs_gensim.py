@@ -48,9 +48,9 @@ def shards(count: int, folder: Path) -> Iterator[dict[str, str]]:
         for shard in range(count):
             socket = ["--socket", str(folder / f"shard{shard}")]
             serve = [mvd, "serve", "--detach", "--listen", "127.0.0.1:0", *socket]
-            subprocess.run(serve, env=environment, check=True, capture_output=True)
+            log = subprocess.check_output(serve, env=environment, stderr=subprocess.STDOUT)
             daemons.callback(subprocess.run, [mvd, "stop", "--discard", *socket], env=environment)
-            hosts += re.findall(r"tcp://(\S+)", (folder / f"shard{shard}.log").read_text())
+            hosts += re.findall(r"tcp://(\S+)", log.decode())
         yield {**environment, "MVD_ADDRESS": "tcp://" + ",".join(hosts), "MVD_FORCE_TCP": "1"}
 
 
