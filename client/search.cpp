@@ -67,10 +67,9 @@ class Search {
         pack_key(spec_,
                  spec_.has_strings() ? core::StringKey{name.text, name.word}.id() : name.word,
                  packed);
-        core::visit_floating(spec_.type, [&]<class T>(T) {
-          scores_.at<T>(query, place) =
-              static_cast<T>(metric_ == MVD_METRIC_DISTANCE ? std::sqrt(std::abs(score)) : score);
-        });
+        const double shown = metric_ == MVD_METRIC_DISTANCE ? std::sqrt(std::abs(score)) : score;
+        core::visit_floating(
+            spec_.type, [&]<class T>(T) { scores_.at<T>(query, place) = static_cast<T>(shown); });
       }
     }
     return {spec_, std::move(packed)};

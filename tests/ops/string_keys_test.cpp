@@ -67,7 +67,8 @@ TEST_F(StringKeys, AgreeWithAMapThroughASeededHistory) {
       for (const std::string& key : universe)
         expected.push_back(model.contains(key) ? model[key] : 0);
       ASSERT_TRUE(values_of(table, universe) == expected);
-      ASSERT_TRUE(std::ranges::equal(table.keys<std::string>(), std::views::keys(model)));
+      ASSERT_TRUE(std::ranges::equal(table.keys<std::string>(), model, {}, {},
+                                     &decltype(model)::value_type::first));
     }
   }
 }
