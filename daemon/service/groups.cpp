@@ -16,6 +16,11 @@ using core::SeatState;
 
 bool taken(const Seat& seat) { return seat.state == SeatState::kTaken; }
 
+// The bits of an id that change from one client to the next.
+std::uint16_t mark_of(std::uint64_t remote) {
+  return remote == 0 ? 0 : static_cast<std::uint16_t>(remote >> core::kPidBits | 0x8000);
+}
+
 // The ranks go on meanwhile, so this is of no one instant unless they are stuck.
 std::optional<core::Json> wait_of(const core::Roster& roster, bool formed) {
   const std::span<const Seat> seats = roster.seats();
@@ -117,7 +122,7 @@ core::Descriptor Groups::take_up(const Claim& claim) {
   Seat* const seat = group != groups_.end() && std::ssize(group->roster.seats()) == claim.ranks
                          ? &group->roster.seats()[claim.rank]
                          : nullptr;
-  if (seat == nullptr || !taken(*seat) || seat->remote != claim.remote)
+  if (seat == nullptr || !taken(*seat) || seat->remote != mark_of(claim.remote))
     fail(MVD_STALE, "the rank has lost its seat");
   core::Descriptor lent = group->segment->lend_to(claim.rank);
   seat->client = claim.client;
@@ -150,7 +155,7 @@ core::Descriptor Groups::join(const Claim& claim, const core::Control& control,
   core::Descriptor lent = group.segment->lend_to(claim.rank);
   Seat& seat = seats[static_cast<std::size_t>(claim.rank)];
   seat.client = claim.client;
-  seat.remote = claim.remote;
+  seat.remote = mark_of(claim.remote);
   seat.state = SeatState::kTaken;
   announce_if_full(group);
   return lent;

@@ -23,7 +23,7 @@ class Groups {
     core::ClientId client;
     int rank;
     int ranks;
-    std::uint64_t remote = 0;  // as in core::Seat
+    std::uint64_t remote = 0;  // the id of a remote client
     std::uint64_t group = 0;   // in which a predecessor has held the seat for that client
   };
 

@@ -35,14 +35,15 @@ constexpr bool is_loss(SeatState state) { return state >= SeatState::kGaveUp; }
 struct alignas(64) Seat {
   std::atomic<SeatState> state;
   std::atomic<bool> quit_collectives;  // it left one halfway
+  // 0 unless the daemon holds it for a remote client. Then a successor knows that one by this.
+  std::atomic<std::uint16_t> remote;
   std::atomic<ClientId> client;
-  // If the daemon holds it for a remote client: that one's id, which a successor knows too.
-  std::atomic<std::uint64_t> remote;
   // 2k - 1 once the rank has arrived at its k-th barrier, and 2k once it has passed it.
   std::atomic<std::uint64_t> step;
   std::atomic<std::uint64_t> outside_calls;  // collectives finished by other means than mailboxes
   std::array<std::atomic<std::uint64_t>, MVD_CLOCKS> clocks;  // ticks, and perhaps kRetired
 };
+static_assert(sizeof(Seat) == 64);
 
 // It puts a clock ahead of any time that a rank could wait for.
 inline constexpr std::uint64_t kRetired = std::uint64_t{1} << 63;
