@@ -49,9 +49,13 @@ def _catch_up() -> None:
             entry[1]()
 
 
-def _discard(ledger: Ledger, name: str) -> None:
+def _remove(ledger: Ledger, table: str) -> None:
     with contextlib.suppress(NotFoundError):
-        ledger.session.remove(f"{name}.{ledger.read(name)[Column.VERSION]}")
+        ledger.session.remove(table)
+
+
+def _discard(ledger: Ledger, name: str) -> None:
+    _remove(ledger, f"{name}.{ledger.read(name)[Column.VERSION]}")
     for rank in range(1, place()[1]):
         ledger.erase(f"{name}@{rank}")
     ledger.erase(name)
@@ -89,6 +93,16 @@ def _ensure(ledger: Ledger, name: str, fields: dict[str, Any]) -> Table:
     session = ledger.session
     handle = session._handle.ensure(name, {**fields, "lifetime": _spec.LIFETIMES.index("job")})
     return Table(handle, session._origin, name, "write", has_own_parameters=True)
+
+
+def _ensure_latest(ledger: Ledger, name: str, fields: dict[str, Any]) -> Table:
+    """The first version of a table that ranks share, unless one of them has moved on from it."""
+    if ledger.read(name)[Column.VERSION] == 0:
+        table = _ensure(ledger, f"{name}.0", fields)
+        if ledger.read(name)[Column.VERSION] == 0:
+            return table
+        _remove(ledger, table.name)  # we may have made it anew, after its removal
+    return _open(ledger, name)
 
 
 def _copy(source: Table, target: Table, on_progress: Callable[[], None] = lambda: None) -> None:
@@ -170,9 +184,8 @@ class PrivateRows(Rows):
             _discard(ledger, f"torch.{site}.{earlier}.{number}")
         name = f"torch.{site}.{attempt}.{number}"
         ledger.add(name, Column.HOLDERS, 1)
-        version = ledger.add(name, Column.ARRIVED, 1)[Column.VERSION]
-        table = _ensure(ledger, f"{name}.0", fields) if version == 0 else _open(ledger, name)
-        rows = cls(ledger, name, table, has_own_rule=False)
+        ledger.add(name, Column.ARRIVED, 1)
+        rows = cls(ledger, name, _ensure_latest(ledger, name, fields), has_own_rule=False)
         rows._rank, rows._pid = rank, os.getpid()
         rows._finalizer.detach()
         rows._hold(ranks)
@@ -303,8 +316,7 @@ class PrivateRows(Rows):
                 self.table = self._table = _open(ledger, name)
                 continue
             try:
-                with contextlib.suppress(NotFoundError):
-                    ledger.session.remove(f"{name}.{version + 1}")
+                _remove(ledger, f"{name}.{version + 1}")
                 new = _ensure(ledger, f"{name}.{version + 1}", fields)
                 _copy(old, new, partial(claim, version, is_ours=True))  # type: ignore[arg-type]
                 if old._fields["optimizer"] == fields["optimizer"]:
@@ -312,7 +324,7 @@ class PrivateRows(Rows):
                 ledger.set(name, Column.VERSION, version + 1)
             finally:
                 ledger.set(name, Column.CLAIM, 0)
-            ledger.session.remove(old.name)
+            _remove(ledger, old.name)
             self.table = self._table = new
 
     def next_name(self) -> str:
@@ -324,7 +336,7 @@ class PrivateRows(Rows):
         def move(old: Table) -> None:
             if has_made_it:
                 self._ledger.add(self._name, Column.VERSION, 1)
-                self._ledger.session.remove(old.name)
+                _remove(self._ledger, old.name)
 
         self.write(move)
 

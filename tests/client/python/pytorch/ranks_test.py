@@ -55,6 +55,10 @@ def test_with_no_averaging_ranks_share_a_table_and_step_when_they_like():
     output(ranks(2, [sys.executable, SCRIPT, "unsynchronised"]))
 
 
+def test_a_rank_that_comes_just_as_the_table_moves_on_gets_the_new_one():
+    output(ranks(2, [sys.executable, SCRIPT, "late_rank"]))
+
+
 def criteo_like(path, count=6000):
     random = np.random.default_rng(0)
     fields = random.integers(40, size=(count, 26))

@@ -228,6 +228,28 @@ def hogwild():
         torch.testing.assert_close(model(torch.arange(3)), expected)
 
 
+def late_rank():
+    """Rank 0 moves on from the first table just before the other rank asks for that."""
+    group, ensure = mvd.connect().join(), mvd.torch._private._ensure
+
+    def ensure_late(*arguments):
+        group.barrier()
+        group.barrier()
+        return ensure(*arguments)
+
+    if group.rank == 0:
+        group.barrier()
+    else:
+        mvd.torch._private._ensure = ensure_late
+    layer = mvd.torch.Embedding(None, 2)
+    if group.rank == 0:
+        assert not layer.table.name.endswith(".0")
+        layer.table.set([7], [[1, 2]])
+        group.barrier()
+    assert layer(torch.tensor(7)).tolist() == [1, 2]
+    group.barrier()
+
+
 def unsynchronised():
     group = mvd.connect().join()
     torch.manual_seed(group.rank)
