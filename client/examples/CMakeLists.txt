@@ -11,6 +11,7 @@ add_executable(mvd-word2vec
   word2vec/gradient.cpp
   word2vec/main.cpp
   word2vec/neighbours.cpp
+  word2vec/row_cache.cpp
   word2vec/skip_gram.cpp
   word2vec/vector_file.cpp
   word2vec/words.cpp)

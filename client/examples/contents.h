@@ -23,6 +23,7 @@ class Contents {
     }
   }
 
+  [[nodiscard]] bool is_copy() const { return !view_; }
   [[nodiscard]] const T* data() const { return view_ ? view_->data() : copy_.data(); }
   [[nodiscard]] std::uint64_t rows() const { return rows_; }
   [[nodiscard]] std::uint64_t cols() const { return cols_; }

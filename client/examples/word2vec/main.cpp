@@ -98,7 +98,8 @@ mvd::Table train(const mvd::Session& session, const mvd::Group& group, const Opt
   const examples::Contents<std::int32_t> tokens(session.open("word2vec.tokens"));
   const examples::Contents<std::int64_t> counts(session.open("word2vec.counts"));
   const std::span text(tokens.data(), tokens.rows());
-  const Model model = ensure_model(session, counts.rows(), options);
+  Model model = ensure_model(session, counts.rows(), options);
+  model.is_remote = tokens.is_copy();
   SkipGram skip_gram(model, settings, {counts.data(), counts.rows()}, group.rank());
 
   std::vector<std::size_t> passages((text.size() - 1) / kPassageWords + 1);

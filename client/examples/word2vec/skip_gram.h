@@ -7,11 +7,13 @@
 #include <boost/random/discrete_distribution.hpp>
 
 #include <cstdint>
+#include <optional>
 #include <random>
 #include <span>
 #include <vector>
 
 #include "word2vec/gradient.h"
+#include "word2vec/row_cache.h"
 
 namespace word2vec {
 
@@ -29,6 +31,7 @@ struct Settings {
 struct Model {
   mvd::Table vectors;  // a word as it predicts others: the result
   mvd::Table targets;  // a word as it is predicted
+  bool is_remote = false;
 };
 
 class SkipGram {
@@ -39,8 +42,19 @@ class SkipGram {
   void train(std::span<const std::int32_t> text, float rate);
 
  private:
-  void choose_words(std::size_t centre);
-  void update(float rate);
+  struct Window {
+    std::vector<std::int32_t> near;
+    std::vector<std::int32_t> targets;
+  };
+  struct Caches {
+    RowCache vectors;
+    RowCache targets;
+  };
+
+  void choose_words(std::size_t centre, Window& window);
+  template <class Tables>
+  void update(Tables& tables, float rate);
+  void update_through_caches(float rate);
 
   const Model model_;
   const Settings settings_;
@@ -49,9 +63,11 @@ class SkipGram {
   boost::random::discrete_distribution<int, float> noise_;  // draws negatives, in constant time
 
   std::vector<std::int32_t> kept_;  // the text after thinning
-  Batch near_;                      // the words around the centre, in `vectors`
-  Batch targets_;                   // the centre and then its negatives, in `targets`
-  std::vector<float> steps_;        // for each pair of the two
+  std::vector<Window> windows_;     // the next to train on
+  std::optional<Caches> caches_;
+  Batch near_;                // the words around the centre, in `vectors`
+  Batch targets_;             // the centre and then its negatives, in `targets`
+  std::vector<float> steps_;  // for each pair of the two
 };
 
 }  // namespace word2vec
