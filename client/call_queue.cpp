@@ -49,6 +49,7 @@ void CallQueue::run(core::Exchange& exchange, std::deque<Entry>& started) {
       } catch (...) {
         exchange.note_failure();
       }
+      exchange.end_call();
     } else {
       exchange.await_reply(&started.front().fault, news_.get());
       eventfd_t ignored = 0;

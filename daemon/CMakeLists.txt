@@ -43,6 +43,7 @@ add_library(mvd_service STATIC
   service/placer.cpp
   service/presence.cpp
   service/publishing.cpp
+  service/remote_calls.cpp
   service/renaming.cpp
   service/report.cpp
   service/server.cpp

@@ -119,10 +119,10 @@ mvd_layer(transport
 target_link_libraries(mvd_transport PRIVATE OpenSSL::SSL)
 
 mvd_layer(cluster
-  SOURCES changes.cpp cluster.cpp commit.cpp fan_out.cpp features.cpp followed_table.cpp group_step.cpp
+  SOURCES changes.cpp cluster.cpp commit.cpp cut.cpp fan_out.cpp features.cpp followed_table.cpp group_step.cpp
     hold.cpp join.cpp lent_image.cpp lifecycle.cpp listing.cpp publish.cpp remote_table.cpp
-    sharded_bags.cpp sharded_functions.cpp sharded_table.cpp split.cpp transaction.cpp whole_tables.cpp
-  TOGETHER "(changes|cluster|commit|hold|join|lent|lifecycle|listing|publish|transaction|whole)"
+    seats.cpp sharded_bags.cpp sharded_functions.cpp sharded_table.cpp split.cpp transaction.cpp whole_tables.cpp
+  TOGETHER "(changes|cluster|commit|cut|hold|join|lent|lifecycle|listing|publish|transaction|whole)"
     "(fan_out|features|followed|group_step|remote|sharded|split)")
 
 mvd_layer(io

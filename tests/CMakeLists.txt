@@ -56,6 +56,7 @@ add_executable(mvd_tests
   cluster/commit_test.cpp
   cluster/cut_test.cpp
   cluster/shards_test.cpp
+  cluster/whole_calls_test.cpp
   daemon/adoption_test.cpp
   daemon/commands_test.cpp
   daemon/doctor_test.cpp
@@ -170,7 +171,7 @@ find_package(CLI11 REQUIRED)
 add_executable(fault_suite faults/fault_suite.cpp faults/lanes.cpp faults/ledger.cpp
   faults/order_ledger.cpp faults/shard_faults.cpp)
 # Its writers should spend their time in mvd, where the kills are meant to land.
-set_source_files_properties(faults/ledger.cpp PROPERTIES COMPILE_OPTIONS -O2)
+target_compile_options(fault_suite PRIVATE -O2)
 target_link_libraries(fault_suite PRIVATE mvd_sandbox CLI11::CLI11)
 add_test(NAME Faults.LoseNothing COMMAND fault_suite --gtest_filter=Faults.*)
 add_test(NAME Faults.OnShardsMixNothing COMMAND fault_suite --gtest_filter=ShardFaults.*)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cluster/cut.h"
 #include "protocol/spec_json.h"
 #include "service/delta.h"
 

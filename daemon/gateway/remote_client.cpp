@@ -242,7 +242,8 @@ void RemoteClient::move_image_bytes(const core::Request& request) const {
          : std::copy_n(image->data() + offset, bytes.size(), bytes.data());
 }
 
-std::uint64_t RemoteClient::run_on_table(const core::Request& request) const {
+std::uint64_t RemoteClient::run_on_table(const core::Frame& frame, ConnectionCalls& calls) const {
+  const core::Request& request = frame.request;
   static const core::ThreadBudget threads{[most = core::unshared_threads()] { return most; }};
   const auto table = find<HeldTable>(request.handle);
   const core::Schema& schema =
@@ -255,6 +256,11 @@ std::uint64_t RemoteClient::run_on_table(const core::Request& request) const {
   core::Caller caller{daemon_.id, daemon_.control, {request.seconds, &ended_}};
   if (table.is_followed) caller = caller.only_reading();
   if (table.replicas) return table.replicas->run(operation, caller, threads);
+  if (core::writes(operation)) {
+    table.shard->check_current(*caller.control);
+    calls.take_seat(frame, table.shard, caller);
+    caller = caller.admitted();
+  }
   return std::visit(
       [&](const auto& asked) {
         return core::execute(asked, {*table.shard, caller, threads});
@@ -262,10 +268,10 @@ std::uint64_t RemoteClient::run_on_table(const core::Request& request) const {
       operation);
 }
 
-std::uint64_t RemoteClient::perform(const core::Request& request) {
-  if (core::reads_table(request.op) || core::writes_table(request.op)) {
-    return run_on_table(request);
-  }
+std::uint64_t RemoteClient::perform(const core::Frame& frame, ConnectionCalls& calls) {
+  const core::Request& request = frame.request;
+  if (core::reads_table(request.op) || core::writes_table(request.op))
+    return run_on_table(frame, calls);
   if (request.op == Op::kReadImage || request.op == Op::kWriteImage) {
     move_image_bytes(request);
   } else if (request.op == Op::kFarewell) {
@@ -281,10 +287,12 @@ std::uint64_t RemoteClient::perform(const core::Request& request) {
   return 0;
 }
 
-core::Reply RemoteClient::run(const core::Request& request) {
+core::Reply RemoteClient::run(const core::Frame& frame, ConnectionCalls& calls) {
+  const core::Request& request = frame.request;
   try {
     if (ended_) fail(MVD_STALE, "the session has ended");
-    return request.op == Op::kAsk ? ask(request.text(0)) : core::Reply{.number = perform(request)};
+    return request.op == Op::kAsk ? ask(request.text(0))
+                                  : core::Reply{.number = perform(frame, calls)};
   } catch (const Json::exception& error) {
     return {MVD_INVALID, 0, std::string("the request is malformed: ") + error.what()};
   } catch (const std::exception& error) {

@@ -40,7 +40,7 @@ class RemoteClient {
   void reopen(std::uint64_t of_client);
 
   // Errors come back as the reply.
-  core::Reply run(const core::Request& request);
+  core::Reply run(const core::Frame& frame, ConnectionCalls& calls);
 
   // As if the process had ended. Unless it is forgotten, a successor may take it up.
   enum class Fate : bool { kForgotten, kAwaited };
@@ -62,8 +62,8 @@ class RemoteClient {
   };
   using Held = std::variant<HeldTable, HeldImage, std::shared_ptr<RemoteSeat>>;
 
-  std::uint64_t perform(const core::Request& request);
-  [[nodiscard]] std::uint64_t run_on_table(const core::Request& request) const;
+  std::uint64_t perform(const core::Frame& frame, ConnectionCalls& calls);
+  [[nodiscard]] std::uint64_t run_on_table(const core::Frame& frame, ConnectionCalls& calls) const;
   void move_image_bytes(const core::Request& request) const;
   core::Reply ask(std::string_view text);
   Held take_over(const control::Request& request, core::Message& lent);

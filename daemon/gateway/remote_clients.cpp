@@ -14,6 +14,9 @@ namespace {
 constexpr double kStallSeconds = 60;
 // A running client tries a connection again at once or not at all.
 constexpr std::chrono::seconds kOutputsLife{10};
+// How long an instant waits for the rest of a call, on a connection that is silent or has broken.
+constexpr std::chrono::seconds kSilenceInACall{2};
+constexpr std::chrono::milliseconds kOutageInACall{250};
 
 [[noreturn]] void report_forgotten() {
   core::fail(MVD_STALE, "the session is stale: it was out of touch for too long");
@@ -91,7 +94,9 @@ std::shared_ptr<ReplyCache> RemoteClients::attach(std::uint64_t id, const contro
   auto& connections = entry->second.connections;
   if (!connections.contains(connect.connection)) {
     const auto trail = service_.trails().lease(id, connect.connection, connect.sent);
-    connections.emplace(connect.connection, Connection{std::make_shared<ReplyCache>(trail)});
+    connections.emplace(connect.connection,
+                        Connection{std::make_shared<ReplyCache>(trail, service_.remote_calls(),
+                                                                connect.connection)});
   }
   Connection& known = connections.at(connect.connection);
   // The thread of the connection before may be stuck in a reply.
@@ -182,6 +187,8 @@ void RemoteClients::sweep() {
       for (auto& [number, connection] : known.connections) {
         if (is_open(connection.socket)) connection.seen = known.seen = now;
         if (now - connection.seen > kOutputsLife) connection.replies->free_outputs();
+        connection.replies->calls().give_up_after(
+            now - connection.seen > kOutageInACall ? kOutageInACall : kSilenceInACall);
       }
     }
     std::erase_if(entries_, [&](const auto& entry) {

@@ -15,7 +15,9 @@ namespace mvd::daemon {
 class ReplyCache {
  public:
   // It goes on from where the trail has got.
-  explicit ReplyCache(std::shared_ptr<Trail> trail);
+  ReplyCache(std::shared_ptr<Trail> trail, RemoteCalls& all, std::uint64_t connection);
+
+  [[nodiscard]] ConnectionCalls& calls() const { return *calls_; }
 
   // Runs the request unless it has run, and sends the reply.
   void answer(RemoteClient& client, core::Frame& frame, core::Stream& stream,
@@ -37,7 +39,8 @@ class ReplyCache {
 
   const std::shared_ptr<Trail> trail_;
   const std::uint64_t inherited_;  // requests up to this one came to an earlier daemon
-  std::mutex mutex_;               // guards the rest
+  const std::shared_ptr<ConnectionCalls> calls_;
+  std::mutex mutex_;  // guards the rest
   std::array<Entry, core::kMostInFlight> entries_;
   std::uint64_t latest_ = 0;
   core::Buffer<std::byte> outputs_;

@@ -37,6 +37,19 @@ std::uint64_t bytes_of_a_copy(const core::Shard& table, std::optional<mvd_type> 
                           : keys * sizeof(std::uint64_t));
 }
 
+bool is_for_an_instant(const Changes& request) {
+  return request.aim == Changes::kInstant || request.aim == Changes::kApproach;
+}
+
+// With none, as after this daemon's death, the instant starts from the request's cursors.
+std::optional<Freezer::Frozen> take_approach(const Changes& request, Freezer& freezer) {
+  if (request.aim != Changes::kInstant || request.cut.empty()) return std::nullopt;
+  std::optional<Freezer::Frozen> frozen = freezer.take(request.cut);
+  if (!frozen || !frozen->copied || frozen->objects.size() != request.objects.size())
+    return std::nullopt;
+  return frozen;
+}
+
 core::ObjectState state_of_image(const Object& image) {
   core::ObjectState state;
   state.kind = image.kind();
@@ -54,8 +67,10 @@ Cut::Cut(const Changes& request, Find find, const core::Caller& caller, Kept& ke
       caller_(caller.admitted()),
       kept_(kept),
       freezer_(freezer),
-      delta_(request.aim == Changes::kInstant ? objects_.size() : 0, room_for(request),
-             kept.memory) {
+      approached_(take_approach(request, freezer)),
+      delta_(approached_ ? std::move(approached_->copied->delta)
+                         : Delta(is_for_an_instant(request) ? objects_.size() : 0,
+                                 room_for(request), std::move(kept.memory))) {
   kept.images.clear();
   if (const auto type = request.type; type && type != MVD_BF16 && type != MVD_F16 && type != MVD_I8)
     core::fail(MVD_INVALID, "records cannot be narrowed to type {}", *type);
@@ -75,7 +90,9 @@ Cut::Cut(const Changes& request, Find find, const core::Caller& caller, Kept& ke
     parts_.push_back({number, *table, object->tracker(), state});
     if (table->gate() != nullptr) locked_.push_back(table);
     state.kind = object->kind();
-    const core::control::Cursor& given = request.objects[number].cursor;
+    const core::control::Cursor& given = approached_
+                                             ? approached_->copied->reply.objects[number].cursor
+                                             : request.objects[number].cursor;
     state.cursor = given.incarnation == object->incarnation()
                        ? given
                        : core::control::Cursor{object->incarnation()};
@@ -106,7 +123,7 @@ void Cut::survey() {
         std::max(changed, static_cast<std::uint64_t>(share * static_cast<double>(state.bytes)));
     pending += state.pending;
   }
-  if (kept_.memory) kept_.memory->free_beyond(4 * pending);
+  if (delta_.memory()) delta_.memory()->free_beyond(4 * pending);
 }
 
 // Finishes the pass that the cursor is in, or makes a new one.
@@ -173,6 +190,37 @@ void Cut::await(const core::Pause::Straggler& straggler) {
   }
 }
 
+void Cut::count_pause(Clock::time_point start) {
+  reply_.paused += std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// It awaits no call, since the rest of one may be waiting at another daemon's gate.
+bool Cut::approach() {
+  const std::chrono::milliseconds lease(reply_.lease);
+  freezer_.keep(request_.cut,
+                {objects_, std::make_unique<core::Pause>(locked_, lease), Clock::now(), lease,
+                 Freezer::Copied{std::exchange(delta_, {0, 0, nullptr}), reply_}});
+  return true;
+}
+
+// Only the approach's pause is one with those of the other daemons. If that will not do, the reply
+// is of an instant of this daemon alone, and the thaw says so.
+bool Cut::take_instant_of_cut() {
+  Freezer::Frozen& frozen = *approached_;
+  const bool is_still = !frozen.pause->await_calls(Clock::time_point(), caller_);
+  const bool has_passed = (is_still || !request_.awaits_calls) &&
+                          pass_locked(Clock::now() + frozen.lease * 3 / 5) == Passed::kAll;
+  describe_tables();
+  check_names();
+  count_pause(std::max(frozen.since, Clock::now() - frozen.lease));
+  if (has_passed && frozen.pause->holds()) {
+    freezer_.keep(request_.cut, {objects_, std::move(frozen.pause), Clock::now(), frozen.lease});
+    return true;
+  }
+  frozen.pause->end();
+  return catch_up() && take_instant();
+}
+
 // If one pause is too short for what is left, more follow, with ever shorter breaks. If that does
 // not do either, they grow.
 bool Cut::take_instant() {
@@ -185,16 +233,13 @@ bool Cut::take_instant() {
       if (wait.expired()) core::fail(MVD_TIMEOUT, "found no moment between the writers' calls");
     };
     const Clock::time_point start = Clock::now();
-    auto pause = std::make_unique<core::Pause>(locked_, lease);
-    const auto count_time = [&] {
-      reply_.paused += std::chrono::duration<double>(Clock::now() - start).count();
-    };
+    core::Pause pause(locked_, lease);
     const auto end_pause = [&] {
-      const bool has_held = pause->end();
-      count_time();
+      const bool has_held = pause.end();
+      count_pause(start);
       return has_held;
     };
-    if (const auto straggler = pause->await_calls(start + lease * 2 / 5, caller_);
+    if (const auto straggler = pause.await_calls(start + lease * 2 / 5, caller_);
         straggler && request_.awaits_calls) {
       end_pause();
       await(*straggler);
@@ -207,11 +252,6 @@ bool Cut::take_instant() {
     if (passed == Passed::kAll) {
       describe_tables();
       check_names();
-      if (!request_.cut.empty() && pause->holds()) {
-        count_time();
-        freezer_.keep(request_.cut, std::move(pause), objects_, lease);
-        return true;
-      }
     }
     if (end_pause() && passed == Passed::kAll) return true;
     if (passed == Passed::kUntilFull) return false;
@@ -252,7 +292,7 @@ void Cut::describe_tables() {
   }
 }
 
-core::Message Cut::answer() {
+bool Cut::pursue_aim() {
   const auto pass_each = [&] {
     return std::ranges::all_of(parts_, [&](const Part& part) {
       // To look at a hogwild table again would take long, and make no instant of it.
@@ -261,18 +301,26 @@ core::Message Cut::answer() {
              pass(part, Clock::time_point::max()) == Passed::kAll;
     });
   };
+  switch (request_.aim) {
+    case Changes::kSurvey: survey(); break;
+    case Changes::kPass: return pass_each();
+    case Changes::kInstant:
+      return approached_ ? take_instant_of_cut() : pass_each() && catch_up() && take_instant();
+    case Changes::kStall:
+      core::Pause(locked_, std::chrono::milliseconds(reply_.lease)).leave();
+      break;
+    case Changes::kApproach: return pass_each() && catch_up() && approach();
+  }
+  return true;
+}
+
+core::Message Cut::answer() {
   describe_tables();
   try {
-    if (request_.aim == Changes::kStall)
-      core::Pause(locked_, std::chrono::milliseconds(reply_.lease)).leave();
     for (const ObjectPtr& object : objects_) {
       if (object && request_.save) object->begin_save(*request_.save);
     }
-    if (request_.aim == Changes::kSurvey) survey();
-    reply_.is_done = request_.aim == Changes::kPass ? pass_each()
-                     : request_.aim == Changes::kInstant
-                         ? pass_each() && catch_up() && take_instant()
-                         : true;
+    reply_.is_done = pursue_aim();
   } catch (const core::Error& error) {
     if (error.status() != MVD_TIMEOUT) throw;
     reply_.obstacle = error.what();
@@ -280,6 +328,7 @@ core::Message Cut::answer() {
   turns_.clear();
   core::Message message{reply_};
   delta_.lend(message);
+  kept_.memory = std::move(delta_.memory());
   return message;
 }
 

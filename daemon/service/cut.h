@@ -41,7 +41,11 @@ class Cut {
   Passed pass(const Part& part, Clock::time_point until);
   Passed pass_locked(Clock::time_point until = Clock::time_point::max());
   [[nodiscard]] bool catch_up();
+  [[nodiscard]] bool approach();
+  [[nodiscard]] bool take_instant_of_cut();
   [[nodiscard]] bool take_instant();
+  [[nodiscard]] bool pursue_aim();
+  void count_pause(Clock::time_point start);
   void await(const core::Pause::Straggler& straggler);
   void check_names();
   void describe_tables();
@@ -51,7 +55,8 @@ class Cut {
   core::Caller caller_;
   Kept& kept_;
   Freezer& freezer_;
-  const std::vector<ObjectPtr> objects_ = find_();
+  std::optional<Freezer::Frozen> approached_;
+  const std::vector<ObjectPtr> objects_ = approached_ ? approached_->objects : find_();
   core::ChangesReply reply_;
   std::vector<std::unique_lock<std::mutex>> turns_;
   std::vector<Part> parts_;

@@ -19,8 +19,8 @@ class Delta {
 
   // Only so many objects, which may be none, get any block twice.
   // It makes or replaces `memory` if that will not do.
-  Delta(std::size_t objects, std::uint64_t most_bytes, std::unique_ptr<ChangeMemory>& memory)
-      : most_(most_bytes), places_(objects), memory_(memory) {}
+  Delta(std::size_t objects, std::uint64_t most_bytes, std::unique_ptr<ChangeMemory> memory)
+      : most_(most_bytes), places_(objects), memory_(std::move(memory)) {}
 
   // In the place of what it has of that block. False if there is no room, though the first always
   // finds some.
@@ -29,6 +29,8 @@ class Delta {
 
   // Adds nothing if it is empty.
   void lend(core::Message& reply);
+  // Null if it has needed none.
+  [[nodiscard]] std::unique_ptr<ChangeMemory>& memory() { return memory_; }
 
  private:
   // For some blocks, where each is, in units of 8 bytes; or 0.
@@ -40,7 +42,7 @@ class Delta {
 
   std::uint64_t most_;
   std::vector<std::vector<std::unique_ptr<Places>>> places_;
-  std::unique_ptr<ChangeMemory>& memory_;
+  std::unique_ptr<ChangeMemory> memory_;
   std::uint64_t used_ = core::ChangedBlock::kFirst;
 };
 

@@ -292,6 +292,14 @@ Message Service::handle(const control::Changes& changes, const Request& request)
   return reply;
 }
 
+// In this order, since a call that has ended has noted what it needs.
+Message Service::handle(const control::Drain& drain, const Request& /*request*/) {
+  core::DrainReply reply;
+  reply.is_still = freezer_.is_still(drain.cut, own_caller());
+  remote_calls_.drain(drain.admitted, reply);
+  return {reply};
+}
+
 Message Service::handle(const control::Thaw& thaw, const Request& /*request*/) {
   return {freezer_.thaw(thaw.cut)};
 }

@@ -13,6 +13,7 @@
 #include "service/commits.h"
 #include "service/freezer.h"
 #include "service/presence.h"
+#include "service/remote_calls.h"
 #include "service/showcase.h"
 
 namespace mvd::daemon {
@@ -103,6 +104,7 @@ class Service {
   [[nodiscard]] const Jobs& jobs() const { return jobs_; }
   [[nodiscard]] Journal& journal() { return journal_; }
   [[nodiscard]] Trails& trails() { return trails_; }
+  [[nodiscard]] RemoteCalls& remote_calls() { return remote_calls_; }
   // A number that neither this daemon nor a predecessor has given out.
   [[nodiscard]] std::uint64_t new_number() const { return presence_.new_client_id(0); }
   // Of the memory, for as long as the handles on it are good. Empty once it has been freed.
@@ -128,6 +130,7 @@ class Service {
   core::Message handle(const control::Grow& grow, const Request& request);
   core::Message handle(const control::Resize& resize, const Request& request);
   core::Message handle(const control::Changes& changes, const Request& request);
+  core::Message handle(const control::Drain& drain, const Request& request);
   core::Message handle(const control::Thaw& thaw, const Request& request);
   core::Message handle(const control::SaveTogether& save, const Request& request);
   core::Message handle(const control::OpenKept& open, const Request& request);
@@ -194,6 +197,7 @@ class Service {
   Drafts drafts_{journal_};
   Commits commits_{journal_, drafts_, std::bind_front(&Service::rename, this)};
   Freezer freezer_;
+  RemoteCalls remote_calls_;
   Trails trails_;
   Jobs jobs_;
   Clients clients_;

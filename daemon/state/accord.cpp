@@ -81,7 +81,10 @@ core::Json Lead::ask(const core::Peer& daemon, const control::SaveTogether& step
 core::CommonSave Lead::begin(std::uint64_t number) const {
   const std::uint64_t cut = core::random_number() | 1;
   for (const core::Peer& daemon : cluster_.later_peers()) ask(daemon, {Step::kBegin, cut, number});
-  return {cut, [this, cut](std::uint64_t vote) { return agree(cut, vote); }};
+  const std::string id = std::to_string(cut);
+  return {{id, [this, cut](std::uint64_t vote) { return agree(cut, vote); },
+           [this, id](std::uint32_t lease) { return core::drain(cluster_, id, lease); }},
+          cut};
 }
 
 bool Lead::agree(std::uint64_t cut, std::uint64_t vote) const {

@@ -26,29 +26,20 @@ bool is_for_want_of_room(const core::Error& error) {
   });
 }
 
-std::vector<core::Checkpointed> shards_if(const Service& service, const auto& holds_for_any) {
-  std::vector<core::Checkpointed> shards;
-  bool holds = false;
-  for (const auto& [object, job] : service.objects()) {
-    if (!object->is_one_of_shards()) continue;
-    shards.push_back({object->name(), job ? job->id : ""});
-    holds = holds || holds_for_any(*object);
-  }
-  return holds ? shards : std::vector<core::Checkpointed>();
+std::vector<Service::Listed> shards_of(const Service& service) {
+  std::vector<Service::Listed> shards = service.objects();
+  std::erase_if(shards, [](const auto& each) { return !each.object->is_one_of_shards(); });
+  return shards;
 }
 
-// Those in which a stopped worker holds a lock. To wait for them would keep the rest unsaved.
-struct HeldTables {
-  std::vector<core::Checkpointed> tables;
-  std::string cause;
-};
+}  // namespace
 
-HeldTables find_held_tables(Service& service) {
+StateFolder::HeldTables StateFolder::find_held_tables() const {
   constexpr double kLongestHold = 5;
-  core::Caller caller = service.own_caller();
+  core::Caller caller = service_.own_caller();
   caller.limit.seconds = std::min(caller.limit.seconds, kLongestHold);
   HeldTables held;
-  for (const auto& [object, job] : service.objects()) {
+  for (const auto& [object, job] : service_.objects()) {
     try {
       if (object->shard() != nullptr) object->shard()->await_writers(caller);
     } catch (const core::Error& error) {
@@ -58,8 +49,6 @@ HeldTables find_held_tables(Service& service) {
   }
   return held;
 }
-
-}  // namespace
 
 std::uint64_t StateFolder::fingerprint() const {
   std::vector<std::uint64_t> words;
@@ -89,7 +78,7 @@ void StateFolder::drop_surplus() const {
   const std::vector<std::uint64_t> numbers = numbers_newest_first();
   const auto common = std::ranges::find_if(
       numbers, [&](std::uint64_t number) { return fs::exists(path_of(number) / kCommonMark); });
-  const bool has_shards = !shards_if(service_, [](const Object& /*any*/) { return true; }).empty();
+  const bool has_shards = !shards_of(service_).empty();
   for (std::size_t i = policy_.kept; i < numbers.size(); ++i) {
     if (!has_shards || common == numbers.end() || numbers[i] != *common) remove(numbers[i]);
   }
@@ -103,9 +92,7 @@ std::uint64_t StateFolder::free_number() const {
 
 void StateFolder::write_checkpoint(std::uint64_t number, core::CheckpointOptions options,
                                    const std::stop_token& stop) {
-  const std::vector<std::uint64_t> before = numbers_newest_first();
   options.is_daemons_own = true;
-  options.earlier_folder = path_of(before.empty() ? 0 : before.front());
   options.progress = [&](double /*done*/) {
     if (stop.stop_requested()) core::fail(MVD_CANCELLED, "the daemon is stopping");
   };
@@ -115,7 +102,7 @@ void StateFolder::write_checkpoint(std::uint64_t number, core::CheckpointOptions
                options.common != nullptr ? ", together with the other daemons" : "");
 }
 
-void StateFolder::save(std::uint64_t number, const core::CommonSave* common,
+void StateFolder::save(std::uint64_t number, HeldTables held, const core::CommonSave* common,
                        const std::stop_token& stop) {
   claim();
   const std::vector<std::uint64_t> before = numbers_newest_first();
@@ -136,20 +123,24 @@ void StateFolder::save(std::uint64_t number, const core::CommonSave* common,
   };
   while (is_short() && drop_oldest()) {
   }
-  HeldTables held = find_held_tables(service_);
   if (common != nullptr && !held.tables.empty()) core::fail(MVD_TIMEOUT, "{}", held.cause);
   // Calls may be waiting for a held row, or at the last save for a daemon that answers no more.
   core::CheckpointOptions options{.common = common,
                                   .awaits_calls = held.tables.empty() && stop.stop_possible()};
+  options.earlier_folder = path_of(before.empty() ? 0 : before.front());
+  const auto cannot_be_saved_alone = [&](const Service::Listed& shard) {
+    return std::ranges::count(held.tables, shard.object->name(), &core::Checkpointed::name) > 0 ||
+           !shard.object->lineage().is_sealed;
+  };
   // All of them or none, so that they stay of one age.
-  const std::vector<core::Checkpointed> left_out = shards_if(service_, [&](const Object& shard) {
-    const bool is_held =
-        std::ranges::count(held.tables, shard.name(), &core::Checkpointed::name) > 0;
-    return common == nullptr && !is_followers_ && (is_held || !shard.lineage().is_sealed);
-  });
-  if (held.tables.empty()) held.cause = "shards that are in use are saved by all daemons together";
-  for (const core::Checkpointed& shard : left_out) {
-    if (std::ranges::count(held.tables, shard) == 0) held.tables.push_back(shard);
+  if (const std::vector<Service::Listed> shards = shards_of(service_);
+      common == nullptr && !is_followers_ && std::ranges::any_of(shards, cannot_be_saved_alone)) {
+    if (held.tables.empty())
+      held.cause = "shards that are in use are saved by all daemons together";
+    for (const auto& [object, job] : shards) {
+      const core::Checkpointed shard{object->name(), job ? job->id : ""};
+      if (std::ranges::count(held.tables, shard) == 0) held.tables.push_back(shard);
+    }
   }
   options.unreadable = held.tables;
   record(number, true);
@@ -183,9 +174,10 @@ bool StateFolder::save_together(bool is_due, const std::stop_token& stop) {
   if (const std::optional<control::SaveTogether> summons = ballot_.take_summons()) {
     const std::uint64_t cut = summons->cut;
     const core::CommonSave common{
-        cut, [&](std::uint64_t vote) { return ballot_.agree(cut, vote, stop); }};
+        {std::to_string(cut), [&](std::uint64_t vote) { return ballot_.agree(cut, vote, stop); }},
+        cut};
     try {
-      save(summons->number, &common, stop);
+      save(summons->number, find_held_tables(), &common, stop);
     } catch (const std::exception& error) {
       ballot_.fail(cut, error.what());
       throw;
@@ -196,7 +188,7 @@ bool StateFolder::save_together(bool is_due, const std::stop_token& stop) {
   if (lead && (is_due || lead->has_changes())) {
     const std::uint64_t number = std::max(free_number(), lead->free_number());
     const core::CommonSave common = lead->begin(number);
-    save(number, &common, stop);
+    save(number, find_held_tables(), &common, stop);
   }
   return lead != nullptr;
 }
@@ -212,7 +204,7 @@ void StateFolder::take_turn(bool is_due, const std::stop_token& stop) {
     obstacle = std::string("; to save together failed: ") + error.what();
   }
   try {
-    if (is_due) save(free_number(), nullptr, stop);
+    if (is_due) save(free_number(), find_held_tables(), nullptr, stop);
   } catch (const core::Error& error) {
     core::fail(error.status(), "{}{}", error.what(), obstacle);
   }
@@ -235,11 +227,14 @@ core::Json StateFolder::answer(const control::SaveTogether& step, const std::str
 
 void StateFolder::save_by_the_period(const std::stop_token& stop) {
   using Seconds = std::chrono::duration<double>;
-  const auto is_later = [](const Object& shard) { return shard.shard()->spec().share.shard > 0; };
+  const auto is_later = [](const auto& each) {
+    return each.object->shard()->spec().share.shard > 0;
+  };
   for (Seconds took{};;) {
     Seconds pause = policy_.period.value_or(std::max<Seconds>(kUsualPause, kPauseInSaves * took));
     // So that the first daemon's turn comes before.
-    if (!is_followers_ && !shards_if(service_, is_later).empty()) pause = 2 * pause + Seconds(1);
+    if (!is_followers_ && std::ranges::any_of(shards_of(service_), is_later))
+      pause = 2 * pause + Seconds(1);
     std::unique_lock lock(mutex_);
     const auto is_called = [&] { return is_save_wanted_ || ballot_.has_summons(); };
     wanted_.wait_for(lock, stop, pause, [&] { return is_called() || was_mustered_; });
@@ -281,8 +276,9 @@ void StateFolder::save_finally() {
     number = free_number();
     service_.set_stale(true);
     // With a held table the save will fail, and its writers go on.
-    if (find_held_tables(service_).tables.empty()) unseal = service_.seal_all_shards();
-    save(number, nullptr, {});
+    const HeldTables held = find_held_tables();
+    if (held.tables.empty()) unseal = service_.seal_all_shards();
+    save(number, held, nullptr, {});
   } catch (const std::exception& error) {
     // It would pass for all that its shards ever held.
     if (unseal && fs::exists(path_of(number) / core::kCheckpointFile)) remove(number);

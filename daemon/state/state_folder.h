@@ -57,6 +57,12 @@ class StateFolder {
   void restore_lost(std::uint64_t number);
 
   // In saving.cpp.
+  // Those in which a stopped worker holds a lock. To wait for them would keep the rest unsaved.
+  struct HeldTables {
+    std::vector<core::Checkpointed> tables;
+    std::string cause;
+  };
+  [[nodiscard]] HeldTables find_held_tables() const;
   [[nodiscard]] std::uint64_t fingerprint() const;
   [[nodiscard]] std::uint64_t free_number() const;
   bool drop_oldest() const;
@@ -65,7 +71,8 @@ class StateFolder {
   void write_checkpoint(std::uint64_t number, core::CheckpointOptions options,
                         const std::stop_token& stop);
   // Shards that are in use are saved only with those of the other daemons.
-  void save(std::uint64_t number, const core::CommonSave* common, const std::stop_token& stop);
+  void save(std::uint64_t number, HeldTables held, const core::CommonSave* common,
+            const std::stop_token& stop);
   // Once it has sealed what it can.
   [[nodiscard]] std::optional<std::uint64_t> fingerprint_to_save();
   [[nodiscard]] bool differs_from_saved(const std::optional<std::uint64_t>& fingerprint);

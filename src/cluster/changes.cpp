@@ -1,9 +1,6 @@
 #include "cluster/changes.h"
 
-#include <future>
-
 #include "base/error.h"
-#include "base/text.h"
 
 namespace mvd::core {
 
@@ -48,38 +45,6 @@ Changes::Blocks take_blocks(Changes::Blocks& blocks, std::uint64_t bytes) {
   for (std::uint64_t taken = 0; count < blocks.size() && taken < bytes; ++count)
     taken += ChangedBlock::size_with(blocks[count]->bytes);
   return std::exchange(blocks, blocks.subspan(count)).first(count);
-}
-
-Cut::Cut(const Cluster& cluster, std::vector<control::Changes> requests, std::uint64_t bytes,
-         const std::function<void()>& meet) {
-  const std::string id = requests.size() > 1 || meet ? random_token() : "";
-  // At once, or the first one's writers would wait while the others catch up.
-  std::vector<std::future<Changes>> asked;
-  for (control::Changes& request : requests) {
-    request.cut = id;
-    asked.push_back(std::async(asked.empty() ? std::launch::deferred : std::launch::async,
-                               [&, &daemon = cluster.peers()[asked.size()]] {
-                                 return Changes(daemon, request, cluster.limit(), bytes);
-                               }));
-  }
-  for (std::future<Changes>& each : asked) changes.push_back(each.get());
-  if (meet) meet();
-  for (std::size_t daemon = 0; daemon < changes.size(); ++daemon) {
-    Changes& own = changes[daemon];
-    is_one_moment = is_one_moment && own.is_done;
-    if (!own.is_done || id.empty()) continue;
-    const Json thawed = cluster.peers()[daemon].ask(control::Thaw{id}, cluster.limit()).body;
-    is_one_moment = is_one_moment && thawed.at("held");
-    own.paused += std::min(thawed.at("paused").get<double>(), own.lease / 1000.0);
-  }
-}
-
-// The daemons have just caught up, so the next few tries have less to do.
-std::uint32_t Cut::next_lease(int failures) const {
-  constexpr int kTriesBeforeGrowing = 3;
-  const std::uint32_t lease = std::ranges::max_element(changes, {}, &Changes::lease)->lease;
-  const bool has_run_out = !is_one_moment && std::ranges::all_of(changes, &Changes::is_done);
-  return has_run_out && failures >= kTriesBeforeGrowing ? 2 * lease : lease;
 }
 
 }  // namespace mvd::core

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -37,19 +36,5 @@ class Changes : public ChangesReply {
 
 // Takes the first of the blocks that come to about so many bytes.
 Changes::Blocks take_blocks(Changes::Blocks& blocks, std::uint64_t bytes);
-
-// The instants of all daemons. Each keeps its writers paused until all have taken theirs, so unless
-// a pause has run out, they are one moment: a write that is in it has all that came before it.
-struct Cut {
-  // There is a request for each daemon. `meet` is called while the writers are paused, for daemons
-  // that the cluster does not have.
-  Cut(const Cluster& cluster, std::vector<control::Changes> requests, std::uint64_t bytes,
-      const std::function<void()>& meet = nullptr);
-
-  std::vector<Changes> changes;
-  bool is_one_moment = true;
-  // For the next try, which follows so many in vain.
-  [[nodiscard]] std::uint32_t next_lease(int failures) const;
-};
 
 }  // namespace mvd::core

@@ -91,8 +91,9 @@ FanOut::FanOut(const ShardedTable& table, Exchange& exchange, Table::Done done)
 
 void FanOut::post(std::size_t shard, const Operation& operation, Take take) {
   ++progress_->unfinished;
+  exchange_.admit(!table_.gated().empty() && writes(operation));
   try {
-    table_.shards()[shard]->post(
+    table_.shards()[shard]->post_admitted(
         exchange_, operation,
         [progress = progress_, shard, take = std::move(take)](std::uint64_t number) {
           if (take) {

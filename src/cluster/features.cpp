@@ -6,12 +6,13 @@
 #include "base/error.h"
 #include "base/threads.h"
 #include "cluster/hold.h"
+#include "cluster/seats.h"
 #include "transport/exchange.h"
 
 namespace mvd::core {
 namespace {
 
-// Runs make(feature) on each one's table, and finishes the exchange.
+// Runs make(feature) on each one's table, and finishes the exchange. Writes must have their seats.
 template <class Make>
 void run_each(Exchange& exchange, std::span<const Feature> features, const ThreadBudget& threads,
               const Make& make) {
@@ -24,14 +25,17 @@ void run_each(Exchange& exchange, std::span<const Feature> features, const Threa
   try {
     for (const Feature& feature : features) {
       if (!feature.table->mapped()) {
-        feature.table->post(exchange, make(feature), nullptr);
+        feature.table->post_admitted(exchange, make(feature), nullptr);
         continue;
       }
       here.push_back(&feature);
       bytes += kTableBytes +
                feature.bags.ids.count * std::max(feature.table->layout().row_bytes, kLeastRowBytes);
     }
-    const auto run_one = [&](std::size_t at) { here[at]->table->run(make(*here[at])); };
+    exchange.end_call();  // so that the daemons work meanwhile
+    const auto run_one = [&](std::size_t at) {
+      here[at]->table->post_admitted(exchange, make(*here[at]), nullptr);
+    };
     run_parts(here.size(), threads.for_bytes(bytes), std::cref(run_one));
   } catch (const std::exception&) {
     exchange.note_failure();  // so that it waits for what has been sent
@@ -201,17 +205,13 @@ void FeatureStep::run() const {
   exchange.link_requests();
   if (has_one_cluster()) post_stale_checks(exchange);
   if (exchange.has_failed()) return exchange.finish();
-  std::vector<Caller> writers;
-  std::vector<WholeCall::Entrance> entrances;
-  writers.reserve(tables_.size());
-  for (const Feature& feature : tables_) {
-    if (const auto shard = feature.table->mapped())
-      entrances.push_back({shard->gate(), &writers.emplace_back(feature.table->mapped_writer())});
-  }
-  const WholeCall call(entrances);
+  std::vector<const Table*> gated;
+  gated.reserve(tables_.size());
+  for (const Feature& feature : tables_)
+    std::ranges::copy(feature.table->gated(), std::back_inserter(gated));
+  const std::unique_ptr<WholeCall> seats = take_seats(gated, exchange);
   run_each(exchange, tables_, threads_, [](const Feature& feature) {
-    return op::PoolStep{feature.bags, feature.values, feature.method,
-                        feature.table->mapped() != nullptr};
+    return op::PoolStep{feature.bags, feature.values, feature.method};
   });
 }
 

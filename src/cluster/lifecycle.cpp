@@ -86,7 +86,7 @@ class Assembly {
     return std::move(lent.body);
   }
 
-  [[nodiscard]] TablePtr attach_followed(const Message& lent) const {
+  [[nodiscard]] TablePtr attach_followed(Message& lent) const {
     const Host host = cluster_.host_for(peer());
     if (!how_.pinned)
       return std::make_shared<ReplicatedTable>(cluster_.replicas_of(peer(), lent), host);
@@ -145,10 +145,19 @@ TablePtr pin_known(const Cluster& cluster, const control::Open& request) {
 }  // namespace
 
 ShardPtr pin_lent(const Cluster& cluster, const Peer& peer, const control::Open& request,
-                  const Message& lent) {
-  if (request.hold.empty()) return cluster.replicas_of(peer, lent)->pin();
-  return pin_copy(attach_table(request.name, lent, false, Pinning::kPinned),
-                  *cluster.host_for(peer).control, cluster.replicas_of(peer, lent));
+                  Message& lent) {
+  if (!request.hold.empty()) {
+    return pin_copy(attach_table(request.name, lent, false, Pinning::kPinned),
+                    *cluster.host_for(peer).control, cluster.replicas_of(peer, lent));
+  }
+  for (const Wait wait(cluster.limit());;) {
+    try {
+      return cluster.replicas_of(peer, lent)->pin();
+    } catch (const Replicas::Replaced&) {
+      if (wait.expired()) throw;
+    }
+    lent = peer.ask(control::Open{request.name, "", kTableObject, false, true}, cluster.limit());
+  }
 }
 
 TablePtr ensure_table(const Cluster& cluster, const std::string& name, const Spec& spec) {
@@ -217,14 +226,21 @@ TableDraft draft_table(const Cluster& cluster, const Spec& spec, control::Draft 
          request.to.name);
   }
   request.object = kTableObject;
-  // A draft that a dead client has staged may hold the memory that this one needs.
-  if (!request.is_new) settle(cluster);
-  Assembly assembly(cluster, {.name = request.to.name, .writable = true});
-  TableDraft draft;
-  for (const std::uint64_t table_id = random_number(); !assembly.is_whole();)
-    draft.numbers.push_back(assembly.create_next(request, spec, table_id).at("draft"));
-  draft.table = assembly.finish();
-  return draft;
+  const auto make = [&] {
+    Assembly assembly(cluster, {.name = request.to.name, .writable = true});
+    TableDraft draft;
+    for (const std::uint64_t table_id = random_number(); !assembly.is_whole();)
+      draft.numbers.push_back(assembly.create_next(request, spec, table_id).at("draft"));
+    draft.table = assembly.finish();
+    return draft;
+  };
+  try {
+    return make();
+  } catch (const Error& error) {
+    // A draft that a dead client has staged may hold the memory that this one needs.
+    if (error.status() != MVD_NO_MEMORY || !settle(cluster)) throw;
+  }
+  return make();
 }
 
 }  // namespace mvd::core

@@ -16,9 +16,10 @@ TablePtr ensure_table(const Cluster& cluster, const std::string& name, const Spe
 
 TablePtr open_table(const Cluster& cluster, const control::Open& request);
 
-// What a pinned request gets of the table that a mapped follower has lent for it.
+// What a pinned request gets of the table that a mapped follower has lent for it. If one of
+// another shape has taken its place, `lent` becomes that.
 ShardPtr pin_lent(const Cluster& cluster, const Peer& peer, const control::Open& request,
-                  const Message& lent);
+                  Message& lent);
 
 // With the contract of mvd_resize.
 void resize_table(const Cluster& cluster, control::Resize request);

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cluster/fan_out.h"
+#include "cluster/seats.h"
 #include "store/sharding.h"
 
 namespace mvd::core {
@@ -208,9 +209,22 @@ ShardedTable::ShardedTable(std::string name, const Spec& spec, const WaitLimit& 
   std::iota(order_.begin(), order_.end(), 0);
   std::stable_partition(order_.begin(), order_.end(),
                         [&](std::size_t shard) { return !shards_[shard]->mapped(); });
+  for (const TablePtr& shard : shards_)
+    std::ranges::copy(shard->gated(), std::back_inserter(gated_));
 }
 
+// `done` keeps the seats until the last reply.
 void ShardedTable::post(Exchange& exchange, const Operation& operation, Done done) const {
+  if (!gated_.empty() && writes(operation)) {
+    done = [seats = std::shared_ptr<WholeCall>(take_seats(gated_, exchange)),
+            then = std::move(done)](std::uint64_t number) {
+      if (then) then(number);
+    };
+  }
+  post_admitted(exchange, operation, std::move(done));
+}
+
+void ShardedTable::post_admitted(Exchange& exchange, const Operation& operation, Done done) const {
   FanOut shards(*this, exchange, std::move(done));
   std::visit([&](const auto& asked) { split(shards, asked); }, operation);
   shards.close();

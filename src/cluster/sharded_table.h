@@ -15,6 +15,8 @@ class ShardedTable final : public NetworkTable {
                std::vector<TablePtr> shards);
 
   void post(Exchange& exchange, const Operation& operation, Done done) const override;
+  [[nodiscard]] std::span<const Table* const> gated() const override { return gated_; }
+  void post_admitted(Exchange& exchange, const Operation& operation, Done done) const override;
 
   [[nodiscard]] const std::vector<TablePtr>& shards() const { return shards_; }
   // The order to post in: the mapped ones last, so that they work while the others do.
@@ -23,6 +25,7 @@ class ShardedTable final : public NetworkTable {
  private:
   const std::vector<TablePtr> shards_;
   std::vector<std::size_t> order_;
+  std::vector<const Table*> gated_;
 };
 
 }  // namespace mvd::core

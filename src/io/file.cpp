@@ -140,14 +140,18 @@ void Output::write_pages(std::span<const std::byte> pages) {
   write(pages.data(), pages.size());  // what was refused, for whatever cause
 }
 
+Descriptor create_nameless_file(const std::filesystem::path& folder) {
+  std::string path = folder / ".mvd-XXXXXX";
+  Descriptor file(
+      checked(mkostemp(path.data(), O_CLOEXEC), "create a temporary file in " + folder.string()));
+  unlink(path.c_str());
+  return file;
+}
+
 Mapping Output::spool(std::uint64_t bytes) const {
   namespace fs = std::filesystem;
-  std::string path =
-      (is_unseen() ? fs::path(temporary_.path).parent_path() : fs::temp_directory_path()) /
-      ".mvd-XXXXXX";
-  const Descriptor file(mkostemp(path.data(), O_CLOEXEC));
-  if (!file) report_failure();
-  unlink(path.c_str());
+  const Descriptor file = create_nameless_file(is_unseen() ? fs::path(temporary_.path).parent_path()
+                                                           : fs::temp_directory_path());
   // A full disk would else show as SIGBUS.
   errno = posix_fallocate(file.get(), 0, static_cast<off_t>(bytes));
   if (errno != 0) report_failure();

@@ -26,6 +26,9 @@ void make_folders(const std::filesystem::path& folder);
 // So that the file's name outlasts a power cut.
 void sync_folder_of(const std::filesystem::path& file);
 
+// It goes when it is closed.
+Descriptor create_nameless_file(const std::filesystem::path& folder);
+
 // Written beside its place, and moved there by commit(); so an earlier file outlives any failure.
 class Output {
  public:

@@ -40,6 +40,13 @@ struct ChangesReply {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChangesReply, objects, is_done, obstacle, is_current, lease,
                                    paused)
 
+struct DrainReply {
+  bool is_still = true;                     // no call is under way on the cut's tables
+  std::vector<control::Milestone> needed;   // on other daemons, by the calls that have begun here
+  std::vector<control::Milestone> reached;  // by each of this daemon's connections
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DrainReply, is_still, needed, reached)
+
 // The image has these from kFirst on, each followed by what a Tracker read of the block, and padded
 // to a multiple of 8 bytes. No block has two.
 struct ChangedBlock {

@@ -68,6 +68,10 @@ void describe(auto& wire, Changes& changes) {
   wire.optional("follows", changes.follows).optional("cut", changes.cut);
 }
 
+void describe(auto& wire, Drain& drain) {
+  wire.is("drain").field("cut", drain.cut).field("admitted", drain.admitted);
+}
+
 void describe(auto& wire, Thaw& thaw) { wire.is("thaw").field("cut", thaw.cut); }
 
 void describe(auto& wire, SaveTogether& save) {

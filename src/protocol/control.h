@@ -124,10 +124,12 @@ struct Changes {
     Cursor cursor;
   };
   enum Aim : std::uint8_t {
-    kSurvey,   // only how much there is; it begins a pass
-    kPass,     // each block that has changed, once
-    kInstant,  // all that brings the cursors to one moment, between calls
-    kStall,    // nothing, but the writers wait for a lease
+    kSurvey,    // only how much there is; it begins a pass
+    kPass,      // each block that has changed, once
+    kInstant,   // all that brings the cursors to one moment, between calls
+    kStall,     // nothing, but the writers wait for a lease
+    kApproach,  // for a cut: it catches up and pauses the writers, and its kInstant goes on from
+                // there
   };
 
   std::vector<Wanted> objects = {};
@@ -143,6 +145,20 @@ struct Changes {
   // request or its end.
   bool follows = false;
   std::string cut = {};  // if not empty, the writers stay paused after the instant, until its Thaw
+};
+
+// A request on a TCP connection, and all before it.
+struct Milestone {
+  std::uint64_t connection;
+  std::uint64_t sequence;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Milestone, connection, sequence)
+
+// Between a cut's approach and its instant, lets through the rest of the calls that have begun on
+// other daemons. protocol/changes.h has the reply.
+struct Drain {
+  std::string cut;
+  std::vector<Milestone> admitted = {};
 };
 
 // Says whether the tables have stayed as they were at the instant.
@@ -300,7 +316,7 @@ struct Stop {
 };
 
 using Body =
-    std::variant<Ping, Hello, Ensure, Open, Hold, Promote, Grow, Resize, Changes, Thaw,
+    std::variant<Ping, Hello, Ensure, Open, Hold, Promote, Grow, Resize, Changes, Drain, Thaw,
                  SaveTogether, OpenKept, Saved, Remove, Vacancy, Room, Draft, OpenDraft, Publish,
                  Unseal, Staged, Begin, Decide, Resolve, Join, DraftSnapshot, KeepSnapshot,
                  OpenSnapshot, Restart, Finish, Agree, Report, Pages, Listen, Stop>;
@@ -335,8 +351,8 @@ Request decode(const Json& json);
 // What a TCP connection begins with.
 struct Connect {
   Hello hello;
-  std::uint64_t connection = 0;              // its number among the client's
-  std::uint64_t parent = 0;                  // the client that it was forked from
+  std::uint64_t connection = 0;  // a random number, by which other daemons' calls name it
+  std::uint64_t parent = 0;      // the client that it was forked from
   std::optional<std::uint64_t> client = {};  // if the daemon knows it already
   std::uint64_t sent = 0;                    // the latest sequence number on that connection
 };

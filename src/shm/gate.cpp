@@ -14,11 +14,14 @@ constexpr std::uint64_t kLongestLease = (1 << kLeaseBits) - 1;  // in millisecon
 
 }  // namespace
 
-void Gate::await_open(const WaitLimit& limit) {
+bool Gate::await_open(const WaitLimit& limit, const Pass* pass) {
   for (std::uint64_t ticket = 0; (ticket = ticket_.load()) != 0; open(ticket)) {
     Wait wait({static_cast<double>(ticket & kLongestLease) / 1000, limit.cancelled});
-    while (ticket_.load() == ticket && !wait.expired()) wait.back_off();
+    for (; ticket_.load() == ticket && !wait.expired(); wait.back_off()) {
+      if (pass != nullptr && (*pass)()) return false;
+    }
   }
+  return true;
 }
 
 std::uint64_t Gate::close(std::chrono::milliseconds lease) {
@@ -47,13 +50,14 @@ void Gate::free_seats_of_the_dead(const Caller& caller) {
   }
 }
 
-WholeCall::WholeCall(std::span<const Entrance> entrances) {
+WholeCall::WholeCall(std::span<const Entrance> entrances, const Gate::Pass* pass) {
   std::optional<Wait> for_a_seat;
-  while (const Entrance* const barred = try_enter(entrances)) {
+  bool has_pass = false;
+  while (const Entrance* const barred = try_enter(entrances, has_pass)) {
     const auto& [gate, caller] = *barred;
     leave();
-    if (!gate->is_open()) {
-      gate->await_open(caller->limit);
+    if (!has_pass && !gate->is_open()) {
+      has_pass = !gate->await_open(caller->limit, pass);
       for_a_seat.reset();
     } else if (!for_a_seat) {
       for_a_seat.emplace(caller->limit);
@@ -67,13 +71,14 @@ WholeCall::WholeCall(std::span<const Entrance> entrances) {
   }
 }
 
-const WholeCall::Entrance* WholeCall::try_enter(std::span<const Entrance> entrances) {
+const WholeCall::Entrance* WholeCall::try_enter(std::span<const Entrance> entrances,
+                                                bool has_pass) {
   seats_.reserve(entrances.size());
   for (const Entrance& entrance : entrances) {
     if (entrance.gate == nullptr || entrance.caller->is_admitted) continue;
     Gate::Seat* const seat = entrance.gate->try_seat(entrance.caller->id);
     if (seat != nullptr) seats_.push_back(seat);
-    if (seat == nullptr || !entrance.gate->is_open()) return &entrance;
+    if (seat == nullptr || !(entrance.gate->is_open() || has_pass)) return &entrance;
   }
   return nullptr;
 }

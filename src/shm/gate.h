@@ -11,6 +11,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "base/wait.h"
@@ -30,8 +31,10 @@ class Gate {
 
   [[nodiscard, gnu::always_inline]] bool is_open() const { return ticket_.load() == 0; }
   // A waiter opens it once the lease is over, so a daemon that dies or is stopped pauses nobody for
-  // longer. That is no part of the call's deadline.
-  void await_open(const WaitLimit& limit);
+  // longer. That is no part of the call's deadline. False if it is still closed, but the caller has
+  // a pass, which is asked for again and again.
+  using Pass = std::function<bool()>;
+  bool await_open(const WaitLimit& limit, const Pass* pass = nullptr);
 
   // Returns what opens it again.
   std::uint64_t close(std::chrono::milliseconds lease);
@@ -57,7 +60,7 @@ class WholeCall {
   };
 
   // It waits with no seat held, or the daemon would wait for it in turn.
-  explicit WholeCall(std::span<const Entrance> entrances);
+  explicit WholeCall(std::span<const Entrance> entrances, const Gate::Pass* pass = nullptr);
   // It does nothing for a null gate, or a caller that has been admitted.
   WholeCall(Gate* gate, const Caller& caller) : WholeCall(std::array{Entrance{gate, &caller}}) {}
   WholeCall(const WholeCall&) = delete;
@@ -66,7 +69,7 @@ class WholeCall {
 
  private:
   // Null once it has a seat at each; else the one that is closed or full.
-  const Entrance* try_enter(std::span<const Entrance> entrances);
+  const Entrance* try_enter(std::span<const Entrance> entrances, bool has_pass);
   void leave();
 
   boost::container::small_vector<Gate::Seat*, 1> seats_;

@@ -2,15 +2,25 @@
 
 namespace mvd::core {
 
-std::uint64_t LocalTable::run(const Operation& operation) const {
+std::uint64_t LocalTable::run(const Operation& operation, bool is_admitted) const {
   const auto run_here = [&](const auto& asked) {
-    return execute(asked, {*shard_, caller_that(asked.writes()), host_.threads});
+    Caller caller = caller_that(asked.writes());
+    caller.is_admitted = is_admitted;
+    return execute(asked, {*shard_, caller, host_.threads});
   };
   return std::visit(run_here, operation);
 }
 
+std::uint64_t LocalTable::run(const Operation& operation) const { return run(operation, false); }
+
 void LocalTable::post(Exchange& /*exchange*/, const Operation& operation, Done done) const {
   const std::uint64_t number = run(operation);
+  if (done) done(number);
+}
+
+void LocalTable::post_admitted(Exchange& /*exchange*/, const Operation& operation,
+                               Done done) const {
+  const std::uint64_t number = run(operation, true);
   if (done) done(number);
 }
 

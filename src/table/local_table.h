@@ -30,6 +30,10 @@ class LocalTable final : public Table {
 
   std::uint64_t run(const Operation& operation) const override;
   void post(Exchange& exchange, const Operation& operation, Done done) const override;
+  [[nodiscard]] std::span<const Table* const> gated() const override {
+    return {&self_, shard_->gate() != nullptr ? 1U : 0U};
+  }
+  void post_admitted(Exchange& exchange, const Operation& operation, Done done) const override;
   void transform(const mvd_rows& rows, mvd_type type, const RowWriter& writer) const override;
 
   void check_current() const override { shard_->check_current(*host_.control); }
@@ -43,6 +47,9 @@ class LocalTable final : public Table {
     return {is_writable_ ? process : kNobody, host_.control, host_.limit, process};
   }
 
+  [[nodiscard]] std::uint64_t run(const Operation& operation, bool is_admitted) const;
+
+  const Table* const self_ = this;
   const std::shared_ptr<const Shard> shard_;
   const bool is_writable_;
   const Host host_;

@@ -97,7 +97,6 @@ struct PoolStep {
   Bags bags;
   std::byte* gradients;  // a row for each bag
   Method method;
-  bool is_admitted = false;  // as a part of a WholeCall on mapped tables
 };
 
 struct GetColumns {
@@ -266,9 +265,7 @@ std::uint64_t execute(const Asked& asked, const Execution& on) {
   on.shard.check_current(*on.caller.control);
   if (!asked.writes()) return asked.run(on);
   const Caller admitted = on.caller.admitted();
-  bool is_a_part = false;
-  if constexpr (requires { asked.is_admitted; }) is_a_part = asked.is_admitted;
-  const WholeCall call(on.shard.gate(), is_a_part ? admitted : on.caller);
+  const WholeCall call(on.shard.gate(), on.caller);
   const std::uint64_t number = asked.run({on.shard, admitted, on.threads});
   on.shard.check_current(*on.caller.control);
   return number;

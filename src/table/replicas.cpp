@@ -44,7 +44,6 @@ void Replicas::keep(const ShardPtr& more) const {
 }
 
 ShardPtr Replicas::attach_shown() const {
-  constexpr const char* kGone = "it was removed, or replaced by one of another kind or shape";
   const std::uint64_t instant = control_.shown();
   ShardPtr copy;
   try {
@@ -52,7 +51,11 @@ ShardPtr Replicas::attach_shown() const {
   } catch (const Error& error) {
     if (error.status() != MVD_NOT_FOUND && error.status() != MVD_MISMATCH) throw;
   }
-  if (!copy || !same_table(copy->spec(), spec_)) report_stale(kGone);
+  if (!copy || !same_table(copy->spec(), spec_)) {
+    throw Replaced(MVD_STALE,
+                   "table '" + name_ +
+                       "' is stale: it was removed, or replaced by one of another kind or shape");
+  }
   if (copy->is_outdated(control_) && instant == control_.shown())
     report_stale("it was removed, or its daemon is stopping");
   return copy;

@@ -7,6 +7,7 @@
 #include <shared_mutex>
 #include <vector>
 
+#include "base/error.h"
 #include "base/per_process.h"
 #include "table/local_table.h"
 
@@ -25,7 +26,10 @@ class Replicas : public Schema, public std::enable_shared_from_this<Replicas> {
   using Attach = std::function<ShardPtr()>;
   Replicas(ShardPtr first, const Control& control, Attach attach);
 
-  // These throw if the name has gone, or has passed to a table of another kind.
+  struct Replaced : Error {
+    using Error::Error;
+  };
+  // These throw that if the name has gone, or has passed to a table of another kind.
   void check_current() const { static_cast<void>(find_shown()); }
   [[nodiscard]] ShardPtr pin() const;
   // On one instant. It refuses to write.

@@ -35,6 +35,13 @@ class Table : public Schema {
   using Done = std::function<void(std::uint64_t number)>;
   virtual void post(Exchange& exchange, const Operation& operation, Done done) const = 0;
 
+  // Its mapped shards that have a gate.
+  [[nodiscard]] virtual std::span<const Table* const> gated() const { return {}; }
+  // As post(), for a part of a WholeCall that has a seat at each of those.
+  virtual void post_admitted(Exchange& exchange, const Operation& operation, Done done) const {
+    post(exchange, operation, std::move(done));
+  }
+
   // With the contract of mvd_transform_rows. Unless the row can be locked meanwhile, the writer
   // gets a copy, and another if the row has changed since.
   virtual void transform(const mvd_rows& rows, mvd_type type, const RowWriter& writer) const;

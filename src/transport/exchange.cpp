@@ -52,6 +52,14 @@ class Exchange::Pipeline {
     settle_until([&] { return sent_ == pending_.size(); });
   }
 
+  // Of all that has been posted or is held. It connects first, so that the daemon knows the number.
+  std::optional<control::Milestone> milestone() {
+    if (!failure_)
+      settle_until([&] { return failure_ || (connection_ && connection_->is_connected()); });
+    if (failure_) return std::nullopt;
+    return {{connection_->number(), connection_->sequence() + (held ? 1 : 0)}};
+  }
+
   [[nodiscard]] bool awaits(const std::exception_ptr* fault) const {
     return !pending_.empty() && pending_.front().fault == fault;
   }
@@ -74,6 +82,8 @@ class Exchange::Pipeline {
     settle_until([&] { return pending_.empty(); });
   }
 
+  std::optional<Pending> held;
+
  private:
   template <class Enough>
   void settle_until(const Enough& enough) {
@@ -87,7 +97,7 @@ class Exchange::Pipeline {
           link_.reconnect(*connection_, limit_);
           settling.emplace(WaitLimit{kGraceSeconds});
         }
-        sent_ < pending_.size() ? send_next() : receive_next();
+        if (!pending_.empty()) sent_ < pending_.size() ? send_next() : receive_next();
       } catch (const Error& error) {
         if (error.status() != MVD_UNAVAILABLE) return fail_all(error);
         if (connection_) connection_->disconnect();  // a forked child may have none yet
@@ -187,7 +197,32 @@ void Exchange::post(RemoteLink& link, const Request& request, Done done, double 
   frame.request.is_linked = links_ && pipeline != pipelines_.end();
   if (pipeline == pipelines_.end())
     pipeline = pipelines_.insert(pipeline, std::make_unique<Pipeline>(link, limit_));
-  (*pipeline)->post({std::move(frame), std::move(done), slack, fault_});
+  frame.is_admitted = is_admitted_;
+  Pipeline::Pending pending{std::move(frame), std::move(done), slack, fault_};
+  Pipeline& chosen = **pipeline;
+  if (daemons_in_call_ == 0 && (is_admitted_ || !writes_table(request.op)))
+    return chosen.post(std::move(pending));
+  chosen.held ? send_held(chosen, true) : static_cast<void>(++daemons_in_call_);
+  chosen.held = std::move(pending);
+}
+
+void Exchange::send_held(Pipeline& pipeline, bool has_more) {
+  Pipeline::Pending pending = std::move(*pipeline.held);
+  pipeline.held.reset();
+  pending.frame.has_more = has_more;
+  // Also those of the exchange's earlier calls, which may not have ended there.
+  for (const std::unique_ptr<Pipeline>& other : pipelines_) {
+    if (daemons_in_call_ == 1 || other.get() == &pipeline) continue;
+    if (const auto milestone = other->milestone()) pending.frame.elsewhere.push_back(*milestone);
+  }
+  pipeline.post(std::move(pending));
+}
+
+void Exchange::end_call() {
+  for (const std::unique_ptr<Pipeline>& pipeline : pipelines_) {
+    if (pipeline->held) send_held(*pipeline, false);
+  }
+  daemons_in_call_ = 0;
 }
 
 bool Exchange::awaits(const std::exception_ptr* fault) const {
@@ -201,8 +236,13 @@ void Exchange::await_reply(const std::exception_ptr* fault, int news) {
   }))->await_reply(news);
 }
 
-void Exchange::await_all() {
+void Exchange::await_replies() {
+  end_call();
   for (const std::unique_ptr<Pipeline>& pipeline : pipelines_) pipeline->finish();
+}
+
+void Exchange::await_all() {
+  await_replies();
   pipelines_.clear();
 }
 

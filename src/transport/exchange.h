@@ -27,6 +27,12 @@ class Exchange {
   // than the limit.
   void post(RemoteLink& link, const Request& request, Done done, double slack = 0);
 
+  // What is posted from a write on is one call, which no checkpoint splits. Each daemon must be
+  // told which request is its last, so the latest is held back until another comes, or this.
+  void end_call();
+  // Whether the caller of the next requests has a seat for them, as in take_seats().
+  void admit(bool is_admitted) { is_admitted_ = is_admitted; }
+
   // From now on, a daemon runs no more of this exchange's requests once one has failed there.
   void link_requests() { links_ = true; }
 
@@ -42,7 +48,9 @@ class Exchange {
   // Takes one reply of such a request, unless the descriptor `news` becomes readable first.
   void await_reply(const std::exception_ptr* fault, int news);
 
-  // Waits for every reply.
+  // Ends the call, and waits for every reply.
+  void await_replies();
+  // The same, and gives the connections back.
   void await_all();
   // The same, and then throws the first error.
   void finish();
@@ -50,8 +58,12 @@ class Exchange {
  private:
   class Pipeline;
 
+  void send_held(Pipeline& pipeline, bool has_more);
+
   const WaitLimit limit_;
   std::vector<std::unique_ptr<Pipeline>> pipelines_;
+  std::size_t daemons_in_call_ = 0;
+  bool is_admitted_ = false;
   bool links_ = false;
   std::exception_ptr first_fault_;
   std::exception_ptr* fault_ = &first_fault_;

@@ -10,11 +10,14 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
+enum Flag : std::uint16_t { kIsLinked = 1, kHasMore = 2, kIsAdmitted = 4, kAllFlags = 7 };
+
 struct RequestHead {
   std::uint64_t sequence;
   Op op;
   std::uint16_t parts;
-  std::uint32_t is_linked;
+  std::uint16_t flags;
+  std::uint16_t milestones;
   std::uint64_t handle;
   double seconds;
   std::array<std::uint64_t, 4> words;
@@ -65,15 +68,22 @@ void place_parts(Request& request, bool outputs, Buffer<std::byte>& memory) {
 void write_request(Stream& stream, const Frame& frame, const WaitLimit& limit,
                    const std::function<void()>& take_input) {
   const Request& request = frame.request;
+  const auto flags = static_cast<std::uint16_t>((request.is_linked ? kIsLinked : 0) |
+                                                (frame.has_more ? kHasMore : 0) |
+                                                (frame.is_admitted ? kIsAdmitted : 0));
+  const std::span milestones = std::as_bytes(std::span(frame.elsewhere));
   struct {
     RequestHead head;
     std::array<PartHead, Request::kMostParts> parts;
-  } heads{{frame.sequence, request.op, static_cast<std::uint16_t>(request.parts.size()),
-           request.is_linked ? 1U : 0U, request.handle, request.seconds, request.words},
+  } heads{{frame.sequence, request.op, static_cast<std::uint16_t>(request.parts.size()), flags,
+           static_cast<std::uint16_t>(frame.elsewhere.size()), request.handle, request.seconds,
+           request.words},
           {}};
   for (std::size_t i = 0; i < request.parts.size(); ++i)
     heads.parts[i] = {request.parts[i].form, 0, request.parts[i].first, request.parts[i].count};
   Pieces pieces = {iovec{&heads, sizeof(RequestHead) + request.parts.size() * sizeof(PartHead)}};
+  if (!milestones.empty())
+    pieces.push_back({const_cast<std::byte*>(milestones.data()), milestones.size()});
   append_parts(request, false, pieces);
   stream.write({pieces.data(), pieces.size()}, limit, take_input);
 }
@@ -84,14 +94,18 @@ void read_request(Stream& stream, Frame& frame, Buffer<std::byte>& memory, const
   stream.read(head_bytes.first(1), {MVD_FOREVER, limit.cancelled});
   stream.read(head_bytes.subspan(1), limit);
   frame = {head.sequence,
-           {head.op, head.words, {}, head.handle, head.seconds, head.is_linked != 0}};
-  if (head.parts > Request::kMostParts || head.is_linked > 1 || !(head.seconds >= 0))
+           {head.op, head.words, {}, head.handle, head.seconds, (head.flags & kIsLinked) != 0},
+           (head.flags & kHasMore) != 0,
+           (head.flags & kIsAdmitted) != 0};
+  if (head.parts > Request::kMostParts || head.flags > kAllFlags || !(head.seconds >= 0))
     fail(MVD_INVALID, "the request's head is malformed");
   Request& request = frame.request;
   while (request.parts.size() < head.parts) {
     const auto part = stream.read_value<PartHead>(limit);
     request.parts.push_back({part.form, part.first, part.count});
   }
+  while (frame.elsewhere.size() < head.milestones)
+    frame.elsewhere.push_back(stream.read_value<control::Milestone>(limit));
   request.check_size();
   place_parts(request, false, memory);
   for (const Part& part : request.parts) {

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "protocol/control.h"
 #include "protocol/request.h"
 #include "transport/stream.h"
 
@@ -15,6 +17,11 @@ namespace mvd::core {
 struct Frame {
   std::uint64_t sequence = 0;
   Request request = {};
+
+  // These keep a checkpoint's instant from falling between the requests of one call that writes.
+  bool has_more = false;     // the call goes on in the connection's next request
+  bool is_admitted = false;  // its caller has a seat at a gate of the same table, on its machine
+  std::vector<control::Milestone> elsewhere = {};  // how far it goes on the other daemons
 };
 
 void write_request(Stream& stream, const Frame& frame, const WaitLimit& limit,

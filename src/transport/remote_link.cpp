@@ -40,6 +40,8 @@ Json parse_answer(const Reply& reply, const std::string& peer) {
 
 }  // namespace
 
+Connection::Connection() : number_(random_number()) {}
+
 Stream& Connection::connect(Descriptor socket, std::string peer) {
   disconnect();
   ConnectionSockets& sockets = ConnectionSockets::of_process();
@@ -64,7 +66,6 @@ struct RemoteLink::ProcessState {
   std::mutex mutex;  // guards the rest
   std::vector<std::unique_ptr<Connection>> idle;
   std::unique_ptr<Connection> abandoned;
-  std::uint64_t connections = 1;
   bool is_in_doubt = false;  // the latest call came to no answer
 };
 
@@ -122,7 +123,7 @@ RemoteLink::ProcessState& RemoteLink::state(const WaitLimit& limit) {
     auto made = std::make_unique<ProcessState>();
     control::Connect greeting{.hello = hello_, .parent = ancestor_};
     greeting.hello.pid = getpid();
-    made->welcome = connect(*made->idle.emplace_back(std::make_unique<Connection>(0)),
+    made->welcome = connect(*made->idle.emplace_back(std::make_unique<Connection>()),
                             std::move(greeting), limit);
     return made;
   });
@@ -139,7 +140,7 @@ void RemoteLink::reconnect(Connection& connection, const WaitLimit& limit) {
 std::unique_ptr<Connection> RemoteLink::lease(const WaitLimit& limit) {
   ProcessState& own = state(limit);
   const std::lock_guard lock(own.mutex);
-  if (own.idle.empty()) return std::make_unique<Connection>(own.connections++);
+  if (own.idle.empty()) return std::make_unique<Connection>();
   std::unique_ptr<Connection> connection = std::move(own.idle.back());
   own.idle.pop_back();
   return connection;

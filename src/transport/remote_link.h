@@ -22,7 +22,7 @@ inline constexpr double kGraceSeconds = 2;
 // A numbered series of requests, which outlives any one connection. For one thread at a time.
 class Connection {
  public:
-  explicit Connection(std::uint64_t number) : number_(number) {}
+  Connection();
   ~Connection() { disconnect(); }
 
   // A forked child closes the socket, so that the daemon sees this process end.

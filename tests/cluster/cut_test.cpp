@@ -34,23 +34,6 @@ class Cuts : public WithShards {
     return rows[0];
   }
 
-  // The newest that all daemons have saved together, or an empty name.
-  [[nodiscard]] std::string newest_common() const {
-    std::string newest;
-    for (const auto& entry : fs::directory_iterator(state_of(0))) {
-      const std::string name = entry.path().filename();
-      bool is_common = true;
-      for (std::size_t daemon = 0; daemon < daemons.size(); ++daemon)
-        is_common = is_common && fs::exists(fs::path(state_of(daemon)) / name / "common");
-      if (is_common) newest = std::max(newest, name);
-    }
-    return newest;
-  }
-  void save_together() {
-    const std::string before = newest_common();
-    daemons[0].child().signal(SIGUSR1);
-    ASSERT_TRUE(eventually([&] { return newest_common() > before; }));
-  }
   void save_alone(std::size_t daemon) {
     const auto newest = [&] {
       std::string name;
@@ -63,10 +46,6 @@ class Cuts : public WithShards {
     const std::string before = newest();
     daemons[daemon].child().signal(SIGUSR1);
     ASSERT_TRUE(eventually([&] { return newest() > before; }));
-  }
-  void reboot(std::initializer_list<int> which) {
-    for (const int daemon : which) daemons[daemon].lose();
-    for (const int daemon : which) daemons[daemon].restart();
   }
   [[nodiscard]] Session fresh() const {
     return connect({.address = address_of(daemons), .job = "job " + std::to_string(++jobs_)});

@@ -128,6 +128,24 @@ TEST_P(Followers, KeepUpWithAMatrixThatIsPublishedWithoutPause) {
   }
 }
 
+TEST_P(Followers, PinATableThatKeepsChangingItsShape) {
+  const auto publish = [this](std::uint64_t rows) {
+    source_.publish("w", {.rows = rows, .cols = 1}, Rows::all(), Floats(rows, 1),
+                    {.replace = true});
+  };
+  publish(1);
+  const Session copy = follow();
+  const Child publisher([&] {
+    for (std::uint64_t rows = 2;; ++rows) publish(rows % 1000 + 1);
+  });
+  std::uint64_t latest = 0;
+  for (int shapes = 0; shapes < 30 && publisher.running();) {
+    const std::uint64_t rows = copy.open("w", Access::pinned).rows();
+    shapes += std::exchange(latest, rows) != rows ? 1 : 0;
+  }
+  EXPECT_TRUE(publisher.running());
+}
+
 TEST_P(Followers, FreeAReplacedTableThoughAnIdleHandleHasMappedIt) {
   const auto publish = [&](float value) {
     source_.publish("t", {.rows = kRows, .cols = kCols}, Rows::all(), Floats(kRows * kCols, value),

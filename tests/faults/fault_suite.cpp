@@ -3,6 +3,7 @@
 //
 //     fault_suite --gtest_filter='Faults.*' --kills 100000 --seed 1
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <csignal>
 
 #include <CLI/CLI.hpp>
@@ -133,12 +134,17 @@ class Faults : public Sandbox {
     });
   }
 
+  // It then gives way to the checks, which else wait for a core behind seven busy processes.
+  void report_working(std::size_t role) {
+    if (!board_->is_working[role].exchange(true)) setpriority(PRIO_PROCESS, 0, 19);
+  }
+
   void act(std::size_t role, std::mt19937_64 random) {
     const Session session = connect({.address = socket(), .job = "suite"});
     if (role == kRankZero || role == kRankOne)
       return reduce_for_ever(session.join({role == kRankOne ? 1 : 0, 2}), role);
     if (role < Ledger::kWriters) return write_for_ever(session, role, random);
-    for (board_->is_working[role] = true;;) {
+    for (report_working(role);;) {
       if (role == kLoader) {
         load(session, "loaded", path(random() % 2 == 0 ? "1.npy" : "2.npy"), {}, {.replace = true});
       } else {
@@ -155,7 +161,7 @@ class Faults : public Sandbox {
     const Table evicting = ChurnLedger::ensure_table(session);
     const OrderLedger::Tables ordered = OrderLedger::ensure_tables(session);
     GrowthLedger::Handle growing;
-    for (board_->is_working[writer] = true; !HasFailure();) {
+    for (report_working(writer); !HasFailure();) {
       // The first two take far longer, so at these odds they still get about half of the kills.
       const std::uint64_t choice = random() % 32;
       board_->may_need_daemon[writer] = choice == 0;
@@ -175,7 +181,7 @@ class Faults : public Sandbox {
     for (std::uint64_t version = 1;; ++version) {
       std::vector<std::uint64_t> values(version % 3 == 0 ? 50'000 : 3, version);
       group.allreduce(values);
-      board_->is_working[role] = true;
+      report_working(role);
       ASSERT_EQ(std::ranges::count(values, 2 * version), values.size());
       if (version % 8 != 0) continue;
       group.save_snapshot({version, {}, std::as_bytes(std::span(values))});

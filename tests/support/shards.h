@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <csignal>
+#include <filesystem>
 
 #include "support/sandbox.h"
 
@@ -22,6 +24,28 @@ class WithShards : public Sandbox {
   }
   [[nodiscard]] std::string state_of(std::size_t daemon) const {
     return path("state" + std::to_string(daemon));
+  }
+  // The newest that all daemons have saved together, or an empty name.
+  [[nodiscard]] std::string newest_common() const {
+    std::string newest;
+    for (const auto& entry : std::filesystem::directory_iterator(state_of(0))) {
+      const std::string name = entry.path().filename();
+      bool is_common = true;
+      for (std::size_t daemon = 0; daemon < daemons.size(); ++daemon)
+        is_common = is_common && std::filesystem::exists(std::filesystem::path(state_of(daemon)) /
+                                                         name / "common");
+      if (is_common) newest = std::max(newest, name);
+    }
+    return newest;
+  }
+  void save_together() {
+    const std::string before = newest_common();
+    daemons[0].child().signal(SIGUSR1);
+    ASSERT_TRUE(eventually([&] { return newest_common() > before; }));
+  }
+  void reboot(std::initializer_list<int> which) {
+    for (const int daemon : which) daemons[daemon].lose();
+    for (const int daemon : which) daemons[daemon].restart();
   }
 
   std::deque<ListeningDaemon> daemons;

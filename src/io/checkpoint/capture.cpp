@@ -42,24 +42,24 @@ void Capture::hold_writers_if_behind() const {
   static_cast<void>(link_.cluster.peers()[*outrun_by_].ask(request, link_.limit()));
 }
 
-bool Capture::take(std::size_t daemon, const control::Changes& request, Changes& changes,
-                   std::span<Captured> objects) {
-  bool fits = true;
+Capture::Taken Capture::take(std::size_t daemon, const control::Changes& request, Changes& changes,
+                             std::span<Captured> objects) {
+  Taken taken = Taken::kAll;
   changes.fetch(received_, link_.limit());
   for (std::size_t i = 0; i < objects.size(); ++i) {
     // It has started over for another daemon's answer, which came at the same time as this.
     if (objects[i].wanted_from(daemon).cursor != request.objects[i].cursor) {
-      has_all_ = false;
+      taken = std::max(taken, Taken::kNotAll);
     } else if (!objects[i].note(daemon, changes.objects[i])) {
       misfit_ = objects[i].id().name;
-      fits = false;
+      taken = Taken::kMisfit;
     } else if (file_ != nullptr) {
       objects[i].write(*file_, daemon, changes.blocks_of(i),
                        request.aim == Aim::kPass && request.objects[i].cursor.position != 0);
     }
   }
   is_current_ = is_current_ && changes.is_current;
-  return fits;
+  return taken;
 }
 
 void Capture::check_patience(const Changes& changes, Wait& wait) const {
@@ -79,7 +79,8 @@ bool Capture::ask(std::size_t daemon, Aim aim, std::span<Captured> objects) {
   for (Wait wait(link_.limit());;) {
     const control::Changes request = request_for(daemon, aim, objects);
     Changes changes(link_.cluster.peers()[daemon], request, link_.limit(), bytes);
-    if (const bool fits = take(daemon, request, changes, objects); changes.is_done || !fits)
+    if (const bool fits = take(daemon, request, changes, objects) != Taken::kMisfit;
+        changes.is_done || !fits)
       return fits;
     check_patience(changes, wait);
   }
@@ -87,27 +88,24 @@ bool Capture::ask(std::size_t daemon, Aim aim, std::span<Captured> objects) {
 
 bool Capture::take_instant() {
   constexpr int kTriesWithoutHolding = 3;
-  std::function<void()> meet;
-  if (options_.common != nullptr) meet = [this] { options_.common->agree(1); };
   Wait wait(link_.limit());
   for (int tries = 1, overflows = 0;; ++tries) {
     std::vector<control::Changes> requests;
     while (requests.size() < link_.cluster.peers().size())
       requests.push_back(request_for(requests.size(), Aim::kInstant, objects_));
-    if (meet) meet();
-    Cut cut(link_.cluster, requests, bytes_of(objects_), meet);
+    Cut cut(link_.cluster, requests, bytes_of(objects_), options_.common);
     const auto full = std::ranges::find_if(cut.changes, is_full);
     outrun_by_.reset();
     if (full != cut.changes.end() && ++overflows > kTriesWithoutHolding)
       outrun_by_ = full - cut.changes.begin();
-    bool fits = has_all_ = true;
-    for (std::size_t daemon = 0; daemon < requests.size(); ++daemon)
-      fits = fits && take(daemon, requests[daemon], cut.changes[daemon], objects_);
-    if (!fits || !has_all_) return false;
+    Taken taken = Taken::kAll;
+    for (std::size_t daemon = 0; daemon < requests.size() && taken != Taken::kMisfit; ++daemon)
+      taken = std::max(taken, take(daemon, requests[daemon], cut.changes[daemon], objects_));
+    if (taken != Taken::kAll) return false;
     if (agree(cut.is_one_moment)) return true;
     lease_ = cut.next_lease(tries);
     // Another daemon's trouble is for that one to give up on.
-    if (meet && (tries == 1 || cut.is_one_moment)) wait = Wait(link_.limit());
+    if (options_.common != nullptr && (tries == 1 || cut.is_one_moment)) wait = Wait(link_.limit());
     check_patience(full != cut.changes.end()
                        ? *full
                        : *std::ranges::min_element(cut.changes, {}, &Changes::is_done),

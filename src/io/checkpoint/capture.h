@@ -27,9 +27,10 @@ class Capture {
 
   [[nodiscard]] control::Changes request_for(std::size_t daemon, Aim aim,
                                              std::span<const Captured> objects) const;
+  enum class Taken : std::uint8_t { kAll, kNotAll, kMisfit };
+  Taken take(std::size_t daemon, const control::Changes& request, Changes& changes,
+             std::span<Captured> objects);
   // These are false if the daemons' tables do not go together, so that all must be asked again.
-  bool take(std::size_t daemon, const control::Changes& request, Changes& changes,
-            std::span<Captured> objects);
   bool ask(std::size_t daemon, Aim aim, std::span<Captured> objects);
   bool ask_all(Aim aim, std::span<Captured> objects);
   bool take_instant();
@@ -48,8 +49,7 @@ class Capture {
   std::uint32_t lease_ = control::Changes::kUsualLease;
   std::optional<std::size_t> outrun_by_;  // the daemon whose writers are faster than the disk
   bool is_current_ = true;
-  bool has_all_ = true;  // of the latest answers
-  std::string misfit_;   // the latest object that was not the same on all daemons
+  std::string misfit_;  // the latest object that was not the same on all daemons
 };
 
 }  // namespace mvd::core

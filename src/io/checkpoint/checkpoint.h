@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "cluster/cut.h"
 #include "cluster/publish.h"
 #include "io/file.h"
 
@@ -25,10 +26,8 @@ struct Checkpointed {
 };
 
 // A save that each daemon of a cluster makes of its own objects, all at one moment.
-struct CommonSave {
+struct CommonSave : CommonCut {
   std::uint64_t cut;  // a random number
-  // Waits until all have come as far, and returns whether all have the same vote, which is not 0.
-  std::function<bool(std::uint64_t vote)> agree;
 };
 
 struct CheckpointOptions {

@@ -1,14 +1,13 @@
 #include "io/formats/spilled_columns.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/error.h"
+#include "io/file.h"
 #include "store/element.h"
 
 namespace mvd::core {
@@ -17,15 +16,6 @@ namespace {
 // A band takes a system call for each column.
 constexpr std::uint64_t kBandValues = 1 << 20;
 constexpr std::uint64_t kLeastBandRows = 64;
-
-Descriptor nameless_file() {
-  const std::filesystem::path folder = std::filesystem::temp_directory_path();
-  std::string path = folder / "mvd-columns-XXXXXX";
-  Descriptor file(
-      checked(mkostemp(path.data(), O_CLOEXEC), "create a temporary file in " + folder.string()));
-  unlink(path.c_str());
-  return file;
-}
 
 void move_all(const auto& call, int file, std::byte* data, std::uint64_t bytes, off_t offset) {
   while (bytes > 0) {
@@ -43,7 +33,7 @@ void move_all(const auto& call, int file, std::byte* data, std::uint64_t bytes, 
 SpilledColumns::SpilledColumns(mvd_type type, std::uint64_t rows, std::uint64_t cols,
                                const std::function<void(const Dense&)>& read)
     : rows_(rows),
-      file_(nameless_file()),
+      file_(create_nameless_file(std::filesystem::temp_directory_path())),
       band_(type, cols, std::min(rows, std::max(kLeastBandRows, kBandValues / cols))) {
   constexpr std::uint64_t kAtOnce = 128 << 10;
   const OwnedDense piece(type, 1, kAtOnce);

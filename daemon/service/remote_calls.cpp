@@ -1,0 +1,96 @@
+#include "service/remote_calls.h"
+
+#include <algorithm>
+#include <set>
+
+namespace mvd::daemon {
+
+void ConnectionCalls::begin_request() {
+  const std::lock_guard lock(mutex_);
+  is_running_ = true;
+}
+
+void ConnectionCalls::take_seat(const core::Frame& frame,
+                                const std::shared_ptr<const core::Shard>& table,
+                                const core::Caller& caller) {
+  const auto is_there = [&](const Seat& seat) { return seat.table == table; };
+  if (table->gate() == nullptr || std::ranges::any_of(seats_, is_there)) return;
+  const auto is_awaited = [](const Seat& seat) { return !seat.table->gate()->is_open(); };
+  const auto may_pass = [&] {
+    return frame.is_admitted || frame.sequence <= admitted_ ||
+           std::ranges::any_of(seats_, is_awaited);
+  };
+  seats_.emplace_back(table, caller, std::cref(may_pass));
+}
+
+// The seats go last, so whoever finds them free also finds what the call needs elsewhere.
+void ConnectionCalls::end_request(const core::Frame& frame) {
+  const std::lock_guard lock(mutex_);
+  is_running_ = false;
+  reached_ = std::max(reached_, frame.sequence);
+  if (!frame.elsewhere.empty()) {
+    if (!elsewhere_) elsewhere_ = std::make_shared<Milestones>();
+    *elsewhere_ = frame.elsewhere;
+    for (auto seat = seats_.rbegin(); noted_seats_ < seats_.size(); ++seat, ++noted_seats_) {
+      if (needed_.insert_or_assign(seat->table, elsewhere_).second)
+        std::erase_if(needed_, [](const auto& entry) { return entry.first.expired(); });
+    }
+  }
+  if (!frame.has_more) end_call();
+  if (frame.has_more || reached_ < admitted_) awaited_since_ = core::RunningClock::now();
+}
+
+void ConnectionCalls::end_call() {
+  seats_.clear();
+  noted_seats_ = 0;
+  elsewhere_.reset();
+}
+
+void ConnectionCalls::give_up_after(core::RunningClock::duration patience) {
+  const std::lock_guard lock(mutex_);
+  if (is_running_ || core::RunningClock::now() - awaited_since_ < patience) return;
+  reached_ = std::max(reached_, admitted_.load());
+  end_call();
+}
+
+void ConnectionCalls::admit(std::uint64_t sequence) {
+  const std::lock_guard lock(mutex_);
+  if (sequence <= admitted_) return;
+  admitted_ = sequence;
+  awaited_since_ = core::RunningClock::now();
+}
+
+void ConnectionCalls::report(core::DrainReply& reply) {
+  const std::lock_guard lock(mutex_);
+  reply.reached.push_back({connection_, reached_});
+  std::set<const Milestones*> reported;
+  for (const auto& [known, milestones] : needed_) {
+    const std::shared_ptr<const core::Shard> table = known.lock();
+    if (table && !table->gate()->is_open() && reported.insert(milestones.get()).second)
+      reply.needed.insert(reply.needed.end(), milestones->begin(), milestones->end());
+  }
+}
+
+std::shared_ptr<ConnectionCalls> RemoteCalls::enrol(std::uint64_t connection,
+                                                    std::uint64_t reached) {
+  auto calls = std::make_shared<ConnectionCalls>(connection, reached);
+  const std::lock_guard lock(mutex_);
+  std::erase_if(connections_, [](const auto& entry) { return entry.second.expired(); });
+  connections_.emplace(connection, calls);
+  return calls;
+}
+
+void RemoteCalls::drain(std::span<const core::control::Milestone> admitted,
+                        core::DrainReply& reply) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [connection, sequence] : admitted) {
+    for (auto [known, end] = connections_.equal_range(connection); known != end; ++known) {
+      if (const auto calls = known->second.lock()) calls->admit(sequence);
+    }
+  }
+  for (const auto& [connection, known] : connections_) {
+    if (const auto calls = known.lock()) calls->report(reply);
+  }
+}
+
+}  // namespace mvd::daemon

@@ -1,0 +1,160 @@
+// No instant falls inside a call, though that takes several requests or goes to several daemons.
+#include <numeric>
+
+#include "support/follower.h"
+#include "support/relay.h"
+#include "support/shards.h"
+
+namespace mvd::test {
+namespace {
+
+enum class Writing : std::uint8_t { kFewRows, kManyPieces, kAsync, kTwoTables };
+struct Daemons {
+  const char* name;
+  std::size_t daemons;
+  bool maps_a_shard;
+};
+
+class WholeCalls : public WithShards {
+ protected:
+  static constexpr std::uint64_t kWide = 256;  // so that each row is on the next shard
+
+  void create(std::uint64_t rows) const {
+    const Session session = connect({.address = address_of(daemons), .job = "creator"});
+    for (const char* name : {"a", "b"})
+      session.ensure(name, {.rows = rows, .cols = kWide, .optimizer = {"sgd", {{"lr", 1}}}});
+  }
+
+  // Each call adds 1 to all of "a", and a step to "b" too.
+  static std::function<void()> writer(const std::string& address, Writing how, bool maps) {
+    return [=] {
+      if (!maps) setenv("MVD_FORCE_TCP", "1", 1);
+      const Session session = connect({.address = address, .job = "writer"});
+      const Table a = session.open("a");
+      std::vector<std::uint32_t> numbers(a.rows() + 1);
+      std::iota(numbers.begin(), numbers.end(), 0);
+      const Bags each_alone = {std::span(numbers).first(a.rows()), numbers};
+      const std::vector<Feature> features = {{a, each_alone}, {session.open("b"), each_alone}};
+      const Floats ones(a.rows() * kWide, 1);
+      const Floats gradients(2 * ones.size(), -1);
+      for (std::deque<Request> flying;;) {
+        if (how == Writing::kTwoTables) {
+          pool_step(features, gradients);
+        } else if (how != Writing::kAsync) {
+          a.add(ones);
+        } else if (flying.push_back(a.add_async(Rows::all(), ones)); flying.size() > 8) {
+          flying.front().wait();
+          flying.pop_front();
+        }
+      }
+    };
+  }
+
+  // Until it has seen so many different instants.
+  static void expect_whole_calls(Writing how, const Child& writer, int instants,
+                                 const std::function<Model()>& next) {
+    for (float latest = 0; instants > 0 && !HasFailure() && writer.running();) {
+      const Model model = next();
+      const float calls = sole_value(model.table("a"));
+      EXPECT_EQ(sole_value(model.table("b")), how == Writing::kTwoTables ? calls : 0);
+      instants -= std::exchange(latest, calls) != calls ? 1 : 0;
+    }
+    EXPECT_TRUE(writer.running());
+  }
+
+  std::function<Model()> saved_and_restored() {
+    start_daemon();
+    return [this, saver = connect({.address = address_of(daemons), .job = "saver"}),
+            witness = connect()] {
+      checkpoint(saver, path("saved"), {.names = {"a", "b"}});
+      restore(witness, path("saved"));
+      return Model(witness, {"a", "b"});
+    };
+  }
+};
+
+class WholeCallsOn : public WholeCalls, public testing::WithParamInterface<Daemons> {};
+
+INSTANTIATE_TEST_SUITE_P(, WholeCallsOn,
+                         testing::Values(Daemons{"OneDaemon", 1, false},
+                                         Daemons{"Shards", 3, false},
+                                         Daemons{"ShardsOfWhichOneIsMapped", 3, true}),
+                         [](const auto& tested) { return tested.param.name; });
+
+TEST_P(WholeCallsOn, AreInACheckpointWholeOrNotAtAll) {
+  for (const Writing how :
+       {Writing::kFewRows, Writing::kManyPieces, Writing::kAsync, Writing::kTwoTables}) {
+    SCOPED_TRACE(static_cast<int>(how));
+    const std::string address = start(GetParam().daemons);
+    create(how == Writing::kManyPieces ? 2000 : 5);
+    const Child child(writer(address, how, GetParam().maps_a_shard));
+    expect_whole_calls(how, child, 8, saved_and_restored());
+  }
+}
+
+TEST_P(WholeCallsOn, AreShownByAFollowerWholeOrNotAtAll) {
+  const std::string address = start(GetParam().daemons);
+  create(5);
+  const Child child(writer(address, Writing::kTwoTables, GetParam().maps_a_shard));
+  const ListeningDaemon follower(socket(), true, {"--follow", address});
+  const Session reader = connect({.address = socket()});
+  expect_whole_calls(Writing::kTwoTables, child, 8, [&] {
+    EXPECT_TRUE(catches_up(socket()));
+    return Model(reader, {"a", "b"});
+  });
+}
+
+TEST_F(WholeCalls, AreWholeInTheCheckpointThatStateFoldersHaveInCommon) {
+  const std::string address = start(3, "3600");
+  create(5);
+  std::optional<Child> child(writer(address, Writing::kTwoTables, false));
+  ASSERT_TRUE(eventually(
+      [&] { return all_of(connect({.address = address, .job = "reader"}).open("a"))[0] > 100; }));
+  save_together();
+  child.reset();
+  reboot({0, 1, 2});
+  const Model model(connect({.address = address_of(daemons), .job = "heir"}), {"a", "b"});
+  EXPECT_GT(sole_value(model.table("a")), 100);
+  EXPECT_EQ(sole_value(model.table("a")), sole_value(model.table("b")));
+}
+
+TEST_F(WholeCalls, OnATableThatIsNotSavedHoldNoSaveUp) {
+  const std::string address = start(3);
+  create(5);
+  const Child child(writer(address, Writing::kTwoTables, false));
+  start_daemon();
+  const Session saver = connect({.address = address, .job = "saver"});
+  for (float saved = 0; saved < 100 && child.running();) {
+    checkpoint(saver, path("saved"), {.names = {"b"}});
+    restore(connect(), path("saved"));
+    saved = sole_value(connect().open("b"));
+  }
+  EXPECT_TRUE(child.running());
+}
+
+TEST_F(WholeCalls, OfAWriterThatIsCutOffFromOneShardAreGivenUpOn) {
+  start(3);
+  create(5);
+  std::deque<Relay> relays;
+  for (const ListeningDaemon& daemon : daemons) relays.emplace_back(daemon.port());
+  const Flag has_opened;
+  const Flag is_parted;
+  const Child child([&] {
+    setenv("MVD_FORCE_TCP", "1", 1);
+    const Table a = connect({.address = address_of(relays), .job = "writer"}).open("a");
+    has_opened.raise();
+    is_parted.await();
+    a.add(Floats(5 * kWide, 1));
+  });
+  has_opened.await();
+  relays[2]->is_parted = true;
+  is_parted.raise();
+  const Table a = connect({.address = address_of(daemons), .job = "reader"}).open("a");
+  ASSERT_TRUE(eventually([&] { return all_of(a)[0] == 1 && all_of(a)[kWide] == 1; }));
+  EXPECT_EQ(all_of(saved_and_restored()().table("a")), all_of(a));
+  relays[2]->is_parted = false;
+  EXPECT_TRUE(eventually([&] { return all_of(a) == Floats(5 * kWide, 1); }));
+}
+
+}  // namespace
+}  // namespace mvd::test
