@@ -171,9 +171,11 @@ find_package(CLI11 REQUIRED)
 add_executable(fault_suite faults/fault_suite.cpp faults/lanes.cpp faults/ledger.cpp
   faults/order_ledger.cpp faults/shard_faults.cpp)
 # Its writers should spend their time in mvd, where the kills are meant to land.
-target_compile_options(fault_suite PRIVATE -O2)
+set_source_files_properties(faults/fault_suite.cpp faults/ledger.cpp faults/order_ledger.cpp
+  PROPERTIES COMPILE_OPTIONS -O2)
 target_link_libraries(fault_suite PRIVATE mvd_sandbox CLI11::CLI11)
 add_test(NAME Faults.LoseNothing COMMAND fault_suite --gtest_filter=Faults.*)
+add_test(NAME Faults.LoseNothingInVolleys COMMAND fault_suite --gtest_filter=Faults.* --volleys 2 --kills 1500)
 add_test(NAME Faults.OnShardsMixNothing COMMAND fault_suite --gtest_filter=ShardFaults.*)
 
 find_program(SPIN spin)

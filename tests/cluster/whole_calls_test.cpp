@@ -152,6 +152,7 @@ TEST_F(WholeCalls, OfAWriterThatIsCutOffFromOneShardAreGivenUpOn) {
   const Table a = connect({.address = address_of(daemons), .job = "reader"}).open("a");
   ASSERT_TRUE(eventually([&] { return all_of(a)[0] == 1 && all_of(a)[kWide] == 1; }));
   EXPECT_EQ(all_of(saved_and_restored()().table("a")), all_of(a));
+  EXPECT_EQ(all_of(a)[2 * kWide], 0);
   relays[2]->is_parted = false;
   EXPECT_TRUE(eventually([&] { return all_of(a) == Floats(5 * kWide, 1); }));
 }

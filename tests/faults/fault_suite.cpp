@@ -33,6 +33,17 @@ struct Board {
   std::atomic<std::size_t> checkpoints;
 };
 
+struct Written {
+  Ledger::Tables counted;
+  Table evicting;
+  OrderLedger::Tables ordered;
+};
+
+Written ensure_written(const Session& session) {
+  return {Ledger::ensure_tables(session), ChurnLedger::ensure_table(session),
+          OrderLedger::ensure_tables(session)};
+}
+
 class Faults : public Sandbox {
  protected:
   void begin() {
@@ -65,10 +76,7 @@ class Faults : public Sandbox {
       if (!is_paired && random_() % (role < Ledger::kWriters ? 2 : 8) == 0) victims.push_back(role);
     }
     // A rank that dies before it has reached the daemon is waited for until the deadline.
-    for (const std::size_t role : victims) {
-      ASSERT_TRUE(
-          eventually([&] { return board_->is_working[role] || !actors_[role]->running(); }));
-    }
+    for (const std::size_t role : victims) ASSERT_TRUE(comes_to_work(role));
     if (random_() % 4 == 0) stop_somebody();
     const bool kills_daemon = random_() % 8 == 0;
     if (kills_daemon) kill_the_daemon();
@@ -81,6 +89,32 @@ class Faults : public Sandbox {
     check_follower();
     for (const std::size_t role : victims) bury(role);
     check_after(victims);
+  }
+
+  // The other processes are stopped meanwhile, and the writers inherit their handles.
+  void fire_volleys(int count) {
+    const auto signal_the_others = [&](int signal) {
+      for (std::size_t role = kRankZero; role < kRoles; ++role) {
+        if (actors_[role]) actors_[role]->signal(signal);
+      }
+      follower_->child().signal(signal);
+    };
+    signal_the_others(SIGSTOP);
+    const Written tables = ensure_written(*session_);
+    for (std::vector<std::size_t> order = {0, 1, 2}; count-- > 0 && !HasFailure();) {
+      for (const std::size_t writer : order) start(writer, &tables);
+      for (const std::size_t writer : order) ASSERT_TRUE(comes_to_work(writer));
+      std::ranges::shuffle(order, random_);
+      for (const std::size_t writer : order) {
+        pause();
+        actors_[writer]->signal(SIGKILL);
+      }
+      for (const std::size_t writer : order) bury(writer);
+      settle_writers(order, tables.evicting);
+      volley_kills_ += Ledger::kWriters;
+    }
+    ChurnLedger::expect_all_rows(tables.evicting);
+    signal_the_others(SIGCONT);
   }
 
   void end() {
@@ -96,9 +130,10 @@ class Faults : public Sandbox {
                follower_kills_);
     EXPECT_GT(followed_states_, 2);
     fmt::print(
-        "{} kills ({} of the daemon), {} stops; {} locks repaired, {} rows of unacknowledged "
+        "{} kills ({} of the daemon, {} in volleys), {} stops; {} locks repaired, {} rows of "
+        "unacknowledged "
         "calls, {} checkpoints restored\n",
-        kills_, daemon_kills_, stops_, count_repairs(), unacknowledged_, restores_);
+        kills_, daemon_kills_, volley_kills_, stops_, count_repairs(), unacknowledged_, restores_);
     const auto evictions = stat(ChurnLedger::kName)["evictions"].get<std::uint64_t>();
     fmt::print(
         "{} tables grown, with {} keys of unacknowledged calls; {} evictions, with {} such keys\n",
@@ -120,12 +155,18 @@ class Faults : public Sandbox {
  private:
   void pause() { std::this_thread::sleep_for(std::chrono::microseconds(random_() % 300)); }
 
-  void start(std::size_t role) {
+  [[nodiscard]] bool comes_to_work(std::size_t role) {
+    return eventually([&] { return board_->is_working[role] || !actors_[role]->running(); });
+  }
+
+  void start(std::size_t role, const Written* inherited = nullptr) {
     if (actors_[role]) return;
     board_->is_working[role] = false;
-    actors_[role].emplace([this, role, seed = random_()] {
+    actors_[role].emplace([this, role, inherited, seed = random_()] {
       try {
-        act(role, std::mt19937_64(seed));
+        std::mt19937_64 random(seed);
+        inherited != nullptr ? write_for_ever(*session_, *inherited, role, random)
+                             : act(role, random);
       } catch (const Error& error) {
         const bool lost_peer =
             error.status() == MVD_PEER_DIED && (role == kRankZero || role == kRankOne);
@@ -136,14 +177,17 @@ class Faults : public Sandbox {
 
   // It then gives way to the checks, which else wait for a core behind seven busy processes.
   void report_working(std::size_t role) {
-    if (!board_->is_working[role].exchange(true)) setpriority(PRIO_PROCESS, 0, 19);
+    if (board_->is_working[role]) return;
+    board_->is_working[role] = true;
+    setpriority(PRIO_PROCESS, 0, 19);
   }
 
-  void act(std::size_t role, std::mt19937_64 random) {
+  void act(std::size_t role, std::mt19937_64& random) {
     const Session session = connect({.address = socket(), .job = "suite"});
     if (role == kRankZero || role == kRankOne)
       return reduce_for_ever(session.join({role == kRankOne ? 1 : 0, 2}), role);
-    if (role < Ledger::kWriters) return write_for_ever(session, role, random);
+    if (role < Ledger::kWriters)
+      return write_for_ever(session, ensure_written(session), role, random);
     for (report_working(role);;) {
       if (role == kLoader) {
         load(session, "loaded", path(random() % 2 == 0 ? "1.npy" : "2.npy"), {}, {.replace = true});
@@ -156,12 +200,11 @@ class Faults : public Sandbox {
   }
 
   // It ends at a failure, which a kill would hide.
-  void write_for_ever(const Session& session, std::size_t writer, std::mt19937_64& random) {
-    const Ledger::Tables tables = Ledger::ensure_tables(session);
-    const Table evicting = ChurnLedger::ensure_table(session);
-    const OrderLedger::Tables ordered = OrderLedger::ensure_tables(session);
+  void write_for_ever(const Session& session, const Written& written, std::size_t writer,
+                      std::mt19937_64& random) {
+    const auto& [tables, evicting, ordered] = written;
     GrowthLedger::Handle growing;
-    for (report_working(writer); !HasFailure();) {
+    for (; !HasFailure(); report_working(writer)) {
       // The first two take far longer, so at these odds they still get about half of the kills.
       const std::uint64_t choice = random() % 32;
       board_->may_need_daemon[writer] = choice == 0;
@@ -255,22 +298,27 @@ class Faults : public Sandbox {
     ++follower_kills_;
   }
 
-  void check_after(const std::vector<std::size_t>& dead) {
+  void settle_writers(const std::vector<std::size_t>& dead, const Table& evicting) {
     const Ledger::Counts found = Ledger::read(*tables_);
+    for (const std::size_t role : dead) {
+      if (role >= Ledger::kWriters) continue;
+      unacknowledged_ += board_->ledger.settle(found, role);
+      unacknowledged_fresh_ += board_->growth.settle(*session_, role);
+      unacknowledged_churned_ += board_->churn.settle(evicting, role);
+    }
+    board_->growth.retire_tables(*session_);
+  }
+
+  void check_after(const std::vector<std::size_t>& dead) {
     const Table evicting = session_->open(ChurnLedger::kName);
+    settle_writers(dead, evicting);
     std::size_t dead_writers = 0;
     for (const std::size_t role : dead) {
-      if (role < Ledger::kWriters) {
-        unacknowledged_ += board_->ledger.settle(found, role);
-        unacknowledged_fresh_ += board_->growth.settle(*session_, role);
-        unacknowledged_churned_ += board_->churn.settle(evicting, role);
-        ++dead_writers;
-      }
+      dead_writers += role < Ledger::kWriters ? 1 : 0;
       if (role == kLoader) expect_whole_load(*session_);
       if (role == kCheckpointer) try_checkpoint();
     }
     if (dead_writers == Ledger::kWriters) ChurnLedger::expect_all_rows(evicting);
-    board_->growth.retire_tables(*session_);
   }
 
   static int count_repairs() {
@@ -342,6 +390,7 @@ class Faults : public Sandbox {
   std::array<std::optional<Child>, kRoles> actors_;
   std::chrono::microseconds start_time_{10'000};  // of the latest daemon
   int daemon_kills_ = 0;
+  std::size_t volley_kills_ = 0;
   int stops_ = 0;
   int unacknowledged_ = 0;
   int unacknowledged_fresh_ = 0;
@@ -355,6 +404,7 @@ TEST_F(Faults, LoseNothingThatWasAcknowledgedAndTearNothing) {
   while (kills_ < plan.kills && !HasFailure()) {
     const int reported = kills_ / kKillsInAReport;
     play_round();
+    if (plan.volleys > 0) fire_volleys(plan.volleys);
     if (kills_ / kKillsInAReport > reported) fmt::print(stderr, "{} kills\n", kills_);
   }
   end();
@@ -367,6 +417,9 @@ int main(int argc, char** argv) try {
   testing::InitGoogleTest(&argc, argv);
   CLI::App app("Kills mvd's processes at random, and checks what is left");
   app.add_option("--kills", mvd::test::plan.kills, "How many on one machine")
+      ->capture_default_str();
+  app.add_option("--volleys", mvd::test::plan.volleys,
+                 "How often all writers are killed after each round, which is much quicker")
       ->capture_default_str();
   app.add_option("--faults", mvd::test::plan.faults, "How many on three shards")
       ->capture_default_str();

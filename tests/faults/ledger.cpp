@@ -254,7 +254,7 @@ int GrowthLedger::settle(const Session& session, std::size_t writer) {
   const std::uint64_t keys = acknowledged_[writer];
   const Table table = ensure_generation(session, keys / kFreshKeysEach);
   const std::uint64_t next = fresh_number(writer, keys);
-  const std::uint64_t earlier = keys % kFreshKeysEach;
+  const std::uint64_t earlier = std::min(keys % kFreshKeysEach, 8 * kKeysInACall);
   expect_fresh_keys(table, numbers_from(next - earlier, earlier));
   const Numbers last_call = numbers_from(next, kKeysInACall);
   const auto found = std::ranges::count(read_stamps(table, last_call), kFreshStamp);

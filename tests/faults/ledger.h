@@ -59,7 +59,7 @@ class GrowthLedger {
   // Reads back some of the writer's keys, and inserts more.
   void write(const Session& session, Handle& handle, std::size_t writer, std::mt19937_64& random);
 
-  // For a writer that has ended: expects all its keys, and of its last call whole rows or none.
+  // For a writer that has ended: expects its latest keys, and of its last call whole rows or none.
   // Erases those for its successor to insert again, and returns how many there were.
   int settle(const Session& session, std::size_t writer);
 

@@ -5,7 +5,8 @@
 namespace mvd::test {
 
 struct Plan {
-  int kills = 500;   // on one machine
+  int kills = 500;  // on one machine
+  int volleys = 0;
   int faults = 600;  // on three shards
   std::uint64_t seed = 1;
 };

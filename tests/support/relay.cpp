@@ -60,6 +60,7 @@ void admit(int listener, std::uint16_t target, std::vector<RelayEnd>& ends) {
     std::vector<pollfd> watched = {{listener, POLLIN, 0}};
     for (const RelayEnd& end : ends) watched.push_back({end.socket.get(), POLLIN, 0});
     poll(watched.data(), watched.size(), 1);
+    if (rules.is_parted) continue;
     for (std::size_t i = ends.size(); i-- > 0;) {
       RelayEnd& to = ends[i ^ 1];
       const bool lives = rules.cut_after == 0 || pass_bytes(ends[i], to, rules);
