@@ -1,5 +1,7 @@
 #include "gateway/remote_clients.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 
 #include <thread>
@@ -25,6 +27,14 @@ constexpr std::chrono::milliseconds kOutageInACall{250};
 bool is_open(int socket) {
   pollfd entry{socket, POLLRDHUP, 0};
   return socket >= 0 && poll(&entry, 1, 0) == 0;
+}
+
+// A large frame may be on its way for long.
+bool is_receiving(int socket) {
+  tcp_info facts{};
+  socklen_t size = sizeof facts;
+  return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &facts, &size) == 0 &&
+         std::chrono::milliseconds(facts.tcpi_last_data_recv) < kSilenceInACall;
 }
 
 }  // namespace
@@ -187,8 +197,11 @@ void RemoteClients::sweep() {
       for (auto& [number, connection] : known.connections) {
         if (is_open(connection.socket)) connection.seen = known.seen = now;
         if (now - connection.seen > kOutputsLife) connection.replies->free_outputs();
-        connection.replies->calls().give_up_after(
-            now - connection.seen > kOutageInACall ? kOutageInACall : kSilenceInACall);
+        if (now - connection.seen > kOutageInACall) {
+          connection.replies->calls().give_up_after(kOutageInACall);
+        } else if (!is_receiving(connection.socket)) {
+          connection.replies->calls().give_up_after(kSilenceInACall);
+        }
       }
     }
     std::erase_if(entries_, [&](const auto& entry) {

@@ -61,12 +61,13 @@ core::ObjectState state_of_image(const Object& image) {
 }  // namespace
 
 Cut::Cut(const Changes& request, Find find, const core::Caller& caller, Kept& kept,
-         Freezer& freezer)
+         Freezer& freezer, RemoteCalls& remote_calls)
     : request_(request),
       find_(std::move(find)),
       caller_(caller.admitted()),
       kept_(kept),
       freezer_(freezer),
+      remote_calls_(remote_calls),
       approached_(take_approach(request, freezer)),
       delta_(approached_ ? std::move(approached_->copied->delta)
                          : Delta(is_for_an_instant(request) ? objects_.size() : 0,
@@ -210,8 +211,10 @@ bool Cut::take_instant_of_cut() {
   const bool is_still = !frozen.pause->await_calls(Clock::time_point(), caller_);
   const bool has_passed = (is_still || !request_.awaits_calls) &&
                           pass_locked(Clock::now() + frozen.lease * 3 / 5) == Passed::kAll;
-  describe_tables();
-  check_names();
+  if (has_passed) {
+    describe_tables();
+    check_names();
+  }
   count_pause(std::max(frozen.since, Clock::now() - frozen.lease));
   if (has_passed && frozen.pause->holds()) {
     freezer_.keep(request_.cut, {objects_, std::move(frozen.pause), Clock::now(), frozen.lease});
@@ -219,6 +222,16 @@ bool Cut::take_instant_of_cut() {
   }
   frozen.pause->end();
   return catch_up() && take_instant();
+}
+
+// A step of tables from several sessions comes by a connection of each.
+bool Cut::drain_own(core::Pause& pause, Clock::time_point until) {
+  for (core::Wait wait(caller_.limit);; wait.back_off()) {
+    const std::vector<core::control::Milestone> needed = remote_calls_.report().needed;
+    if (needed.empty()) return true;
+    if (remote_calls_.admit(needed)) return !pause.await_calls(until, caller_);
+    if (Clock::now() > until) return false;
+  }
 }
 
 // If one pause is too short for what is left, more follow, with ever shorter breaks. If that does
@@ -248,7 +261,9 @@ bool Cut::take_instant() {
       if (!catch_up()) return false;
       continue;
     }
-    const Passed passed = pass_locked(start + lease * 3 / 5);
+    const Passed passed = !request_.awaits_calls || drain_own(pause, start + lease * 2 / 5)
+                              ? pass_locked(start + lease * 3 / 5)
+                              : Passed::kUntilLate;
     if (passed == Passed::kAll) {
       describe_tables();
       check_names();

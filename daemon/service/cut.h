@@ -6,6 +6,7 @@
 
 #include "service/delta.h"
 #include "service/freezer.h"
+#include "service/remote_calls.h"
 
 namespace mvd::daemon {
 
@@ -21,7 +22,7 @@ class Cut {
     std::unique_ptr<ChangeMemory> memory;
   };
   Cut(const core::control::Changes& request, Find find, const core::Caller& caller, Kept& kept,
-      Freezer& freezer);
+      Freezer& freezer, RemoteCalls& remote_calls);
 
   core::Message answer();
 
@@ -45,6 +46,7 @@ class Cut {
   [[nodiscard]] bool take_instant_of_cut();
   [[nodiscard]] bool take_instant();
   [[nodiscard]] bool pursue_aim();
+  [[nodiscard]] bool drain_own(core::Pause& pause, Clock::time_point until);
   void count_pause(Clock::time_point start);
   void await(const core::Pause::Straggler& straggler);
   void check_names();
@@ -55,6 +57,7 @@ class Cut {
   core::Caller caller_;
   Kept& kept_;
   Freezer& freezer_;
+  RemoteCalls& remote_calls_;
   std::optional<Freezer::Frozen> approached_;
   const std::vector<ObjectPtr> objects_ = approached_ ? approached_->objects : find_();
   core::ChangesReply reply_;

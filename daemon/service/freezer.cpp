@@ -1,5 +1,7 @@
 #include "service/freezer.h"
 
+#include <algorithm>
+
 namespace mvd::daemon {
 
 void Freezer::keep(const std::string& cut, Frozen frozen) {
@@ -13,6 +15,11 @@ std::optional<Freezer::Frozen> Freezer::take(const std::string& cut) {
   const auto taken = cuts_.extract(cut);
   if (!taken) return std::nullopt;
   return std::move(taken.mapped());
+}
+
+bool Freezer::is_draining() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(cuts_, [](const auto& cut) { return cut.second.copied.has_value(); });
 }
 
 bool Freezer::is_still(const std::string& cut, const core::Caller& caller) {

@@ -32,6 +32,8 @@ class Freezer {
 
   void keep(const std::string& cut, Frozen frozen);
   [[nodiscard]] std::optional<Frozen> take(const std::string& cut);
+  // Whether any cut is between its approach and its instant.
+  [[nodiscard]] bool is_draining() const;
   // Whether no call is under way on the tables.
   [[nodiscard]] bool is_still(const std::string& cut, const core::Caller& caller);
   // Whether the tables have `held` still, and for how many seconds more they were `paused`.
@@ -40,7 +42,7 @@ class Freezer {
   void drop_expired();
 
  private:
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::map<std::string, Frozen> cuts_;
 };
 

@@ -16,8 +16,9 @@ void ConnectionCalls::take_seat(const core::Frame& frame,
   const auto is_there = [&](const Seat& seat) { return seat.table == table; };
   if (table->gate() == nullptr || std::ranges::any_of(seats_, is_there)) return;
   const auto is_awaited = [](const Seat& seat) { return !seat.table->gate()->is_open(); };
+  // The seat of an admitted caller holds it back only if its own daemon pauses too, as in a cut.
   const auto may_pass = [&] {
-    return frame.is_admitted || frame.sequence <= admitted_ ||
+    return (frame.is_admitted && freezer_.is_draining()) || frame.sequence <= admitted_ ||
            std::ranges::any_of(seats_, is_awaited);
   };
   seats_.emplace_back(table, caller, std::cref(may_pass));
@@ -53,11 +54,13 @@ void ConnectionCalls::give_up_after(core::RunningClock::duration patience) {
   end_call();
 }
 
-void ConnectionCalls::admit(std::uint64_t sequence) {
+bool ConnectionCalls::admit(std::uint64_t sequence) {
   const std::lock_guard lock(mutex_);
-  if (sequence <= admitted_) return;
-  admitted_ = sequence;
-  awaited_since_ = core::RunningClock::now();
+  if (sequence > admitted_) {
+    admitted_ = sequence;
+    awaited_since_ = core::RunningClock::now();
+  }
+  return reached_ >= sequence;
 }
 
 void ConnectionCalls::report(core::DrainReply& reply) {
@@ -73,24 +76,31 @@ void ConnectionCalls::report(core::DrainReply& reply) {
 
 std::shared_ptr<ConnectionCalls> RemoteCalls::enrol(std::uint64_t connection,
                                                     std::uint64_t reached) {
-  auto calls = std::make_shared<ConnectionCalls>(connection, reached);
+  auto calls = std::make_shared<ConnectionCalls>(freezer_, connection, reached);
   const std::lock_guard lock(mutex_);
   std::erase_if(connections_, [](const auto& entry) { return entry.second.expired(); });
   connections_.emplace(connection, calls);
   return calls;
 }
 
-void RemoteCalls::drain(std::span<const core::control::Milestone> admitted,
-                        core::DrainReply& reply) {
+bool RemoteCalls::admit(std::span<const core::control::Milestone> milestones) {
   const std::lock_guard lock(mutex_);
-  for (const auto& [connection, sequence] : admitted) {
+  bool are_reached = true;
+  for (const auto& [connection, sequence] : milestones) {
     for (auto [known, end] = connections_.equal_range(connection); known != end; ++known) {
-      if (const auto calls = known->second.lock()) calls->admit(sequence);
+      if (const auto calls = known->second.lock()) are_reached &= calls->admit(sequence);
     }
   }
+  return are_reached;
+}
+
+core::DrainReply RemoteCalls::report() {
+  const std::lock_guard lock(mutex_);
+  core::DrainReply reply;
   for (const auto& [connection, known] : connections_) {
     if (const auto calls = known.lock()) calls->report(reply);
   }
+  return reply;
 }
 
 }  // namespace mvd::daemon

@@ -12,6 +12,7 @@
 #include "base/running_clock.h"
 #include "ops/shard.h"
 #include "protocol/changes.h"
+#include "service/freezer.h"
 #include "transport/frames.h"
 
 namespace mvd::daemon {
@@ -19,8 +20,8 @@ namespace mvd::daemon {
 // The calls of one connection. One thread at a time runs its requests; any may call the rest.
 class ConnectionCalls {
  public:
-  ConnectionCalls(std::uint64_t connection, std::uint64_t reached)
-      : connection_(connection), reached_(reached) {}
+  ConnectionCalls(const Freezer& freezer, std::uint64_t connection, std::uint64_t reached)
+      : freezer_(freezer), connection_(connection), reached_(reached) {}
 
   void begin_request();
   // Before a write. Afterwards its caller counts as admitted.
@@ -44,10 +45,12 @@ class ConnectionCalls {
     const core::WholeCall call;
   };
 
-  void admit(std::uint64_t sequence);
+  // Whether that has been reached.
+  bool admit(std::uint64_t sequence);
   void report(core::DrainReply& reply);
   void end_call();
 
+  const Freezer& freezer_;
   const std::uint64_t connection_;
   std::atomic<std::uint64_t> admitted_ = 0;  // requests up to this one pass a closed gate
 
@@ -66,10 +69,15 @@ class ConnectionCalls {
 // Those of all connections, on any port. Any thread may call it.
 class RemoteCalls {
  public:
+  explicit RemoteCalls(const Freezer& freezer) : freezer_(freezer) {}
+
   std::shared_ptr<ConnectionCalls> enrol(std::uint64_t connection, std::uint64_t reached);
-  void drain(std::span<const core::control::Milestone> admitted, core::DrainReply& reply);
+  // Lets requests pass closed gates up to there. Whether those of this daemon have been reached.
+  bool admit(std::span<const core::control::Milestone> milestones);
+  [[nodiscard]] core::DrainReply report();
 
  private:
+  const Freezer& freezer_;
   std::mutex mutex_;
   std::multimap<std::uint64_t, std::weak_ptr<ConnectionCalls>> connections_;
 };

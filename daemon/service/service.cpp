@@ -287,16 +287,17 @@ Message Service::handle(const control::Changes& changes, const Request& request)
   };
   const JobPtr follower = changes.follows ? running_job(request) : nullptr;
   Cut::Kept kept = follower ? follower->swap_kept({}) : Cut::Kept();
-  Message reply = Cut(changes, find, own_caller(), kept, freezer_).answer();
+  Message reply = Cut(changes, find, own_caller(), kept, freezer_, remote_calls_).answer();
   if (follower) follower->swap_kept(std::move(kept));
   return reply;
 }
 
 // In this order, since a call that has ended has noted what it needs.
 Message Service::handle(const control::Drain& drain, const Request& /*request*/) {
-  core::DrainReply reply;
-  reply.is_still = freezer_.is_still(drain.cut, own_caller());
-  remote_calls_.drain(drain.admitted, reply);
+  remote_calls_.admit(drain.admitted);
+  const bool is_still = freezer_.is_still(drain.cut, own_caller());
+  core::DrainReply reply = remote_calls_.report();
+  reply.is_still = is_still;
   return {reply};
 }
 

@@ -197,7 +197,7 @@ class Service {
   Drafts drafts_{journal_};
   Commits commits_{journal_, drafts_, std::bind_front(&Service::rename, this)};
   Freezer freezer_;
-  RemoteCalls remote_calls_;
+  RemoteCalls remote_calls_{freezer_};
   Trails trails_;
   Jobs jobs_;
   Clients clients_;

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <future>
 #include <map>
+#include <thread>
 
 #include "base/text.h"
 
 namespace mvd::core {
 namespace {
+
+constexpr std::uint64_t kLongestBackOff = 50;  // milliseconds
 
 // At once, or the first one's writers would wait while the others work.
 template <class Ask>
@@ -93,6 +96,9 @@ Cut::Cut(const Cluster& cluster, std::vector<control::Changes> requests, std::ui
     is_one_moment = is_one_moment && thawed.at("held");
     own.paused += std::min(thawed.at("paused").get<double>(), own.lease / 1000.0);
   }
+  // Another cut may have come between, and the two must not keep doing that to each other.
+  if (!is_one_moment)
+    std::this_thread::sleep_for(std::chrono::milliseconds(random_number() % kLongestBackOff));
 }
 
 // The daemons have just caught up, so the next few tries have less to do.

@@ -91,7 +91,8 @@ FanOut::FanOut(const ShardedTable& table, Exchange& exchange, Table::Done done)
 
 void FanOut::post(std::size_t shard, const Operation& operation, Take take) {
   ++progress_->unfinished;
-  exchange_.admit(!table_.gated().empty() && writes(operation));
+  const bool has_no_gate = table_.spec().locking == MVD_HOGWILD;
+  exchange_.admit((has_no_gate || !table_.gated().empty()) && writes(operation));
   try {
     table_.shards()[shard]->post_admitted(
         exchange_, operation,

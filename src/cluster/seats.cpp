@@ -13,7 +13,8 @@ std::unique_ptr<WholeCall> take_seats(std::span<const Table* const> gated, Excha
   entrances.reserve(gated.size());
   for (const Table* const table : gated)
     entrances.push_back({table->mapped()->gate(), &writers.emplace_back(table->mapped_writer())});
-  // The daemon waits for the seats of the exchange's earlier calls, which go with their replies.
+  // Others may be waiting for the seats of the exchange's earlier calls, which go with their
+  // replies.
   const Gate::Pass finish_earlier_calls = [&] {
     exchange.await_replies();
     return false;

@@ -66,6 +66,7 @@ WholeCall::WholeCall(std::span<const Entrance> entrances, const Gate::Pass* pass
            for_a_seat->seconds(), gate->seats().size());
     } else {
       gate->free_seats_of_the_dead(*caller);
+      has_pass = has_pass || (pass != nullptr && (*pass)());
       for_a_seat->back_off();
     }
   }

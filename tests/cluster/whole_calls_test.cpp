@@ -1,5 +1,7 @@
 // No instant falls inside a call, though that takes several requests or goes to several daemons.
+#include <csignal>
 #include <numeric>
+#include <thread>
 
 #include "support/follower.h"
 #include "support/relay.h"
@@ -8,7 +10,7 @@
 namespace mvd::test {
 namespace {
 
-enum class Writing : std::uint8_t { kFewRows, kManyPieces, kAsync, kTwoTables };
+enum class Writing : std::uint8_t { kFewRows, kManyPieces, kAsync, kTwoTables, kTwoSessions };
 struct Daemons {
   const char* name;
   std::size_t daemons;
@@ -34,11 +36,13 @@ class WholeCalls : public WithShards {
       std::vector<std::uint32_t> numbers(a.rows() + 1);
       std::iota(numbers.begin(), numbers.end(), 0);
       const Bags each_alone = {std::span(numbers).first(a.rows()), numbers};
-      const std::vector<Feature> features = {{a, each_alone}, {session.open("b"), each_alone}};
+      const Session other =
+          how == Writing::kTwoSessions ? connect({.address = address, .job = "writer"}) : session;
+      const std::vector<Feature> features = {{a, each_alone}, {other.open("b"), each_alone}};
       const Floats ones(a.rows() * kWide, 1);
       const Floats gradients(2 * ones.size(), -1);
       for (std::deque<Request> flying;;) {
-        if (how == Writing::kTwoTables) {
+        if (how >= Writing::kTwoTables) {
           pool_step(features, gradients);
         } else if (how != Writing::kAsync) {
           a.add(ones);
@@ -56,7 +60,7 @@ class WholeCalls : public WithShards {
     for (float latest = 0; instants > 0 && !HasFailure() && writer.running();) {
       const Model model = next();
       const float calls = sole_value(model.table("a"));
-      EXPECT_EQ(sole_value(model.table("b")), how == Writing::kTwoTables ? calls : 0);
+      EXPECT_EQ(sole_value(model.table("b")), how >= Writing::kTwoTables ? calls : 0);
       instants -= std::exchange(latest, calls) != calls ? 1 : 0;
     }
     EXPECT_TRUE(writer.running());
@@ -82,8 +86,8 @@ INSTANTIATE_TEST_SUITE_P(, WholeCallsOn,
                          [](const auto& tested) { return tested.param.name; });
 
 TEST_P(WholeCallsOn, AreInACheckpointWholeOrNotAtAll) {
-  for (const Writing how :
-       {Writing::kFewRows, Writing::kManyPieces, Writing::kAsync, Writing::kTwoTables}) {
+  for (const Writing how : {Writing::kFewRows, Writing::kManyPieces, Writing::kAsync,
+                            Writing::kTwoTables, Writing::kTwoSessions}) {
     SCOPED_TRACE(static_cast<int>(how));
     const std::string address = start(GetParam().daemons);
     create(how == Writing::kManyPieces ? 2000 : 5);
@@ -130,6 +134,25 @@ TEST_F(WholeCalls, OnATableThatIsNotSavedHoldNoSaveUp) {
     saved = sole_value(connect().open("b"));
   }
   EXPECT_TRUE(child.running());
+}
+
+TEST_F(WholeCalls, InFlightMayWantMoreSeatsThanAGateHas) {
+  constexpr int kSessions = 8;
+  constexpr int kCallsEach = 100;
+  const std::string address = start(3);
+  create(3);
+  const Floats ones(3 * kWide, 1);
+  std::vector<Table> tables;
+  while (tables.size() < kSessions)
+    tables.push_back(connect({.address = address, .job = "writer"}).open("a"));
+  std::vector<Request> calls;
+  daemons[0].child().signal(SIGSTOP);  // so that they pile up
+  for (int call = 0; call < kSessions * kCallsEach; ++call)
+    calls.push_back(tables[call % kSessions].add_async(Rows::all(), ones));
+  std::this_thread::sleep_for(100ms);
+  daemons[0].child().signal(SIGCONT);
+  for (const Request& call : calls) call.wait();
+  EXPECT_EQ(sole_value(tables[0]), kSessions * kCallsEach);
 }
 
 TEST_F(WholeCalls, OfAWriterThatIsCutOffFromOneShardAreGivenUpOn) {

@@ -52,9 +52,9 @@ std::string take_until(std::string_view& input, char separator) {
 
 // The input follows frames that give handle 1 to a matrix, 2 to a keyed table and 3 to a group of
 // one. It is cut into requests, whose sizes are kept small so that they can be whole: a byte each
-// for the operation, the handle, the four words and the number of parts; then for each part a byte
-// for its form, its first and its count, and its bytes. From an operation of 255 on, it is sent as
-// it is.
+// for the operation, the handle with the flags, the four words and the number of parts; then for
+// each part a byte for its form, its first and its count, and its bytes. From an operation of 255
+// on, it is sent as it is.
 [[maybe_unused]] void take_frames(Service& service, std::string_view input) {
   std::array<int, 2> ends{};
   core::checked(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), "make sockets");
@@ -66,9 +66,12 @@ std::string take_until(std::string_view& input, char separator) {
     shutdown(theirs.fd(), SHUT_RDWR);
   });
   std::uint64_t sequence = 0;
-  const auto send = [&](const core::Request& request) {
-    core::write_request(ours, {sequence, request}, {});
-    return core::read_reply(ours, {sequence++, request}, {}).number;
+  const auto send = [&](const core::Request& request, unsigned flags = 0) {
+    core::Frame frame{sequence++, request, (flags & 1) != 0, (flags & 2) != 0};
+    frame.request.is_linked = (flags & 4) != 0;
+    frame.elsewhere.resize(flags >> 3, {0, sequence});
+    core::write_request(ours, frame, {});
+    return core::read_reply(ours, frame, {}).number;
   };
   std::vector<std::uint64_t> handles = {0};
   send({core::Op::kHello,
@@ -88,7 +91,8 @@ std::string take_until(std::string_view& input, char separator) {
   };
   while (!input.empty() && input[0] != '\xff') {
     core::Request request{static_cast<core::Op>(next())};
-    request.handle = handles[next() % handles.size()];
+    const unsigned handle_and_flags = next();
+    request.handle = handles[handle_and_flags % handles.size()];
     for (std::uint64_t& word : request.words) word = next();
     std::array<std::array<std::uint8_t, 2048>, core::Request::kMostParts> bytes{};
     for (std::size_t parts = next() % (bytes.size() + 1); request.parts.size() < parts;) {
@@ -97,7 +101,7 @@ std::string take_until(std::string_view& input, char separator) {
           request.parts.emplace_back(core::Part{next(), next(), next(), own.data()});
       if (part.form != core::Part::kOutput) std::generate_n(own.begin(), part.bytes(), next);
     }
-    send(request);
+    send(request, handle_and_flags / 4);
   }
   next();
   ::send(ours.fd(), input.data(), input.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
