@@ -13,6 +13,7 @@ add_library(mvd_service STATIC
   gateway/job_gateways.cpp
   gateway/remote_client.cpp
   gateway/remote_clients.cpp
+  gateway/remote_records.cpp
   gateway/reply_cache.cpp
   gateway/seat.cpp
   recovery/journal.cpp

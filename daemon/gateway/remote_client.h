@@ -67,12 +67,16 @@ class RemoteClient {
   void move_image_bytes(const core::Request& request) const;
   core::Reply ask(std::string_view text);
   Held take_over(const control::Request& request, core::Message& lent);
-  std::optional<Held> open_again(const core::Json& how);
   core::Message answer(const control::Request& request);
-  [[nodiscard]] std::string key_of(std::uint64_t client) const;
-  void record(std::uint64_t handle, core::Json how);
   template <class Kind>
   Kind find(std::uint64_t handle) const;
+
+  // In remote_records.cpp, as are the public ones that take a client up.
+  static core::Json how_to_reopen(const control::Request& request, const core::Json& lent);
+  std::optional<Held> open_again(const core::Json& how);
+  [[nodiscard]] std::string key_of(std::uint64_t client) const;
+  void record(std::uint64_t handle, core::Json how);
+  void forget();
 
   Service& service_;
   MappedTables& tables_;
