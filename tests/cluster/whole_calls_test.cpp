@@ -146,6 +146,7 @@ TEST_F(WholeCalls, InFlightMayWantMoreSeatsThanAGateHas) {
   while (tables.size() < kSessions)
     tables.push_back(connect({.address = address, .job = "writer"}).open("a"));
   std::vector<Request> calls;
+  calls.reserve(std::size_t{kSessions} * kCallsEach);
   daemons[0].child().signal(SIGSTOP);  // so that they pile up
   for (int call = 0; call < kSessions * kCallsEach; ++call)
     calls.push_back(tables[call % kSessions].add_async(Rows::all(), ones));
