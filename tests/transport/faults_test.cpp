@@ -124,12 +124,11 @@ TEST_F(OverTcp, HandlesGoOnWithTheSuccessorOfAKilledDaemon) {
   EXPECT_TRUE(fails([&] { removed.add(Floats{1}); }, MVD_STALE));
 
   server.child().kill();
-  const std::jthread supervisor([&] {
-    std::this_thread::sleep_for(2500ms);  // longer than a daemon that lives would wait
-    server.restart();
-    std::this_thread::sleep_for(500ms);  // it dies with the thread that has started it
-  });
-  table.add(Floats{4});
+  const Floats four = {4};
+  const Request waiting = table.add_async(Rows::all(), four);
+  std::this_thread::sleep_for(2500ms);  // longer than a daemon that lives would wait
+  server.restart();
+  waiting.wait();
   EXPECT_THAT(all_of(table), ElementsAre(7));
 }
 
