@@ -35,15 +35,13 @@ class Best {
   [[nodiscard]] double least() const { return worst_ ? worst_->score : kWorst; }
   [[nodiscard]] std::vector<Match>& held() { return held_; }
 
-  // Trimming only at twice as many costs a constant for each, however many are wanted.
+  // Trimming only at twice as many costs little for each, however many are wanted.
   void offer(const Match& match) {
     if (worst_ && !is_better(match, *worst_)) return;
     held_.push_back(match);
     if (held_.size() < 2 * wanted_) return;
-    std::ranges::nth_element(held_, held_.begin() + static_cast<std::ptrdiff_t>(wanted_) - 1,
-                             is_better);
-    held_.resize(wanted_);
-    worst_ = held_.back();
+    keep_best(held_, wanted_);  // a key that has moved to another row may have been met twice
+    if (held_.size() == wanted_) worst_ = held_.back();
   }
 
  private:
