@@ -11,6 +11,7 @@
 #include <map>
 #include <thread>
 
+#include "base/error.h"
 #include "base/limits.h"
 #include "shm/file_lock.h"
 #include "transport/autostart.h"

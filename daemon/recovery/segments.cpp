@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "transport/discovery.h"
 
 namespace mvd::daemon {
